@@ -15,8 +15,8 @@ from kodik_cli.agent.reproduction import Run, showed_fault
 from kodik_cli.agent.result import TurnResult
 from kodik_cli.events import Notice
 from kodik_cli.messages import ToolOutput
-from kodik_cli.permissions.exit_status import essence
 from kodik_cli.sessions.records import Body, CallResult, Outcome
+from kodik_cli.shell.exit_status import essence
 from kodik_cli.text import one_line
 
 _NO_PROOF = (

@@ -13,7 +13,7 @@ from kodik_cli.text import one_line, some_of
 from kodik_cli.tools.definition import Traits
 
 if TYPE_CHECKING:
-    from kodik_cli.terminals.job import Job
+    from kodik_cli.jobs.job import Job
 
 _NOT_CODE = (
     r"(?i)\.(md|mdx|markdown|rst|adoc|txt|text|org|tex|csv|tsv|log|svg|po)$"

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from kodik_cli.agent.instrumentation import MARKER
 from kodik_cli.messages import ToolOutput
-from kodik_cli.permissions.exit_status import essence, hides_failure
+from kodik_cli.shell.exit_status import essence, hides_failure
 
 # What differs from run to run by itself: timings, clock times, addresses and temporary names.
 _NOISE = re.compile(

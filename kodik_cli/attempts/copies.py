@@ -17,7 +17,7 @@ from kodik_cli.attempts.snapshot import Changes, Snapshot, overwrite
 from kodik_cli.cancel import CancelToken
 from kodik_cli.git import git_folders, work_trees
 from kodik_cli.processes.programs import succeeds, system_program
-from kodik_cli.processes.sandbox import detect_backend
+from kodik_cli.sandbox.choice import detect_backend
 
 # Dependencies are overlays, or are read-only, or the copy stays elsewhere without them.
 Method = Literal["overlay", "read-only", "elsewhere"]

@@ -10,8 +10,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from kodik_cli.editing.file_locks import open_plain_file
 from kodik_cli.errors import StorageError
-from kodik_cli.workspace.file_locks import open_plain_file
 
 Kind = Literal["file", "link", "folder"]
 

@@ -17,11 +17,11 @@ from kodik_cli.checkpoints.journal import Batch, Change
 from kodik_cli.checkpoints.observe import recover
 from kodik_cli.checkpoints.state import ABSENT, State, hash_content, read_state
 from kodik_cli.checkpoints.store import Store
+from kodik_cli.editing.writing import Writer
 from kodik_cli.errors import ConflictError
 from kodik_cli.events import Emit, ignore
 from kodik_cli.profile.paths import Profile
 from kodik_cli.workspace.root import Workspace
-from kodik_cli.workspace.writing import Writer
 
 # A stop waits until all is written.
 _NEVER = CancelToken()

@@ -15,7 +15,7 @@ from kodik_cli.checkpoints.state import (
     read_state,
 )
 from kodik_cli.checkpoints.store import Store
-from kodik_cli.workspace.write_steps import Write
+from kodik_cli.editing.write_steps import Write
 
 
 class Edit:

@@ -27,13 +27,13 @@ from kodik_cli.checkpoints.snapshot import Snapshot, differences, generation_of
 from kodik_cli.checkpoints.state import Keep, hash_content
 from kodik_cli.checkpoints.store import Store
 from kodik_cli.checkpoints.turn_lock import TurnLock, folder_for
+from kodik_cli.editing.write_steps import Write
 from kodik_cli.events import Emit, Notice
 from kodik_cli.profile.database import Database
 from kodik_cli.profile.disk import is_on_network, make_reserve, release_reserve_if_needed
 from kodik_cli.profile.paths import Profile
 from kodik_cli.text import some_of
 from kodik_cli.workspace.root import Workspace
-from kodik_cli.workspace.write_steps import Write
 
 # Once something has been written, recording it must not stop with the turn.
 _NEVER = CancelToken()

@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from typing import BinaryIO, Literal, NamedTuple, cast
 
 from kodik_cli.checkpoints.signatures import stamp_fields
-from kodik_cli.workspace.file_locks import open_plain_file
+from kodik_cli.editing.file_locks import open_plain_file
 
 Kind = Literal["absent", "file", "link", "folder", "unknown", "unknown_folder"]
 # A large file comes open, so that it is never whole in memory.

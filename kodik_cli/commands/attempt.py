@@ -12,8 +12,8 @@ from kodik_cli.commands.invocation import Invocation
 from kodik_cli.commands.tree import SessionOption, Verbs
 from kodik_cli.errors import ConflictError, StorageError
 from kodik_cli.events import CallBegan, CallEnded, Event
+from kodik_cli.isolation.resuming import forget_marks
 from kodik_cli.runtime.handle import SessionHandle
-from kodik_cli.runtime.isolation.resuming import forget_marks
 from kodik_cli.sessions.store import Session
 from kodik_cli.text import byte_size, counted, one_line, some_of, tail
 from kodik_cli.workspace.root import Workspace
@@ -64,7 +64,7 @@ def apply(
     If the attempt passed its check and the workspace has changed since, the check runs on the
     merged result first. A clash is exit 6 and a failed check is exit 8, with nothing changed.
     """
-    from kodik_cli.runtime.isolation.by_hand import apply_by_hand
+    from kodik_cli.isolation.by_hand import apply_by_hand
     from kodik_cli.ui.turn_ui import cancel_on_signals
 
     session, output, cancel = invocation.session(session_id), invocation.output, invocation.cancel

@@ -13,14 +13,14 @@ from kodik_cli.commands.invocation import Invocation
 from kodik_cli.commands.tree import Verbs
 from kodik_cli.errors import KodikError, StorageError, explain
 from kodik_cli.events import Event, Notice, ignore
-from kodik_cli.processes import sandbox
+from kodik_cli.jobs.kept import running_kept
 from kodik_cli.profile.config import load_settings
 from kodik_cli.profile.trusted_files import Trust
 from kodik_cli.providers.local import store
 from kodik_cli.providers.select import NoModelError, connect
 from kodik_cli.runtime.setup_files import SetupFile, setup_files
 from kodik_cli.runtime.text_files import text_files
-from kodik_cli.terminals.kept import running_kept
+from kodik_cli.sandbox import choice as sandbox
 from kodik_cli.text import some_of
 from kodik_cli.tools.lints.linters import describe_linters
 

@@ -23,8 +23,8 @@ from kodik_cli.sessions.store import Session, find_session, get_session
 from kodik_cli.ui.output import Output
 from kodik_cli.values import value
 from kodik_cli.workspace.bounds import find_root
+from kodik_cli.workspace.git.worktrees import project_of
 from kodik_cli.workspace.root import Workspace
-from kodik_cli.workspace.worktrees import project_of
 
 
 @value

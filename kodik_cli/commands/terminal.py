@@ -11,8 +11,8 @@ from typer import Argument, Option
 from kodik_cli.commands.invocation import Invocation
 from kodik_cli.commands.tree import Verbs
 from kodik_cli.errors import NotFoundError, UsageError
+from kodik_cli.jobs.kept import find_kept, stop_kept
 from kodik_cli.terminals import tmux
-from kodik_cli.terminals.kept import find_kept, stop_kept
 from kodik_cli.terminals.recording import Recording, is_live, remove_buffer
 from kodik_cli.terminals.relay import PtyCommand, pass_through
 from kodik_cli.terminals.store import (

@@ -229,7 +229,7 @@ def _existing(flag: str, paths: list[str] | None) -> tuple[str, ...]:
 
 
 def _host(text: str) -> str:
-    from kodik_cli.processes.hosts import parse_host
+    from kodik_cli.sandbox.hosts import parse_host
 
     return str(parse_host(text))
 

@@ -15,10 +15,10 @@ from kodik_cli.context.sniffing import document_type, plain_text, read_picture
 from kodik_cli.context.suggestions import suggest
 from kodik_cli.errors import KodikError, NotFoundError, UsageError
 from kodik_cli.events import Emit, Notice
+from kodik_cli.media.documents import DocumentError, read_document
 from kodik_cli.messages import Attachment, AttachmentKind
 from kodik_cli.profile.paths import Profile
 from kodik_cli.text import counted, valid_unicode
-from kodik_cli.workspace.documents import DocumentError, read_document
 from kodik_cli.workspace.root import Workspace
 
 _MAX_BROWSER_BYTES = 20 * 1024 * 1024

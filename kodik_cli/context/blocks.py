@@ -16,12 +16,12 @@ from kodik_cli.context.piped import PIPED
 from kodik_cli.encoding import guess_note
 from kodik_cli.errors import UsageError
 from kodik_cli.events import Emit, Notice
+from kodik_cli.media.documents import DocumentError, read_document
 from kodik_cli.messages import Attachment
 from kodik_cli.profile.database import Database
 from kodik_cli.profile.paths import Profile
 from kodik_cli.text import counted, fence, head, printable, valid_unicode
 from kodik_cli.values import value
-from kodik_cli.workspace.documents import DocumentError, read_document
 from kodik_cli.workspace.lines import numbered
 from kodik_cli.workspace.root import Workspace
 

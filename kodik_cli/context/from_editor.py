@@ -12,9 +12,9 @@ from kodik_cli.context.contents import keep
 from kodik_cli.context.mention_syntax import quote
 from kodik_cli.context.sniffing import plain_text
 from kodik_cli.errors import UsageError
+from kodik_cli.media.images import as_picture
 from kodik_cli.messages import Attachment
 from kodik_cli.text import one_line, valid_unicode
-from kodik_cli.workspace.images import as_picture
 
 # Zed writes #L3:7, and others #L3-L7 or #L3-7.
 _LINES = re.compile(r"L?([1-9]\d{0,8})(?:[-:]L?([1-9]\d{0,8}))?")

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from kodik_cli.cancel import CancelToken
 from kodik_cli.errors import NotFoundError, ToolError
-from kodik_cli.workspace.git_reading import GitOutput, read_git
+from kodik_cli.workspace.git.reading import GitOutput, read_git
 from kodik_cli.workspace.root import Workspace
 
 _COMMANDS = {"diff": ["diff"], "staged": ["diff --staged"]}

@@ -53,7 +53,7 @@ def forge_paths(name: str, root: Path) -> Iterator[str]:
 def _is_this_repository(name: str, root: Path) -> bool:
     if name.lower() == root.name.lower():
         return True
-    from kodik_cli.workspace.git import query_git
+    from kodik_cli.workspace.git.query import query_git
 
     remotes = os.fsdecode(query_git(root, "config", "--get-regexp", r"^remote\..*\.url$") or b"")
     return bool(re.search(rf"(?im)[/:]{re.escape(name)}(?:\.git)?/?$", remotes))

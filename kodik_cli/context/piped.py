@@ -35,7 +35,7 @@ def read_piped(
         return None
     from kodik_cli.context.contents import keep
     from kodik_cli.context.sniffing import plain_text
-    from kodik_cli.workspace.images import as_picture
+    from kodik_cli.media.images import as_picture
 
     picture = as_picture(data)
     if picture and not picture.problem:

@@ -5,10 +5,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from kodik_cli.encoding import Decoded, decode_text
+from kodik_cli.media.documents import sniff_document
+from kodik_cli.media.images import IMAGE_BYTES, as_picture, sniff_image
+from kodik_cli.media.scaling import Picture
 from kodik_cli.text import valid_unicode
-from kodik_cli.workspace.documents import sniff_document
-from kodik_cli.workspace.images import IMAGE_BYTES, as_picture, sniff_image
-from kodik_cli.workspace.scaling import Picture
 
 _SNIFFED_BYTES = 4096
 _SVG = rb"(?:\xef\xbb\xbf)?\s*(?:<[?!][^>]*>\s*)*<svg[\s>]"

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 from kodik_cli.hooks.format import CONDITION
 from kodik_cli.permissions.patterns import blocking_pattern
-from kodik_cli.permissions.script import parse_script
+from kodik_cli.shell.script import parse_script
 from kodik_cli.tools.hook_views import Use
 from kodik_cli.workspace.globs import Globs
 from kodik_cli.workspace.root import Workspace

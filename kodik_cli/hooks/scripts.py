@@ -13,8 +13,8 @@ from pathlib import Path
 
 from kodik_cli.codec import dumps
 from kodik_cli.hooks.format import Handler
-from kodik_cli.permissions.script import parse_script
 from kodik_cli.profile.paths import HOOK_FOLDERS
+from kodik_cli.shell.script import parse_script
 
 # Stands for the root while a command is read, since the real name might need quoting.
 _ROOT = Path("/kodik-project-root")

@@ -12,9 +12,9 @@ from kodik_cli.errors import UsageError
 from kodik_cli.events import Emit, Notice
 from kodik_cli.profile.paths import Profile
 from kodik_cli.text import byte_size, valid_unicode
+from kodik_cli.workspace.git.worktrees import project_of
 from kodik_cli.workspace.root import Workspace
 from kodik_cli.workspace.secrets import is_secret_file
-from kodik_cli.workspace.worktrees import project_of
 
 Scope = Literal["project", "global"]
 _LARGEST_FILE = 4_000_000

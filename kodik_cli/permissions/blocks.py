@@ -5,11 +5,11 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from kodik_cli.permissions.operands import dd_outputs, paths_of, places_of
-from kodik_cli.permissions.parts import Part, Script
 from kodik_cli.permissions.verdict import Hold
-from kodik_cli.permissions.words import Word
-from kodik_cli.permissions.wrappers import find_roots
+from kodik_cli.shell.operands import dd_outputs, paths_of, places_of
+from kodik_cli.shell.parts import Part, Script
+from kodik_cli.shell.words import Word
+from kodik_cli.shell.wrappers import find_roots
 
 # No sandbox lifts these: inside one they can only fail.
 _PROGRAMS = {

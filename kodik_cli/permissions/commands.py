@@ -10,13 +10,13 @@ from kodik_cli.errors import UsageError
 from kodik_cli.options import Permissions
 from kodik_cli.permissions import git_commands, patterns, removals
 from kodik_cli.permissions.blocks import find_block
-from kodik_cli.permissions.operands import named_paths
-from kodik_cli.permissions.parts import Script
 from kodik_cli.permissions.paths import PathRules
-from kodik_cli.permissions.script import parse_script
 from kodik_cli.permissions.verdict import ALWAYS_ASK, Facts, Hold, Verdict, yes_or
 from kodik_cli.ports import Effects
 from kodik_cli.profile.settings import Settings
+from kodik_cli.shell.operands import named_paths
+from kodik_cli.shell.parts import Script
+from kodik_cli.shell.script import parse_script
 from kodik_cli.text import some_of
 from kodik_cli.workspace.ignore import UnreadableDenialsError
 from kodik_cli.workspace.root import Workspace

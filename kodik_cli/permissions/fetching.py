@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 from kodik_cli.permissions.addresses import classify, is_given
 from kodik_cli.permissions.grants import host_grant
 from kodik_cli.permissions.verdict import Verdict
-from kodik_cli.processes.hosts import expand_hosts, is_listed
+from kodik_cli.sandbox.hosts import expand_hosts, is_listed
 
 
 def judge_fetch(

@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 from kodik_cli.git import find_work_tree, git_folders, split_names, work_trees
 from kodik_cli.permissions.git_verbs import KNOWN_VERBS, writes
-from kodik_cli.permissions.parts import Folders, Part, Script, moved
 from kodik_cli.permissions.patterns import suggest
-from kodik_cli.permissions.script import parse_script
 from kodik_cli.permissions.verdict import Verdict, yes_or
-from kodik_cli.permissions.words import Word
-from kodik_cli.workspace.git import query_git
+from kodik_cli.shell.parts import Folders, Part, Script, moved
+from kodik_cli.shell.script import parse_script
+from kodik_cli.shell.words import Word
+from kodik_cli.workspace.git.query import query_git
 
 _MOST_ALIASES = 8
 # What stands for a verb that only the running shell knows.

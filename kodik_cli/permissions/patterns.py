@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from kodik_cli.permissions.parts import Part, Script, moved
-from kodik_cli.permissions.wrappers import ASSIGNMENT
+from kodik_cli.shell.parts import Part, Script, moved
+from kodik_cli.shell.wrappers import ASSIGNMENT
 
 MCP_PREFIX = "mcp__"
 _MOST_SUGGESTIONS = 3

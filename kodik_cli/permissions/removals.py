@@ -8,7 +8,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
-from kodik_cli.permissions.operands import (
+from kodik_cli.shell.operands import (
     COPIERS,
     INTERPRETER,
     dd_outputs,
@@ -16,9 +16,9 @@ from kodik_cli.permissions.operands import (
     paths_of,
     places_of,
 )
-from kodik_cli.permissions.parts import Part, Script
-from kodik_cli.permissions.words import Word
-from kodik_cli.permissions.wrappers import find_roots
+from kodik_cli.shell.parts import Part, Script
+from kodik_cli.shell.words import Word
+from kodik_cli.shell.wrappers import find_roots
 from kodik_cli.workspace.rebuildable import is_rebuildable
 
 _REMOVERS = ("rm", "unlink", "trash")

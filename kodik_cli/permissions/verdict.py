@@ -8,7 +8,7 @@ from kodik_cli.ports import Grant
 from kodik_cli.workspace.scratch import Scratch
 
 if TYPE_CHECKING:
-    from kodik_cli.processes.backend import Sandbox
+    from kodik_cli.sandbox.backend import Sandbox
 
 YES = "To allow it, pass --yes."
 ONLY_A_PERSON = "No option allows it; only a person can."

@@ -1,1 +1,1 @@
-"""Starting, confining and ending other programs."""
+"""Starting and ending other programs."""

@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 from kodik_cli.cancel import CancelToken
 from kodik_cli.errors import ContextOverflowError, ProviderError
 from kodik_cli.events import Emit, Notice
+from kodik_cli.media.shrinker import Shrinker
 from kodik_cli.messages import AssistantMessage, Image, Replay, Reply, Request
 from kodik_cli.profile.blobs import BlobStore
 from kodik_cli.profile.settings import Api
@@ -26,7 +27,6 @@ from kodik_cli.providers.refusals import Refusal
 from kodik_cli.providers.wire.base import Json, ReplyReader, Target, body_of, wire_of
 from kodik_cli.providers.wire.growing import BodyEncoder
 from kodik_cli.providers.wire.history import with_new_ids
-from kodik_cli.workspace.shrinker import Shrinker
 
 
 @lru_cache(maxsize=4)

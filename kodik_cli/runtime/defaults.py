@@ -23,7 +23,7 @@ def with_defaults(options: TurnOptions, env: Environment, mode: str, emit: Emit)
     cost = budget.cost or settings.max_cost
     isolation = options.isolation
     if isolation.on:
-        from kodik_cli.runtime.isolation.settling import settled
+        from kodik_cli.isolation.settling import settled
 
         isolation = settled(isolation, check, env, mode, emit)
     isolation = replace(isolation, setup=isolation.setup or settings.setup)
@@ -37,7 +37,7 @@ def with_defaults(options: TurnOptions, env: Environment, mode: str, emit: Emit)
 
 
 def _look_for_programs(check: str, root: Path, emit: Emit) -> None:
-    from kodik_cli.permissions.missing import missing_programs
+    from kodik_cli.shell.missing import missing_programs
 
     for name in missing_programs(check, root):
         text = f"The check `{check}` runs {name}, which was not found."
@@ -54,7 +54,7 @@ def _check_grants(settings: Settings, root: Path, emit: Emit) -> None:
                 Notice(f"The setting allow_write names {folder}, which does not exist.", "warning")
             )
     for host in settings.allow_host:
-        from kodik_cli.processes.hosts import parse_host
+        from kodik_cli.sandbox.hosts import parse_host
 
         try:
             parse_host(host)

@@ -107,7 +107,7 @@ def _load_setup(
     if handle.copy_of is None:
         hooks = hooks_for(env, root, options, trust, emit)
     else:
-        from kodik_cli.runtime.isolation.spelling import respell
+        from kodik_cli.isolation.spelling import respell
 
         move = partial(respell, old=handle.copy_of, new=root)
         servers = [replace(server, entry=move(server.entry)) for server in servers]

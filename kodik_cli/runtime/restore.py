@@ -18,6 +18,7 @@ from kodik_cli.checkpoints.restore_log import Restore, begin_restore, finish_res
 from kodik_cli.checkpoints.room import plan_with_copies
 from kodik_cli.checkpoints.state import DISCARDED, hash_content
 from kodik_cli.checkpoints.store import Store
+from kodik_cli.editing.writing import Writer
 from kodik_cli.errors import NotFoundError
 from kodik_cli.events import Emit, Notice
 from kodik_cli.profile.database import Database
@@ -30,7 +31,6 @@ from kodik_cli.sessions.log import SessionLog, read_records
 from kodik_cli.sessions.store import Session
 from kodik_cli.workspace.bounds import require_root
 from kodik_cli.workspace.root import Workspace
-from kodik_cli.workspace.writing import Writer
 
 
 class Restorer:

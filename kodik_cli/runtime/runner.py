@@ -155,8 +155,8 @@ class Runner:
         """None if the turn is to work in the workspace itself."""
         if not (prepared.options.isolation.on or (self._handle.directory / "attempts").exists()):
             return None
-        from kodik_cli.runtime.isolation.attempting import Place
-        from kodik_cli.runtime.isolation.turn import run_isolated
+        from kodik_cli.isolation.attempting import Place
+        from kodik_cli.isolation.turn import run_isolated
 
         # The log's state will be that of all the attempts, so the next turn reads it anew.
         self._log = None
@@ -196,8 +196,8 @@ def _merge(items: Sequence[Item], emit: Emit) -> tuple[Draft, TurnOptions]:
     first, *others = items
     if not others:
         return first.draft, first.options
+    from kodik_cli.isolation.settling import joint_isolation
     from kodik_cli.permissions.narrow import narrowest
-    from kodik_cli.runtime.isolation.settling import joint_isolation
 
     everyones = [item.options for item in items]
     attachments = dict.fromkeys(each for item in items for each in item.draft.attachments)

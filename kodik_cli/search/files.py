@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from kodik_cli.cancel import CancelToken
+from kodik_cli.editing.file_locks import open_plain_file
 from kodik_cli.encoding import decode_text
 from kodik_cli.errors import UsageError
 from kodik_cli.profile.blobs import digest_of
 from kodik_cli.profile.paths import Profile
 from kodik_cli.text import byte_size, valid_unicode
-from kodik_cli.workspace.file_locks import open_plain_file
 from kodik_cli.workspace.listing import walk
 from kodik_cli.workspace.root import Workspace
 from kodik_cli.workspace.secrets import is_secret_file

@@ -9,7 +9,7 @@ from pathlib import Path
 from kodik_cli.profile.database import Database
 from kodik_cli.values import value
 from kodik_cli.workspace import identity
-from kodik_cli.workspace.worktrees import project_of
+from kodik_cli.workspace.git.worktrees import project_of
 
 
 @value

@@ -8,7 +8,7 @@ from kodik_cli.sessions.folders import Folder, known_at, register, select_folder
 from kodik_cli.sessions.store import Session, named_session, select_sessions
 from kodik_cli.values import value
 from kodik_cli.workspace import identity
-from kodik_cli.workspace.worktrees import project_of
+from kodik_cli.workspace.git.worktrees import project_of
 
 
 @value

@@ -11,7 +11,7 @@ from kodik_cli.errors import NotFoundError, UsageError
 from kodik_cli.profile.database import Database
 from kodik_cli.sessions.folders import tie
 from kodik_cli.text import fold_text, one_line, valid_unicode
-from kodik_cli.workspace.worktrees import project_of
+from kodik_cli.workspace.git.worktrees import project_of
 
 TITLE_LIMIT = 200
 _CANDIDATES_SHOWN = 5

@@ -1,1 +1,1 @@
-"""Named, bounded recordings of command output."""
+"""Recorded terminals and tmux panes."""

@@ -51,7 +51,7 @@ def command_veto(defined: AgentType, call: ToolCall, root: Path) -> str | None:
     if call.name != "shell" or not (allowed or denied):
         return None
     from kodik_cli.permissions.patterns import blocking_pattern, unmatched
-    from kodik_cli.permissions.script import parse_script
+    from kodik_cli.shell.script import parse_script
 
     try:
         script = parse_script(load_json(call.arguments)["command"], root)

@@ -15,8 +15,8 @@ from kodik_cli.values import value
 from kodik_cli.workspace.root import Workspace
 
 if TYPE_CHECKING:
-    from kodik_cli.terminals.jobs import Jobs
-    from kodik_cli.workspace.write_steps import Write
+    from kodik_cli.editing.write_steps import Write
+    from kodik_cli.jobs.jobs import Jobs
 
 RESULT_LINES = 2000
 RESULT_BYTES = 50 * 1024

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from kodik_cli.cancel import CancelToken
+from kodik_cli.editing.residue import clear_residue
 from kodik_cli.errors import ToolError
 from kodik_cli.events import Emit, Notice
 from kodik_cli.options import Permissions
@@ -23,14 +24,13 @@ from kodik_cli.sessions.store import new_id
 from kodik_cli.tools.context import Environment
 from kodik_cli.tools.tracking import ChangeTracker
 from kodik_cli.values import value
-from kodik_cli.workspace.residue import clear_residue
 
 if TYPE_CHECKING:
     from kodik_cli.attempts.protection import Protection
+    from kodik_cli.jobs.jobs import Jobs
     from kodik_cli.permissions.policy import Policy
     from kodik_cli.permissions.verdict import Verdict
-    from kodik_cli.processes.backend import Sandbox
-    from kodik_cli.terminals.jobs import Jobs
+    from kodik_cli.sandbox.backend import Sandbox
     from kodik_cli.tools.reach import Reach
     from kodik_cli.workspace.scratch import Scratch
 
@@ -140,7 +140,7 @@ class Gate:
             yield
 
     def jobs(self) -> "Jobs":
-        from kodik_cli.terminals.jobs import Jobs
+        from kodik_cli.jobs.jobs import Jobs
 
         with self._lock:
             self._jobs = self._jobs or Jobs(

@@ -9,6 +9,7 @@ from kodik_cli.codec import dumps
 from kodik_cli.errors import ToolError
 from kodik_cli.mcp.config import Server
 from kodik_cli.mcp.listing import ServerTool
+from kodik_cli.media.images import as_picture
 from kodik_cli.messages import Image, ToolOutput
 from kodik_cli.ports import Effects
 from kodik_cli.profile.blobs import BlobStore
@@ -18,7 +19,6 @@ from kodik_cli.tools.base import Tool
 from kodik_cli.tools.context import RESULT_LINES, ToolContext
 from kodik_cli.tools.definition import WRITING_MODES
 from kodik_cli.tools.mcp_source import connect_to
-from kodik_cli.workspace.images import as_picture
 
 # Room in a result for the lines around the server's text.
 _FRAME_BYTES = 1000

@@ -16,7 +16,7 @@ _FOR_ANY_CALL = ("pydantic_core", "pydantic.fields", "kodik_cli.permissions.poli
 _FOR_CHANGES = (
     "kodik_cli.checkpoints.recorder",
     "kodik_cli.permissions.blocks",
-    "kodik_cli.permissions.script",
+    "kodik_cli.shell.script",
     "kodik_cli.permissions.commands",
 )
 
@@ -60,5 +60,5 @@ class Preloader:
 
 
 def _find_sandbox() -> None:
-    import_module("kodik_cli.terminals.jobs")
-    import_module("kodik_cli.processes.sandbox").detect_backend()
+    import_module("kodik_cli.jobs.jobs")
+    import_module("kodik_cli.sandbox.choice").detect_backend()

@@ -12,7 +12,7 @@ from kodik_cli.tools.context import Environment
 from kodik_cli.workspace.scratch import TMP, Scratch
 
 if TYPE_CHECKING:
-    from kodik_cli.processes.backend import Sandbox
+    from kodik_cli.sandbox.backend import Sandbox
 
 
 class Reach:
@@ -31,7 +31,7 @@ class Reach:
         return [Path(folder) for folder in self.permissions.allow_write]
 
     def backend(self) -> "type[Sandbox] | None":
-        from kodik_cli.processes.sandbox import detect_backend
+        from kodik_cli.sandbox.choice import detect_backend
 
         wanted = self._env.settings.sandbox and not self._options.no_sandbox
         return detect_backend() if wanted else None

@@ -14,8 +14,8 @@ from kodik_cli.tools.context import Environment
 
 if TYPE_CHECKING:
     from kodik_cli.checkpoints.recorder import Recorder
+    from kodik_cli.editing.write_steps import Write
     from kodik_cli.tools.reach import Reach
-    from kodik_cli.workspace.write_steps import Write
 
 
 class ChangeTracker:

@@ -8,7 +8,7 @@ from kodik_cli.checkpoints.state import ABSENT
 from kodik_cli.runtime.restore_report import RefusedError, RestoreReport
 from kodik_cli.text import some_of
 from kodik_cli.ui.output import Output
-from kodik_cli.workspace.commits import commit_since
+from kodik_cli.workspace.git.commits import commit_since
 
 
 class RestorePrinter:

@@ -127,6 +127,6 @@ def _followed(file: str, base: str, otherwise: str) -> str:
 
 @lru_cache(maxsize=32)
 def _entries(root: str, arguments: tuple[str, ...], *_cache_key: object) -> list[str]:
-    from kodik_cli.workspace.git import query_git
+    from kodik_cli.workspace.git.query import query_git
 
     return os.fsdecode(query_git(Path(root), *arguments) or b"").split("\0")[:-1]

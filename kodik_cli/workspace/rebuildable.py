@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 from functools import cached_property
 from pathlib import Path
 
-from kodik_cli.workspace.git import run_git
+from kodik_cli.workspace.git.query import run_git
 from kodik_cli.workspace.gitignore import GitIgnore, Repository
 
 _ALWAYS = frozenset(

@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING
 from kodik_cli.errors import ToolError
 from kodik_cli.text import valid_unicode
 from kodik_cli.workspace.bounds import find_root, outermost_root
+from kodik_cli.workspace.git.worktrees import linked_worktree
 from kodik_cli.workspace.ignore import DenyList
 from kodik_cli.workspace.letter_case import in_stored_case
 from kodik_cli.workspace.patterns import composed
-from kodik_cli.workspace.worktrees import linked_worktree
 
 if TYPE_CHECKING:
     from kodik_cli.workspace.scratch import Scratch

@@ -1,7 +1,7 @@
 import pytest
 
 from kodik_cli.attempts.copies import choose_method
-from kodik_cli.processes.sandbox import detect_backend
+from kodik_cli.sandbox.choice import detect_backend
 
 
 @pytest.fixture

@@ -228,7 +228,7 @@ def test_dependencies_are_there_and_an_editable_install_leads_into_the_copy(
 
 
 def test_without_overlays_dependencies_are_read_only(cli, server, root, mounted, monkeypatch):
-    monkeypatch.setattr("kodik_cli.runtime.isolation.copier.choose_method", lambda _: "read-only")
+    monkeypatch.setattr("kodik_cli.isolation.copier.choose_method", lambda _: "read-only")
     fill(root, {"node_modules/m": "old\n"})
     server.script(shell("echo new > node_modules/m; cp node_modules/m a"), "Done.")
     cli("ask", "go", "--isolate")

@@ -10,9 +10,9 @@ from pathlib import Path
 
 from kodik_cli.cancel import CancelToken
 from kodik_cli.events import ignore
-from kodik_cli.processes.sandbox import detect_backend
+from kodik_cli.jobs.jobs import Jobs
 from kodik_cli.profile.paths import Profile
-from kodik_cli.terminals.jobs import Jobs
+from kodik_cli.sandbox.choice import detect_backend
 from kodik_cli.workspace.root import Workspace
 from tests.benchmarks.measure import interleaved, report
 

@@ -23,6 +23,8 @@ from itertools import count
 from pathlib import Path
 
 from kodik_cli.cancel import CancelToken
+from kodik_cli.editing.write_steps import StaleError, Write, content
+from kodik_cli.editing.writing import Writer
 from kodik_cli.errors import ConflictError, ToolError
 from kodik_cli.events import Notice
 from kodik_cli.messages import ToolCall
@@ -33,8 +35,6 @@ from kodik_cli.profile.settings import Settings
 from kodik_cli.runtime.single_call import run_single_call
 from kodik_cli.tools.context import Environment
 from kodik_cli.workspace.root import Workspace
-from kodik_cli.workspace.write_steps import StaleError, Write, content
-from kodik_cli.workspace.writing import Writer
 from tests.benchmarks.soak_attempts import apply_an_attempt, attempt_faults, kill_whole_runs
 from tests.support.history import History
 from tests.support.tools import Toolbox

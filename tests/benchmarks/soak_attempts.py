@@ -13,11 +13,11 @@ from contextlib import closing
 from kodik_cli.attempts.copies import Copy
 from kodik_cli.attempts.store import Attempts, Facts
 from kodik_cli.cancel import CancelToken
+from kodik_cli.isolation.by_hand import apply_by_hand
+from kodik_cli.isolation.copier import Copier
 from kodik_cli.options import TurnOptions
 from kodik_cli.profile.database import Database
 from kodik_cli.runtime.handle import SessionHandle
-from kodik_cli.runtime.isolation.by_hand import apply_by_hand
-from kodik_cli.runtime.isolation.copier import Copier
 from kodik_cli.runtime.restore import Restorer
 from kodik_cli.sessions.store import create_session, get_session, new_id
 from tests.support.attempts import fill, shell, tree_of

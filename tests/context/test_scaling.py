@@ -5,11 +5,11 @@ from io import BytesIO
 import pytest
 from PIL import Image as Pillow
 
+from kodik_cli.media.images import as_picture
+from kodik_cli.media.scaling import SENT_BYTES
+from kodik_cli.media.shrinker import Shrinker
 from kodik_cli.messages import Image, UserMessage
 from kodik_cli.profile.blobs import BlobStore
-from kodik_cli.workspace.images import as_picture
-from kodik_cli.workspace.scaling import SENT_BYTES
-from kodik_cli.workspace.shrinker import Shrinker
 from tests.support.helpers import write_files
 from tests.support.images import PNG, picture
 from tests.support.tools import Toolbox

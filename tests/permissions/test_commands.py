@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kodik_cli.processes.bubblewrap import Bubblewrap
-from kodik_cli.processes.landlock import Landlock
+from kodik_cli.sandbox.bubblewrap import Bubblewrap
+from kodik_cli.sandbox.landlock import Landlock
 from tests.support.helpers import require, write_files
 from tests.support.judging import Judge
 

@@ -2,7 +2,7 @@ import subprocess
 
 import pytest
 
-from kodik_cli.permissions.exit_status import essence, hides_failure
+from kodik_cli.shell.exit_status import essence, hides_failure
 
 
 @pytest.mark.parametrize(

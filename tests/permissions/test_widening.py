@@ -8,9 +8,9 @@ import pytest
 
 from kodik_cli.checkpoints.granted import MOST_BYTES
 from kodik_cli.options import Permissions
-from kodik_cli.permissions.missing import missing_programs
 from kodik_cli.permissions.narrow import narrowest
 from kodik_cli.profile.config import narrowest_variables
+from kodik_cli.shell.missing import missing_programs
 from tests.support.cli import KODIK
 from tests.support.helpers import require, write_files
 from tests.support.jobs import choose_backend, free_port

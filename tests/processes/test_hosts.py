@@ -8,8 +8,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from kodik_cli.errors import UsageError
-from kodik_cli.processes.gateway import Gateway
-from kodik_cli.processes.hosts import expand_hosts, is_listed, parse_host
+from kodik_cli.sandbox.gateway import Gateway
+from kodik_cli.sandbox.hosts import expand_hosts, is_listed, parse_host
 from tests.support.helpers import require, write_files
 from tests.support.jobs import choose_backend, python
 

@@ -10,7 +10,8 @@ from pathlib import Path
 import pytest
 
 from kodik_cli.errors import ToolError, UsageError
-from kodik_cli.processes import bubblewrap, landlock, sandbox
+from kodik_cli.sandbox import bubblewrap, landlock
+from kodik_cli.sandbox import choice as sandbox
 from tests.support.helpers import git, require, wait_until, write_files
 from tests.support.jobs import choose_backend, free_port, python, terminal_id
 

@@ -5,8 +5,8 @@ import socket
 
 import pytest
 
-from kodik_cli.processes import sandbox
-from kodik_cli.processes.srt import Srt, srt_program
+from kodik_cli.sandbox import choice as sandbox
+from kodik_cli.sandbox.srt import Srt, srt_program
 from tests.support.helpers import git, require, write_files
 from tests.support.jobs import choose_backend
 

@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 
 from kodik_cli.cancel import CancelToken
-from kodik_cli.processes.sandbox import detect_backend
-from kodik_cli.terminals.jobs import Jobs
+from kodik_cli.jobs.jobs import Jobs
+from kodik_cli.sandbox.choice import detect_backend
 from kodik_cli.workspace.root import Workspace
 from tests.support.helpers import do_without
 from tests.support.tools import Toolbox

@@ -5,8 +5,8 @@ from types import SimpleNamespace
 from kodik_cli.options import Permissions
 from kodik_cli.permissions.policy import Policy
 from kodik_cli.ports import Effects
-from kodik_cli.processes.bubblewrap import Bubblewrap
 from kodik_cli.profile.settings import Settings
+from kodik_cli.sandbox.bubblewrap import Bubblewrap
 from kodik_cli.workspace.root import Workspace
 from kodik_cli.workspace.scratch import Scratch
 

@@ -8,15 +8,17 @@ from typing import NamedTuple
 
 from kodik_cli.agent.schema import parse_answer
 from kodik_cli.context import mention_syntax
+from kodik_cli.editing.matching import find_matches
+from kodik_cli.editing.notebook import Notebook
 from kodik_cli.errors import KodikError
 from kodik_cli.memory import front_matter
 from kodik_cli.memory.secrets import find_secret
 from kodik_cli.parsing import load_toml
 from kodik_cli.permissions.blocks import find_block
-from kodik_cli.permissions.script import parse_script
 from kodik_cli.permissions.verdict import Hold
 from kodik_cli.providers.wire.sse import EventParser
 from kodik_cli.search.words import split_words
+from kodik_cli.shell.script import parse_script
 from kodik_cli.terminals.clean import clean_output
 from kodik_cli.tools.edit.syntax import first_error
 from kodik_cli.tools.files.ranges import parse_ranges, spelled_ranges
@@ -24,8 +26,6 @@ from kodik_cli.tools.lints.linters import read_findings
 from kodik_cli.workspace.braces import expand_braces
 from kodik_cli.workspace.diff import Diff
 from kodik_cli.workspace.globs import tool_globs
-from kodik_cli.workspace.matching import find_matches
-from kodik_cli.workspace.notebook import Notebook
 from kodik_cli.workspace.patterns import Patterns
 
 _COMMON = ("a", "1", " ", "\n", "\\", '"', "'", "é", "\0", "\udcff", "²", "\r")

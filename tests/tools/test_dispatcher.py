@@ -65,10 +65,10 @@ assert "pydantic" not in sys.modules
 with preloader.waiting():
     while "kodik_cli.tools.files.read_file" not in sys.modules:
         time.sleep(0.01)
-assert "kodik_cli.terminals.jobs" not in sys.modules
+assert "kodik_cli.jobs.jobs" not in sys.modules
 preloader.expect_changes()
 with preloader.waiting():
-    while "kodik_cli.terminals.jobs" not in sys.modules:
+    while "kodik_cli.jobs.jobs" not in sys.modules:
         time.sleep(0.01)
 """
     assert subprocess.run([sys.executable, "-c", script], timeout=60).returncode == 0

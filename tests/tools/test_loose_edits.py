@@ -1,8 +1,8 @@
 import pytest
 
+from kodik_cli.editing.replace import replace_text
 from kodik_cli.errors import ToolError
 from kodik_cli.tools.edit.placeholders import refuse_placeholders
-from kodik_cli.workspace.replace import replace_text
 from tests.support.tools import Toolbox
 
 

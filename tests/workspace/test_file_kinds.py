@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from kodik_cli.workspace.images import IMAGE_BYTES, sniff_image
+from kodik_cli.media.images import IMAGE_BYTES, sniff_image
 from kodik_cli.workspace.secrets import is_secret_file
 
 WHOLE_IMAGES = {

@@ -6,7 +6,7 @@ import pytest
 
 from kodik_cli.errors import UsageError
 from kodik_cli.workspace.denied import find_denials
-from kodik_cli.workspace.git import run_git
+from kodik_cli.workspace.git.query import run_git
 from kodik_cli.workspace.listing import list_files, top_level
 from kodik_cli.workspace.root import DeniedPathError, Workspace
 from tests.support.helpers import git, write_files

@@ -11,12 +11,12 @@ from itertools import count
 import pytest
 
 from kodik_cli.cancel import CancelToken
+from kodik_cli.editing import renaming, write_steps, writing
+from kodik_cli.editing.residue import clear_residue
+from kodik_cli.editing.write_steps import Write
+from kodik_cli.editing.writing import Writer
 from kodik_cli.errors import ConflictError, ToolError
 from kodik_cli.profile.paths import Profile
-from kodik_cli.workspace import renaming, write_steps, writing
-from kodik_cli.workspace.residue import clear_residue
-from kodik_cli.workspace.write_steps import Write
-from kodik_cli.workspace.writing import Writer
 from tests.support.helpers import write_files
 from tests.support.history import History, tree
 from tests.support.tools import Toolbox

@@ -67,7 +67,7 @@ def _changed(workspace: Workspace, profile: Profile, tree_size: int) -> Iterator
 def _git_status(root: Path) -> list[str]:
     if (repository := Repository.around(root)) is None:
         return []
-    from kodik_cli.workspace.git import run_git
+    from kodik_cli.workspace.git.query import run_git
 
     status = run_git(root, "status", "--porcelain", "-z", "--no-renames", "-uall", "--", ".")
     # Each entry is two letters, a space and a path from the repository's top.

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from kodik_cli.git import find_work_tree
-from kodik_cli.workspace.git import query_git
+from kodik_cli.workspace.git.query import query_git
 
 _CHANGES = {"diff": "The changes that are not staged", "staged": "The staged changes"}
 _RECENT_COMMITS = 20

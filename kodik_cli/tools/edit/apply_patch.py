@@ -3,6 +3,7 @@ from functools import cached_property
 
 from pydantic.json_schema import SkipJsonSchema
 
+from kodik_cli.editing.changes import Changes, FileChange
 from kodik_cli.errors import ToolError
 from kodik_cli.tools.context import ToolContext
 from kodik_cli.tools.definition import WRITING_MODES, Traits
@@ -11,7 +12,6 @@ from kodik_cli.tools.edit.editing import EditingTool
 from kodik_cli.tools.edit.hunks import apply_hunks
 from kodik_cli.tools.edit.patch_format import FilePatch, parse_patch
 from kodik_cli.tools.edit.placeholders import refuse_placeholders
-from kodik_cli.workspace.changes import Changes, FileChange
 from kodik_cli.workspace.missing import missing_path
 
 

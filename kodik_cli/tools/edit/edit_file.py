@@ -4,6 +4,10 @@ from contextlib import contextmanager
 from pydantic import Field
 from pydantic.json_schema import SkipJsonSchema
 
+from kodik_cli.editing.changes import Changes, FileChange
+from kodik_cli.editing.near_miss import excerpt
+from kodik_cli.editing.notebook import Notebook
+from kodik_cli.editing.replace import as_seen, replace_text, rewrite_text
 from kodik_cli.errors import ToolError
 from kodik_cli.text import valid_unicode
 from kodik_cli.tools.base import Arguments
@@ -11,11 +15,7 @@ from kodik_cli.tools.context import ToolContext
 from kodik_cli.tools.definition import WRITING_MODES, Traits
 from kodik_cli.tools.edit.editing import EditingTool, how_known
 from kodik_cli.tools.edit.placeholders import refuse_placeholders
-from kodik_cli.workspace.changes import Changes, FileChange
 from kodik_cli.workspace.missing import missing_path
-from kodik_cli.workspace.near_miss import excerpt
-from kodik_cli.workspace.notebook import Notebook
-from kodik_cli.workspace.replace import as_seen, replace_text, rewrite_text
 
 _NOT_KNOWN = {
     "none": "exists, and you have not read it",

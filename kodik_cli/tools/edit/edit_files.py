@@ -3,13 +3,13 @@ from typing import Annotated
 
 from pydantic import BeforeValidator, Field
 
+from kodik_cli.editing.changes import Changes
 from kodik_cli.errors import ToolError
 from kodik_cli.parsing import load_json
 from kodik_cli.tools.context import ToolContext
 from kodik_cli.tools.definition import WRITING_MODES, Traits
 from kodik_cli.tools.edit.edit_file import Edit
 from kodik_cli.tools.edit.editing import EditingTool
-from kodik_cli.workspace.changes import Changes
 
 _MOST_FAILURES = 3
 

@@ -5,6 +5,9 @@ from abc import abstractmethod
 from copy import copy
 from pathlib import Path
 
+from kodik_cli.editing.changes import Changes, FileChange
+from kodik_cli.editing.write_steps import StaleError, Write
+from kodik_cli.editing.writing import Writer
 from kodik_cli.encoding import guess_note
 from kodik_cli.errors import ToolError
 from kodik_cli.messages import ToolData, ToolOutput
@@ -15,10 +18,7 @@ from kodik_cli.tools.base import Tool
 from kodik_cli.tools.context import ToolContext
 from kodik_cli.tools.edit.syntax import new_errors
 from kodik_cli.tools.files.knowledge import knowledge
-from kodik_cli.workspace.changes import Changes, FileChange
 from kodik_cli.workspace.diff import Diff
-from kodik_cli.workspace.write_steps import StaleError, Write
-from kodik_cli.workspace.writing import Writer
 
 _MOST_PLACES = 8
 _ATTEMPTS = 20

@@ -2,12 +2,12 @@
 
 import re
 
+from kodik_cli.editing.matching import Match, find_matches
+from kodik_cli.editing.near_miss import explain_miss
+from kodik_cli.editing.replace import as_seen, replace_matches, usual_newline
 from kodik_cli.errors import ToolError
 from kodik_cli.tools.edit.patch_format import Hunk
 from kodik_cli.workspace.diff import split_lines
-from kodik_cli.workspace.matching import Match, find_matches
-from kodik_cli.workspace.near_miss import explain_miss
-from kodik_cli.workspace.replace import as_seen, replace_matches, usual_newline
 
 
 def apply_hunks(text: str, hunks: list[Hunk]) -> tuple[str, list[str]]:

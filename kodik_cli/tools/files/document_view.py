@@ -3,13 +3,13 @@
 from pathlib import Path
 
 from kodik_cli.errors import ToolError
+from kodik_cli.media.documents import DocumentPage, read_document
 from kodik_cli.messages import Image, ToolOutput
 from kodik_cli.profile.blobs import BlobStore
 from kodik_cli.text import counted, head
 from kodik_cli.tools.context import ToolContext
 from kodik_cli.tools.files.page import Page
 from kodik_cli.tools.files.ranges import remaining
-from kodik_cli.workspace.documents import DocumentPage, read_document
 
 _MOST_PICTURES = 4
 

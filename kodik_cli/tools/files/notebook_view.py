@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from kodik_cli.editing.changes import EDIT_BYTES
+from kodik_cli.editing.notebook import Cell, Notebook, joined
 from kodik_cli.encoding import read_text
 from kodik_cli.errors import KodikError, ToolError
 from kodik_cli.messages import ToolOutput
@@ -11,8 +13,6 @@ from kodik_cli.text import counted, head, tail
 from kodik_cli.tools.context import ToolContext
 from kodik_cli.tools.files.page import Page
 from kodik_cli.tools.files.ranges import remaining
-from kodik_cli.workspace.changes import EDIT_BYTES
-from kodik_cli.workspace.notebook import Cell, Notebook, joined
 
 _OUTPUT_BYTES = 2000
 

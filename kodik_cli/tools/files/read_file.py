@@ -4,6 +4,9 @@ from typing import Annotated
 from pydantic import BeforeValidator, Field
 
 from kodik_cli.errors import ToolError
+from kodik_cli.media.documents import sniff_document
+from kodik_cli.media.images import IMAGE_BYTES, as_picture
+from kodik_cli.media.scaling import Picture
 from kodik_cli.messages import Image, ToolData, ToolOutput
 from kodik_cli.ports import Effects
 from kodik_cli.profile.blobs import BlobStore
@@ -16,12 +19,9 @@ from kodik_cli.tools.files.notebook_view import show_notebook
 from kodik_cli.tools.files.page import Page
 from kodik_cli.tools.files.ranges import parse_ranges, spelled_ranges
 from kodik_cli.tools.files.text_view import show_text
-from kodik_cli.workspace.documents import sniff_document
-from kodik_cli.workspace.images import IMAGE_BYTES, as_picture
 from kodik_cli.workspace.lines import TextStream, open_regular
 from kodik_cli.workspace.listing import list_folder
 from kodik_cli.workspace.missing import require_path
-from kodik_cli.workspace.scaling import Picture
 
 _FOLDER_ENTRIES = 200
 

@@ -5,9 +5,9 @@ from itertools import filterfalse
 from pathlib import Path
 from typing import NamedTuple
 
+from kodik_cli.media.documents import DOCUMENT_SUFFIXES
 from kodik_cli.text import counted
 from kodik_cli.tools.context import ToolContext
-from kodik_cli.workspace.documents import DOCUMENT_SUFFIXES
 from kodik_cli.workspace.links import LinkedWalk
 from kodik_cli.workspace.secrets import is_secret_file
 

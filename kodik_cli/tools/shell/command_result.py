@@ -1,8 +1,8 @@
 """The result that `shell` and `command_status` share."""
 
+from kodik_cli.jobs.job import Job
 from kodik_cli.messages import ToolData, ToolOutput
 from kodik_cli.ports import Effects
-from kodik_cli.terminals.job import Job
 from kodik_cli.tools.context import RESULT_LINES, ToolContext
 
 # Room for the line that follows an answer to an offer.

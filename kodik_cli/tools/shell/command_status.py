@@ -1,10 +1,10 @@
 from pydantic import Field
 
 from kodik_cli.errors import ToolError
+from kodik_cli.jobs.job import end_jobs
+from kodik_cli.jobs.kept import Kept, runs, stop_kept
 from kodik_cli.messages import ToolOutput
 from kodik_cli.ports import Effects
-from kodik_cli.terminals.job import end_jobs
-from kodik_cli.terminals.kept import Kept, runs, stop_kept
 from kodik_cli.terminals.store import read_terminal
 from kodik_cli.text import one_line, valid_unicode
 from kodik_cli.tools.base import Tool

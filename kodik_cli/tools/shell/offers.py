@@ -7,7 +7,7 @@ from pathlib import Path
 
 from kodik_cli.permissions.grants import NETWORK, folder_grant, host_grant, nearest_folder
 from kodik_cli.ports import Offer
-from kodik_cli.processes.layout import Layout, access_to
+from kodik_cli.sandbox.layout import Layout, access_to
 
 _REFUSED_WRITE = re.compile(r"Read-only file system|\bEROFS\b")
 # Landlock says this of reads and writes alike.

@@ -6,10 +6,10 @@ import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
-from kodik_cli.permissions.operands import named_paths
-from kodik_cli.permissions.parts import Script
-from kodik_cli.permissions.script import parse_script
-from kodik_cli.permissions.words import UNSURE
+from kodik_cli.shell.operands import named_paths
+from kodik_cli.shell.parts import Script
+from kodik_cli.shell.script import parse_script
+from kodik_cli.shell.words import UNSURE
 from kodik_cli.workspace.braces import expand_braces
 from kodik_cli.workspace.scratch import TMP, Scratch
 

@@ -6,17 +6,17 @@ from pydantic import Field
 
 from kodik_cli.errors import ToolError
 from kodik_cli.events import Notice
+from kodik_cli.jobs.job import Command
 from kodik_cli.messages import ToolOutput
 from kodik_cli.permissions.git_commands import written_verbs
 from kodik_cli.ports import Effects
-from kodik_cli.terminals.job import Command
 from kodik_cli.text import one_line
 from kodik_cli.tools.base import Tool
 from kodik_cli.tools.context import ToolContext
 from kodik_cli.tools.definition import WRITING_MODES, Traits
 from kodik_cli.tools.shell.command_result import command_result
 from kodik_cli.tools.shell.waiting import wait_for
-from kodik_cli.workspace.git_hooks import hook_warning
+from kodik_cli.workspace.git.hooks import hook_warning
 
 
 class Shell(Tool):

@@ -2,8 +2,8 @@
 
 import time
 
-from kodik_cli.terminals.job import Job
-from kodik_cli.terminals.jobs import Jobs
+from kodik_cli.jobs.job import Job
+from kodik_cli.jobs.jobs import Jobs
 from kodik_cli.tools.context import ToolContext
 
 _LONGEST_WAIT_MS = 24 * 60 * 60 * 1000

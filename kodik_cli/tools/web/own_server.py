@@ -5,7 +5,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from kodik_cli.processes.proxy import relay
+from kodik_cli.sandbox.proxy import relay
 
 
 @contextmanager

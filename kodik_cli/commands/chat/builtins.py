@@ -1,0 +1,238 @@
+"""The built-in commands of `kodik chat`. Most are the subcommand of the same name."""
+
+import shlex
+from collections.abc import Iterator
+from contextlib import suppress
+from copy import copy
+from dataclasses import replace
+from pathlib import Path
+from typing import Protocol
+
+from kodik_cli.cancel import CancelToken
+from kodik_cli.commands import checkpoint, queue
+from kodik_cli.commands.chat import permissions as chat_permissions
+from kodik_cli.commands.chat.menus import BUILTINS, own_commands, session_choices
+from kodik_cli.commands.chat.shell import run_shell
+from kodik_cli.commands.chat.state import ChatState
+from kodik_cli.commands.invocation import Invocation
+from kodik_cli.commands.sending import target_of
+from kodik_cli.commands.slash import run_slash
+from kodik_cli.commands.turn_options import parse_mode
+from kodik_cli.context.capture import capture
+from kodik_cli.context.mention_paths import locate_given
+from kodik_cli.errors import UsageError
+from kodik_cli.events import Notice
+from kodik_cli.options import EFFORTS
+from kodik_cli.runtime.prepare import connect_for
+from kodik_cli.runtime.restore import Restorer
+from kodik_cli.runtime.slash import new_task
+from kodik_cli.runtime.target import Target
+from kodik_cli.text import one_line
+from kodik_cli.ui.chat.prompt import ChatPrompt
+from kodik_cli.ui.chat.renderer import ChatRenderer
+from kodik_cli.ui.restores import RestorePrinter
+from kodik_cli.ui.results import dollars
+from kodik_cli.values import value
+from kodik_cli.workspace.root import Workspace
+
+_KEYS = {
+    "!COMMAND": "run it yourself; the next message gets its output",
+    "Enter": "send; while the agent works, queue",
+    "Ctrl-S": "steer the running turn at its next step",
+    "Ctrl-J": "new line",
+    "Shift-Tab": "next mode",
+    "Esc": "send the queue now; with none, twice to stop",
+    "Ctrl-C": "stop the turn; clear the line; leave",
+}
+
+
+class Loop(Protocol):
+    def send_item(self, reference: str | None) -> None: ...
+
+    def switch_to(self, target: Target) -> None:
+        """Stop what this chat runs, and go on in another session."""
+
+
+@value
+class ChatCommands:
+    invocation: Invocation
+    state: ChatState
+    prompt: ChatPrompt
+    renderer: ChatRenderer
+    loop: Loop
+
+    def knows(self, text: str) -> bool:
+        return text.startswith("!") or text.split()[0].lower() in BUILTINS
+
+    def run(self, text: str, cancel: CancelToken) -> None:
+        if text.startswith("!"):
+            run_shell(text[1:].strip(), self.state, self.renderer, cancel)
+            return
+        invocation = copy(self.invocation)
+        invocation.cancel = cancel
+        name, *rest = text.split(maxsplit=1)
+        name, words = name.lower(), "".join(rest)
+        if not (self._set(name, words, cancel) or self._act(invocation, name, words.split())):
+            raise UsageError(f"{name} takes {BUILTINS[name].arguments or 'no text'}.")
+
+    def _set(self, name: str, text: str, cancel: CancelToken) -> bool:
+        """The commands that bear on the messages to come."""
+        state = self.state
+        match [name, *text.split()]:
+            case ["/mode", *mode] if len(mode) <= 1:
+                state.options = replace(state.options, mode=parse_mode(text or state.mode))
+                self._say(f"{state.mode.title()} mode.")
+            case ["/model", *model] if len(model) <= 1:
+                self._switch_model(text or state.options.model, cancel)
+            case ["/reasoning", *_]:
+                if text.lower() not in ("", *EFFORTS):
+                    raise UsageError(f"/reasoning takes {', '.join(EFFORTS)}.")
+                state.options = replace(
+                    state.options, reasoning=text.lower() or state.options.reasoning
+                )
+                self._say(f"Reasoning: {self._reasoning()}.")
+            case ["/permissions", *_]:
+                if text:
+                    permissions = chat_permissions.changed(state.options.permissions, text)
+                    state.options = replace(state.options, permissions=permissions)
+                    self._say("From your next message on:")
+                self.renderer.show_facts(chat_permissions.describe(state))
+            case ["/attach", "clear"]:
+                state.attached.clear()
+            case ["/attach", _, *_]:
+                self._attach(text)
+            case _:
+                return False
+        return True
+
+    def _act(self, invocation: Invocation, name: str, words: list[str]) -> bool:
+        state = self.state
+        match [name, *words]:
+            case ["/new" | "/clear"]:
+                profile, database = invocation.profile, invocation.database
+                self.loop.switch_to(Target.start(profile, database, state.target.root))
+            case ["/resume"]:
+                if not session_choices(state, ""):
+                    raise UsageError("This project has no other session.")
+                self.prompt.offer_draft("/resume ", with_menu=True)
+            case ["/resume", *_]:
+                self.loop.switch_to(target_of(invocation, invocation.session(" ".join(words))))
+            case ["/status"]:
+                self.renderer.show_facts(self._status())
+            case ["/diff", *reference] if len(reference) <= 1:
+                self._diff(invocation, reference[0] if reference else "1")
+            case ["/queue", *_]:
+                return self._queue(invocation, words)
+            case ["/restore"]:
+                checkpoint.list_(invocation, state.session().id)
+            case ["/restore", number]:
+                self._restore(invocation, number)
+            case ["/compact"]:
+                run_slash(invocation, state.session(), "/compact", state.options)
+                state.measure()
+            case ["/newtask"]:
+                handle, cancel = state.target.handle, invocation.cancel
+                started = new_task(handle, state.session(), state.options, cancel, self.renderer)
+                state.switch_to(target_of(invocation, invocation.session(started["session_id"])))
+                self._say("Now in a new session, from a summary.")
+            case ["/help"]:
+                self.renderer.show_facts(self._help())
+            case ["/exit"]:
+                self.prompt.leave()
+            case _:
+                return False
+        return True
+
+    def _say(self, text: str) -> None:
+        self.renderer(Notice(text))
+
+    def _switch_model(self, name: str | None, cancel: CancelToken) -> None:
+        state = self.state
+        handle, root, *_ = state.target
+        options = replace(state.options, model=name)
+        _, model = connect_for(handle, root, options, cancel, self.renderer)
+        state.options, state.model, state.window = options, model.name, model.window
+        self._say(f"The model is {model.name}.")
+
+    def _reasoning(self) -> str:
+        state = self.state
+        level = state.options.reasoning or state.target.handle.last_reasoning()
+        return level or state.environment().settings.reasoning or "the model's default"
+
+    def _attach(self, text: str) -> None:
+        handle, root, *_ = self.state.target
+        paths, cwd = [text], Path.cwd()
+        if not locate_given(text, cwd, root):
+            with suppress(ValueError):
+                paths = [word.removeprefix("@") for word in shlex.split(text)]
+        workspace, emit = Workspace(root), self.renderer
+        draft = capture(
+            (), cwd=cwd, workspace=workspace, profile=handle.profile, emit=emit, attach=paths
+        )
+        self.state.attached += [new for new in draft.attachments if new not in self.state.attached]
+
+    def _status(self) -> Iterator[tuple[str, str]]:
+        state = self.state
+        if not state.target.is_new:
+            yield from (("Title", state.session().title), ("Session", state.session().id))
+        yield "Folder", str(state.target.root)
+        yield "Mode", state.mode.title()
+        yield "Model", state.model or "chosen with the first message"
+        yield "Reasoning", self._reasoning()
+        if state.window:
+            yield "Window", f"{state.tokens:,} of {state.window:,} tokens"
+        yield "Cost", dollars(state.cost) if state.cost else "none known"
+        if check := state.options.check or state.environment().settings.check:
+            yield "Check", check
+        for kept in state.kept():
+            yield "Kept", f"@terminal:{kept.terminal_id}"
+        yield from chat_permissions.describe(state)
+
+    def _help(self) -> Iterator[tuple[str, str]]:
+        for name, (arguments, meaning) in BUILTINS.items():
+            yield name, f"{arguments}: {meaning}" if arguments else meaning
+        yield from ((name, one_line(about)) for name, about in own_commands(self.state).items())
+        yield from _KEYS.items()
+
+    def _queue(self, invocation: Invocation, words: list[str]) -> bool:
+        session_id = self.state.session().id
+        match words:
+            case [] | ["list"] if not self.state.target.handle.queue.items():
+                self._say("The queue is empty.")
+            case [] | ["list"]:
+                queue.list_(invocation, session_id)
+            case ["send", *item] if len(item) <= 1:
+                self.loop.send_item(item[0] if item else None)
+            case ["edit", item, *text]:
+                queue.edit(invocation, item, [" ".join(text)], session_id)
+            case ["remove", item]:
+                queue.remove(invocation, item, session_id)
+            case ["clear"]:
+                queue.clear(invocation, session_id)
+            case _:
+                return False
+        return True
+
+    def _restorer(self, invocation: Invocation) -> Restorer:
+        database, profile, session = invocation.database, invocation.profile, self.state.session()
+        return Restorer(database, profile, session, invocation.cancel, self.renderer)
+
+    def _diff(self, invocation: Invocation, reference: str) -> None:
+        restorer, output = self._restorer(invocation), invocation.output
+        report, patch = restorer.diff(restorer.find(reference))
+        if patch:
+            self.renderer.show_diff(patch.decode(errors="replace"))
+        else:
+            self._say("No change has been recorded.")
+        if self.state.target.handle.is_running():
+            self._say("What a running command changes shows once it has ended.")
+        RestorePrinter(report, self.state.target.root, output).warn_about_patch()
+
+    def _restore(self, invocation: Invocation, reference: str) -> None:
+        restorer = self._restorer(invocation)
+        found = restorer.find(reference)
+        report = restorer.restore(found, files=True, chat=True, force=False)
+        printer = RestorePrinter(report, self.state.target.root, invocation.output)
+        printer.tell_done(f"The conversation is back before message {found.number}.")
+        self.state.switch_to(self.state.target)
+        self.prompt.offer_draft(found.prompt.typed)

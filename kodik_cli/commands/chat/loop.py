@@ -1,0 +1,278 @@
+"""Between the chat's prompt and the runner: each entered line is sent as `ask` would send it."""
+
+import os
+import threading
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import redirect_stderr, redirect_stdout
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple, TextIO, cast
+
+from prompt_toolkit.patch_stdout import StdoutProxy
+
+from kodik_cli.cancel import CancelToken
+from kodik_cli.commands.chat.builtins import ChatCommands
+from kodik_cli.commands.chat.menus import complete, refuse_unknown_command
+from kodik_cli.commands.chat.state import ChatState
+from kodik_cli.commands.chat.workers import Workers
+from kodik_cli.commands.invocation import Invocation
+from kodik_cli.commands.sending import deliver
+from kodik_cli.context.capture import capture
+from kodik_cli.errors import StorageError
+from kodik_cli.events import Approval, Event
+from kodik_cli.messages import Draft
+from kodik_cli.options import MODES, TurnOptions
+from kodik_cli.profile.blobs import digest_of
+from kodik_cli.runtime import control
+from kodik_cli.runtime.approvals import relay_approval
+from kodik_cli.runtime.delivery import Sender, SendOptions
+from kodik_cli.runtime.handle import SessionHandle
+from kodik_cli.runtime.runner import Runner
+from kodik_cli.runtime.steering import steering
+from kodik_cli.runtime.target import Target
+from kodik_cli.runtime.watch import follow, last_result
+from kodik_cli.sessions.lookup import latest_record
+from kodik_cli.sessions.records import Prompt
+from kodik_cli.sessions.typed_history import typed_messages
+from kodik_cli.ui.chat.menu import Choice
+from kodik_cli.ui.chat.person import ChatPerson
+from kodik_cli.ui.chat.prompt import ChatPrompt
+from kodik_cli.ui.chat.renderer import ChatRenderer
+from kodik_cli.ui.chat.rows import Waiting
+from kodik_cli.ui.turn_ui import cancel_on_signals
+from kodik_cli.workspace.root import Workspace
+
+_PLAN_OFFER = "Carry out this plan in Code mode? [y]es, [n]o, or say what to change"
+_CARRY_OUT = "Carry out the plan."
+
+
+class _Line(NamedTuple):
+    text: str
+    is_plain: bool
+    steers: bool
+
+
+def run_chat(invocation: Invocation, target: Target, options: TurnOptions) -> None:
+    # Lines leave the live rows as they are printed, so a longer pause would show as a flicker.
+    with StdoutProxy(sleep_between_writes=0.02, raw=True) as proxy:
+        stream = cast(TextIO, proxy)
+        with redirect_stdout(stream), redirect_stderr(stream):
+            loop = ChatLoop(invocation, ChatState(target, options))
+            loop.run()
+    if not loop.state.target.is_new:
+        invocation.output.note(f"Continue with: kodik chat -s {loop.state.target.handle.id}")
+
+
+class ChatLoop:
+    def __init__(self, invocation: Invocation, state: ChatState) -> None:
+        self.state = state
+        self._invocation = invocation
+        self._renderer = ChatRenderer(invocation.output, invocation.cancel)
+        self._person = ChatPerson(self._renderer)
+        # One line at a time, so that messages keep their order while the prompt stays free.
+        self._intake = ThreadPoolExecutor(1)
+        self._entered: list[_Line] = []
+        self._workers = Workers(self._renderer)
+        # It shows the turns that another process runs.
+        self._follower: threading.Thread | None = None
+        root = state.target.root
+        draft_file = invocation.profile.root / "drafts" / digest_of(os.fsencode(root))
+        history = typed_messages(invocation.database, root)
+        self._prompt = ChatPrompt(self, self._renderer, history, draft_file)
+        self._commands = ChatCommands(invocation, state, self._prompt, self._renderer, self)
+
+    def run(self) -> None:
+        self._introduce()
+        self._intake.submit(self.state.measure)
+        cancel = self._invocation.cancel
+        # A terminal that is closed ends the chat's turn and commands in good order too.
+        with cancel_on_signals(cancel), cancel.on_cancel(self._prompt.leave):
+            try:
+                self._prompt.run()
+            finally:
+                self._intake.shutdown(wait=False, cancel_futures=True)
+                self._workers.end_others()
+        cancel.check()
+
+    def submit(self, text: str, *, is_plain: bool, steers: bool) -> None:
+        line = _Line(text, is_plain, steers)
+        if self._is_command(line):
+            self._enter(line)
+        elif self.hint() == _PLAN_OFFER and text.lower() in ("y", "yes", "n", "no"):
+            self.state.offers_plan = False
+            if text.lower().startswith("y"):
+                self.state.options = replace(self.state.options, mode="code")
+                self._enter(_Line(_CARRY_OUT, is_plain=True, steers=False))
+        elif steers or not self._person.takes(text):
+            self._enter(line)
+
+    def stop(self) -> None:
+        self._workers.stop(but=self._follower)
+        if self._is_following():
+            self._workers.start(partial(control.stop, self._own_target().handle))
+
+    def send_queued(self) -> bool:
+        is_pending = bool(self.state.target.handle.queue.next_items())
+        if is_pending:
+            self.send_item(None)
+        return is_pending
+
+    def send_item(self, reference: str | None) -> None:
+        def send(cancel: CancelToken) -> None:
+            target = self._own_target()
+            handle = target.handle
+            with handle.queue.lock():
+                item = handle.queue.hurry(reference)
+                handle.acquire()
+            if handle.is_held:
+                Runner(target, self._person, cancel, self._emit).run_queue()
+            else:
+                control.push_through(handle, item.id, cancel, self._emit)
+
+        self._workers.start(send)
+
+    def steer_queued(self) -> None:
+        def steer(cancel: CancelToken) -> None:
+            handle = self._own_target().handle
+            with handle.queue.lock():
+                for item in handle.queue.items():
+                    if item.state == "pending" and not item.urgent:
+                        aimed = steering(handle, item, self._emit)
+                        handle.queue.change(item.id, steers=aimed.steers, options=aimed.options)
+
+        # After the lines that were entered before the key.
+        if not self.state.target.is_new:
+            self._intake.submit(lambda: self._workers.start(steer).join())
+
+    def next_mode(self) -> None:
+        mode = MODES[(MODES.index(self.state.mode) + 1) % len(MODES)]
+        self.state.options = replace(self.state.options, mode=mode)
+
+    def switch_to(self, target: Target) -> None:
+        self._workers.end_others()
+        self.state.switch_to(target)
+        self.state.attached = []
+        self._introduce()
+
+    def follow_others(self) -> None:
+        handle = self._own_target().handle
+
+        def watch(cancel: CancelToken) -> None:
+            def relay(event: Event) -> None:
+                self._emit(event)
+                if isinstance(event, Approval):
+                    relay_approval(handle, event, self._person, cancel)
+
+            follow(handle, cancel, relay)
+
+        if not self.is_busy() and handle.is_running() and handle.open_turn():
+            self._follower = self._workers.start(watch)
+
+    def is_busy(self) -> bool:
+        return bool(self._workers or self._entered)
+
+    def hint(self) -> str:
+        offers_plan = self.state.offers_plan and not self._entered_messages()
+        return self._person.hint or _PLAN_OFFER * offers_plan
+
+    def waiting(self) -> list[Waiting]:
+        rows = [Waiting("attached", each.title or each.target) for each in self.state.attached]
+        try:
+            items = self.state.target.handle.queue.items()
+        except StorageError as error:
+            return [*rows, Waiting("error", str(error))]
+        for item in items:
+            pending = "steering" if item.steers and self._workers else "queued"
+            rows.append(Waiting("held" if item.state == "held" else pending, item.draft.text))
+        return rows + [Waiting("sending", line.text) for line in self._entered_messages()]
+
+    def status(self) -> list[str]:
+        return self.state.status_line()
+
+    def complete(self, command: str, typed: str) -> Iterable[Choice]:
+        return complete(self.state, command, typed)
+
+    def _emit(self, event: Event) -> None:
+        self._renderer(event)
+        self.state.observe(event)
+
+    def _introduce(self) -> None:
+        handle, _, is_new, name = self.state.target
+        if is_new:
+            self._renderer.show_heading(name or "New session", "/help lists the keys")
+            return
+        self._renderer.show_heading(self.state.session().title, "continued")
+        record = latest_record(handle.database, handle.id, Prompt)
+        if record and isinstance(record.body, Prompt) and not handle.is_running():
+            result = last_result(handle)
+            self._renderer.show_exchange(record.body.typed, result)
+            self.state.offers_plan = bool(result and result.get("plan"))
+
+    def _is_following(self) -> bool:
+        return self._follower is not None and self._follower.is_alive()
+
+    def _is_command(self, line: _Line) -> bool:
+        return not line.is_plain and self._commands.knows(line.text)
+
+    def _entered_messages(self) -> list[_Line]:
+        return [line for line in list(self._entered) if not self._is_command(line)]
+
+    def _enter(self, line: _Line) -> None:
+        if not self.is_busy():
+            self._renderer.begin_work()
+        self._entered.append(line)
+        self._intake.submit(self._take_in, line)
+
+    def _take_in(self, line: _Line) -> None:
+        accepted = threading.Event()
+
+        def give_back() -> None:
+            if not accepted.is_set():
+                looks_like_command = line.is_plain and line.text.startswith(("/", "!"))
+                self._prompt.offer_draft(" " * looks_like_command + line.text)
+
+        if self._is_command(line):
+            worker = self._workers.start(partial(self._commands.run, line.text), give_back)
+        else:
+            worker = self._workers.start(partial(self._send, line, accepted), give_back)
+        while worker.is_alive() and not accepted.wait(control.POLL_SECONDS):
+            pass
+        self._entered.remove(line)
+
+    def _send(self, line: _Line, accepted: threading.Event, cancel: CancelToken) -> None:
+        state = self.state
+        if not line.is_plain:
+            refuse_unknown_command(state, line.text)
+        draft, options = self._draft(line.text), state.message_options()
+
+        def on_accept(target: Target) -> None:
+            state.target, state.attached, state.offers_plan = target, [], False
+            accepted.set()
+
+        if self._is_following():
+            options = replace(options, permissions=replace(options.permissions, wait_approval=True))
+        # When this chat already shows the session's turns, that is where the answer will appear.
+        sending = SendOptions(waits=len(self._workers) == 1, stays=True, steers=line.steers)
+        sender = Sender(self._own_target(), self._person, cancel, self._emit, on_accept)
+        deliver(self._invocation, sender, draft, options, sending)
+
+    def _draft(self, text: str) -> Draft:
+        handle, root, *_ = self.state.target
+        draft = capture(
+            (),
+            cwd=Path.cwd(),
+            workspace=Workspace(root),
+            profile=handle.profile,
+            emit=self._emit,
+            prompt_text=text,
+            session_id=handle.id,
+        )
+        attachments = dict.fromkeys((*draft.attachments, *self.state.attached))
+        return replace(draft, attachments=tuple(attachments))
+
+    def _own_target(self) -> Target:
+        """Each thread has a handle of its own, as each process would."""
+        old = self.state.target.handle
+        return self.state.target._replace(handle=SessionHandle(old.profile, old.database, old.id))

@@ -1,0 +1,127 @@
+"""The names that a chat knows after a `/`, and what its menus offer."""
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from kodik_cli.commands.chat.permissions import GRANTS
+from kodik_cli.commands.chat.state import ChatState
+from kodik_cli.commands.completers.mentions import complete_mention
+from kodik_cli.context.mention_paths import locate
+from kodik_cli.context.mention_syntax import readings
+from kodik_cli.context.skills import slash_name
+from kodik_cli.context.slash_commands import load_invocable, slash_words
+from kodik_cli.errors import UsageError
+from kodik_cli.options import EFFORTS, MODES
+from kodik_cli.sessions.listing import list_sessions, timestamp
+from kodik_cli.ui.chat.menu import Choice
+from kodik_cli.ui.session_lists import age
+from kodik_cli.workspace.root import Workspace
+
+_PICKED_SESSIONS = 50
+
+
+class Builtin(NamedTuple):
+    arguments: str
+    meaning: str
+
+
+BUILTINS = {
+    "/new": Builtin("", "start a new session"),
+    "/resume": Builtin("[ID]", "pick an earlier session"),
+    "/mode": Builtin("[MODE]", "show or switch the mode"),
+    "/model": Builtin("[MODEL]", "show or switch the model"),
+    "/reasoning": Builtin("[LEVEL]", "show or set how hard it thinks"),
+    "/permissions": Builtin("[GRANT]", "show or change what needs no asking"),
+    "/status": Builtin("", "show the session and its figures"),
+    "/diff": Builtin("[N]", "show the changes, from message N on"),
+    "/restore": Builtin("[N]", "rewind to before message N, or list them"),
+    "/attach": Builtin("PATH", "attach to the next message, or clear"),
+    "/queue": Builtin("[send N | edit N TEXT | remove N | clear]", "list or change the queue"),
+    "/compact": Builtin("", "summarise the history"),
+    "/newtask": Builtin("", "go on in a new session, from a summary"),
+    "/clear": Builtin("", "the same as /new"),
+    "/help": Builtin("", "show the commands and keys"),
+    "/exit": Builtin("", "leave"),
+}
+
+
+def own_commands(state: ChatState) -> dict[str, str]:
+    """The user's commands and skills, with their descriptions."""
+    project, cwd = state.options.project_context, state.environment().cwd
+    words = slash_words(state.sources(), project=project, cwd=cwd)
+    return {word: about for word, about in words.items() if word not in BUILTINS}
+
+
+def refuse_unknown_command(state: ChatState, text: str) -> None:
+    """A slip such as `/comapct` must not cost a request. A path is text."""
+    word = text.split()[0]
+    if not re.fullmatch(r"/[^\W\d][\w:-]*", word) or os.path.lexists(word.partition(":")[0]):
+        return
+    name, sources = word[1:].lower(), state.sources()
+    project, cwd = state.options.project_context, state.environment().cwd
+    known = [*load_invocable(sources, project=project, cwd=cwd)]
+    # A file that could not be loaded gets its own explanation when the message is made ready.
+    known += (slash_name(path.stem) for path in sources.problems if "commands" in path.parts)
+    if not any(each == name or each.endswith(f":{name}") for each in known):
+        from rapidfuzz import process
+        from rapidfuzz.distance import DamerauLevenshtein
+
+        names, scorer = [*BUILTINS, *own_commands(state)], DamerauLevenshtein.normalized_similarity
+        nearest = process.extractOne(word.lower(), names, scorer=scorer, score_cutoff=0.5)
+        advice = f"Did you mean {nearest[0]}?" if nearest else "See /help."
+        raise UsageError(
+            f"There is no command {word}. {advice} To send it as text, begin with a space."
+        )
+
+
+def complete(state: ChatState, command: str, typed: str) -> Iterator[Choice]:
+    if command == "/resume":
+        yield from session_choices(state, typed)
+    elif command:
+        choices = [each for each in _arguments(command) if each.text.startswith(typed)]
+        if choices and not typed:
+            # One Enter too many must not change anything, least of all a permission.
+            yield Choice("", "change nothing", is_final=True, title="show")
+        yield from choices
+    elif typed.startswith("/"):
+        for name, (arguments, meaning) in BUILTINS.items():
+            if name.startswith(typed):
+                yield Choice(name, meaning, is_final=not arguments)
+        own = own_commands(state)
+        yield from (Choice(name, own[name]) for name in own if name.startswith(typed))
+    else:
+        yield from _mentions(state, typed)
+
+
+def _mentions(state: ChatState, typed: str) -> Iterator[Choice]:
+    """A word that already names a file comes first as it is, so that Enter sends it."""
+    (handle, root, *_), cwd = state.target, Path.cwd()
+    places = (locate(reading.name, cwd, root) for reading in readings(typed, 1))
+    if named := next((path for path in places if path and path.is_file()), None):
+        yield Choice(typed)
+    for each in complete_mention(typed, cwd, Workspace(root), handle.profile):
+        if not named or locate(each.name, cwd, root) != named:
+            yield Choice(each.text, "" if each.label in each.text else each.label)
+
+
+def session_choices(state: ChatState, words: str) -> list[Choice]:
+    handle, root, *_ = state.target
+    sessions = list_sessions(handle.database, root=root, text=words, count=_PICKED_SESSIONS)
+    return [
+        Choice(each.id, f"{age(timestamp(each.updated_at))} · {each.mode}", True, each.title)
+        for each in sessions
+        if each.id != handle.id
+    ]
+
+
+def _arguments(command: str) -> list[Choice]:
+    if command == "/permissions":
+        return [
+            Choice(name, meaning, not takes, f"{name} {takes}")
+            for name, (takes, meaning) in GRANTS.items()
+        ]
+    words = {"/mode": MODES, "/reasoning": EFFORTS}.get(command, ())
+    return [Choice(word, is_final=True) for word in words]

@@ -1,0 +1,1 @@
+"""Finding the place of an edit, and writing files all or none."""

@@ -1,0 +1,185 @@
+"""Keeping others off a file while it is changed.
+
+kodik's processes lock the file itself, so the lock holds across profiles, users and hard links,
+and leaves nothing behind. Other programs take no lock, but Linux's leases show and delay them.
+"""
+
+import errno
+import fcntl
+import os
+import resource
+import signal
+import stat
+import sys
+import time
+from collections.abc import Callable, Collection, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from kodik_cli.editing.attributes import extended_attributes
+from kodik_cli.mounts import file_system
+
+# A program that has a file open for longer is not saving it, but keeps it open, as with a log.
+_SAVE_SECONDS = 0.5
+# A change keeps each old file and each new one open, and NFS takes a third for the lock.
+_DESCRIPTORS_PER_FILE = 3
+_OTHER_DESCRIPTORS = 200
+
+# The files that this process has open for writing only so as to lock them.
+_open_to_lock: set[tuple[int, int]] = set()
+
+# Says whether a file must keep its inode.
+InPlace = Callable[[Path], bool]
+
+
+class Lock(NamedTuple):
+    descriptor: int
+    # If so, the descriptor is open for writing.
+    in_place: bool
+
+
+def lock_files(paths: Collection[Path], stack: ExitStack, in_place: InPlace) -> dict[Path, Lock]:
+    """Lock the regular files among `paths` until `stack` closes, or raise `BlockingIOError`."""
+    _allow_descriptors(_DESCRIPTORS_PER_FILE * len(paths) + _OTHER_DESCRIPTORS)
+    locks: dict[Path, Lock] = {}
+    by_inode: dict[tuple[int, int], Lock] = {}
+    for path in paths:
+        try:
+            status = path.lstat()
+        except OSError:
+            continue
+        if stat.S_ISREG(status.st_mode) and os.access(path, os.R_OK):
+            inode = status.st_dev, status.st_ino
+            by_inode[inode] = locks[path] = by_inode.get(inode) or _lock(path, stack, in_place)
+    return locks
+
+
+def has_identity(path: Path) -> bool:
+    """Whether a new file in its place would lack its other names, owner or attributes."""
+    status = path.stat()
+    return not (
+        status.st_nlink == 1
+        and status.st_uid == os.geteuid()
+        and status.st_gid == os.getegid() == path.parent.stat().st_gid
+        and not extended_attributes(path)
+        and os.access(path.parent, os.W_OK)
+    )
+
+
+def try_lock(descriptor: int) -> bool:
+    """False only if another holds the lock: some mounts lock nothing."""
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError as error:
+        return not isinstance(error, BlockingIOError)
+    return True
+
+
+def is_named(descriptor: int, path: Path) -> bool:
+    try:
+        return os.path.samestat(os.fstat(descriptor), path.lstat())
+    except FileNotFoundError:
+        return False
+
+
+def has_writer(path: Path, *, wait: bool = False) -> bool:
+    """Whether the file is open for writing, as far as the system tells. `wait` lets a save end."""
+    try:
+        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
+    except OSError:
+        return False
+    try:
+        status = os.fstat(descriptor)
+        if (status.st_dev, status.st_ino) in _open_to_lock:
+            return False
+        return not _lease(descriptor, fcntl.F_RDLCK, _SAVE_SECONDS * wait)
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def alone(descriptor: int) -> Iterator[None]:
+    """Where the system allows it, whoever opens the file meanwhile waits for the block's end."""
+    _lease(descriptor, fcntl.F_WRLCK, _SAVE_SECONDS)
+    try:
+        yield
+    finally:
+        _lease(descriptor, fcntl.F_UNLCK, 0)
+
+
+def open_plain_file(path: str, flags: int = os.O_RDONLY) -> int:
+    """For a listed file, which may since have become a link to refuse or a pipe that would hang.
+
+    It waits out a lease, from `alone` or from a file server. Linux ends any within 45 seconds.
+    """
+    while True:
+        with suppress(BlockingIOError):
+            return os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK)
+        time.sleep(0.002)
+
+
+def _allow_descriptors(count: int) -> None:
+    """A process starts with as few as 256, but may ask for more."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if resource.RLIM_INFINITY != soft < count:
+        most = count if hard == resource.RLIM_INFINITY else min(count, hard)
+        with suppress(OSError, ValueError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (most, hard))
+
+
+def _lock(path: Path, stack: ExitStack, keeps_inode: InPlace) -> Lock:
+    try:
+        # A program that keeps the file open would go on writing to one that has no name.
+        in_place = keeps_inode(path) or has_writer(path, wait=True)
+        in_place = in_place and os.access(path, os.W_OK)
+        descriptor = _open_locked(path, os.O_RDWR if in_place else os.O_RDONLY, stack)
+    except (FileNotFoundError, BlockingIOError):
+        raise BlockingIOError(errno.EAGAIN, "in use", str(path)) from None
+    if not is_named(descriptor, path):
+        raise BlockingIOError(errno.EAGAIN, "replaced", str(path))
+    return Lock(descriptor, in_place)
+
+
+def _open_locked(path: Path, access: int, stack: ExitStack) -> int:
+    descriptor = os.open(path, access)
+    stack.callback(os.close, descriptor)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        raise
+    except OSError as error:
+        # NFS locks only what is open for writing. Where nothing locks, the bytes are still checked.
+        if error.errno == errno.EBADF and access == os.O_RDONLY:
+            status = os.fstat(descriptor)
+            _open_to_lock.add(inode := (status.st_dev, status.st_ino))
+            stack.callback(_open_to_lock.discard, inode)
+            return _open_locked(path, os.O_RDWR, stack)
+    return descriptor
+
+
+def _grants_leases(descriptor: int) -> bool:
+    """NFS 4 and SMB refuse a lease that the server has not delegated, though nobody writes."""
+    return not file_system(descriptor).startswith(("nfs", "cifs", "smb"))
+
+
+def _lease(descriptor: int, kind: int, seconds: float) -> bool:
+    """False only if another's use of the file stands in the way."""
+    if sys.platform != "linux":
+        return True
+    deadline = time.monotonic() + seconds
+    while True:
+        try:
+            # A lease's holder is told of each opener by SIGIO, which kills. SIGURG is ignored.
+            fcntl.fcntl(descriptor, fcntl.F_SETSIG, signal.SIGURG)
+            fcntl.fcntl(descriptor, fcntl.F_SETLEASE, kind)
+        except BlockingIOError:
+            if not _grants_leases(descriptor):
+                return True
+            if time.monotonic() >= deadline:
+                return False
+            time.sleep(0.002)
+        except OSError:
+            return True
+        else:
+            return True

@@ -1,0 +1,208 @@
+"""Changing files all or none, beside other writers, in a process that may be killed."""
+
+import os
+import random
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from kodik_cli.atomic import sync_directory, write_atomically
+from kodik_cli.cancel import CancelToken
+from kodik_cli.editing.file_locks import InPlace, Lock, has_identity, lock_files
+from kodik_cli.editing.write_log import BEGUN, MADE, UNDONE, Entry, WriteLog, logs_about
+from kodik_cli.editing.write_steps import Overwrite, StaleError, Swap, Write
+from kodik_cli.errors import ToolError
+from kodik_cli.events import Emit, Notice
+from kodik_cli.workspace.root import Workspace
+
+LOCK_SECONDS = 30
+
+Step = Swap | Overwrite
+
+
+class Writer:
+    """`logs` is the profile's folder of write logs. What must not be lost is kept beside it."""
+
+    def __init__(self, workspace: Workspace, logs: Path, cancel: CancelToken, emit: Emit) -> None:
+        self._workspace, self._logs, self._cancel, self._emit = workspace, logs, cancel, emit
+        self._locks: dict[Path, Lock] = {}
+
+    @contextmanager
+    def locked(self, paths: Sequence[Path], in_place: InPlace = has_identity) -> Iterator[None]:
+        """From reading these real paths to writing them, so that no edit undoes another."""
+        deadline = time.monotonic() + LOCK_SECONDS
+        while True:
+            with ExitStack() as stack:
+                try:
+                    self._locks = lock_files(paths, stack, in_place)
+                except BlockingIOError as error:
+                    busy = Path(error.filename)
+                else:
+                    # The last holder may have died half-way.
+                    if not any(logs_about(self._logs, paths)):
+                        yield
+                        return
+                    busy = paths[0]
+            for file in logs_about(self._logs, paths):
+                self._settle(file)
+            if time.monotonic() > deadline:
+                raise ToolError(
+                    f"{self._names([busy])} has been locked by another process for "
+                    f"{LOCK_SECONDS} s. No file was changed."
+                )
+            self._cancel.sleep(random.uniform(0.001, 0.01))
+
+    def write(self, writes: Sequence[Write], *, durable: bool = True) -> None:
+        """Within `locked`. After `StaleError` nothing has changed: lock, read and plan again."""
+        if not writes:
+            return
+        entries = [Entry(write, self._is_in_place(write)) for write in writes]
+        with ExitStack() as stack:
+            try:
+                log = WriteLog.begin(self._logs, self._workspace.root, entries, stack)
+            except OSError as error:
+                raise ToolError(
+                    f"{self._logs} cannot be written: {error.strerror}. No file was changed."
+                ) from error
+            self._carry_out(log, stack, durable)
+
+    def recover(self) -> None:
+        """Settle what killed processes left in the workspace, and say so."""
+        for file in logs_about(self._logs, (), self._workspace.root):
+            try:
+                self._settle(file)
+            except OSError as error:
+                self._warn(f"What a killed edit left could not be cleaned up: {error}. See {file}.")
+
+    def _is_in_place(self, write: Write) -> bool:
+        lock = self._locks.get(write.path)
+        if (lock is None) != (write.old is None):
+            raise StaleError(write.path)
+        return lock is not None and lock.in_place and write.new is not None
+
+    def _carry_out(self, log: WriteLog, stack: ExitStack, durable: bool) -> None:
+        steps = _steps(log, self._locks)
+        step, begun = steps[0], []
+        try:
+            for folder in log.folders:
+                folder.mkdir(exist_ok=True)
+            for step in steps:
+                step.stage(stack, durable=durable)
+            # One swap is whole by itself, even if the power fails.
+            log.reach(BEGUN, durable=durable and (len(steps) > 1 or log.entries[0].in_place))
+            for step in steps:
+                begun.append(step)
+                step.apply()
+            for folder in {step.path.parent for step in steps if durable}:
+                sync_directory(folder)
+            for step in steps:
+                step.confirm()
+            log.reach(MADE)
+        except BaseException as error:
+            if isinstance(error, StaleError) and isinstance(step, Overwrite):
+                begun.remove(step)
+            standing = [done.path for done in reversed(begun) if not self._undo(done)]
+            kept = self._close(log, steps, UNDONE if begun else b"")
+            if standing:
+                raise ToolError(
+                    f"Another program changed {self._names(standing)} during the edit, which may "
+                    f"or may not be in it now. Read it again. No other file was changed.{kept}"
+                ) from error
+            if isinstance(error, OSError):
+                raise ToolError(
+                    f"{self._names([step.path])} cannot be written: {error.strerror}. "
+                    "No file was changed."
+                ) from error
+            raise
+        self._close(log, steps, MADE)
+
+    def _settle(self, file: Path) -> None:
+        with ExitStack() as stack:
+            if not (adopted := WriteLog.adopt(file, stack)):
+                return
+            log, stage = adopted
+            paths = [write.path for write, _ in log.entries]
+            steps = _steps(log, self._lock_soon(log, stack))
+            outcome = "The edit is complete." if stage == MADE else "The edit was not made."
+            if stage == BEGUN and all(step.is_made() for step in steps):
+                stage, outcome = MADE, "The edit is complete."
+            elif stage == BEGUN:
+                stage, outcome = UNDONE, self._roll_back(steps)
+            self._close(log, steps, stage)
+        self._warn(
+            f"kodik was killed while it wrote {self._names(paths)}, and has cleaned up. {outcome}"
+        )
+
+    def _lock_soon(self, log: WriteLog, stack: ExitStack) -> dict[Path, Lock]:
+        in_place = {write.path: in_place for write, in_place in log.entries}
+        deadline = time.monotonic() + LOCK_SECONDS
+        while True:
+            with ExitStack() as attempt:
+                try:
+                    locks = lock_files(in_place, attempt, in_place.__getitem__)
+                except BlockingIOError:
+                    if time.monotonic() > deadline:
+                        raise
+                else:
+                    stack.push(attempt.pop_all())
+                    return locks
+            self._cancel.sleep(random.uniform(0.001, 0.01))
+
+    def _roll_back(self, steps: list[Step]) -> str:
+        outcome = "The part that was written is taken back."
+        for step in reversed(steps):
+            # A folder on the way may have become a link since.
+            if step.path.parent.resolve() == step.path.parent and self._undo(step):
+                continue
+            outcome += f" {self._names([step.path])} has changed since, and was left alone."
+            if step.old is not None:
+                outcome += f" What it held before is in {self._keep(step.path, step.old)}."
+        return outcome
+
+    def _undo(self, step: Step) -> bool:
+        # A program that read the file while a save was displaced will write without that save.
+        unseen = step.unseen()
+        is_undone = step.undo()
+        if unseen and unseen != step.unseen():
+            self._keep(step.path, unseen)
+        return is_undone
+
+    def _close(self, log: WriteLog, steps: list[Step], stage: bytes) -> str:
+        """Remove every trace, and return what was said of saves that had to be kept."""
+        with suppress(OSError):
+            log.reach(stage)
+        said = ""
+        for step in steps:
+            if stage and (unseen := step.unseen()) is not None:
+                said += (
+                    f" {self._names([step.path])} was saved at the instant that kodik replaced it."
+                    f" That version is in {self._keep(step.path, unseen)}."
+                )
+            step.clean()
+        for folder in reversed(log.folders if stage != MADE else []):
+            with suppress(OSError):
+                folder.rmdir()
+        log.path.unlink()
+        if said:
+            self._warn(said.lstrip())
+        return said
+
+    def _keep(self, path: Path, data: bytes) -> Path:
+        folder = f"{time.strftime('%Y-%m-%d-%H%M%S')}-{os.urandom(3).hex()}"
+        copy = self._logs.with_name("replaced") / folder / path.name
+        write_atomically(copy, data, mode=0o600)
+        return copy
+
+    def _names(self, paths: list[Path]) -> str:
+        return ", ".join(map(self._workspace.display, paths))
+
+    def _warn(self, text: str) -> None:
+        self._emit(Notice(text, "warning"))
+
+
+def _steps(log: WriteLog, locks: dict[Path, Lock]) -> list[Step]:
+    return [
+        Overwrite(write, locks.get(write.path)) if in_place else Swap(write, log.scratch(number))
+        for number, (write, in_place) in enumerate(log.entries)
+    ]

@@ -1,0 +1,158 @@
+"""An isolated turn, from its recorded prompt to its recorded outcome."""
+
+import os
+from contextlib import closing
+from dataclasses import replace
+
+from kodik_cli.agent.checking import PASSED_BEFORE
+from kodik_cli.agent.meter import Meter, ran_out
+from kodik_cli.agent.repair import answer_open_calls
+from kodik_cli.agent.result import Receipt, TurnResult
+from kodik_cli.attempts.merge import ClashError, merge
+from kodik_cli.attempts.protected import Protected
+from kodik_cli.attempts.snapshot import Changes, Snapshot
+from kodik_cli.attempts.store import Attempt
+from kodik_cli.cancel import Cancelled, CancelToken
+from kodik_cli.checkpoints.journal import Batch
+from kodik_cli.errors import UnverifiedError
+from kodik_cli.events import Emit, Notice
+from kodik_cli.isolation.attempting import Attempting, Ended, Place
+from kodik_cli.isolation.copier import Copier
+from kodik_cli.isolation.resuming import mark_followed, resume
+from kodik_cli.sessions.records import Note, Outcome
+from kodik_cli.sessions.state import TurnLog
+from kodik_cli.text import some_of
+from kodik_cli.tools.definition import WRITING_MODES
+
+
+def run_isolated(place: Place, cancel: CancelToken, emit: Emit) -> TurnResult | None:
+    """None if the turn neither asks for a copy nor goes on from an attempt."""
+    prepared, previous = place.prepared, None
+    if resumed := resume(place.handle, place.log, prepared.options, emit):
+        previous, prepared = resumed.attempt, replace(prepared, options=resumed.options)
+    elif not (prepared.options.isolation.on and prepared.mode in WRITING_MODES):
+        return None
+    return _IsolatedTurn(place._replace(prepared=prepared), previous, cancel, emit).run()
+
+
+class _IsolatedTurn:
+    def __init__(
+        self, place: Place, previous: Attempt | None, cancel: CancelToken, emit: Emit
+    ) -> None:
+        self._place, self._previous, self._cancel, self._emit = place, previous, cancel, emit
+        prepared = place.prepared
+        self._options = prepared.options
+        # A question about an attempt's changes is answered in a copy, and nothing more.
+        self._writes = prepared.mode in WRITING_MODES
+        self._check = self._options.check if self._writes else None
+        self._meter = Meter(self._options.budget, emit)
+        self._result = TurnResult(place.handle.id, prepared.mode, model=prepared.model.name)
+        self._ended: list[Ended] = []
+        self._chosen: Ended | None = None
+        self._failed_before: bool | None = None
+
+    def run(self) -> TurnResult:
+        """A failure or a stop is a result too."""
+        handle, prepared, log, *_ = self._place
+        try:
+            # Also when nothing is applied, so that a restore knows that this turn changed nothing.
+            batch = Batch.begin(handle.database, handle.id, log.turn)
+            root = prepared.env.workspace.root
+            with closing(Copier(handle, root, self._cancel, self._emit)) as copier:
+                self._attempt(copier, batch)
+        except Cancelled as stop:
+            timed_out = stop.reason == "limit"
+            seconds = self._options.budget.seconds
+            self._result.fail(ran_out(f"{seconds:g} s", "--timeout") if timed_out else stop)
+        except UnverifiedError as error:
+            self._result.status, self._result.exit_code = "unverified", error.exit_code
+            self._result.extra |= {"verified": False, "verified_by": None}
+            self._emit(Notice(str(error), "warning"))
+        except ClashError as error:
+            self._result.fail(error).extra["conflicts"] = error.paths
+        except Exception as error:
+            self._result.fail(error)
+        try:
+            self._account()
+            # Its state is that of all the branches, and the open calls are the head's alone.
+            head = TurnLog(log.session, log.turn)
+            head.commit(*answer_open_calls(head), Outcome(self._result.to_json()))
+        except Exception as error:
+            self._result.fail(error)
+        return self._result
+
+    def _attempt(self, copier: Copier, batch: Batch) -> None:
+        if self._previous:
+            # Until this turn has an attempt of its own.
+            mark_followed(self._place.handle, self._place.log.turn, self._previous)
+        snapshot = copier.snapshot()
+        copier.name_limits(snapshot, self._options)
+        seed = self._seed(snapshot)
+        if self._check:
+            self._failed_before = not copier.passes(self._options, snapshot, {}, "Check before")
+            if not self._failed_before:
+                self._emit(Notice(PASSED_BEFORE, "warning"))
+        attempting = Attempting(self._place, copier, self._meter)
+        self._ended = attempting.ended
+        self._chosen = chosen = attempting.run(snapshot, seed)
+        self._result = replace(chosen.result, changed_files=[], extra=dict(chosen.result.extra))
+        if not chosen.passed:
+            self._cancel.check()
+        elif self._writes and self._options.isolation.applies:
+            from kodik_cli.isolation.applying import apply_attempt
+
+            with chosen.attempt.held(self._cancel):
+                self._result.changed_files = apply_attempt(
+                    chosen.attempt, copier, lambda _: batch, checks=bool(self._check)
+                )
+
+    def _seed(self, snapshot: Snapshot) -> Changes:
+        """The last attempt's changes, merged into the tree as it is now."""
+        if self._previous is None:
+            return {}
+        with self._previous.held(self._cancel) as previous:
+            merged = merge(previous.changes(), snapshot.pack, previous.facts.ignored)
+        if names := some_of(merged.clashes):
+            text = (
+                f"Your changes clash with what has changed in the workspace meanwhile: {names}. "
+                "Resolve the conflict markers. A file without any is as the workspace has it."
+            )
+            self._place.log.commit(Note(text))
+            self._emit(Notice(f"The agent is asked to resolve the clash in {names}."))
+        return merged.changes
+
+    def _account(self) -> None:
+        result, handle = self._result, self._place.handle
+        result.checkpoint, result.usage = self._place.log.turn, self._meter.usage
+        result.doubtful_files = []
+        # Only the workspace is copied.
+        changed = (
+            path for _, each in self._ended for path in each.changed_files + each.not_covered
+        )
+        result.not_covered = sorted(set(filter(os.path.isabs, changed)))
+        result.denied = [denial for _, each in self._ended for denial in each.denied]
+        result.extra["attempts"] = [each.attempt.describe() for each in self._ended]
+        if self._check:
+            result.extra = {"verified": False, "verified_by": None} | result.extra
+        result.extra["receipt"] = self._receipt()
+        attempt = self._chosen and self._chosen.attempt
+        if attempt and not attempt.facts.applied and handle.is_kept:
+            where = f"{attempt.number} -s {handle.id}"
+            self._emit(
+                Notice(
+                    f"The workspace is untouched. See attempt {attempt.number} with `kodik attempt "
+                    f"diff {where}`. Apply it, drop it, or go on with `kodik ask -s {handle.id}`.",
+                    "info" if self._result.status == "done" else "warning",
+                )
+            )
+        elif attempt and attempt.facts.applied and attempt.facts.changed_files:
+            self._emit(Notice(f"Attempt {attempt.number} is applied."))
+
+    def _receipt(self) -> Receipt:
+        own = self._chosen and self._chosen.result.extra.get("receipt")
+        settings = self._place.prepared.env.settings
+        unchanged = None
+        if Protected.of(self._options.permissions.protect, settings).lists:
+            unchanged = own.protected_unchanged if own else True
+        passed = bool(self._result.extra["verified"]) if self._check else None
+        return Receipt(self._check, self._failed_before, passed, unchanged)

@@ -1,0 +1,1 @@
+"""The agent's commands, from their start to their end."""

@@ -1,0 +1,156 @@
+"""One command of the agent's, and what there is to say about it."""
+
+import math
+import os
+import re
+import subprocess
+import threading
+import time
+from collections.abc import Callable, Collection, Sequence
+from contextlib import ExitStack, suppress
+from typing import TYPE_CHECKING, NamedTuple
+
+from kodik_cli.cancel import CancelToken
+from kodik_cli.errors import ToolError
+from kodik_cli.jobs.capture import Capture
+from kodik_cli.processes.process import Process, end_processes
+from kodik_cli.sandbox.layout import Layout
+from kodik_cli.sandbox.tampering import TamperWatch
+from kodik_cli.terminals.clean import clean_output, decode_output
+from kodik_cli.terminals.recording import Recording
+
+if TYPE_CHECKING:
+    from kodik_cli.jobs.pseudo import PseudoTerminal
+
+_TYPING_SECONDS = 5
+_SHOWING_SECONDS = 0.2
+_SHOWN_BYTES, _SHOWN_LINES, _SHOWN_WIDTH = 16_000, 8, 200
+
+
+class Command(NamedTuple):
+    text: str
+    unsandboxed: bool = False
+    tty: bool = False
+    keep: bool = False
+    # Its writes to git, which open `.git` to it.
+    git_verbs: tuple[str, ...] = ()
+    # What the shell is given, if that is not `text`.
+    script: str | None = None
+
+
+class Confinement(NamedTuple):
+    watch: TamperWatch
+    # From a command's output and exit code to a word on the sandbox's part in them.
+    hint: Callable[[str, int], str]
+    layout: Layout
+    # Closed when the command has ended.
+    cleanup: ExitStack
+
+
+class Job:
+    def __init__(
+        self,
+        command: Command,
+        child: "subprocess.Popen[bytes]",
+        secrets: Sequence[bytes] = (),
+        confinement: Confinement | None = None,
+        terminal: "PseudoTerminal | None" = None,
+    ) -> None:
+        words = re.findall("[a-z0-9]+", command.text[:200].lower())[:3]
+        self.id = "-".join([*(word[:12] for word in words), os.urandom(3).hex()])
+        self.command, self.keep, self.tty = command.text, command.keep, command.tty
+        self.unsandboxed = command.unsandboxed
+        self.confinement = confinement
+        # The hosts that it was refused, as far as that has not been reported.
+        self.refused: list[str] = []
+        self._terminal = terminal
+        self._keyboard = terminal.keyboard if terminal else child.stdin
+        self._secrets = secrets
+        self._lock = threading.Lock()
+        self._capture = Capture()
+        self._recording: Recording | None = None
+        self._last_output = b""
+        self._active_at = time.monotonic()
+        self._shown = ""
+        self.process = Process(child, self._receive)
+
+    def wait(self, seconds: float | None, cancel: CancelToken, show: Callable[[str], None]) -> None:
+        """Until it ends or the time is over. `show` gets its latest lines whenever they change."""
+        deadline = time.monotonic() + (math.inf if seconds is None else seconds)
+        while True:
+            self.process.wait(min(max(deadline - time.monotonic(), 0), _SHOWING_SECONDS), cancel)
+            is_over = self.process.exit_code is not None or time.monotonic() >= deadline
+            if (latest := self._latest_lines()) != self._shown:
+                self._shown = latest
+                show(latest)
+            if is_over:
+                return
+
+    def take_output(self) -> tuple[str, bool]:
+        """What it has printed since the last call, and whether that has a gap."""
+        final = not self.process.alive()
+        with self._lock:
+            return self._capture.take(final=final), self._capture.has_gap
+
+    def quiet_seconds(self) -> float:
+        return time.monotonic() - self._active_at
+
+    def shows_a_prompt(self) -> bool:
+        """Whether its output since the last input stops within a line."""
+        return bool(clean_output(self._last_output.decode(errors="replace")).rpartition("\n")[2])
+
+    def type(self, keys: bytes, cancel: CancelToken) -> None:
+        assert self._keyboard is not None
+        self._last_output, self._active_at = b"", time.monotonic()
+        deadline = self._active_at + _TYPING_SECONDS
+        try:
+            os.set_blocking(self._keyboard.fileno(), False)
+            while keys := keys[self._keyboard.write(keys) or 0 :]:
+                if time.monotonic() > deadline:
+                    raise ToolError(f"It stopped reading, with {len(keys)} bytes of input left.")
+                cancel.sleep(0.01)
+            # The keys may have ended the program already, and so closed its terminal.
+            with suppress(ValueError):
+                self._keyboard.flush()
+        except (OSError, ValueError):
+            raise ToolError("The command takes no more input.") from None
+
+    def start_recording(self, recording: Recording) -> None:
+        with self._lock:
+            recording.write(self._capture.tail())
+            self._recording = recording
+
+    def stop_recording(self) -> None:
+        with self._lock:
+            if self._recording:
+                self._recording.close()
+            self._recording = None
+
+    def hang_up(self) -> None:
+        if self._terminal:
+            self._terminal.hang_up()
+
+    def _latest_lines(self) -> str:
+        with self._lock:
+            data = self._capture.tail(_SHOWN_BYTES)
+        if len(data) == _SHOWN_BYTES:
+            # The cut may have split a character or a secret.
+            data = data.partition(b"\n")[2] or data
+        lines = clean_output(decode_output(data)).rstrip().split("\n")[-_SHOWN_LINES:]
+        return "\n".join(line[:_SHOWN_WIDTH] for line in lines)
+
+    def _receive(self, data: bytes) -> None:
+        for secret in self._secrets:
+            data = data.replace(secret, b"[redacted]")
+        with self._lock:
+            self._last_output = (self._last_output + data[-1000:])[-1000:]
+            self._active_at = time.monotonic()
+            self._capture.write(data)
+            if self._recording:
+                self._recording.write(data)
+
+
+def end_jobs(jobs: Collection[Job]) -> None:
+    for job in jobs:
+        job.hang_up()
+    end_processes([job.process for job in jobs])

@@ -1,0 +1,248 @@
+"""The commands of one turn. None outlives it, unless it is kept."""
+
+import os
+import socket
+import threading
+from collections.abc import Callable
+from contextlib import closing, suppress
+from typing import Any, NamedTuple
+
+from kodik_cli.cancel import CancelToken
+from kodik_cli.errors import ToolError
+from kodik_cli.events import Emit, Notice
+from kodik_cli.jobs.job import Command, Job, end_jobs
+from kodik_cli.jobs.kept import Kept, find_kept, running_kept, start_kept
+from kodik_cli.jobs.launcher import Launcher, Setup
+from kodik_cli.jobs.overflow import fit_output
+from kodik_cli.jobs.ports import Listener, listeners
+from kodik_cli.profile.memory_log import is_as_logged, memory_writes
+from kodik_cli.profile.paths import Profile
+from kodik_cli.sandbox.choice import NO_OWN_NETWORK
+from kodik_cli.terminals.recording import Recording, remove_old_agent_buffers
+from kodik_cli.text import one_line, some_of
+from kodik_cli.workspace.root import Workspace
+
+# Linux takes no longer argument.
+COMMAND_BYTES = 128 * 1024 - 1
+_MOST_HOSTS = 10
+
+
+class Finished(NamedTuple):
+    exit_code: int
+    output: str
+
+
+class Jobs:
+    def __init__(self, workspace: Workspace, profile: Profile, *, emit: Emit, **setup: Any) -> None:
+        """`setup` holds the fields of `Setup`."""
+        self._workspace = workspace
+        self._profile = profile
+        self._emit = emit
+        self._launcher = Launcher(workspace, profile, Setup(**setup), self._note_refusal)
+        self._lock = threading.RLock()
+        self._jobs: dict[str, Job] = {}
+        self._live: list[Job] = []
+        # Apart from `_lock`, which is held while the sandbox's threads are ended.
+        self._refusing = threading.Lock()
+        self._refused: set[str] = set()
+        self._closed = self._has_warned = False
+
+    @property
+    def setup(self) -> Setup:
+        return self._launcher.setup
+
+    @setup.setter
+    def setup(self, setup: Setup) -> None:
+        self._launcher.setup = setup
+
+    @property
+    def mounts(self) -> bool:
+        return bool(self._launcher.backend and self._launcher.backend.mounts)
+
+    def run(
+        self,
+        command: str,
+        cancel: CancelToken,
+        show: Callable[[str], None] = lambda text: None,
+        **options: Any,
+    ) -> Finished:
+        """Wait for the end, however long it takes. `options` are those of `Command`."""
+        job = self.start(Command(command, **options), cancel, lambda j: j.wait(None, cancel, show))
+        assert job.process.exit_code is not None
+        return Finished(job.process.exit_code, self.report(job, size=1024 * 1024, lines=20_000))
+
+    def start(self, command: Command, cancel: CancelToken, wait: Callable[[Job], None]) -> Job:
+        """What still runs after `wait` becomes a terminal."""
+        _check_command(command.script or command.text)
+        cancel.check()
+        job = self._launch(command)
+        try:
+            wait(job)
+        except BaseException:
+            end_jobs([job])
+            raise
+        with self._lock:
+            if job.process.alive() and not job.keep:
+                self._make_terminal(job)
+        return job
+
+    def find(self, terminal_id: str) -> Job:
+        with self._lock:
+            if job := self._jobs.get(terminal_id.strip()):
+                return job
+            names = [job.id for job in self._live if job.process.alive()]
+        if self.kept_earlier(terminal_id):
+            raise ToolError("A kept command takes input only in the turn that started it.")
+        names += (kept.terminal_id for kept in self._kept() if kept.terminal_id not in names)
+        raise ToolError(
+            f"No command has the terminal_id {terminal_id!r}; commands end with their turn. "
+            f"Running now: {', '.join(names) or 'none'}."
+        )
+
+    def kept_earlier(self, terminal_id: str) -> Kept | None:
+        """A command that an earlier turn of this session kept."""
+        kept = None if terminal_id.strip() in self._jobs else find_kept(self._profile, terminal_id)
+        return kept if kept and kept.owner == str(self.setup.output_directory) else None
+
+    def kept(self) -> list[Job]:
+        """This turn's commands that go on after it."""
+        with self._lock:
+            return [job for job in self._jobs.values() if job.keep and job.process.alive()]
+
+    def report(self, job: Job, *, size: int, lines: int) -> str:
+        """A job's new output, cut to fit, and then what the sandbox has to say."""
+        exit_code = job.process.exit_code
+        output, has_gap = job.take_output()
+        with self._lock:
+            notes = [self._report_tampering(job)]
+            self._retire_ended()
+        refused, job.refused = job.refused, []
+        if job.confinement and refused:
+            notes.append(
+                f"The sandbox refused connections to {', '.join(refused)}. The user can allow a "
+                "host with --allow-host; shell with unsandboxed=true asks them too."
+            )
+        elif job.confinement and exit_code is not None:
+            notes.append(job.confinement.hint(output, exit_code))
+        if job.confinement and not self._has_warned and self._launcher.ignores_hosts():
+            self._has_warned = True
+            self._emit(Notice(NO_OWN_NETWORK, "warning"))
+            notes.append(NO_OWN_NETWORK)
+        ending = "".join(f"\n[{note}]" for note in notes if note)
+        room = size - len(os.fsencode(ending)), lines - len(notes)
+        text = fit_output(output, *room, self.setup.output_directory, job.id, has_gap=has_gap)
+        return text.rstrip("\n") + ending if ending else text
+
+    def running(self) -> bool:
+        with self._lock:
+            return any(job.process.alive() for job in self._live)
+
+    def ports_of(self, job: Job) -> set[Listener]:
+        kept = (kept.leader_pid for kept in self._kept() if kept.terminal_id == job.id)
+        return listeners([job.process.pid, *kept])
+
+    def listeners(self, port: int) -> set[Listener]:
+        """Where the turn's commands, or those that the session keeps, listen on the port."""
+        with self._lock:
+            leaders = [job.process.pid for job in self._live if job.process.alive()]
+        leaders += (kept.leader_pid for kept in self._kept())
+        return {each for each in listeners(leaders) if each.port == port}
+
+    def connect(self, port: int) -> socket.socket | None:
+        """A connection to a server that only the sandbox's own network has, if there is one."""
+        if Listener(port, on_machine=False) not in self.listeners(port):
+            return None
+        if server := self._launcher.connect(port):
+            return server
+        raise ToolError(f"The sandbox's port {port} cannot be reached from here. Use curl.")
+
+    def close(self) -> None:
+        with self._lock:
+            if self._closed:
+                return
+            self._closed = True
+            self._live = [job for job in self._live if not job.keep]
+            cut_off = [job for job in self._live if job.process.alive()]
+            with closing(self._launcher):
+                try:
+                    end_jobs(self._live)
+                    self._retire_ended()
+                finally:
+                    self._live.clear()
+        self._announce(cut_off)
+
+    def _announce(self, cut_off: list[Job]) -> None:
+        for job in cut_off:
+            text = f"The end of the turn stopped `{one_line(job.command, 120)}`."
+            self._emit(Notice(f"{text} Its output is in @terminal:{job.id}.", "warning"))
+        for job in self.kept():
+            text = f"`{one_line(job.command, 120)}` is still running, as @terminal:{job.id}."
+            self._emit(Notice(f"{text} End it with `kodik terminal stop {job.id}`."))
+
+    def _launch(self, command: Command) -> Job:
+        with self._lock:
+            if self._closed:
+                raise ToolError("The turn has ended, so no command can start.")
+            if command.keep:
+                job = start_kept(self._workspace.root, self._profile, self.setup, command)
+            else:
+                # A kept server is on the machine's network, and commands will want to try it.
+                found = listeners([kept.leader_pid for kept in self._kept()])
+                job = self._launcher.launch(command, sorted({each.port for each in found}))
+            self._jobs[job.id] = job
+            self._live.append(job)
+        return job
+
+    def _kept(self) -> list[Kept]:
+        return running_kept(self._profile, self.setup.output_directory)
+
+    def _note_refusal(self, host: str) -> None:
+        """The network does not tell whose attempt it was, so each running command is told."""
+        with self._refusing:
+            for job in list(self._live):
+                if host not in job.refused and len(job.refused) < _MOST_HOSTS:
+                    job.refused.append(host)
+            if host in self._refused or len(self._refused) >= _MOST_HOSTS:
+                return
+            self._refused.add(host)
+        text = f"The sandbox refused a connection to {host}. To allow it, pass --allow-host {host}."
+        self._emit(Notice(text, "warning"))
+
+    def _make_terminal(self, job: Job) -> None:
+        # The command goes on even if a full disk keeps it from being mentioned.
+        with suppress(OSError):
+            job.start_recording(Recording(self._profile, job.id, self._emit, source="agent"))
+            remove_old_agent_buffers(self._profile)
+
+    def _retire_ended(self) -> None:
+        for job in [job for job in self._live if not job.process.alive()]:
+            self._report_tampering(job)
+            self._live.remove(job)
+            self._launcher.forget(job)
+            job.stop_recording()
+
+    def _report_tampering(self, job: Job) -> str:
+        watch = job.confinement.watch if job.confinement and job in self._live else None
+        if not (watch and (names := some_of(self._not_by_memory(watch.changes(), watch.began_ns)))):
+            return ""
+        warning = (
+            f"PROTECTED FILES CHANGED while a sandboxed command ran: {names}. They decide what "
+            "git and kodik run or allow; review them before you use either here again."
+        )
+        self._emit(Notice(warning, "warning"))
+        return warning
+
+    def _not_by_memory(self, names: list[str], since_ns: int) -> list[str]:
+        writes = memory_writes(self._profile, since_ns) if names else set()
+        return [name for name in names if not is_as_logged(self._workspace.root / name, writes)]
+
+
+def _check_command(command: str) -> None:
+    try:
+        encoded = os.fsencode(command)
+    except UnicodeEncodeError:
+        raise ToolError("The command is not valid Unicode.") from None
+    if b"\0" in encoded:
+        raise ToolError("A command cannot hold a NUL character.")
+    if len(encoded) > COMMAND_BYTES:
+        raise ToolError("The command is over 128 KiB. Put it in a file and run that.")

@@ -1,0 +1,95 @@
+"""Commands that outlive their turn. Each has a keeper, a process that holds and records it."""
+
+import os
+import signal
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from kodik_cli.codec import decode, dumps
+from kodik_cli.errors import ConflictError
+from kodik_cli.parsing import load_json
+from kodik_cli.profile.paths import Profile
+from kodik_cli.terminals.recording import is_live
+from kodik_cli.terminals.store import find_buffer, keeper_file, normal_name
+from kodik_cli.values import value
+
+if TYPE_CHECKING:
+    from kodik_cli.jobs.job import Command, Job
+    from kodik_cli.jobs.launcher import Setup
+
+_STOP_SECONDS = 5
+
+
+@value
+class Kept:
+    terminal_id: str
+    command: str
+    # The output folder of the session that started it.
+    owner: str
+    keeper_pid: int
+    leader_pid: int
+
+
+def start_kept(root: Path, profile: Profile, setup: "Setup", command: "Command") -> "Job":
+    """The keeper stands for the command: it passes on input, output and the exit status."""
+    import pickle
+    import subprocess
+
+    from kodik_cli.jobs.job import Job
+
+    child = subprocess.Popen(
+        [sys.executable, "-P", "-m", "kodik_cli.jobs.keeper"],
+        bufsize=0,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        start_new_session=True,
+    )
+    job = Job(command, child)
+    assert child.stdin is not None
+    pickle.dump((job.id, root, profile, setup._replace(network=True), command), child.stdin)
+    return job
+
+
+def find_kept(profile: Profile, name: str) -> Kept | None:
+    """A kept command of that name, whether or not it still runs."""
+    with suppress(OSError, ValueError, TypeError):
+        return decode(Kept, load_json(keeper_file(profile, normal_name(name)).read_bytes()))
+    return None
+
+
+def running_kept(profile: Profile, owner: Path | None = None) -> list[Kept]:
+    """Those of one session's output folder, or all."""
+    found = (find_kept(profile, path.stem) for path in profile.terminals.glob("*.keeper"))
+    owned = (kept for kept in found if kept and owner in (None, Path(kept.owner)))
+    return [kept for kept in owned if runs(profile, kept)]
+
+
+def runs(profile: Profile, kept: Kept) -> bool:
+    """The keeper holds the recording's lock, so its number is not stale while that is held."""
+    buffer = find_buffer(profile, kept.terminal_id)
+    return buffer is not None and buffer.source == "agent" and is_live(buffer)
+
+
+def announce(profile: Profile, kept: Kept) -> None:
+    from kodik_cli.atomic import write_atomically
+
+    write_atomically(keeper_file(profile, kept.terminal_id), dumps(kept).encode(), mode=0o600)
+
+
+def stop_kept(profile: Profile, kept: Kept) -> bool:
+    """Whether it was still running. Should the keeper be killed, its watchdog ends the command."""
+    was_running = runs(profile, kept)
+    for number in (signal.SIGTERM, signal.SIGKILL):
+        if runs(profile, kept):
+            with suppress(ProcessLookupError):
+                os.kill(kept.keeper_pid, number)
+        deadline = time.monotonic() + _STOP_SECONDS
+        while runs(profile, kept) and time.monotonic() < deadline:
+            time.sleep(0.02)
+    if runs(profile, kept):
+        raise ConflictError(f"Process {kept.keeper_pid}, which holds the terminal, does not end.")
+    return was_running

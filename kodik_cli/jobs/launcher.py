@@ -1,0 +1,177 @@
+"""Starting a command: in the sandbox or outside it, on a pipe or on a terminal."""
+
+import os
+import socket
+import tempfile
+from collections.abc import Callable, Collection, Sequence
+from contextlib import ExitStack
+from functools import cache, cached_property, partial
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from kodik_cli.jobs.job import Command, Confinement, Job
+from kodik_cli.processes.environment import command_environment
+from kodik_cli.processes.programs import system_program
+from kodik_cli.processes.watchdog import Watchdog
+from kodik_cli.profile.paths import Profile
+from kodik_cli.sandbox.backend import Sandbox
+from kodik_cli.sandbox.choice import detect_backend
+from kodik_cli.sandbox.git_writing import open_repository
+from kodik_cli.sandbox.hints import sandbox_hint
+from kodik_cli.sandbox.layout import Layout, credential_paths
+from kodik_cli.sandbox.tampering import TamperWatch
+from kodik_cli.workspace.denied import Denials, find_denials
+from kodik_cli.workspace.root import Workspace
+
+if TYPE_CHECKING:
+    from kodik_cli.sandbox.hosts import Host
+
+# A shorter value is a placeholder, such as "none", and masking it would garble the output.
+_SHORTEST_SECRET = 12
+
+
+class Setup(NamedTuple):
+    """What all the commands of a turn are given."""
+
+    sandboxed: bool
+    network: bool
+    readable: Sequence[Path]
+    hidden_variables: frozenset[str]
+    output_directory: Path
+    writable: Sequence[Path] = ()
+    hosts: tuple[str, ...] = ()
+    read_only: Sequence[Path] = ()
+    # The session's scratch folder. Without one, /tmp lasts for the turn.
+    temporary: Path | None = None
+    # What tools have read or edited, which commands should find too. It grows during the turn.
+    known_files: Collection[str] = ()
+
+
+class Launcher:
+    def __init__(
+        self,
+        workspace: Workspace,
+        profile: Profile,
+        setup: Setup,
+        on_refused: Callable[[str], None],
+    ) -> None:
+        # An answer at a prompt may widen it.
+        self.setup = setup
+        self.backend = detect_backend() if setup.sandboxed else None
+        self._workspace = workspace
+        self._profile = profile
+        self._on_refused = on_refused
+        self._hidden = (*profile.own_folders, *credential_paths())
+        self._environment = command_environment(setup.hidden_variables)
+        values = (os.fsencode(os.environ.get(name, "")) for name in setup.hidden_variables)
+        self._secrets = [value for value in values if len(value) >= _SHORTEST_SECRET]
+        self._watchdog: Watchdog | None = None
+        # By whether it has the machine's network.
+        self._sandboxes: dict[bool, Sandbox] = {}
+        self._expanded = cache(_expand)
+
+    def launch(self, command: Command, local_ports: Sequence[int] = ()) -> Job:
+        """`local_ports` of the machine are open to it, beside the hosts that are listed."""
+        arguments = [system_program("bash", "/bin/sh"), "-c", "--", command.script or command.text]
+        self._watchdog = self._watchdog or Watchdog(self._folder if self.backend else None)
+        root, environment = self._workspace.root, self._environment
+        start = partial(self._watchdog.start, cwd=root)
+        sandbox = None if command.unsandboxed else self._sandbox()
+        terminal = None
+        if command.tty:
+            from kodik_cli.jobs.pseudo import PseudoTerminal
+
+            terminal = PseudoTerminal()
+            start = partial(start, output=terminal.slave)
+            # Only Landlock confines a command without a process of its own around it.
+            wrapped = sandbox is not None and sandbox.name != "landlock"
+            arguments = terminal.attach(arguments, wrapped=wrapped)
+            environment = environment | {"TERM": "xterm"}
+        if sandbox is None:
+            child, confinement = start(arguments, environment), None
+        else:
+            mounts, network = sandbox.mounts, self.setup.network
+            layout = self._layout(command, local_ports, masks=mounts)
+            hint = partial(
+                sandbox_hint, mounts=mounts, layout=layout, network=network, command=command.text
+            )
+            writes_git = layout.git_writable
+            with open_repository(root, layout.denied) if writes_git else ExitStack() as opened:
+                watch = TamperWatch(root, mounts and not writes_git)
+                child = sandbox.launch(arguments, environment, layout, start)
+                confinement = Confinement(watch, hint, layout, opened.pop_all())
+        if terminal:
+            child.stdout = terminal.hand_over()
+        return Job(command, child, self._secrets, confinement, terminal)
+
+    def ignores_hosts(self) -> bool:
+        """Whether hosts are listed that the sandbox has no way to lead commands to."""
+        sandbox = None if self.setup.network else self._sandboxes.get(False)
+        return bool(sandbox and self.setup.hosts and not sandbox.reaches_hosts())
+
+    def connect(self, port: int) -> socket.socket | None:
+        sandbox = self._sandboxes.get(False)
+        return sandbox.connect(port) if sandbox else None
+
+    def forget(self, job: Job) -> None:
+        """Once it has ended."""
+        if job.confinement:
+            job.confinement.cleanup.close()
+        if self._watchdog:
+            self._watchdog.forget(job.process.pid)
+
+    def close(self) -> None:
+        for sandbox in self._sandboxes.values():
+            sandbox.close()
+        if self._watchdog:
+            self._watchdog.close()
+
+    def _sandbox(self) -> Sandbox | None:
+        network = self.setup.network
+        if self.backend and network not in self._sandboxes:
+            folder = self._folder / "online" if self._sandboxes else self._folder
+            folder.mkdir(exist_ok=True)
+            sandbox = self.backend(folder, network=network, on_refused=self._on_refused)
+            self._sandboxes[network] = sandbox
+        return self._sandboxes.get(network)
+
+    @cached_property
+    def _folder(self) -> Path:
+        """For the sandbox's own files. The watchdog removes it."""
+        parent = Path(os.path.realpath(tempfile.gettempdir()))
+        if any(map(parent.is_relative_to, (self._workspace.root, *self.setup.writable))):
+            self._profile.create()
+            parent = self._profile.cache
+        return Path(tempfile.mkdtemp(prefix="kodik-", dir=parent))
+
+    def _layout(self, command: Command, local_ports: Sequence[int], *, masks: bool) -> Layout:
+        setup = self.setup
+        # They have to exist by now for the command to see what is saved there later.
+        self._profile.create()
+        for folder in filter(None, (setup.output_directory, setup.temporary)):
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        granted = [path for path in setup.readable if not self._workspace.is_denied(path)]
+        # Finding them takes a walk of the tree.
+        denials = find_denials(self._workspace) if masks else Denials([], [])
+        return Layout(
+            self._workspace.root,
+            hidden=self._hidden,
+            readable=(*granted, setup.output_directory),
+            denied=tuple(denials.paths),
+            inner_rules=tuple(denials.inner_rules),
+            read_only=tuple(setup.read_only),
+            writable=tuple(setup.writable),
+            temporary=setup.temporary,
+            git_verbs=command.git_verbs,
+            known_files=tuple(setup.known_files),
+            caches=self._profile.cache / "toolchains",
+            hosts=self._expanded((*setup.hosts, *(f"localhost:{port}" for port in local_ports))),
+        )
+
+
+def _expand(entries: tuple[str, ...]) -> "tuple[Host, ...]":
+    if not entries:
+        return ()
+    from kodik_cli.sandbox.hosts import expand_hosts
+
+    return expand_hosts(entries)

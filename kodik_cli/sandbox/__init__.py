@@ -1,0 +1,1 @@
+"""What confines a command: the back ends, their network, and what builds need inside."""

@@ -1,0 +1,202 @@
+"""The bubblewrap back end: each command gets its own view of the files and its own processes."""
+
+import os
+import socket
+import subprocess
+from collections.abc import Iterable
+from pathlib import Path
+
+from kodik_cli.errors import ToolError
+from kodik_cli.git import git_folders
+from kodik_cli.processes.programs import succeeds, system_program
+from kodik_cli.sandbox.backend import OnRefused, Start, tell_nobody
+from kodik_cli.sandbox.git_view import GitView
+from kodik_cli.sandbox.git_writing import git_write_rules
+from kodik_cli.sandbox.layout import Access, Layout, access_to, existing
+from kodik_cli.sandbox.namespace import Namespace
+from kodik_cli.sandbox.network import PrivateNetwork
+from kodik_cli.sandbox.toolchains import Provisions, Toolchains, users_caches
+
+# The options that make each mount, less the last: its path.
+Mounts = dict[Path, list[str]]
+
+# bubblewrap takes 9,000 arguments, and a mask is three or four.
+MOST_MASKS = 2000
+_TMP, _RUN = Path("/tmp"), Path("/run")
+_EMPTY_FOLDER = ["--tmpfs"]
+_SYSTEM: Mounts = {
+    Path("/"): ["--ro-bind", "/"],
+    Path("/dev"): ["--dev"],
+    Path("/proc"): ["--proc"],
+    # These two hold the sockets of Docker, D-Bus, X11, tmux and ssh-agent.
+    _RUN: _EMPTY_FOLDER,
+    _TMP: _EMPTY_FOLDER,
+}
+_NOTHING = ("/bin/sh", "-c", ":")
+
+
+class Bubblewrap:
+    name = "bubblewrap"
+    mounts = True
+
+    def __init__(
+        self, scratch: Path, *, network: bool, on_refused: OnRefused = tell_nobody
+    ) -> None:
+        self._temporary = scratch / "tmp"
+        self._temporary.mkdir()
+        self._git = GitView(scratch)
+        self._is_offline = not network
+        self._network = None if network else _shared_network(on_refused)
+        self._overlays = _overlays(users_caches())
+        self._toolchains = Toolchains(scratch, mounts=True, network=network)
+
+    @staticmethod
+    def works() -> bool:
+        return succeeds([*_command({}), "--unshare-net", *_NOTHING])
+
+    @staticmethod
+    def left_open() -> str:
+        return (
+            "bubblewrap. Left open: reading all but the profile and credentials; "
+            "unix sockets outside /run and /tmp."
+        )
+
+    def launch(
+        self, arguments: list[str], environment: dict[str, str], layout: Layout, start: Start
+    ) -> "subprocess.Popen[bytes]":
+        root = layout.root
+        own = layout.temporary or self._temporary
+        temporary = own if _TMP in (root, *layout.writable) else _TMP
+        search_path = [_search_entry(entry, root) for entry in os.get_exec_path(environment)]
+        provisions = self._toolchains.provide(layout, self._overlays)
+        mounts = self._mounts(provisions.layout, _needed_from_masks(layout, search_path))
+        _mount_provisions(mounts, provisions)
+        mounts[temporary] = ["--bind", str(own)]
+        command = _command(mounts)
+        variables = provisions.variables | {"TMPDIR": str(temporary)}
+        if self._network and self._network.namespace.is_held():
+            command = [*_join(self._network.namespace), *command]
+            variables |= self._network.allow(layout.hosts, environment | variables)
+        elif self._is_offline:
+            command.append("--unshare-net")
+        variables["PATH"] = os.pathsep.join(search_path)
+        return start([*command, "--chdir", str(root), "--", *arguments], environment | variables)
+
+    def reaches_hosts(self) -> bool:
+        return not self._is_offline or self._network is not None
+
+    def connect(self, port: int) -> socket.socket | None:
+        return self._network.connect(port) if self._network else None
+
+    def close(self) -> None:
+        if self._network:
+            self._network.close()
+
+    def _mounts(self, layout: Layout, needed: Iterable[Path]) -> Mounts:
+        rules = _rules(layout)
+        mounts = {path: _mount(path, "read") for path in needed if access_to(path, rules) == "read"}
+        mounts |= {path: _mount(path, access) for path, access in rules.items()}
+        for path, overlay in self._overlays.items():
+            if path not in (layout.root, *layout.writable) and access_to(path, rules) != "hidden":
+                mounts[path] = overlay
+        for each in self._git.stand_ins(layout):
+            if access_to(each.path, rules) != "hidden":
+                mounts[each.path] = ["--bind" if each.writable else "--ro-bind", str(each.source)]
+        return mounts
+
+
+def _mount_provisions(mounts: Mounts, provisions: Provisions) -> None:
+    mounts.update((one.original, ["--ro-bind", str(one.copy)]) for one in provisions.copies)
+    for own, users, moved_to in provisions.covers:
+        # The masks in the user's store go where it goes.
+        inner = {path: mounts.pop(path) for path in list(mounts) if path.is_relative_to(users)}
+        if moved_to:
+            mounts[moved_to] = ["--ro-bind", str(users)]
+            mounts.update((moved_to / path.relative_to(users), inner[path]) for path in inner)
+        mounts[users] = ["--bind", str(own)]
+
+
+def _shared_network(on_refused: OnRefused) -> PrivateNetwork | None:
+    """None if commands cannot join one. Each then gets a network to itself."""
+    namespace = Namespace([system_program("bwrap"), "--dev-bind", "/", "/", "--unshare-net"])
+    if namespace.is_held() and succeeds([*_join(namespace), *_command({}), *_NOTHING]):
+        return PrivateNetwork(namespace, on_refused)
+    namespace.close()
+    return None
+
+
+def _join(namespace: Namespace) -> list[str]:
+    user = ["--user", "--preserve-credentials"] if os.getuid() else []
+    return [system_program("nsenter"), "--target", namespace.pid, "--net", *user]
+
+
+def _command(extra: Mounts) -> list[str]:
+    command = [system_program("bwrap"), "--unshare-pid", "--unshare-ipc"]
+    if os.getuid() == 0:
+        # Root keeps its way with files that others own, and loses the power to undo the mounts.
+        command += ["--cap-drop", "ALL"]
+        for capability in ("CHOWN", "DAC_OVERRIDE", "FOWNER"):
+            command += ["--cap-add", f"CAP_{capability}"]
+    # Parents come first, so the deepest rule wins. A mask is sealed once all inside it is made.
+    mounts = sorted((_SYSTEM | extra).items())
+    for path, options in mounts:
+        command += [*options, str(path)]
+    for path, options in mounts:
+        if options == _EMPTY_FOLDER:
+            command += ["--remount-ro", str(path)]
+    return command
+
+
+def _rules(layout: Layout) -> dict[Path, Access]:
+    if len(layout.denied) > MOST_MASKS:
+        raise ToolError(
+            f".kodikignore denies {len(layout.denied):,} separate paths, and the sandbox can mask "
+            f"{MOST_MASKS:,}. The user can deny their folders instead."
+        )
+    rules = layout.rules()
+    # A mount point cannot be renamed, which would take a secret from under its mask.
+    above = {parent for path in rules if rules[path] == "hidden" for parent in path.parents}
+    above.update(parent for path in layout.read_only for parent in path.parents if parent.is_dir())
+    rules.update([(path, "write") for path in above if access_to(path, rules) == "write"])
+    for path in (*layout.protected(), *existing(layout.read_only)):
+        if access_to(path, rules) == "write":
+            rules[path] = "read"
+    if layout.git_writable:
+        git = git_write_rules(layout.root).items()
+        rules |= {path: access for path, access in git if access_to(path, rules) != "hidden"}
+    rules.update((path, "hidden") for path in layout.denied)
+    return rules
+
+
+def _mount(path: Path, access: Access) -> list[str]:
+    if access == "hidden":
+        return _EMPTY_FOLDER if path.is_dir() else ["--ro-bind", os.devnull]
+    return ["--bind" if access == "write" else "--ro-bind", str(path)]
+
+
+def _overlays(caches: Iterable[Path]) -> Mounts:
+    """Caches that keep their content and forget what is written. It takes bubblewrap 0.11."""
+    mounts = {path: ["--overlay-src", str(path), "--tmp-overlay"] for path in caches}
+    return mounts if mounts and succeeds([*_command(mounts), *_NOTHING]) else {}
+
+
+def _search_entry(entry: str, root: Path) -> str:
+    """Version managers put links in /run on PATH, and the masks take those away."""
+    return os.path.realpath(entry) if _is_masked(entry, root) else entry
+
+
+def _needed_from_masks(layout: Layout, search_path: list[str]) -> list[Path]:
+    """What lies in /tmp or /run and has to stay in sight, such as a virtual environment."""
+    root = layout.root
+    known = (name for name in layout.known_files if _is_masked(name, root))
+    files = [Path(name) for name in known if os.path.isfile(name) and not os.path.islink(name)]
+    programs = [Path(entry) for entry in search_path if _is_masked(entry, root)]
+    beside = [path.parent for path in (root, *programs) if _TMP in path.parents]
+    fixed = existing([Path(os.path.expanduser("~")), Path("/etc/resolv.conf"), *git_folders(root)])
+    wanted = {*programs, *beside, *files, *fixed, _RUN / "current-system"}
+    found = {path for path in wanted if _is_masked(str(path), root) and os.path.exists(path)}
+    return [path for path in found if found.isdisjoint(path.parents)]
+
+
+def _is_masked(path: str, root: Path) -> bool:
+    return path.startswith(("/tmp/", "/run/")) and not path.startswith(f"{root}/")

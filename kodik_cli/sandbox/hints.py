@@ -1,0 +1,159 @@
+"""Telling the model when a failure is likely the sandbox's doing, and how to ask for more."""
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from kodik_cli.sandbox.layout import PROTECTED, Access, Layout, access_to
+from kodik_cli.sandbox.network import listening_ports
+
+_READ_ONLY = re.compile(r"Read-only file system|\bEROFS\b", re.IGNORECASE)
+_REFUSED = re.compile(
+    r"Permission denied|Operation not permitted|Device or resource busy|\b(EACCES|EPERM|EBUSY)\b",
+    re.IGNORECASE,
+)
+_MISSING = re.compile(r"No such file|\bENOENT\b", re.IGNORECASE)
+_NO_NETWORK = re.compile(
+    r"Network is unreachable|Could(n't| not) resolve (host|proxy)|failure in name resolution"
+    r"|dns error|Name or service not known|\b(EAI_AGAIN|ENETUNREACH|ENOTFOUND)\b",
+    re.IGNORECASE,
+)
+_NO_CONNECTION = re.compile(
+    r"Connection refused|(Failed to|n't|not|Unable to) connect|ECONNREFUSED",
+    re.IGNORECASE,
+)
+# Failures that name no path, each with its likely cause.
+_CAUSES = {
+    r"\b(E401|ENEEDAUTH|ERR_PNPM_FETCH_401)\b|401 Error, Credentials|Could not transfer.*\b401\b": (
+        "it hides registry tokens, unless the user opens their file with --allow-read"
+    ),
+}
+_GIT_CAUSES = {
+    r"denied \(publickey|Host key verification failed|could not read Username|failed to sign": (
+        "it hides the user's keys and logins"
+    ),
+    r"remote unpack failed: unable to create": "it allows no writing to the remote's folder",
+}
+_LOCAL_PORT = re.compile(r"(?:localhost|127\.0\.0\.1|::1)\D{1,20}(\d{2,5})\b")
+_NO_SOCKET = re.compile(r"(?is)socket.{0,400}Operation not permitted|(listen|connect) EPERM")
+# A program's own complaint, as against a line of a file that was printed.
+_COMPLAINT = re.compile(r"(?!\S+:\d+:)(\S+: |npm (error|ERR!) )")
+_WORD = re.compile(r"[^\s'\"`\u2018\u2019:,()\[\]]+")
+_REPLACED = (("tmp",), ("run",))
+_NOT_EXECUTABLE = 126
+_EXAMINED = 8000
+_OTHER_STORE = (
+    "In the sandbox pnpm has a store of its own. Run `pnpm install "
+    "--config.confirmModulesPurge=false` first, which needs the registry."
+)
+_UNSAVED_SETTINGS = re.compile(r"could not (write|lock) config file \S*\.git/")
+# `branch -d` tries to save the settings whether or not they change.
+_DELETED_BRANCH = re.compile(r"could not write config.*\n.*Update of config-file failed")
+_SAVE_OUTSIDE = (
+    "The sandbox keeps git's hooks and settings read-only, so git saved no setting, remote or "
+    "upstream, whatever it printed. The rest, such as a new branch or a push, may be done. Run "
+    "just the missing step, such as `git config` or `git branch -u`, with unsandboxed=true."
+)
+_ASK = "If the command needs more, call shell again with unsandboxed=true, which asks the user."
+
+
+def sandbox_hint(
+    output: str,
+    exit_code: int,
+    mounts: bool,
+    layout: Layout,
+    network: bool,
+    command: str = "",
+) -> str:
+    if exit_code and "ERR_PNPM_UNEXPECTED_STORE" in output:
+        return _OTHER_STORE
+    if layout.git_writable and mounts:
+        output = _DELETED_BRANCH.sub("", output[-_EXAMINED:])
+        if _UNSAVED_SETTINGS.search(output):
+            return _SAVE_OUTSIDE
+    lines = output[-_EXAMINED:].split("\n")
+    if exit_code in (0, _NOT_EXECUTABLE):
+        # A pipe may have swallowed the exit status.
+        lines = list(filter(_COMPLAINT.match, lines))
+    named = (p for line in filter(_READ_ONLY.search, lines) for p in _paths(line, layout.root))
+    if layout.read_only and any(not {p, *p.parents}.isdisjoint(layout.read_only) for p in named):
+        return "The user has protected that path, and nothing lifts that. Do the task without it."
+    text = "\n".join(lines)
+    signs = _CAUSES | _GIT_CAUSES if layout.git_writable else _CAUSES
+    causes = (cause for sign, cause in signs.items() if re.search(sign, text))
+    cause = _file_cause(lines, mounts, layout) or next(causes, "")
+    if not cause and not network:
+        cause = _network_cause(text, command, layout)
+    if not cause and not mounts and _NO_SOCKET.search(text):
+        cause = "it closes unix sockets" if network else "it closes such sockets"
+    return cause and f"The sandbox may have caused this: {cause}. {_ASK}"
+
+
+def _network_cause(text: str, command: str, layout: Layout) -> str:
+    if _NO_NETWORK.search(text):
+        if layout.hosts:
+            return "it reaches only allowed hosts, and only through the proxy in $HTTPS_PROXY"
+        return "it has no network"
+    if _NO_CONNECTION.search(text):
+        for port in set(map(int, _LOCAL_PORT.findall(f"{text}\n{command}"))) & listening_ports():
+            return (
+                f"the server at port {port} runs outside it, and the user can allow that with "
+                f"--allow-host localhost:{port}"
+            )
+    return ""
+
+
+def _file_cause(lines: list[str], mounts: bool, layout: Layout) -> str:
+    suspects = [
+        one for one in lines if any(p.search(one) for p in (_READ_ONLY, _REFUSED, _MISSING))
+    ]
+    if not suspects:
+        return ""
+    rules = layout.rules()
+    rules.update((path, "hidden") for path in layout.denied)
+    for line in suspects[-20:]:
+        for path in _paths(line, layout.root):
+            if cause := _path_cause(path, line, rules, mounts, layout):
+                return cause
+    # A tool may name no path, or one from another folder. Little else is mounted read-only.
+    if any(map(_READ_ONLY.search, suspects)):
+        return "it allows writes only in the workspace and $TMPDIR, and not in .git or .kodik"
+    return ""
+
+
+def _path_cause(
+    path: Path, line: str, rules: dict[Path, Access], mounts: bool, layout: Layout
+) -> str:
+    access = access_to(path, rules)
+    if _MISSING.search(line):
+        is_masked = access == "hidden" or (access == "read" and path.parts[1:2] in _REPLACED)
+        return f"it hides {path}" if mounts and is_masked and os.path.exists(path) else ""
+    if access == "hidden":
+        return f"it hides {path}"
+    if any(path.is_relative_to(layout.root / name) for name in PROTECTED):
+        if layout.git_writable and path.is_relative_to(layout.root / ".git"):
+            return "it keeps git's hooks and settings read-only"
+        return f"it keeps {path} read-only"
+    # A read-only mount has an error of its own.
+    if access == "read" and (_READ_ONLY.search(line) or not mounts) and _user_may_write(path):
+        cause = f"it allows no writing to {path}, which the user can change with --allow-write"
+        return cause + "; temporary files belong in $TMPDIR" * path.is_relative_to("/tmp")
+    hidden = (one for one in rules if rules[one] == "hidden" and layout.root in one.parents)
+    if not mounts and any(path.parent in one.parents for one in hidden):
+        return (
+            "it adds or removes nothing directly in a folder above credentials, such as this root"
+        )
+    return ""
+
+
+def _paths(line: str, root: Path) -> Iterator[Path]:
+    for word in _WORD.findall(line.replace("\0", ""))[:50]:
+        path = os.path.realpath(root / word)
+        # A complaint starts with the name of its program.
+        if not (os.path.isfile(path) and os.access(path, os.X_OK) and line.startswith(word)):
+            yield Path(path)
+
+
+def _user_may_write(path: Path) -> bool:
+    return os.access(next(filter(os.path.exists, (path, *path.parents))), os.W_OK)

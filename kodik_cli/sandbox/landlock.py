@@ -1,0 +1,164 @@
+"""The Landlock back end, which needs nothing installed.
+
+Landlock and seccomp bind a thread and its children. So a short-lived thread confines itself and
+starts the command: no fork of the interpreter, and no helper program.
+"""
+
+import os
+import socket
+import stat
+import struct
+import subprocess
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+from kodik_cli.cancel import CancelToken
+from kodik_cli.git import git_folders
+from kodik_cli.sandbox import kernel
+from kodik_cli.sandbox.backend import OnRefused, Start, tell_nobody
+from kodik_cli.sandbox.git_writing import writable_git_folders
+from kodik_cli.sandbox.landlock_network import OwnNetwork
+from kodik_cli.sandbox.layout import Access, Layout, access_to, existing
+from kodik_cli.sandbox.toolchains import Toolchains
+
+_CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
+_ASK_VERSION = _PATH_BENEATH = 1
+
+_EXECUTE, _WRITE_FILE, _READ_FILE, _READ_DIR = 1, 2, 4, 8
+_MAKE_DEVICES = 1 << 6 | 1 << 11
+_TRUNCATE = 1 << 14
+_FILE_RIGHTS = _EXECUTE | _WRITE_FILE | _READ_FILE | _TRUNCATE
+_RIGHTS: dict[Access, int] = {"hidden": 0, "read": _EXECUTE | _READ_FILE, "write": ~_MAKE_DEVICES}
+_SCOPE_SOCKETS_AND_SIGNALS = 0b11
+
+_DEVICES = ("null", "zero", "full", "random", "urandom", "tty", "ptmx", "pts", "shm")
+# What a linked work tree writes in the repository that it shares.
+_SHARED_GIT_DATA = ("objects", "refs", "logs", "reftable", "lfs", "rr-cache")
+
+
+@cache
+def abi() -> int:
+    try:
+        return kernel.system_call(_CREATE_RULESET, None, 0, _ASK_VERSION)
+    except OSError:
+        return 0
+
+
+class Landlock:
+    name = "landlock"
+    mounts = False
+
+    def __init__(
+        self, scratch: Path, *, network: bool, on_refused: OnRefused = tell_nobody
+    ) -> None:
+        self._temporary = scratch / "tmp"
+        self._temporary.mkdir()
+        self._is_online = network
+        self._network = None if network else OwnNetwork.make(on_refused)
+        self._toolchains = Toolchains(scratch, mounts=False, network=network)
+
+    @staticmethod
+    def works() -> bool:
+        if not kernel.is_known_machine() or not abi():
+            return False
+        try:
+            CancelToken().wait_for(lambda: _confine({Path("/"): "read"}, network=False))
+        except OSError:
+            return False
+        return True
+
+    @staticmethod
+    def left_open() -> str:
+        gaps = ["reading all but the profile and credentials", "paths in .kodikignore"]
+        gaps += [".git and .kodik (changes are reported)", "chmod"]
+        gaps += ["truncating files"] * (abi() < 3) + ["signals to your processes"] * (abi() < 6)
+        return f"Landlock, ABI {abi()}. Left open: {'; '.join(gaps)}."
+
+    def launch(
+        self, arguments: list[str], environment: dict[str, str], layout: Layout, start: Start
+    ) -> "subprocess.Popen[bytes]":
+        layout, variables, _, _ = self._toolchains.provide(layout)
+        # Root could read hidden files from the disk's device.
+        rules = {Path("/dev"): "hidden", **layout.rules()}
+        devices = existing(Path("/dev", name) for name in _DEVICES)
+        temporary = layout.temporary or self._temporary
+        git = _git_data(layout.root) if layout.git_writable else []
+        rules.update((path, "write") for path in (temporary, *devices, *git))
+        network = self._network
+        variables["TMPDIR"] = str(temporary)
+        variables |= network.allow(layout.hosts, environment | variables) if network else {}
+
+        def confine_and_start() -> "subprocess.Popen[bytes]":
+            prefix, descriptors = network.enter() if network else ([], [])
+            _confine(rules, network=self._is_online or network is not None)
+            kept = {"pass_fds": descriptors} if descriptors else {}
+            return start([*prefix, *arguments], environment | variables, **kept)
+
+        return CancelToken().wait_for(confine_and_start)
+
+    def reaches_hosts(self) -> bool:
+        return self._is_online or self._network is not None
+
+    def connect(self, port: int) -> socket.socket | None:
+        return self._network.connect(port) if self._network else None
+
+    def close(self) -> None:
+        if self._network:
+            self._network.close()
+
+
+def _git_data(root: Path) -> list[Path]:
+    """A right reaches all that is beneath, so a shared repository is not granted whole."""
+    folders = writable_git_folders(root)
+    shared = [folder for folder in folders if folder in git_folders(root)[1:]]
+    data = (folder / name for folder in shared for name in _SHARED_GIT_DATA)
+    own = (folder for folder in folders if folder not in shared and not folder.is_relative_to(root))
+    return [*own, *(path for path in data if path.is_dir() and not path.is_symlink())]
+
+
+def _confine(rules: dict[Path, Access], *, network: bool) -> None:
+    # ABI 2 adds moves between folders to the 13 first rights, and ABI 3 adds truncation.
+    handled = (1 << 12 + min(abi(), 3)) - 1
+    scope = _SCOPE_SOCKETS_AND_SIGNALS if abi() >= 6 else 0
+    attributes = struct.pack("QQQ", handled, 0, scope)
+    ruleset = kernel.system_call(_CREATE_RULESET, attributes, len(attributes), 0)
+    try:
+        # Tools list the folders above the workspace, and a right reaches all that is beneath.
+        _grant(ruleset, "/", _READ_DIR)
+        for path, access in _grants(rules):
+            _grant(ruleset, path, _RIGHTS[access] & handled)
+        kernel.drop_privileges()
+        kernel.system_call(_RESTRICT_SELF, ruleset, 0)
+        kernel.close_sockets(network=network)
+    finally:
+        os.close(ruleset)
+
+
+def _grants(rules: dict[Path, Access]) -> Iterator[tuple[str, Access]]:
+    """Landlock only grants, so a folder above a hidden path is granted entry by entry."""
+    above = {parent for path in rules if rules[path] == "hidden" for parent in path.parents}
+    special = {str(path) for path in (*above, *rules)}
+    for path in {*above, *rules}:
+        access = access_to(path, rules)
+        if access == "hidden":
+            continue
+        if path not in above:
+            yield str(path), access
+            continue
+        with suppress(OSError), os.scandir(path) as entries:
+            yield from ((entry.path, access) for entry in entries if entry.path not in special)
+
+
+def _grant(ruleset: int, path: str, rights: int) -> None:
+    # What has vanished or cannot take a rule stays closed. A link gets its target's rights.
+    with suppress(OSError):
+        descriptor = os.open(path, os.O_PATH | os.O_NOFOLLOW)
+        try:
+            if not stat.S_ISDIR(os.fstat(descriptor).st_mode):
+                rights &= _FILE_RIGHTS
+            rule = struct.pack("=Qi", rights, descriptor)
+            kernel.system_call(_ADD_RULE, ruleset, _PATH_BENEATH, rule, 0)
+        finally:
+            os.close(descriptor)

@@ -1,0 +1,117 @@
+"""The back end for machines that have neither of Linux's: Anthropic's sandbox-runtime."""
+
+import json
+import os
+import socket
+import subprocess
+import tempfile
+from pathlib import Path
+from typing import ClassVar
+
+from kodik_cli.errors import ToolError
+from kodik_cli.processes.programs import SYSTEM_FOLDERS, system_program
+from kodik_cli.sandbox.backend import OnRefused, Start, tell_nobody
+from kodik_cli.sandbox.gateway import Gateway
+from kodik_cli.sandbox.git_writing import git_write_rules
+from kodik_cli.sandbox.hosts import EVERY_HOST
+from kodik_cli.sandbox.layout import Access, Layout, access_to
+from kodik_cli.sandbox.probe import find_fault
+from kodik_cli.sandbox.toolchains import Toolchains
+
+# srt runs outside the sandbox, and these could lead it to code that a command wrote.
+_ONLY_INSIDE = ("PATH", "NODE_OPTIONS", "NODE_PATH", "BASH_ENV", "ENV", "RIPGREP_CONFIG_PATH")
+
+
+def srt_program() -> str:
+    return os.path.expanduser(os.environ.get("KODIK_SRT") or system_program("srt"))
+
+
+class Srt:
+    name: ClassVar[str] = "srt"
+    mounts: ClassVar[bool] = False
+
+    def __init__(
+        self, scratch: Path, *, network: bool, on_refused: OnRefused = tell_nobody
+    ) -> None:
+        self._scratch, self._is_online = scratch, network
+        self._temporary = scratch / "tmp"
+        self._temporary.mkdir()
+        self._toolchains = Toolchains(scratch, mounts=False, network=network)
+        self._gateway = Gateway(lambda address: socket.socket(), on_refused)
+
+    @staticmethod
+    def works() -> bool:
+        """srt changes often, so it is trusted only as far as it is seen to hold."""
+        return os.access(srt_program(), os.X_OK) and not find_fault(Srt)
+
+    @staticmethod
+    def left_open() -> str:
+        return "srt. Left open: reading all but the profile and credentials; paths in .kodikignore."
+
+    def launch(
+        self, arguments: list[str], environment: dict[str, str], layout: Layout, start: Start
+    ) -> "subprocess.Popen[bytes]":
+        temporary = layout.temporary or self._temporary
+        layout, variables, _, _ = self._toolchains.provide(layout._replace(own=(temporary,)))
+        program = Path(os.path.abspath(srt_program()))
+        if any(access_to(path, layout.rules()) == "write" for path in (program, program.resolve())):
+            raise ToolError(f"Commands could change {program}. The user can install srt elsewhere.")
+        self._gateway.allow((EVERY_HOST,) if self._is_online else layout.hosts)
+        with tempfile.NamedTemporaryFile("w", dir=self._scratch, delete=False) as file:
+            json.dump(self._settings(layout), file)
+        # Its shell would drop the variables with odd names.
+        inside = {k: v for k, v in environment.items() if k in _ONLY_INSIDE or not k.isidentifier()}
+        outside = {name: value for name, value in environment.items() if name not in inside}
+        outside["PATH"] = os.pathsep.join([*SYSTEM_FOLDERS, str(program.parent)])
+        inside |= variables | {"TMPDIR": str(temporary)}
+        if self._is_online or layout.hosts:
+            # srt leaves private addresses and this machine to be reached directly, which fails.
+            inside |= {"no_proxy": "", "NO_PROXY": ""}
+        assignments = [f"{name}={value}" for name, value in inside.items()]
+        command = [system_program("env"), *assignments, *arguments]
+        beside = program.with_name("node")
+        node = str(beside) if beside.exists() else system_program("node")
+        return start([node, str(program), "--settings", file.name, "--", *command], outside)
+
+    def reaches_hosts(self) -> bool:
+        return True
+
+    def connect(self, port: int) -> socket.socket | None:
+        return None
+
+    def close(self) -> None:
+        self._gateway.close()
+
+    def _settings(self, layout: Layout) -> dict[str, object]:
+        rules = layout.rules()
+        protected = layout.protected()
+        if layout.git_writable:
+            git = git_write_rules(layout.root)
+            rules.update((path, "write") for path in git if git[path] == "write")
+            protected = [path for path in protected if git.get(path) != "write"]
+            protected += (path for path in git if git[path] == "read")
+
+        def having(*kinds: Access) -> list[Path]:
+            return [path for path in rules if rules[path] in kinds and path != Path("/")]
+
+        hidden = having("hidden")
+        in_hidden = [one for one in having("read", "write") if any(map(one.is_relative_to, hidden))]
+        # For writing, srt lets a denial win over a deeper grant.
+        sealed = [path for path in hidden if access_to(path.parent, rules) == "write"]
+        paths = {
+            "denyRead": hidden,
+            "allowRead": in_hidden,
+            "allowWrite": having("write"),
+            "denyWrite": [*protected, *sealed],
+        }
+        return {
+            "filesystem": {key: list(map(str, value)) for key, value in paths.items()},
+            "network": {
+                "allowedDomains": [],
+                "deniedDomains": [],
+                "httpProxyPort": self._gateway.port,
+                # On macOS this also opens every server of the machine.
+                "allowLocalBinding": self._is_online,
+            },
+            "allowPty": True,
+        }

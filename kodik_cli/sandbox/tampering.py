@@ -1,0 +1,84 @@
+"""Noticing changes to files that decide what runs later, outside the sandbox.
+
+Landlock cannot protect a path inside the workspace, and bubblewrap only one that exists.
+"""
+
+import os
+import re
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from kodik_cli.sandbox.git_writing import SETTINGS
+from kodik_cli.sandbox.layout import PROTECTED
+
+# Which branch follows which is recorded in git's settings, and starts no program.
+_UPSTREAM = rb'(?m)^\[branch "[\w./+@-]+"\]\n(\t(remote = [\w-]+|merge = [\w./+@-]+)\n)*(?=\[|\Z)'
+# All that `git init` writes there.
+_DEFAULTS = (
+    rb"\[core\]\n\trepositoryformatversion = 0\n(\tbare = false\n"
+    rb"|\t(filemode|logallrefupdates|ignorecase|precomposeunicode|symlinks) = (true|false)\n)*"
+)
+_MOST_SETTINGS_BYTES = 1024 * 1024
+_HOOK_FILES = (".claude/settings.json", ".claude/settings.local.json")
+
+
+class TamperWatch:
+    def __init__(self, root: Path, mounts: bool) -> None:
+        self.began_ns = time.time_ns()
+        self._root = root
+        self._names = [name for name in PROTECTED if not (mounts and _is_mountable(root / name))]
+        # A new file of hooks is untrusted, but one that is gone would take its guards along.
+        self._names += [name for name in _HOOK_FILES if os.path.exists(root / name)]
+        self._seen = self._look()
+
+    def changes(self) -> list[str]:
+        """Paths from the root that have changed since the last call."""
+        before, self._seen = self._seen, self._look()
+        changed = {
+            path
+            for path, fingerprint in before.items() ^ self._seen.items()
+            if path in before or not _is_default(fingerprint)
+        }
+        return sorted(os.path.relpath(path, self._root) for path in changed)
+
+    def _look(self) -> dict[str, object]:
+        seen: dict[str, object] = {}
+        for name in self._names:
+            for path in _sensitive(self._root / name):
+                with suppress(OSError):
+                    seen[path] = _fingerprint(path)
+        return seen
+
+
+def _fingerprint(path: str) -> object:
+    status = os.stat(path)
+    is_settings = path.endswith("/.git/config") and os.path.isfile(path)
+    if is_settings and not os.path.islink(path) and status.st_size <= _MOST_SETTINGS_BYTES:
+        return status.st_nlink, re.sub(_UPSTREAM, b"", Path(path).read_bytes())
+    return status.st_ino, status.st_size, status.st_ctime_ns
+
+
+def _is_default(fingerprint: object) -> bool:
+    match fingerprint:
+        case (1, bytes(settings)):
+            return bool(re.fullmatch(_DEFAULTS, settings))
+    return False
+
+
+def _is_mountable(path: Path) -> bool:
+    return os.path.exists(path) and not os.path.islink(path)
+
+
+def _sensitive(top: Path) -> Iterator[str]:
+    places = [top]
+    if top.name == ".git" and os.path.isdir(top):
+        places = [git / name for git in (top, *top.glob("modules/*")) for name in SETTINGS]
+    for place in places:
+        if not os.path.isdir(place):
+            yield str(place)
+        for folder, _, names in os.walk(place):
+            # Neither git's examples nor kodik's scratch files are ever run or read.
+            inert = (".sample", ".tmp")
+            yield from (f"{folder}/{name}" for name in names if not name.endswith(inert))

@@ -1,0 +1,1 @@
+"""Parsing shell commands, so that their effects can be judged before they run."""

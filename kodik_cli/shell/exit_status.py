@@ -1,0 +1,116 @@
+"""What a shell command runs, and whether its exit code would tell of a failure there."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+import tree_sitter_bash
+from tree_sitter import Language, Node, Parser
+
+from kodik_cli.shell.parts import Part
+from kodik_cli.shell.script import parse_script
+from kodik_cli.shell.wrappers import ASSIGNMENT, unwrap
+
+# These look at files or set the scene. None of them runs the project's code.
+_INERT = {
+    *("", ":", ".", "true", "false", "exit", "set", "export", "unset", "source", "cd", "pwd"),
+    *("sleep", "wait", "kill", "date", "echo", "printf", "which", "env", "test", "[", "[["),
+    *("ls", "tree", "find", "stat", "file", "du", "wc", "cat", "nl", "head", "tail", "tee"),
+    *("grep", "egrep", "fgrep", "rg", "sed", "awk", "cut", "tr", "sort", "uniq", "jq", "git"),
+    *("diff", "cmp", "od", "xxd", "md5sum", "sha1sum", "sha256sum", "shasum", "cksum", "ps"),
+    *("mkdir", "touch", "cp", "mv", "rm", "chmod", "ln", "mktemp", "dirname", "basename", "seq"),
+}
+_VIEWERS = ("head", "tail", "cat", "tee", "echo", "printf", "true", ":")
+_SEQUENCES = ("program", "subshell", "compound_statement", "do_group")
+_WRAPPERS = ("redirected_statement", "for_statement", "c_style_for_statement")
+_OPTION = r"(?:^|[\s;&('\"])(?:set|bash|sh|zsh) [^;&|\n]*?(?<!\S)"
+
+
+def essence(command: str) -> tuple[str, ...]:
+    """The command's steps, less those that only show its output. Empty if it runs no program.
+
+    `pytest -x 2>&1 | tail` and `timeout 60 pytest -x` have the same essence.
+    """
+    parts = [part for part in parse_script(command, Path()).walk() if part.program != "set"]
+    while parts and parts[-1].program in _VIEWERS:
+        parts.pop()
+    if all(part.inner or part.program in _INERT for part in parts):
+        return ()
+    # Of a wrapper only the variables that it sets count, since they may change the result.
+    steps = (_variables(part) if part.inner else _spelled(part) for part in parts)
+    return tuple(filter(None, steps))
+
+
+def hides_failure(command: str, outer: str = "") -> bool:
+    """Whether a program in it could fail while the whole exits with 0.
+
+    `outer` is the shell command that runs this one, if it is a script within another.
+    """
+    pipefail = re.search(_OPTION + r"-[a-z]*o pipefail", f"{outer}\n{command}")
+    errexit = re.search(_OPTION + r"-(?:[a-z]*e[a-z]*|o errexit)\b", f"{outer}\n{command}")
+    tree = Parser(Language(tree_sitter_bash.language())).parse(command.encode(errors="replace"))
+    if tree.root_node.has_error:
+        return True
+    for node in _commands(tree.root_node):
+        if essence(_text(node)) and _is_lost(node, bool(pipefail), bool(errexit)):
+            return True
+    for part in parse_script(command, Path()).walk():
+        wrapped = unwrap(part.words, part.stdin) if part.words else None
+        own = " ".join(word.text for word in part.own)
+        if wrapped and wrapped.script and hides_failure(wrapped.script, own):
+            return True
+    return False
+
+
+def _is_lost(node: Node, pipefail: bool, exits: bool) -> bool:
+    """Follow a failure of `node` outwards. With `exits`, it ends the shell that it is in."""
+    parent = node.parent
+    if parent is None:
+        return False
+    later = [
+        child
+        for child in parent.children
+        if child.start_byte >= node.end_byte and child.type != "comment"
+    ]
+    is_last = not any(child.is_named for child in later)
+    operator = later[0].type if later else ""
+    if operator == "&":
+        # A server that the rest of the command talks to.
+        return is_last
+    if parent.type == "list" and operator == "||":
+        exits = bool(re.fullmatch(r"exit(?: [1-9]\d*| \$\?)?", _text(later[-1])))
+        is_passed_on = exits
+    elif parent.type == "list":
+        is_passed_on, exits = True, exits and is_last
+    elif parent.type == "pipeline":
+        is_passed_on = is_last or pipefail
+    elif parent.type in _SEQUENCES:
+        is_passed_on = exits or (is_last and parent.type != "do_group")
+    else:
+        # The parser hangs what follows `<<EOF` on its line under the redirection.
+        tails = {piece.type for child in later for piece in child.children}
+        is_piped = "||" in tails or ("pipeline" in tails and not pipefail)
+        is_passed_on = parent.type in _WRAPPERS and not is_piped
+    return not is_passed_on or _is_lost(parent, pipefail, exits)
+
+
+def _variables(part: Part) -> str:
+    return " ".join(word.text for word in part.own if ASSIGNMENT.match(word.text))
+
+
+def _spelled(part: Part) -> str:
+    inputs = [target.text for operator, target in part.redirections if "<" in operator]
+    return " ".join([*(word.text for word in part.words), *inputs, part.stdin or ""]).strip()
+
+
+def _commands(root: Node) -> Iterator[Node]:
+    nodes = [root]
+    while nodes:
+        node = nodes.pop()
+        nodes += node.named_children
+        if node.type == "command":
+            yield node
+
+
+def _text(node: Node) -> str:
+    return (node.text or b"").decode(errors="replace")

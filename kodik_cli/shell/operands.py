@@ -1,0 +1,168 @@
+"""The paths that a command names. What a program opens of its own accord is the sandbox's job."""
+
+import glob
+import os
+import re
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+from kodik_cli.shell.parts import Folders, Part, Script
+from kodik_cli.shell.words import UNKNOWN, Word
+
+_CHANGERS = (
+    *("rm", "rmdir", "unlink", "shred", "mv", "tee", "touch", "truncate", "mkdir"),
+    *("chmod", "chown"),
+)
+COPIERS = ("cp", "ln", "install", "rsync")
+_READERS = ("cat", "head", "tail", "less", "more", "source", ".", "base64")
+_PRINTERS = ("echo", "printf")
+# They tell of a file's name, size or state, and nothing of its content.
+_INSPECTORS = (
+    *("ls", "stat", "test", "[", "[[", "du", "find", "realpath", "readlink", "basename", "dirname"),
+    *("git check-ignore", "git check-attr", "git ls-files", "git status"),
+)
+_INSPECTOR_READS = r"-files0-from|--files0-from.*|--exclude-from.*|-X|-f(print.*|ls)|-delete"
+_SEARCHERS = ("grep", "egrep", "fgrep", "rg")
+# Their first word is a verb or a task: `npm run build` does not name the folder `build`.
+_TASK_RUNNERS = (
+    *("git", "npm", "pnpm", "yarn", "bun", "deno", "cargo", "go", "docker", "uv", "pip", "poetry"),
+    *("dotnet", "swift", "bazel", "next", "vite", "ng"),
+)
+_BUILDERS = ("make", "just", "gradle", "gradlew", "mvn", "rake", "ninja")
+INTERPRETER = r"(python|node|ruby|perl|php|deno|bun)[\d.]*"
+# Options whose value is a message, a module or something to leave out.
+_NOT_A_PATH = r"--(exclude|ignore)(-dir|-glob)?|--message|-a?m|-k|-i?(name|path)"
+_MOST_MATCHES = 2000
+_MOST_WILD_LEVELS = 3
+
+
+class Operand(NamedTuple):
+    # Absolute, with its links not followed.
+    path: Path
+    changed: bool
+    # False when the command only looks at the file from outside.
+    opened: bool = True
+
+    def forms(self) -> set[Path]:
+        return {Path(os.path.normpath(self.path)), Path(os.path.realpath(self.path))}
+
+
+def named_paths(script: Script) -> list[Operand]:
+    found = [operand for part in script.walk() for operand in _operands(part)]
+    # A name that is printed may be opened by whatever gets it, as in `ls .env | xargs cat`.
+    if _passes_names_on(script):
+        found = [operand._replace(opened=True) for operand in found]
+    return list(dict.fromkeys(found))
+
+
+def paths_of(word: Word, folders: Folders) -> list[Path]:
+    """The word as a path from each known folder, and whatever it matches there."""
+    paths = []
+    starts = [Path("/")] if os.path.isabs(word.text) else sorted(filter(None, folders))
+    levels = sum(map(glob.has_magic, word.text.split("/")))
+    for start in starts:
+        paths.append(start / word.text)
+        if word.wild and levels <= _MOST_WILD_LEVELS:
+            matches = islice(glob.iglob(word.text, root_dir=start), _MOST_MATCHES)
+            paths += (start / match for match in matches)
+    return paths
+
+
+def _passes_names_on(script: Script) -> bool:
+    words = (word for part in script.walk() for word in part.words)
+    return any(UNKNOWN in word.marked or word.text in ("read", "mapfile") for word in words)
+
+
+def dd_outputs(part: Part) -> list[Word]:
+    words = part.own[1:] if part.program == "dd" else ()
+    return [Word(os.path.expanduser(w.marked[3:])) for w in words if w.marked.startswith("of=")]
+
+
+def edits_in_place(part: Part) -> bool:
+    options = (re.match(r"-[a-zA-Z]*i|--in-place", word.text) for word in part.own)
+    return part.program in ("sed", "perl") and any(options)
+
+
+def places_of(word: Word, folders: Folders, *, follows: bool) -> list[Path]:
+    """Its real paths. `rm -r link` removes the link alone, but `rm -r link/` goes through it."""
+    follows = follows or os.path.basename(word.text) in ("", ".", "..")
+    return [
+        Path(os.path.realpath(path)) if follows else Path(os.path.realpath(path.parent), path.name)
+        for path in (paths_of(word, folders) if word.text else ())
+    ]
+
+
+def _operands(part: Part) -> Iterator[Operand]:
+    for operator, target in part.redirections:
+        yield from (Operand(path, ">" in operator) for path in paths_of(target, part.folders))
+    words = _arguments(part)
+    changed, opened = _changed(part, words), not _only_inspects(part)
+    yield from (Operand(p, True) for word in dd_outputs(part) for p in paths_of(word, part.folders))
+    for word in words:
+        is_file = word in changed or part.program in _READERS
+        looks_like_one = "/" in word.text and not re.search(r"\s|://", word.text)
+        is_spelled = word.exact and not word.wild and not word.text.endswith("…")
+        for path in paths_of(word, part.folders):
+            if (is_spelled and (is_file or looks_like_one)) or os.path.lexists(path):
+                yield Operand(path, word in changed, opened)
+    for text in _embedded(part, words):
+        paths = filter(os.path.lexists, paths_of(Word(text), part.folders))
+        yield from (Operand(path, False, opened) for path in paths)
+
+
+def _only_inspects(part: Part) -> bool:
+    texts = [word.text for word in part.words[1:]]
+    is_inspector = (
+        part.program in _INSPECTORS or " ".join((part.program, *texts[:1])) in _INSPECTORS
+    )
+    # `git status -v` shows the staged changes.
+    reads = _INSPECTOR_READS + r"|-\w*v\w*|--v.*" * (texts[:1] == ["status"])
+    return is_inspector and not part.inner and not any(re.fullmatch(reads, t) for t in texts)
+
+
+def _arguments(part: Part) -> list[Word]:
+    """The words that may be paths."""
+    if not part.own or part.program in _PRINTERS:
+        return [word for word in part.own if word.wild]
+    program, *arguments = part.own
+    words = [
+        word
+        for previous, word in zip(part.own, arguments, strict=False)
+        if word.text
+        and not re.fullmatch(_NOT_A_PATH, previous.text)
+        and not re.fullmatch(_NOT_A_PATH, word.text.partition("=")[0])
+    ]
+    operands = [word for word in words if not word.text.startswith("-")]
+    if part.program in _BUILDERS and not {"-f", "-C"} & {word.text for word in words}:
+        names = operands
+    elif part.program in _TASK_RUNNERS and not part.inner:
+        names = operands[: 2 if operands[:1] == [Word("run")] else 1]
+    else:
+        names = []
+    if part.program in _SEARCHERS and not any(word.text.startswith(("-e", "-f")) for word in words):
+        words = [word for word in words if not operands or word is not operands[0]]
+    words = [word for word in words if word not in names or re.search("[./]", word.text)]
+    return [program, *words] if re.search("[/=]", program.text) else words
+
+
+def _changed(part: Part, words: list[Word]) -> list[Word]:
+    operands = [word for word in words if word is not part.own[0] and word.text[0] != "-"]
+    if edits_in_place(part):
+        return operands[1:]
+    if part.program in COPIERS:
+        return operands[-1:]
+    return operands if part.program in _CHANGERS else []
+
+
+def _embedded(part: Part, words: list[Word]) -> set[str]:
+    """Paths inside words: `--file=x`, `-fx`, `HEAD:x`, `@x`, and strings in a line of code."""
+    texts = {word.text for word in words}
+    found = {piece for text in texts for piece in re.split("[=:@]", text)[:4]} - texts
+    found |= {text[2:] for text in texts if re.match(r"-\w.*[./]", text)}
+    if re.fullmatch(INTERPRETER, part.program):
+        code = " ".join((*texts, part.stdin or ""))
+        strings = re.findall(r"""(?<=['"])[^\s'"]{1,255}(?=['"])""", code)
+        found |= {string for string in strings if re.search("[./]", string)}
+    return {text for text in found if text and "\0" not in text}

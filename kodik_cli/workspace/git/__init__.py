@@ -1,0 +1,1 @@
+"""Reading git repositories that are not trusted."""

@@ -1,0 +1,223 @@
+"""Git's status, diff, log, show and blame, with nothing written, run or given away.
+
+A command first runs to list the paths that it would show. Those that must be withheld are
+excluded, and it is listed again until none is left, since leaving commits out brings others in.
+"""
+
+import hashlib
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from kodik_cli.cancel import CancelToken
+from kodik_cli.errors import ToolError
+from kodik_cli.git import LIST_DRIVERS, call_git, find_work_tree, git_folders, split_names
+from kodik_cli.text import one_line
+from kodik_cli.workspace.git.options import GitCommand, parse_command
+from kodik_cli.workspace.git.withholding import Withheld
+from kodik_cli.workspace.programs import find_program
+from kodik_cli.workspace.root import Workspace
+
+MOST_COMMITS = 50
+# The user's settings must not make the listing and the output differ.
+_SETTINGS = (
+    *("color.ui=never", "core.quotePath=false", "diff.relative=false", "log.follow=false"),
+    *("log.diffMerges=separate", "status.submoduleSummary=false", "advice.statusHints=false"),
+)
+# Looking into a submodule would start git there, under settings that nobody has disarmed.
+_DIFF = (
+    *("--no-ext-diff", "--no-textconv", "--no-color"),
+    *("--submodule=short", "--ignore-submodules=dirty"),
+)
+_FIXED = {"status": ["--ignore-submodules=dirty"], "blame": ["--no-textconv"]}
+
+
+class GitOutput(NamedTuple):
+    text: str
+    # What was left out.
+    notes: list[str]
+
+
+def read_git(workspace: Workspace, command: str, cancel: CancelToken) -> GitOutput:
+    parsed = parse_command(command)
+    with tempfile.TemporaryDirectory(prefix="kodik-git-") as scratch:
+        return _Reading(workspace, parsed, Path(scratch), cancel).output()
+
+
+class _Reading:
+    def __init__(
+        self, workspace: Workspace, command: GitCommand, scratch: Path, cancel: CancelToken
+    ) -> None:
+        self._command, self._cancel = command, cancel
+        self._folder = workspace.resolve(command.folder)
+        if not (workspace.contains(self._folder) and self._folder.is_dir()):
+            raise ToolError(f"{command.folder} is not a folder of the workspace.")
+        program, top = find_program("git", workspace.root), find_work_tree(self._folder)
+        if program is None or top is None:
+            raise ToolError("This is not a git repository." if program else "git is not installed.")
+        self._program, self._top = program, top
+        self._withheld = Withheld(workspace, top, secrets=command.verb != "status")
+        # `git diff` refreshes the index whatever it is told, so it gets a copy.
+        self._index = scratch / "index"
+        with suppress(FileNotFoundError):
+            shutil.copy2(git_folders(top)[0] / "index", self._index)
+        self._drivers: list[str] = []
+        self._drivers = split_names(self._git(*LIST_DRIVERS, check=False))
+
+    def output(self) -> GitOutput:
+        command = self._command
+        if command.verb == "show" and any(map(_names_a_file, command.operands)):
+            return GitOutput("\n".join(map(self._file_at_revision, command.operands)), [])
+        revisions, paths = self._operands()
+        if command.verb == "blame":
+            return GitOutput(self._run([*command.selecting, *revisions, "--", *paths]), [])
+        if command.verb in ("status", "diff"):
+            self._pass_over_unchanged_lfs_files()
+        options, notes = [*command.selecting, *revisions], []
+        is_capped = command.verb == "log" and not command.has("-n", "--max-count")
+        options += [f"-n{MOST_COMMITS}"] * is_capped
+        while self._withheld.add(self._changes([*options, *self._pathspecs(paths)])):
+            if command.has("--follow"):
+                raise ToolError("--follow leads to a file that is withheld. Leave it out.")
+        selection = [*options, *self._pathspecs(paths)]
+        text = self._run([*command.layout, *selection])
+        if is_capped and self._has_more_commits(options, paths):
+            notes.append(f"Only the latest {MOST_COMMITS} commits; -n and --skip reach more")
+        # To say that a search met a withheld file would tell what that holds.
+        return GitOutput(text, notes + list(self._withheld.notes()) * (not command.has("-S", "-G")))
+
+    def _operands(self) -> tuple[list[str], list[str]]:
+        revisions: list[str] = []
+        paths: list[str] = []
+        for word in self._command.operands:
+            if self._command.verb != "status" and not paths and self._is_revision(word):
+                revisions.append(word)
+            elif self._command.is_separated:
+                raise ToolError(f"{word} is no revision.")
+            elif os.path.lexists(self._folder / word) or re.search(r"^:|[*?\[]", word):
+                paths.append(word)
+            else:
+                raise ToolError(f"{word} is no revision and no file. Put a deleted file after --.")
+        paths += self._command.paths
+        for path in paths:
+            self._withheld.require_open(self._folder / path, path)
+        if self._command.verb == "diff" and len(revisions) > 2:
+            raise ToolError("diff compares at most two commits.")
+        if self._command.verb == "blame" and len(paths) != 1:
+            raise ToolError("blame takes one file, after the revision if there is one.")
+        return revisions, paths
+
+    def _is_revision(self, word: str) -> bool:
+        """A blob or a tree has no path to judge it by, so only commits pass."""
+        found = self._git("rev-parse", "--revs-only", word, "--", check=False).decode().split()
+        wanted = "".join(f"{name.lstrip('^')}^{{commit}}\n" for name in found if name != "--")
+        if b"missing" in self._git("cat-file", "--batch-check", stdin=wanted.encode()):
+            raise ToolError(f"{word} is not a commit. To read a file, use `show REV:path`.")
+        return bool(wanted)
+
+    def _file_at_revision(self, word: str) -> str:
+        named = _names_a_file(word)
+        if not named or self._command.paths:
+            raise ToolError("show takes either commits or REV:path, not both.")
+        revision, name = named["revision"], named["path"]
+        if revision and not self._is_revision(revision):
+            raise ToolError(f"{revision} is no revision.")
+        path = (self._folder if re.match(r"\.\.?(/|$)", name) else self._top) / name
+        self._withheld.require_open(path, name or "The top folder")
+        if self._git("cat-file", "-t", word).strip() == b"blob":
+            return _decoded(self._git("cat-file", "blob", word), whole_file=True)
+        entries = split_names(self._git("ls-tree", "--full-tree", "-z", word))
+        names = (entry.partition("\t")[2] + "/" * (" tree " in entry[:12]) for entry in entries)
+        return "\n".join(name for name in names if not self._withheld.why(path / name))
+
+    def _pathspecs(self, paths: Sequence[str]) -> list[str]:
+        excluded = self._withheld.pathspecs()
+        if paths or not excluded:
+            return ["--", *paths, *excluded]
+        # Or the exclusions would drop merges, and the commits that touch nothing else.
+        whole = ["--full-history", "--sparse"] if self._command.verb in ("log", "show") else []
+        return [*whole, "--", ":/", *excluded]
+
+    def _changes(self, selection: list[str]) -> Iterator[list[str]]:
+        """The one or two paths of each change that the command would show."""
+        verb = self._command.verb
+        if verb == "status":
+            shown = [word for word in selection if not re.match("-[sb]$|--(long|por|sh|br)", word)]
+            entries = iter(split_names(self._verb(["--porcelain", "-z", *shown])))
+            for entry in entries:
+                yield [entry[3:], next(entries)] if re.search("[RC]", entry[:2]) else [entry[3:]]
+            return
+        # A merge's combined diff hides the names that its files had in the parents.
+        history = {"log": ["--format="], "show": ["--format=", "-m"]}.get(verb, [])
+        # An annotated tag's message would come between the names.
+        entries = iter(split_names(self._verb(["--raw", "-z", *history, *selection])))
+        for entry in entries:
+            if status := re.search(r"(?:^|\n):+\d{6} [\w .]+ ([A-Z])\d*\Z", entry):
+                yield [next(entries, "") for _ in range(1 + (status[1] in "RC"))]
+
+    def _has_more_commits(self, options: list[str], paths: list[str]) -> bool:
+        listing = [*options, f"-n{MOST_COMMITS + 1}", "-s", "--format=%H", *self._pathspecs(paths)]
+        return len(set(self._verb(listing).split())) > MOST_COMMITS
+
+    def _pass_over_unchanged_lfs_files(self) -> None:
+        """With the filter off, git would take a file that was only touched for a changed one."""
+        if not any(key.startswith("filter.lfs.") for key in self._drivers):
+            return
+        listing = (
+            "diff-files",
+            "--name-only",
+            "-z",
+            "--ignore-submodules",
+            ":(top,attr:filter=lfs)",
+        )
+        for name in split_names(self._git(*listing, check=False)):
+            path, pointer = (
+                self._top / name,
+                self._git("cat-file", "blob", f":0:{name}", check=False),
+            )
+            if os.path.isfile(path) and b"\nsize %d\n" % path.stat().st_size in pointer:
+                with path.open("rb") as file:
+                    digest = hashlib.file_digest(file, "sha256").hexdigest()
+                if f"oid sha256:{digest}".encode() in pointer:
+                    self._git("update-index", "--assume-unchanged", "--", str(path))
+
+    def _run(self, arguments: list[str]) -> str:
+        return _decoded(self._verb(arguments))
+
+    def _verb(self, arguments: list[str]) -> bytes:
+        verb = self._command.verb
+        return self._git(verb, *_FIXED.get(verb, _DIFF), *arguments)
+
+    def _git(self, *arguments: str, stdin: bytes = b"", check: bool = True) -> bytes:
+        settings = [word for setting in _SETTINGS for word in ("-c", setting)]
+        result = call_git(
+            self._program,
+            self._folder,
+            [f"--work-tree={self._top}", *settings, *arguments],
+            emptied=self._drivers,
+            index=self._index,
+            stdin=stdin,
+            cancel=self._cancel,
+        )
+        # `--check` and `--exit-code` report by the exit code alone.
+        if check and result.returncode and (result.stderr or result.returncode < 0):
+            raise ToolError(one_line(_decoded(result.stderr), 600) or "git was killed.")
+        return result.stdout if check or not result.returncode else b""
+
+
+def _names_a_file(word: str) -> re.Match[str] | None:
+    """`REV:path`, or `:path` in the index. A colon in braces, or in `:/text`, is another thing."""
+    return re.fullmatch(
+        r"(?s)(?!:/)(?:(?P<revision>(?:[^:{]|\{[^}]*\})+):|:(?:[0-3]:)?)(?P<path>.*)", word
+    )
+
+
+def _decoded(output: bytes, *, whole_file: bool = False) -> str:
+    if whole_file and b"\0" in output[:8000]:
+        return f"[A binary file of {len(output):,} bytes]"
+    return output.decode(errors="replace").rstrip("\n")
