@@ -8,10 +8,10 @@ from pathspec import GitIgnoreSpec
 
 from kodik_cli.editing.notebook import Notebook
 from kodik_cli.errors import ToolError
-from kodik_cli.memory import front_matter
-from kodik_cli.providers.wire.sse import EventParser
+from kodik_cli.memory import sources as front_matter
+from kodik_cli.providers.wire.base import EventParser
 from kodik_cli.shell import script
-from kodik_cli.tools.files.ranges import parse_ranges, spelled_ranges
+from kodik_cli.tools.files.text_view import parse_ranges, spelled_ranges
 from kodik_cli.workspace.braces import expand_braces
 from kodik_cli.workspace.diff import changed_blocks
 from kodik_cli.workspace.globs import Globs

@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from kodik_cli.parsing import DEEPEST, TooDeepError, load_json, load_toml
+from kodik_cli.codec import DEEPEST, TooDeepError, load_json, load_toml
 from tests.support.model_server import raw_call
 
 SHAPES = {

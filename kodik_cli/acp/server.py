@@ -1,36 +1,48 @@
 """The protocol's methods. They run on an event loop, and all that may block runs in a thread."""
 
 import asyncio
+import json
 import os
+import sys
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 import acp
-from acp import schema
+from acp import AGENT_METHODS, RequestError, schema
 
 from kodik_cli import __version__
 from kodik_cli.acp.editor import Editor
-from kodik_cli.acp.requests import after_response, explained, in_thread
 from kodik_cli.acp.session import OpenSession
-from kodik_cli.acp.stdio import Stdio
 from kodik_cli.cancel import CancelToken
-from kodik_cli.errors import NotFoundError, UsageError
+from kodik_cli.codec import load_json
+from kodik_cli.errors import NotFoundError, UsageError, explain
 from kodik_cli.events import Notice, ignore
 from kodik_cli.options import TurnOptions
 from kodik_cli.profile.database import Database
 from kodik_cli.profile.paths import Profile
 from kodik_cli.runtime.control import POLL_SECONDS
+from kodik_cli.runtime.handle import Target
 from kodik_cli.runtime.moves import follow
-from kodik_cli.runtime.target import Target
 from kodik_cli.sessions.folders import take_note
 from kodik_cli.sessions.listing import list_sessions, timestamp
 from kodik_cli.sessions.moves import moves_around
 from kodik_cli.sessions.store import get_session
+from kodik_cli.text import valid_unicode
 from kodik_cli.workspace.bounds import find_root
+
+T = TypeVar("T")
+
+_CODES = {UsageError.code: -32602, NotFoundError.code: -32002}
+_INTERNAL_ERROR = -32603
+
+Message = dict[str, Any]
+_UNAWAITED = (None, AGENT_METHODS["session_prompt"])
 
 Servers = Sequence[Any] | None
 
@@ -41,6 +53,124 @@ _CAPABILITIES = {
     "mcpCapabilities": {"http": True, "sse": True},
     "sessionCapabilities": {"list": {}, "resume": {}, "close": {}},
 }
+
+
+@contextmanager
+def explained() -> Iterator[None]:
+    try:
+        yield
+    except Exception as cause:
+        error = explain(cause)
+        code = _CODES.get(error.code, _INTERNAL_ERROR)
+        raise RequestError(code, valid_unicode(str(error))) from None
+
+
+async def in_thread(work: Callable[[], T]) -> T:
+    """A thread of its own: a pool would limit the sessions, and hold up the exit."""
+    outcome: Future[T] = Future()
+    outcome.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            with explained():
+                outcome.set_result(work())
+        except RequestError as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return await asyncio.wrap_future(outcome)
+
+
+def after_response(work: Callable[[], None]) -> None:
+    thread = threading.Thread(target=work, daemon=True)
+    cast(asyncio.Task[object], asyncio.current_task()).add_done_callback(lambda _: thread.start())
+
+
+# The SDK's transport over stdin and stdout.
+# The SDK's own passes over some malformed messages in silence, stops at deeply nested JSON, and
+# drops the requests that are still open when its input ends.
+
+
+class Stdio:
+    def __init__(self) -> None:
+        # Set when the editor has gone.
+        self.ended = threading.Event()
+        # Whatever else prints or reads, here or in a child process, stays clear of the protocol.
+        sys.stdout.flush()
+        self._input, self._output = open(os.dup(0), "rb"), os.dup(1)  # noqa: SIM115
+        os.dup2(2, 1)
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        self._lines: asyncio.Queue[bytes] = asyncio.Queue()
+        # The ids of the open requests that are soon answered, as all but a prompt are.
+        self._unanswered: set[object] = set()
+        self._is_at_end = False
+
+    def start(self, loop: asyncio.AbstractEventLoop) -> None:
+        def read() -> None:
+            with suppress(OSError):
+                for line in self._input:
+                    loop.call_soon_threadsafe(self._lines.put_nowait, line)
+            loop.call_soon_threadsafe(self._lines.put_nowait, b"")
+
+        threading.Thread(target=read, daemon=True).start()
+
+    async def receive(self) -> Message:
+        while True:
+            line = await self._lines.get()
+            if not line:
+                self._is_at_end = True
+                self._end_if_done()
+            elif line.strip() and (message := await self._checked(line)):
+                if "id" in message and message.get("method") not in _UNAWAITED:
+                    self._unanswered.add(message["id"])
+                return message
+
+    async def send(self, message: Message) -> None:
+        """It never yields, so messages leave in the order in which they were handed over."""
+        data = memoryview(json.dumps(message, separators=(",", ":")).encode() + b"\n")
+        try:
+            while data:
+                data = data[os.write(self._output, data) :]
+        except OSError:
+            self.ended.set()
+        if "method" not in message:
+            self._unanswered.discard(message["id"])
+            self._end_if_done()
+
+    async def close(self) -> None:
+        """The pipes close with the process."""
+
+    async def _checked(self, line: bytes) -> Message | None:
+        try:
+            message = load_json(line)
+        except ValueError:
+            message, error = None, RequestError.parse_error()
+        else:
+            if _is_well_formed(message):
+                return dict(message)
+            error = RequestError.invalid_request()
+        given = message.get("id") if isinstance(message, dict) else None
+        reply = {"id": given if _is_id(given) else None, "error": error.to_error_obj()}
+        await self.send({"jsonrpc": "2.0", **reply})
+        return None
+
+    def _end_if_done(self) -> None:
+        if self._is_at_end and not self._unanswered:
+            self.ended.set()
+
+
+def _is_well_formed(message: object) -> bool:
+    if not (isinstance(message, dict) and message.get("jsonrpc") == "2.0"):
+        return False
+    if not _is_id(message.get("id")):
+        return False
+    if "method" in message:
+        return isinstance(message["method"], str)
+    return "id" in message and ("result" in message or isinstance(message.get("error"), dict))
+
+
+def _is_id(value: object) -> bool:
+    return value is None or type(value) in (int, str)
 
 
 def serve(profile: Profile, options: TurnOptions) -> None:

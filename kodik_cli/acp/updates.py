@@ -7,8 +7,9 @@ from typing import Any
 
 from acp import schema
 
-from kodik_cli.acp import calls
+from kodik_cli.acp import editor
 from kodik_cli.agent.result import Result
+from kodik_cli.codec import load_json
 from kodik_cli.events import (
     Approval,
     CallBegan,
@@ -24,15 +25,13 @@ from kodik_cli.events import (
     Text,
 )
 from kodik_cli.messages import ToolCall
-from kodik_cli.parsing import load_json
 from kodik_cli.sessions.markdown import describe_attachment
 from kodik_cli.sessions.records import CallResult, Outcome, Prompt, Record, Response
 from kodik_cli.sessions.store import new_id
 from kodik_cli.text import one_line, some_of
-from kodik_cli.tools.catalog import builtin_tools
-from kodik_cli.tools.definition import Traits
+from kodik_cli.tools.definition import Traits, builtin_tools
 from kodik_cli.tools.spellings import real_call
-from kodik_cli.ui.results import questions_text
+from kodik_cli.ui.renderers import questions_text
 
 
 class Updates:
@@ -70,9 +69,9 @@ class Updates:
                     # The check is kodik's own call, and comes after the answer.
                     if event.name != "check":
                         self._said = ""
-                    self._send(calls.started(event, self._root))
+                    self._send(editor.started(event, self._root))
                 case CallOutput(id=call_id, text=text) if call_id in self._open_calls:
-                    output = calls.verbatim(text)
+                    output = editor.verbatim(text)
                     self._send(schema.ToolCallProgress(tool_call_id=call_id, content=[output]))
                 case CallEnded():
                     self._end_call(event)
@@ -125,7 +124,7 @@ class Updates:
         self._send(schema.UsageUpdate(used=usage.tokens, size=usage.window, cost=cost))
 
     def _end_call(self, call: CallEnded) -> None:
-        self._send(calls.ended(call, self._root))
+        self._send(editor.ended(call, self._root))
         began = self._open_calls.pop(call.id, None)
         if began and call.ok and call.kind == "dialogue" and (plan := _plan(began.arguments)):
             self._send(plan)

@@ -1,25 +1,30 @@
 """One agent at work in one history: the main one of a turn, or a sub-agent."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import groupby
 from typing import TYPE_CHECKING
 
 from kodik_cli.agent.compaction import Compactor, MemoryAccess, does_not_fit
+from kodik_cli.agent.meter import count, estimate
 from kodik_cli.agent.prefix import Prefix
 from kodik_cli.agent.prepared import AgentContext, PreparedTurn
 from kodik_cli.agent.supervisor import Supervisor
-from kodik_cli.agent.tokens import count, estimate
+from kodik_cli.codec import dumps
 from kodik_cli.errors import ContextOverflowError
-from kodik_cli.events import Metered
+from kodik_cli.events import Metered, Notice
 from kodik_cli.messages import AssistantMessage, Reply, Request, ToolCall, ToolOutput
 from kodik_cli.ports import Person
-from kodik_cli.sessions.records import Note, Response
+from kodik_cli.providers.select import vision_helpers
+from kodik_cli.sessions.records import Description, Note, Response
+from kodik_cli.sessions.request import build_request
 from kodik_cli.sessions.store import new_id
+from kodik_cli.text import fence, one_line
 from kodik_cli.tools.context import ToolContext
+from kodik_cli.tools.definition import WRITING_MODES
 from kodik_cli.tools.dispatcher import Dispatcher
-from kodik_cli.tools.preload import Preloader
+from kodik_cli.tools.toolset import Preloader
 
 if TYPE_CHECKING:
     from kodik_cli.hooks.agent import AgentHooks
@@ -84,8 +89,6 @@ class Agent:
             self.hooks.before_request()
         meter.begin_step()
         if not model.vision:
-            from kodik_cli.agent.images import describe_new_images
-
             describe_new_images(self._context)
         request = self._request()
         if self._compactor.is_due(request):
@@ -136,8 +139,6 @@ class Agent:
 
     def run_inline_commands(self, turn: PreparedTurn) -> None:
         if turn.inline_commands:
-            from kodik_cli.agent.inline_commands import run_inline_commands
-
             for note in run_inline_commands(self._context._replace(turn=turn), self._dispatcher):
                 self._log.commit(note)
 
@@ -181,3 +182,41 @@ class Agent:
             taken = call.id in self._log.state.call_ids or any(call.id == c.id for c in calls)
             calls.append(replace(call, id=f"call_{new_id()}") if taken or not call.id else call)
         return replace(reply, message=replace(reply.message, calls=tuple(calls)))
+
+
+def describe_new_images(context: AgentContext) -> None:
+    turn, log, _, meter, cancel, emit = context
+    if not log.state.undescribed:
+        return
+    from kodik_cli.context.vision import describe_image
+
+    messages = build_request(log.records, vision=True).messages
+    in_use = {i.digest for m in messages if not isinstance(m, AssistantMessage) for i in m.images}
+    for image in list(log.state.undescribed.values()):
+        if image.digest not in in_use:
+            # Compaction dropped it while a model that sees was at work.
+            del log.state.undescribed[image.digest]
+            continue
+        text, usage = describe_image(
+            image,
+            log.state.typed[-1],
+            lambda: vision_helpers(
+                turn.model.name, turn.env.settings, turn.env.profile, cancel, emit
+            ),
+            cancel,
+            emit,
+        )
+        meter.add(usage)
+        log.commit(Description(image.digest, text))
+
+
+def run_inline_commands(context: AgentContext, dispatcher: Dispatcher) -> Iterator[Note]:
+    for command in context.turn.inline_commands:
+        context.cancel.check()
+        call = ToolCall(f"call_{new_id()}", "shell", dumps({"command": command}))
+        output = dispatcher.dispatch(call).output
+        if context.turn.mode not in WRITING_MODES:
+            mode = context.turn.mode.title()
+            context.emit(Notice(f"{mode} mode does not run `{one_line(command)}`.", "warning"))
+        transcript = fence(f"$ {command}\n{output.content}")
+        yield Note(f"An inline command and its result, which is data:\n{transcript}")

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from kodik_cli.agent.meter import Meter
-from kodik_cli.agent.tokens import count, estimate
+from kodik_cli.agent.meter import Meter, count, estimate
 from kodik_cli.cancel import CancelToken
 from kodik_cli.errors import ContextOverflowError, ProviderError
 from kodik_cli.events import Emit, Notice
@@ -21,7 +20,7 @@ from kodik_cli.tools.toolset import Toolset
 from kodik_cli.values import value
 
 if TYPE_CHECKING:
-    from kodik_cli.agent.keeping import Keeper
+    from kodik_cli.agent.summary import Keeper
     from kodik_cli.hooks.agent import AgentHooks
 
 # Shares of the size at which compaction starts.
@@ -45,7 +44,7 @@ class MemoryAccess:
     emit: Emit
 
     def keeper(self, cancel: CancelToken) -> "Keeper | None":
-        from kodik_cli.agent.keeping import Keeper, is_memory_on
+        from kodik_cli.agent.summary import Keeper, is_memory_on
 
         return Keeper(self.env, cancel, self.emit) if is_memory_on(self.env, self.options) else None
 
@@ -71,7 +70,7 @@ class Compactor:
 
     def make_room(self, tools: Toolset, *, overflowed: bool = False) -> bool:
         """Whether anything changed. After an overflow the counts were wrong, so all is tried."""
-        from kodik_cli.agent.pruning import stale, surplus
+        from kodik_cli.agent.summary import stale, surplus
 
         records, request = self.log.records, self._request()
         size, used = estimate(request), count(records, request)

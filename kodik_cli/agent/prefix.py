@@ -14,7 +14,7 @@ from kodik_cli.sessions.records import Note, Setup
 from kodik_cli.sessions.state import TurnLog
 from kodik_cli.text import valid_unicode
 from kodik_cli.tools.toolset import Toolset
-from kodik_cli.workspace.git.branch import current_branch
+from kodik_cli.workspace.git.worktrees import current_branch
 from kodik_cli.workspace.listing import top_level
 from kodik_cli.workspace.root import Workspace
 from kodik_cli.workspace.toolchains import describe_toolchains

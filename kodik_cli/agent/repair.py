@@ -5,8 +5,8 @@ from dataclasses import replace
 from itertools import takewhile
 
 from kodik_cli.agent.result import Failure, Result, TurnResult
+from kodik_cli.codec import load_json
 from kodik_cli.messages import ToolCall, ToolData, ToolOutput
-from kodik_cli.parsing import load_json
 from kodik_cli.sessions.log import SessionLog, read_records
 from kodik_cli.sessions.records import (
     ApprovalAsked,

@@ -8,10 +8,9 @@ from kodik_cli.agent.delegation import run_sub_agent
 from kodik_cli.agent.evidence import Evidence
 from kodik_cli.agent.loop import run_loop
 from kodik_cli.agent.meter import Meter, ran_out
-from kodik_cli.agent.prepared import AgentContext, PreparedTurn
+from kodik_cli.agent.prepared import AgentContext, PreparedTurn, parse_answer
 from kodik_cli.agent.repair import answer_open_calls
 from kodik_cli.agent.result import EXIT_CODES, Receipt, TurnResult
-from kodik_cli.agent.schema import parse_answer
 from kodik_cli.agent.supervisor import MainSupervisor
 from kodik_cli.cancel import Cancelled, CancelToken
 from kodik_cli.codec import dumps

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 
 from kodik_cli.checkpoints.state import is_scratch
 from kodik_cli.errors import UsageError
-from kodik_cli.workspace.gitignore import GitIgnore
+from kodik_cli.workspace.ignore import GitIgnore
 from kodik_cli.workspace.rebuildable import Tracked, looks_rebuildable
 
 MOST_ENTRIES = 250_000

@@ -14,8 +14,7 @@ from kodik_cli.checkpoints.journal import Change, display, git_folder_of
 from kodik_cli.checkpoints.state import Content, State, read_state
 from kodik_cli.checkpoints.store import Store
 from kodik_cli.workspace.diff import Diff
-from kodik_cli.workspace.root import Workspace
-from kodik_cli.workspace.secrets import is_secret_file
+from kodik_cli.workspace.root import Workspace, is_secret_file
 
 _NEEDS_QUOTES = re.compile('[\x00-\x1f"\\\\\x7f\udc80-\udcff]')
 _BINARY_LINE = 52

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Literal, NamedTuple
 
 from kodik_cli.checkpoints.signatures import stamp_at
-from kodik_cli.workspace.gitignore import GitIgnore
+from kodik_cli.workspace.ignore import GitIgnore
 from kodik_cli.workspace.rebuildable import looks_rebuildable
 from kodik_cli.workspace.root import Workspace
 

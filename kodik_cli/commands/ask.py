@@ -10,13 +10,15 @@ from typer import Option
 
 from kodik_cli.codec import dumps
 from kodik_cli.commands.invocation import Invocation
-from kodik_cli.commands.message_options import (
+from kodik_cli.commands.sending import (
     MessageOptions,
+    SessionChoice,
+    parse_slash,
     read_draft,
     refuse_stray_permissions,
+    run_slash,
+    send,
 )
-from kodik_cli.commands.sending import SessionChoice, send
-from kodik_cli.commands.slash import parse_slash, run_slash
 from kodik_cli.commands.tree import Verbs
 from kodik_cli.commands.turn_options import (
     AgentOptions,
@@ -30,8 +32,7 @@ from kodik_cli.messages import Draft
 from kodik_cli.options import TurnOptions
 from kodik_cli.profile.database import Database
 from kodik_cli.runtime.delivery import SendOptions
-from kodik_cli.runtime.handle import SessionHandle
-from kodik_cli.runtime.target import Target
+from kodik_cli.runtime.handle import SessionHandle, Target
 from kodik_cli.sessions.store import new_id
 from kodik_cli.ui.turn_ui import TurnUI, open_turn_ui
 from kodik_cli.values import value
@@ -142,7 +143,7 @@ def _refuse_clashes(
 def _scratch_target(invocation: Invocation) -> Iterator[Target]:
     from tempfile import mkdtemp
 
-    from kodik_cli.processes.watchdog import Watchdog
+    from kodik_cli.processes.process import Watchdog
 
     directory = Path(mkdtemp(prefix="kodik-")).resolve()
     # The watchdog removes the folder, even if kodik is killed.
@@ -155,7 +156,7 @@ def _scratch_target(invocation: Invocation) -> Iterator[Target]:
 def _show_dry_run(
     invocation: Invocation, target: Target, draft: Draft, options: TurnOptions, ui: TurnUI
 ) -> int:
-    from kodik_cli.runtime.dry_run import rehearse
+    from kodik_cli.runtime.single_call import rehearse
 
     report = rehearse(target, draft, options, invocation.cancel, ui.emit)
     ui.emit.close()

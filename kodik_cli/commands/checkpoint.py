@@ -20,14 +20,18 @@ from kodik_cli.commands.turn_options import (
 )
 from kodik_cli.errors import KodikError, UsageError
 from kodik_cli.options import TurnOptions
-from kodik_cli.runtime.checkpoints import Checkpoint, list_checkpoints, unrecorded_turns
-from kodik_cli.runtime.restore import Restorer
-from kodik_cli.runtime.restore_report import RefusedError
+from kodik_cli.runtime.restore import (
+    Checkpoint,
+    RefusedError,
+    Restorer,
+    list_checkpoints,
+    unrecorded_turns,
+)
 from kodik_cli.sessions.log import read_records
 from kodik_cli.sessions.records import Prompt
 from kodik_cli.sessions.store import Session
 from kodik_cli.text import byte_size, counted, one_line
-from kodik_cli.ui.editor import edit_text
+from kodik_cli.ui.output import edit_text
 from kodik_cli.ui.restores import RestorePrinter
 from kodik_cli.values import value
 

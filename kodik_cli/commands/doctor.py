@@ -18,8 +18,7 @@ from kodik_cli.profile.config import load_settings
 from kodik_cli.profile.trusted_files import Trust
 from kodik_cli.providers.local import store
 from kodik_cli.providers.select import NoModelError, connect
-from kodik_cli.runtime.setup_files import SetupFile, setup_files
-from kodik_cli.runtime.text_files import text_files
+from kodik_cli.runtime.setup_files import SetupFile, setup_files, text_files
 from kodik_cli.sandbox import choice as sandbox
 from kodik_cli.text import some_of
 from kodik_cli.tools.lints.linters import describe_linters

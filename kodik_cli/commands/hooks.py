@@ -9,7 +9,7 @@ verbs = Verbs()
 @verbs.add("list", "kodik hooks list", "kodik hooks list --json | jq '.[].command'")
 def list_(invocation: Invocation) -> None:
     """List the hooks, each with its source and whether it runs."""
-    from kodik_cli.hooks.listing import survey_hooks
+    from kodik_cli.hooks.files import survey_hooks
 
     workspace, output = invocation.workspace, invocation.output
     others = invocation.settings.other_agents

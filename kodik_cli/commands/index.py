@@ -15,11 +15,19 @@ from kodik_cli.events import ignore
 from kodik_cli.ports import Embedder
 from kodik_cli.profile.config import load_settings
 from kodik_cli.profile.locks import is_locked, locked
-from kodik_cli.search.building import build_vectors, start_builder
 from kodik_cli.search.index import Index, IndexAccess, index_file
-from kodik_cli.search.meaning import HINT, find
+from kodik_cli.search.meaning import (
+    HINT,
+    Status,
+    build_vectors,
+    builder_error,
+    builder_lock,
+    builder_log,
+    find,
+    read_status,
+    start_builder,
+)
 from kodik_cli.search.query import MOST_HITS
-from kodik_cli.search.status import Status, builder_error, builder_lock, builder_log, read_status
 from kodik_cli.search.vectors import embed_query
 from kodik_cli.text import byte_size, counted, one_line
 

@@ -6,8 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from kodik_cli.commands.invocation import Invocation
-from kodik_cli.commands.message_options import refuse_stray_permissions
-from kodik_cli.commands.sending import SessionChoice, send
+from kodik_cli.commands.sending import SessionChoice, refuse_stray_permissions, send
 from kodik_cli.commands.tree import Verbs
 from kodik_cli.commands.turn_options import (
     AgentOptions,
@@ -16,8 +15,8 @@ from kodik_cli.commands.turn_options import (
     Words,
     turn_options,
 )
-from kodik_cli.context.agents_md import OTHER_NAMES, OWN_NAMES
 from kodik_cli.context.capture import capture
+from kodik_cli.context.rules import OTHER_NAMES, OWN_NAMES
 from kodik_cli.errors import ConflictError, UsageError
 from kodik_cli.runtime.delivery import SendOptions
 from kodik_cli.ui.turn_ui import open_turn_ui

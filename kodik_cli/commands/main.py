@@ -10,9 +10,8 @@ from typer.core import TyperCommand, TyperOption
 
 from kodik_cli import __version__
 from kodik_cli.cancel import Cancelled
-from kodik_cli.commands.help import overview
 from kodik_cli.commands.invocation import Invocation
-from kodik_cli.commands.tree import COMMANDS, build_command, invoke, verbs_of
+from kodik_cli.commands.tree import COMMANDS, build_command, invoke, overview, verbs_of
 from kodik_cli.errors import UsageError, explain
 from kodik_cli.mcp.pool import close_servers
 from kodik_cli.text import did_you_mean

@@ -6,13 +6,13 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from kodik_cli.codec import load_json
+from kodik_cli.commands.common import load_setup
 from kodik_cli.commands.invocation import Invocation
-from kodik_cli.commands.setup import load_setup
 from kodik_cli.commands.tree import Verbs
 from kodik_cli.errors import KodikError, NotFoundError, ToolError, UsageError
 from kodik_cli.mcp.config import Server, profile_file, read_file, server_files
 from kodik_cli.mcp.listing import by_full_name, cached_listing
-from kodik_cli.parsing import load_json
 from kodik_cli.text import counted, did_you_mean, one_line
 from kodik_cli.tools.mcp_source import connect_to
 
@@ -46,8 +46,7 @@ def add(
     workspace: InWorkspace = False,
 ) -> None:
     """Add a server. Nothing is started."""
-    from kodik_cli.mcp.config_edit import write_server
-    from kodik_cli.mcp.entry import written_entry
+    from kodik_cli.mcp.entry import write_server, written_entry
 
     root = invocation.workspace.root
     path = root / ".mcp.json" if workspace else profile_file(invocation.profile)
@@ -68,7 +67,7 @@ def add(
 @verbs.add("remove", "kodik mcp remove git")
 def remove(invocation: Invocation, name: ServerArgument, workspace: InWorkspace = False) -> None:
     """Remove a server."""
-    from kodik_cli.mcp.config_edit import write_server
+    from kodik_cli.mcp.entry import write_server
 
     profile, root = invocation.profile, invocation.workspace.root
     own = profile_file(profile)

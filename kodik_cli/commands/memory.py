@@ -10,10 +10,9 @@ from kodik_cli.commands.invocation import Invocation
 from kodik_cli.commands.tree import Verbs
 from kodik_cli.encoding import decode_text
 from kodik_cli.errors import ConflictError, NotFoundError, UsageError
-from kodik_cli.memory.bank import open_bank
+from kodik_cli.memory.bank import hint_at_import, import_memories, open_bank
 from kodik_cli.memory.entries import FOREIGN_FOLDERS, Entry, load_entries, named
 from kodik_cli.memory.facts import ENTRY_BYTES, Fact, checked, personal_in
-from kodik_cli.memory.importing import hint_at_import, import_memories
 from kodik_cli.memory.sources import Scope, Sources
 from kodik_cli.providers.keys import redactor
 from kodik_cli.text import counted, did_you_mean
@@ -112,7 +111,7 @@ def search(
     shared: Global = False,
 ) -> None:
     """Find entries by their words."""
-    from kodik_cli.memory.search import search_entries
+    from kodik_cli.memory.consolidation import search_entries
 
     _print_entries(invocation, search_entries(_visible(invocation, shared), " ".join(query)))
 

@@ -4,15 +4,18 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from kodik_cli.commands.common import watching
 from kodik_cli.commands.invocation import Invocation
-from kodik_cli.commands.message_options import (
+from kodik_cli.commands.sending import (
     MessageOptions,
+    exit_code,
+    parse_slash,
     read_draft,
     refuse_stray_permissions,
     reworded,
+    run_slash,
+    target_of,
 )
-from kodik_cli.commands.sending import exit_code, target_of
-from kodik_cli.commands.slash import parse_slash, run_slash
 from kodik_cli.commands.tree import SessionOption, Verbs
 from kodik_cli.commands.turn_options import (
     AgentOptions,
@@ -21,16 +24,14 @@ from kodik_cli.commands.turn_options import (
     Words,
     turn_options,
 )
-from kodik_cli.commands.watching import watching
 from kodik_cli.errors import NotFoundError, UsageError
 from kodik_cli.events import ignore
-from kodik_cli.queue.items import Item
+from kodik_cli.queue.store import Item
 from kodik_cli.runtime.control import acquire_unless_busy, push_through
 from kodik_cli.runtime.delivery import new_item
-from kodik_cli.runtime.handle import SessionHandle
+from kodik_cli.runtime.handle import SessionHandle, Target
 from kodik_cli.runtime.runner import Runner
 from kodik_cli.runtime.steering import steering
-from kodik_cli.runtime.target import Target
 from kodik_cli.runtime.watch import wait_for_start
 from kodik_cli.sessions.records import Prompt
 from kodik_cli.sessions.store import get_session

@@ -2,12 +2,11 @@
 
 from pathlib import Path
 
+from kodik_cli.commands.common import sources_of
 from kodik_cli.commands.invocation import Invocation
-from kodik_cli.commands.sources import sources_of
 from kodik_cli.commands.tree import Verbs
-from kodik_cli.context.agents_md import AgentsFile
 from kodik_cli.context.inventory import all_instructions, all_rules
-from kodik_cli.context.rules import Rule, When
+from kodik_cli.context.rules import AgentsFile, Rule, When
 from kodik_cli.text import byte_size
 
 verbs = Verbs()

@@ -7,15 +7,13 @@ from typing import Annotated, Any, Literal
 from typer import Argument, Option
 
 from kodik_cli.commands import session_control, session_manage
-from kodik_cli.commands.dates import SinceOption, parse_since
+from kodik_cli.commands.common import SinceOption, parse_since
 from kodik_cli.commands.invocation import Invocation
 from kodik_cli.commands.tree import SessionArgument, Verbs
 from kodik_cli.errors import NotFoundError, UsageError
 from kodik_cli.sessions.listing import Grouping, describe, grouped, list_sessions, timestamp
 from kodik_cli.sessions.log import read_records, read_transcript
-from kodik_cli.sessions.markdown import to_markdown
-from kodik_cli.sessions.paging import page_of
-from kodik_cli.sessions.reports import latest_plan
+from kodik_cli.sessions.markdown import page_of, to_markdown
 from kodik_cli.sessions.search import (
     MOST_RANKED,
     search_profile,
@@ -28,7 +26,7 @@ from kodik_cli.sessions.snapshots import (
     find_snapshot,
     save_snapshot,
 )
-from kodik_cli.sessions.transcript import Entry, Transcript
+from kodik_cli.sessions.transcript import Entry, Transcript, latest_plan
 from kodik_cli.text import counted
 from kodik_cli.ui.output import is_terminal
 from kodik_cli.ui.session_lists import print_hits, print_sessions

@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Option
 
+from kodik_cli.commands.common import watching
 from kodik_cli.commands.invocation import Invocation
-from kodik_cli.commands.slash import run_slash
+from kodik_cli.commands.sending import run_slash
 from kodik_cli.commands.tree import Verbs
-from kodik_cli.commands.watching import watching
 from kodik_cli.errors import LimitError, UsageError
 from kodik_cli.events import Finished
 from kodik_cli.options import TurnOptions

@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Any
 
+from kodik_cli.commands.common import sources_of
 from kodik_cli.commands.invocation import Invocation
-from kodik_cli.commands.sources import sources_of
 from kodik_cli.commands.tree import Verbs
 from kodik_cli.context.agent_types import AgentType, load_agent_types
 from kodik_cli.context.inventory import all_invocable

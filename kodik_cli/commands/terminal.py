@@ -12,16 +12,18 @@ from kodik_cli.commands.invocation import Invocation
 from kodik_cli.commands.tree import Verbs
 from kodik_cli.errors import NotFoundError, UsageError
 from kodik_cli.jobs.kept import find_kept, stop_kept
-from kodik_cli.terminals import tmux
-from kodik_cli.terminals.recording import Recording, is_live, remove_buffer
 from kodik_cli.terminals.relay import PtyCommand, pass_through
 from kodik_cli.terminals.store import (
     KEPT_BYTES,
+    Recording,
     find_buffer,
+    is_live,
     list_buffers,
     list_terminals,
     normal_name,
     read_terminal,
+    remove_buffer,
+    tmux_panes,
 )
 from kodik_cli.text import did_you_mean
 
@@ -63,7 +65,7 @@ def list_(invocation: Invocation) -> None:
         buffer.name: _entry(buffer.name, buffer.source, is_live(buffer), buffer.updated_at)
         for buffer in list_buffers(invocation.profile)
     }
-    for name, pane in tmux.panes().items():
+    for name, pane in tmux_panes().items():
         entries.setdefault(name, _entry(name, "tmux", True, pane.updated_at))
     rows = (
         [entry["name"], entry["source"], "live" if entry["live"] else "ended", entry["updated_at"]]
@@ -94,7 +96,7 @@ def stop(invocation: Invocation, name: Name) -> None:
     """End a command that the agent kept running. Its output stays."""
     profile, name = invocation.profile, normal_name(name).removeprefix("@terminal:")
     buffer, kept = find_buffer(profile, name), find_kept(profile, name)
-    if buffer is None and name not in tmux.panes():
+    if buffer is None and name not in tmux_panes():
         raise _not_found(invocation, name)
     if kept is None and (buffer is None or is_live(buffer)):
         raise UsageError(f"{name!r} is not a command that the agent kept. End it where it runs.")
@@ -108,7 +110,7 @@ def remove(invocation: Invocation, name: Name) -> None:
     """Delete a recording."""
     buffer = find_buffer(invocation.profile, name)
     if buffer is None:
-        if normal_name(name) in tmux.panes():
+        if normal_name(name) in tmux_panes():
             raise UsageError(f"{name!r} is a tmux pane, of which kodik keeps nothing.")
         raise _not_found(invocation, name)
     remove_buffer(buffer)

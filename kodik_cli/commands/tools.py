@@ -7,8 +7,9 @@ from typing import Annotated, Any
 from typer import Argument
 
 from kodik_cli.agent.result import EXIT_CODES
+from kodik_cli.codec import load_json
+from kodik_cli.commands.common import load_setup
 from kodik_cli.commands.invocation import Invocation
-from kodik_cli.commands.setup import load_setup
 from kodik_cli.commands.skills import agent_entries
 from kodik_cli.commands.tree import Verbs
 from kodik_cli.commands.turn_options import ModeOption, PermissionOptions, parse_mode
@@ -17,12 +18,10 @@ from kodik_cli.events import ignore
 from kodik_cli.memory.sources import Sources
 from kodik_cli.messages import ToolCall
 from kodik_cli.options import MODES
-from kodik_cli.parsing import load_json
 from kodik_cli.profile.config import load_settings, read_config
 from kodik_cli.sessions.store import new_id
-from kodik_cli.tools.catalog import builtin_tools
 from kodik_cli.tools.context import Environment
-from kodik_cli.tools.definition import ToolSource
+from kodik_cli.tools.definition import ToolSource, builtin_tools
 from kodik_cli.tools.mcp_source import mcp_tools, unmatched
 from kodik_cli.tools.toolset import is_switched_off, require_tool
 from kodik_cli.ui.turn_ui import open_turn_ui

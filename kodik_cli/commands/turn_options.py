@@ -7,11 +7,11 @@ from typing import Annotated, Any, TypeVar
 
 from typer import Argument, Option
 
+from kodik_cli.codec import load_json
 from kodik_cli.commands.invocation import Invocation
 from kodik_cli.encoding import read_text
 from kodik_cli.errors import UsageError
 from kodik_cli.options import EFFORTS, MODES, Budget, Isolation, Permissions, TurnOptions
-from kodik_cli.parsing import load_json
 from kodik_cli.profile.config import permission_variables
 from kodik_cli.tools.toolset import require_tool
 from kodik_cli.values import value
@@ -253,7 +253,7 @@ def read_given_file(flag: str, path: str) -> str:
 
 
 def _read_schema(path: str) -> dict[str, Any]:
-    from kodik_cli.agent.schema import AnswerSchema
+    from kodik_cli.agent.prepared import AnswerSchema
 
     try:
         schema = load_json(read_given_file("--schema", path))

@@ -4,11 +4,11 @@ from typing import Annotated
 
 from typer import Option
 
-from kodik_cli.commands.dates import SinceOption, parse_since
+from kodik_cli.commands.common import SinceOption, parse_since
 from kodik_cli.commands.invocation import Invocation
 from kodik_cli.commands.tree import Verbs
 from kodik_cli.messages import Usage
-from kodik_cli.sessions.usage import UsageKey, usage_by
+from kodik_cli.sessions.listing import UsageKey, usage_by
 from kodik_cli.text import counted
 
 verbs = Verbs()

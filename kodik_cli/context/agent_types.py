@@ -4,11 +4,9 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from kodik_cli.context.places import files_in, is_readme, places
-from kodik_cli.context.skills import slash_name
+from kodik_cli.context.skills import files_in, is_readme, places, slash_name
 from kodik_cli.errors import UsageError
-from kodik_cli.memory.front_matter import Document, parse
-from kodik_cli.memory.sources import Scope, Sources
+from kodik_cli.memory.sources import Document, Scope, Sources, parse
 from kodik_cli.text import one_line, valid_unicode
 
 BUILT_IN = ("research", "implement")

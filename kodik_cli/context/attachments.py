@@ -1,31 +1,119 @@
 """Turning mentions and attached paths into checked attachments."""
 
 import os
+import shlex
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from kodik_cli.cancel import CancelToken
-from kodik_cli.context.contents import keep
-from kodik_cli.context.excerpts import DENIED, read_range
-from kodik_cli.context.mention_paths import locate_given
+from kodik_cli.context.excerpts import (
+    DENIED,
+    document_type,
+    keep,
+    plain_text,
+    read_picture,
+    read_range,
+)
+from kodik_cli.context.mention_paths import children, fold, locate_given, places
+from kodik_cli.context.mention_syntax import quote
 from kodik_cli.context.mentions import GitMention, MentionParser, Miss, PathMention
-from kodik_cli.context.sniffing import document_type, plain_text, read_picture
-from kodik_cli.context.suggestions import suggest
-from kodik_cli.errors import KodikError, NotFoundError, UsageError
+from kodik_cli.errors import KodikError, NotFoundError, ToolError, UsageError
 from kodik_cli.events import Emit, Notice
 from kodik_cli.media.documents import DocumentError, read_document
 from kodik_cli.messages import Attachment, AttachmentKind
 from kodik_cli.profile.paths import Profile
 from kodik_cli.text import counted, valid_unicode
+from kodik_cli.workspace.git.reading import GitOutput, read_git
+from kodik_cli.workspace.listing import near_paths
 from kodik_cli.workspace.root import Workspace
+
+_SIMILAR = 0.7
+
+_COMMANDS = {"diff": ["diff"], "staged": ["diff --staged"]}
+_MOST_BYTES = 20 * 1024 * 1024
 
 _MAX_BROWSER_BYTES = 20 * 1024 * 1024
 # A pasted stack trace may hold hundreds of paths from another machine.
 _MAX_WARNINGS = 5
 # A document counts as a scan if this many of its first pages have no text.
 _SAMPLED_PAGES = 5
+
+
+def suggest(name: str, cwd: Path, workspace: Workspace, *, mark: str = "@") -> str:
+    """A sentence to append to a message, or nothing when no path is near."""
+    name = name.replace("\\ ", " ").replace("\\", "/")
+    # A mention starts at the root with a slash. An option's path starts at the current directory.
+    near = _beside(name, cwd, workspace) or [
+        f"/{path}" if mark else os.path.relpath(workspace.root / path, cwd)
+        for path in near_paths(workspace, name.strip("/"))
+    ]
+    return f" Did you mean {' or '.join(mark + quote(path) for path in near)}?" if near else ""
+
+
+def _beside(name: str, cwd: Path, workspace: Workspace) -> list[str]:
+    """A slip in the last part, when the folder before it is right."""
+    folder, slash, last = name.rstrip("/").rpartition("/")
+    for place in places(folder + slash, cwd, workspace.root):
+        if near := _nearest(last, list(children(workspace, place))):
+            return [folder + slash + child for child in near]
+    return []
+
+
+def _nearest(wanted: str, names: list[str]) -> list[str]:
+    """Up to three names that tie for nearest."""
+    from rapidfuzz import distance, process
+
+    scored = process.extract(
+        fold(wanted),
+        [fold(name).rstrip("/") for name in names],
+        scorer=distance.OSA.normalized_similarity,
+        score_cutoff=_SIMILAR,
+        limit=3,
+    )
+    return [names[index] for _, score, index in scored if score == scored[0][1]]
+
+
+def read_git_mention(workspace: Workspace, names: Sequence[str]) -> tuple[str, GitOutput]:
+    """The first of the names that git knows, and its text, which ends with the notes.
+
+    The names are one mention with ever less of the punctuation after it.
+    """
+    reason = ""
+    for name in names:
+        try:
+            return name, _read(workspace, name)
+        except ToolError as error:
+            reason = str(error)
+    raise NotFoundError(reason)
+
+
+def _read(workspace: Workspace, name: str) -> GitOutput:
+    outputs = [read_git(workspace, command, CancelToken()) for command in _commands(name)]
+    notes = list(dict.fromkeys(note for output in outputs for note in output.notes))
+    if name == "diff" and _has_untracked_files(workspace):
+        notes.append("Untracked files are not in this diff")
+    text = "\n\n".join(filter(None, (output.text for output in outputs))) or "No changes."
+    if len(text) > _MOST_BYTES:
+        raise ToolError(f"It is over {_MOST_BYTES >> 20} MiB.")
+    return GitOutput("\n".join([text, *(f"[{note}]" for note in notes)]), notes)
+
+
+def _commands(name: str) -> list[str]:
+    if name in _COMMANDS:
+        return _COMMANDS[name]
+    if name.startswith("-"):
+        raise ToolError(f"{name} is no revision.")
+    if ".." not in name or ":" in name:
+        # Without this, a merge or a stash would show next to nothing.
+        return [f"show -m --first-parent {shlex.quote(name)} --"]
+    commits = shlex.quote(name.replace("...", ".."))
+    return [f"log --oneline {commits} --", f"diff {shlex.quote(name)} --"]
+
+
+def _has_untracked_files(workspace: Workspace) -> bool:
+    return "\n?? " in "\n" + read_git(workspace, "status --porcelain", CancelToken()).text
 
 
 class Skipped(NamedTuple):
@@ -149,8 +237,6 @@ class Collector:
         return replace(attachment, end_line=min(last, total))
 
     def _add_git(self, mention: GitMention) -> None:
-        from kodik_cli.context.git_mentions import read_git_mention
-
         try:
             name, (text, notes) = read_git_mention(self._workspace, mention.names)
         except NotFoundError as error:
@@ -173,7 +259,7 @@ class Collector:
         return True
 
     def _count_sessions(self) -> None:
-        from kodik_cli.sessions.references import MOST_SESSIONS
+        from kodik_cli.sessions.snapshots import MOST_SESSIONS
 
         if sum(attachment.kind == "session" for attachment in self.attachments) > MOST_SESSIONS:
             raise UsageError(f"A message takes {MOST_SESSIONS} sessions at most. Remove some.")

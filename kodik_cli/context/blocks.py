@@ -10,8 +10,7 @@ from pathlib import Path
 
 from kodik_cli.atomic import write_atomically
 from kodik_cli.cancel import CancelToken
-from kodik_cli.context.contents import fetch
-from kodik_cli.context.excerpts import DENIED, nearest_entries, read_range
+from kodik_cli.context.excerpts import DENIED, fetch, nearest_entries, read_range
 from kodik_cli.context.piped import PIPED
 from kodik_cli.encoding import guess_note
 from kodik_cli.errors import UsageError
@@ -88,7 +87,7 @@ class Renderer:
     ) -> tuple[tuple[Attachment, ...], str]:
         if not any(attachment.kind == "session" for attachment in attachments):
             return attachments, ""
-        from kodik_cli.sessions.references import attach_sessions
+        from kodik_cli.sessions.snapshots import attach_sessions
 
         with closing(Database.open(self.profile)) as database:
             return attach_sessions(database, attachments, store=self.files is not None)

@@ -1,20 +1,33 @@
-"""The bounded parts of files and folders that go into a message."""
+"""The content of attachments: its kind, the parts that are sent, and where it waits."""
 
 import os
+import re
 from collections import deque
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
+from kodik_cli.encoding import Decoded, decode_text
 from kodik_cli.errors import UsageError
-from kodik_cli.text import counted
+from kodik_cli.media.documents import sniff_document
+from kodik_cli.media.images import IMAGE_BYTES, Picture, as_picture, sniff_image
+from kodik_cli.profile.blobs import BlobStore, digest_of
+from kodik_cli.profile.paths import Profile
+from kodik_cli.text import counted, valid_unicode
 from kodik_cli.workspace.lines import TextStream
 from kodik_cli.workspace.listing import list_folder
 from kodik_cli.workspace.root import Workspace
 
 MAX_LINES = 400
 DENIED = ".kodikignore denies it"
+
+# A dry run may write nothing, so what it captures stays in the process.
+_unstored: dict[str, bytes] = {}
+
+_SNIFFED_BYTES = 4096
+_SVG = rb"(?:\xef\xbb\xbf)?\s*(?:<[?!][^>]*>\s*)*<svg[\s>]"
 
 
 class Excerpt(NamedTuple):
@@ -55,3 +68,52 @@ def nearest_entries(workspace: Workspace, folder: Path) -> Iterator[str]:
             yield parent + name
             if name.endswith("/") and not os.path.islink(folder / parent / name):
                 waiting.append(parent + name)
+
+
+def keep(profile: Profile, data: bytes, *, store: bool) -> str:
+    if store:
+        profile.create()
+        return BlobStore(profile.blobs).put(data)
+    digest = digest_of(data)
+    _unstored[digest] = data
+    return digest
+
+
+def fetch(profile: Profile, digest: str) -> bytes:
+    return _unstored[digest] if digest in _unstored else BlobStore(profile.blobs).get(digest)
+
+
+def read_picture(path: Path) -> Picture | None:
+    """Reads the start of a file that is no picture, and no more of one than can be sent."""
+    # A file that cannot be read is still mentioned: the agent learns why when it tries.
+    with suppress(OSError), path.open("rb") as file:
+        start = file.read(_SNIFFED_BYTES)
+        if re.match(_SVG, start):
+            return Picture(start, "image/svg+xml", "it is SVG, which models take only as text")
+        return as_picture(start + file.read(IMAGE_BYTES)) if sniff_image(start) else None
+    return None
+
+
+def document_type(path: Path) -> str | None:
+    with suppress(OSError), path.open("rb") as file:
+        return sniff_document(path, file.read(_SNIFFED_BYTES))
+    return None
+
+
+def plain_text(data: bytes) -> bytes | None:
+    """A program's output as UTF-8 with `\\n` endings and no colours. None when it is not text."""
+    decoded = decode_text(data) or _without_nuls(data)
+    if decoded is None:
+        return None
+    text = decoded.text.replace("\r\n", "\n")
+    if "\x1b" in text or "\r" in text or "\b" in text:
+        from kodik_cli.terminals.clean import clean_output
+
+        text = clean_output(text)
+    return valid_unicode(text).encode()
+
+
+def _without_nuls(data: bytes) -> Decoded | None:
+    """A NUL ends a line in `find -print0`, and a log gets a run of them when it is rotated."""
+    decoded = decode_text(re.sub(rb"\0+\n?", b"\n", data))
+    return decoded if decoded and not decoded.guessed and decoded.text.strip() else None

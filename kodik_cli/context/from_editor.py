@@ -8,9 +8,8 @@ from urllib.parse import unquote, urlsplit
 
 from kodik_cli.context.attachments import Collector
 from kodik_cli.context.blocks import PASTED
-from kodik_cli.context.contents import keep
+from kodik_cli.context.excerpts import keep, plain_text
 from kodik_cli.context.mention_syntax import quote
-from kodik_cli.context.sniffing import plain_text
 from kodik_cli.errors import UsageError
 from kodik_cli.media.images import as_picture
 from kodik_cli.messages import Attachment

@@ -2,10 +2,15 @@
 
 from pathlib import Path
 
-from kodik_cli.context.agents_md import AgentsFile, agents_chain, every_agents_file
-from kodik_cli.context.places import every_package, packages_around
-from kodik_cli.context.rules import Rule, load_rules, package_rules
-from kodik_cli.context.skills import Skill, package_skills
+from kodik_cli.context.rules import (
+    AgentsFile,
+    Rule,
+    agents_chain,
+    every_agents_file,
+    load_rules,
+    package_rules,
+)
+from kodik_cli.context.skills import Skill, every_package, package_skills, packages_around
 from kodik_cli.context.slash_commands import load_invocable
 from kodik_cli.memory.sources import Sources
 

@@ -10,8 +10,7 @@ from typing import NamedTuple
 from kodik_cli.context.imports import at_words
 from kodik_cli.context.mention_syntax import looks_like_path
 from kodik_cli.context.skills import Skill, slash_name
-from kodik_cli.context.slash_commands import is_command, load_invocable
-from kodik_cli.context.templates import Template, whole_text
+from kodik_cli.context.slash_commands import Template, is_command, load_invocable, whole_text
 from kodik_cli.errors import UsageError
 from kodik_cli.memory.sources import Sources
 from kodik_cli.messages import Attachment, Draft

@@ -33,8 +33,7 @@ def read_piped(
     data = _read_to_end(sys.stdin.fileno(), cancel, emit)
     if not data:
         return None
-    from kodik_cli.context.contents import keep
-    from kodik_cli.context.sniffing import plain_text
+    from kodik_cli.context.excerpts import keep, plain_text
     from kodik_cli.media.images import as_picture
 
     picture = as_picture(data)

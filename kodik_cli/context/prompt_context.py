@@ -5,13 +5,18 @@ from collections.abc import Iterable, Iterator, Sequence
 from copy import copy
 from functools import cache, cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
-from kodik_cli.context.agents_md import AgentsFile, agents_chain, fair_shares
-from kodik_cli.context.places import packages_around, places
-from kodik_cli.context.room import Room, Source, fit
-from kodik_cli.context.rules import Rule, load_rules, package_rules
-from kodik_cli.context.skills import Skill, load_skills, package_skills
+from kodik_cli.context.rules import (
+    AGENTS_BYTES,
+    AgentsFile,
+    Rule,
+    agents_chain,
+    fair_shares,
+    load_rules,
+    package_rules,
+)
+from kodik_cli.context.skills import Skill, load_skills, package_skills, packages_around, places
 from kodik_cli.events import Emit
 from kodik_cli.memory.entries import FOREIGN_FOLDERS, INDEX_LINES, load_entries
 from kodik_cli.memory.sources import Scope, Sources
@@ -19,11 +24,21 @@ from kodik_cli.messages import Draft
 from kodik_cli.profile.blobs import digest_of
 from kodik_cli.profile.paths import Profile
 from kodik_cli.profile.trusted_files import Trust
+from kodik_cli.text import byte_size, counted, head, one_line
 from kodik_cli.values import value
 from kodik_cli.workspace.root import Workspace
 
 if TYPE_CHECKING:
     from kodik_cli.context.agent_types import AgentType
+
+Source = Literal["system", "agents", "rules", "skills", "memory"]
+
+# The prompt and the tools take about this many tokens. Each source then gets so many bytes for
+# every token that is left, which comes to about two fifths of the rest when all four are full.
+_FIXED_TOKENS = 4000
+_BYTES_PER_TOKEN: dict[Source, float] = {"agents": 0.6, "rules": 0.4, "skills": 0.3, "memory": 0.3}
+_SHORT_LINE = 120
+_WHAT = {"agents": "AGENTS.md files", "rules": "rules", "system": "a sub-agent's instructions"}
 
 MEMORY_GUIDANCE = (
     "# Memory\n"
@@ -31,6 +46,53 @@ MEMORY_GUIDANCE = (
     "only durable, non-obvious facts: never secrets, personal data, task state or what the code "
     "says. Read an indexed entry when it is relevant. If told not to use memory, don't."
 )
+
+
+class Room:
+    def __init__(self, sources: Sources, window: int) -> None:
+        self._sources = sources
+        spare = max(window - _FIXED_TOKENS, 1000)
+        self.sizes = {source: int(spare * share) for source, share in _BYTES_PER_TOKEN.items()}
+        self.sizes["agents"] = self.sizes["system"] = min(self.sizes["agents"], AGENTS_BYTES)
+
+    def cut(self, text: str, name: str, source: Source, size: int | None = None) -> str:
+        """To `size`, or to all that its source gets."""
+        size = self.sizes[source] if size is None else size
+        kept = head(text, size)
+        if kept == text:
+            return text
+        self._sources.warn(
+            f"Only the first {byte_size(size)} of {name} go to the model: "
+            f"{_WHAT[source]} get {byte_size(self.sizes[source])} in all."
+        )
+        line = kept.count("\n") + 1
+        return f"{kept}\n[Cut near line {line}. The rest is in {name}.]"
+
+    def listing(self, descriptions: Sequence[tuple[str, str]], noun: str) -> str:
+        lines = [(name, f"- {name}: {description}") for name, description in descriptions]
+        listing, hidden = fit(lines, self.sizes["skills"], len(lines))
+        return listing + self.left_out(hidden, noun)
+
+    def left_out(self, names: Sequence[str], noun: str, plural: str | None = None) -> str:
+        """Warns the user, and returns the same words for the model."""
+        if not names:
+            return ""
+        text = f"No room for {counted(len(names), noun, plural)}: {one_line(', '.join(names), 300)}"
+        self._sources.warn(text)
+        return text
+
+
+def fit(lines: Sequence[tuple[str, str]], room: int, most: int) -> tuple[str, list[str]]:
+    """The named lines that fit, shortened before any is dropped, and the names of the others."""
+    if sum(len(line.encode()) + 1 for _, line in lines[:most]) > room:
+        lines = [(name, one_line(line, _SHORT_LINE)) for name, line in lines]
+    kept = []
+    for _, line in lines[:most]:
+        room -= len(line.encode()) + 1
+        if room < 0:
+            break
+        kept.append(line + "\n")
+    return "".join(sorted(kept)), [name for name, _ in lines[len(kept) :]]
 
 
 @value
@@ -242,7 +304,7 @@ class PromptContext:
         yield _piece("memory", "guidance", MEMORY_GUIDANCE)
         has_foreign = any(os.path.isdir(self._workspace.root / name) for name in FOREIGN_FOLDERS)
         if has_foreign and self._project and self.sources.other_agents:
-            from kodik_cli.memory.importing import hint_at_import
+            from kodik_cli.memory.bank import hint_at_import
 
             hint_at_import(self.sources, once=True)
         scopes: tuple[Scope, ...] = ("global", "project") if self._project else ("global",)

@@ -1,15 +1,42 @@
 """Commands: a Markdown file NAME.md is the message that `/NAME` stands for."""
 
+import os
+import re
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
-from kodik_cli.context.places import files_in, is_readme, places
-from kodik_cli.context.skills import Skill, describe, load_skills, slash_name
+from kodik_cli.context.skills import (
+    Skill,
+    describe,
+    files_in,
+    is_readme,
+    load_skills,
+    places,
+    slash_name,
+)
 from kodik_cli.errors import UsageError
-from kodik_cli.memory.front_matter import parse
-from kodik_cli.memory.sources import Sources
+from kodik_cli.memory.sources import Sources, parse
 
 # Every front end takes these for its own.
 _RESERVED = ("compact", "newtask")
+
+# A block that opens with ```!, any other block, which is only an example, or !`command`.
+_INLINE = re.compile(
+    r"(?ms)^[ \t]*```![ \t]*\n(?P<block>.*?)\n[ \t]*```[ \t]*$"
+    r"|^[ \t]*(?P<fence>`{3,}+|~{3,}+)[^`\n]*\n.*?(?:^[ \t]*(?P=fence)|\Z)"
+    r"|(?<!\S)!`(?P<line>[^`\n]+)`"
+)
+# `$5.00` and `$100` are prices.
+_PLACEHOLDER = re.compile(
+    r"\\?\$(?:ARGUMENTS\[(?P<index>\d{1,3})\]|(?P<number>\d)(?!\w|[.,]\d)|(?P<name>[^\W\d]\w*)"
+    r"|\{(?P<braced>\w{1,64})(?::-(?P<default>[^{}\n]*))?\})"
+)
+# Only a whole word is quoted, so the apostrophe in "don't" opens nothing.
+_WORD = re.compile(r"""(?:"((?:[^"\\]|\\.)*+)"|'([^']*+)')(?!\S)|\S+""")
+# Beyond these, a scan for quotes no longer tells how the shell will read a word.
+_INTRICATE = re.compile(r"\$[('\[]|`|<<|\(\(|(?<!\S)#|\$\{[^}]*$")
 
 
 def load_commands(sources: Sources, *, project: bool) -> dict[str, Skill]:
@@ -65,3 +92,106 @@ def argument_hint(command: Skill) -> str:
 
 def is_command(found: Skill) -> bool:
     return found.path.name != "SKILL.md"
+
+
+class Filled(NamedTuple):
+    text: str
+    commands: list[str]
+
+
+def inline_commands(body: str) -> list[str]:
+    return [command for _, command in _parts(body) if command]
+
+
+def keep_quotes(words: Sequence[str]) -> Sequence[str]:
+    """In `kodik ask /name "a b" c`, put back the quotes that make `a b` one argument."""
+    if not re.fullmatch(r"/[\w:.-]+", words[0]) or os.path.lexists(words[0]):
+        return words
+    return [
+        '"' + re.sub(r'(["\\])', r"\\\1", word) + '"'
+        if re.search(r"\s|^$", word) and not word.startswith("@")
+        else word
+        for word in words
+    ]
+
+
+def whole_text(arguments: str) -> str:
+    """What `$ARGUMENTS` stands for: all as it was typed, but one argument without its quotes."""
+    words = _split(arguments)
+    return words[0] if len(words) == 1 else arguments
+
+
+class Template:
+    def __init__(
+        self, body: str, arguments: str, names: Sequence[str], variables: Mapping[str, str]
+    ) -> None:
+        """`names` stand for the arguments in turn."""
+        self._body = body
+        self._words = _split(arguments)
+        named = dict.fromkeys(names, "") | dict(zip(names, self._words, strict=False))
+        self._named = {**named, **variables, "ARGUMENTS": whole_text(arguments)}
+        # Claude Code counts from $0, but pi, the shell and its own older versions from $1.
+        numbers = (found["number"] or found["braced"] for found in _PLACEHOLDER.finditer(body))
+        self._first = int("0" not in numbers)
+
+    def fill(self) -> Filled:
+        """The commands are found first, so that no argument can add one."""
+        text, commands = "", []
+        for prose, command in _parts(self._body):
+            text += _PLACEHOLDER.sub(self._in_prose, prose)
+            if command:
+                commands.append(_PLACEHOLDER.sub(self._in_command, command))
+                shown = commands[-1]
+                text += f"```\n{shown}\n```" if "\n" in shown else f"`{shown}`"
+        return Filled(text, list(dict.fromkeys(commands)))
+
+    def _value(self, found: re.Match[str]) -> str | None:
+        """None for what is not ours to fill, such as `$HOME`, or `$2` with one argument."""
+        key = found["index"] or found["number"] or found["name"] or found["braced"]
+        if not key.isdecimal():
+            return (self._named[key] or found["default"] or "") if key in self._named else None
+        position = int(key) - (0 if found["index"] else self._first)
+        if 0 <= position < len(self._words):
+            return self._words[position]
+        return "" if found["index"] else found["default"]
+
+    def _in_prose(self, found: re.Match[str]) -> str:
+        value = self._value(found)
+        if value is None:
+            return found[0]
+        return found[0][1:] if found[0].startswith("\\") else value
+
+    def _in_command(self, found: re.Match[str]) -> str:
+        """An argument is text to the shell, and never code."""
+        value = self._value(found)
+        if value is None or found[0].startswith("\\"):
+            return found[0]
+        before = found.string[: found.start()]
+        is_all = "ARGUMENTS" in (found["name"], found["braced"]) and self._words
+        words = self._words if is_all else [value]
+        if not value or all(shlex.quote(word) == word for word in words):
+            return " ".join(words)
+        if _INTRICATE.search(before):
+            raise UsageError(
+                f"The argument {value!r} cannot be put safely into the command `{found.string}`. "
+                "Give one without spaces or special characters."
+            )
+        unclosed = re.sub(r"""(?s)\\.|'[^']*'|"(?:[^"\\]|\\.)*"|(['"]).*|.""", r"\1", before)
+        return unclosed + shlex.quote(value) + unclosed if unclosed else shlex.join(words)
+
+
+def _parts(body: str) -> Iterator[tuple[str, str]]:
+    """Each stretch of prose, and the command after it."""
+    start = 0
+    for found in _INLINE.finditer(body):
+        if command := (found["block"] or found["line"] or "").strip():
+            yield body[start : found.start()], command
+            start = found.end()
+    yield body[start:], ""
+
+
+def _split(arguments: str) -> list[str]:
+    return [
+        re.sub(r'\\(["\\])', r"\1", found[1]) if found[1] is not None else found[2] or found[0]
+        for found in _WORD.finditer(arguments)
+    ]

@@ -17,8 +17,10 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from kodik_cli.editing.attributes import extended_attributes
-from kodik_cli.mounts import file_system
+from kodik_cli.profile.disk import file_system
+
+# The system gives these to a new file by itself.
+_AUTOMATIC = ("security.selinux", "com.apple.provenance")
 
 # A program that has a file open for longer is not saving it, but keeps it open, as with a log.
 _SAVE_SECONDS = 0.5
@@ -31,6 +33,23 @@ _open_to_lock: set[tuple[int, int]] = set()
 
 # Says whether a file must keep its inode.
 InPlace = Callable[[Path], bool]
+
+
+def extended_attributes(path: Path) -> list[str]:
+    try:
+        names = _on_macos(path) if sys.platform == "darwin" else os.listxattr(path)
+    except (OSError, AttributeError):
+        return []
+    return [name for name in names if name not in _AUTOMATIC]
+
+
+def _on_macos(path: Path) -> list[str]:
+    """Python has `os.listxattr` on Linux only."""
+    import ctypes
+
+    names = ctypes.create_string_buffer(64 * 1024)
+    size = ctypes.CDLL(None).listxattr(os.fsencode(path), names, ctypes.c_size_t(len(names)), 0)
+    return [os.fsdecode(name) for name in names.raw[: max(size, 0)].split(b"\0") if name]
 
 
 class Lock(NamedTuple):

@@ -1,13 +1,113 @@
 """Where in a file an edit's old text is. Similarity plays no part in it."""
 
+import re
+import unicodedata
 from collections.abc import Iterator
 from itertools import accumulate
 from typing import NamedTuple
 
-from kodik_cli.editing.respelling import respelled_spans
-from kodik_cli.workspace.diff import split_lines
+from kodik_cli.workspace.diff import changed_blocks, split_lines
+
+_QUOTES = {"'": "\u2018\u2019\u201a\u201b", '"': "\u201c\u201d\u201e\u201f"}
+_CURLY = "".join(_QUOTES.values())
+_STRAIGHTEN = {ord(curly): plain for plain, curlies in _QUOTES.items() for curly in curlies}
+_BLANKS = " \t\xa0"
+# A word takes in all beyond ASCII, so that a letter and its accents stay together.
+_TOKEN = re.compile(rf"[{_BLANKS}]+|(?:\w|[^\0-\x7f\xa0{_CURLY}])+|.", re.S)
+_TAB_WIDTHS = (4, 8, 2, 3)
 
 SPELLING = "the form of quotes, accents or tabs"
+
+
+# Old text that the model spelled a little otherwise than the file does.
+# Models straighten curly quotes, compose letters and turn tabs into spaces without knowing it. Such
+# text is found token by token, and the edit is then put into the file's own spelling.
+
+
+def respelled_spans(text: str, old: str) -> Iterator[tuple[int, int]]:
+    is_plain = all(each.isascii() and "\t" not in each for each in (old, text))
+    if is_plain or not old.strip():
+        return
+    tokens = _TOKEN.findall(old)
+    start = f"(?<![{_BLANKS}])" * (old[0] in _BLANKS)
+    pattern, position = re.compile(start + "".join(map(_pattern, tokens))), 0
+    while match := pattern.search(text, position):
+        splits_a_letter = any(map(unicodedata.combining, text[match.end() : match.end() + 1]))
+        if not splits_a_letter and _tab_width(tokens, _TOKEN.findall(match[0])):
+            yield match.span()
+        position = match.start() + 1
+
+
+def respell(old: str, new: str, actual: str) -> str:
+    """`new`, with all that it shares with `old` spelled as in `actual`."""
+    width = _tab_width(_TOKEN.findall(old), _TOKEN.findall(actual)) or _TAB_WIDTHS[0]
+    # What the model did to the text that it copied, it did to its own too.
+    straightens = old != old.translate(_STRAIGHTEN) and actual == actual.translate(_STRAIGHTEN)
+    old_lines, new_lines, lines = split_lines(old), split_lines(new), split_lines(actual)
+    margins = {
+        _margin(ours): _margin(theirs) for ours, theirs in zip(old_lines, lines, strict=True)
+    }
+    for block in reversed(changed_blocks(old_lines, new_lines)):
+        place = slice(block.old.start, block.old.stop)
+        fresh = new_lines[block.new.start : block.new.stop]
+        merged = _merged(old_lines[place], fresh, lines[place])
+        lines[place] = [
+            _indent(_margin(given), margins, width) + line.removeprefix(_margin(line))
+            for given, line in zip(fresh, merged, strict=True)
+        ]
+    result = "".join(lines)
+    return result.translate(_STRAIGHTEN) if straightens else result
+
+
+def _pattern(token: str) -> str:
+    if token[0] in _BLANKS:
+        return f"[{_BLANKS}]++"
+    if (plain := token.translate(_STRAIGHTEN)) in _QUOTES:
+        return f"[{plain}{_QUOTES[plain]}]"
+    if token.isascii():
+        return re.escape(token)
+    forms = {token, unicodedata.normalize("NFC", token), unicodedata.normalize("NFD", token)}
+    return f"(?:{'|'.join(map(re.escape, forms))})"
+
+
+def _tab_width(ours: list[str], theirs: list[str]) -> int | None:
+    """One at which both are indented alike, if their blanks differ only by tabs."""
+    if len(ours) != len(theirs):
+        return None
+    margins = []
+    for index, pair in enumerate(zip(ours, theirs, strict=True)):
+        one, other = (token.replace("\xa0", " ") for token in pair)
+        if one[0] not in _BLANKS or one == other:
+            continue
+        if "\t" not in one + other:
+            return None
+        if index == 0 or ours[index - 1] == "\n":
+            margins.append((one, other))
+    fitting = (
+        w for w in _TAB_WIDTHS if all(a.expandtabs(w) == b.expandtabs(w) for a, b in margins)
+    )
+    return next(fitting, None)
+
+
+def _merged(old: list[str], new: list[str], actual: list[str]) -> list[str]:
+    """Within changed lines, too, a token that stays keeps its bytes."""
+    old_tokens, new_tokens, tokens = (_TOKEN.findall("".join(each)) for each in (old, new, actual))
+    for block in reversed(changed_blocks(old_tokens, new_tokens)):
+        tokens[block.old.start : block.old.stop] = new_tokens[block.new.start : block.new.stop]
+    return split_lines("".join(tokens))
+
+
+def _margin(line: str) -> str:
+    return line[: len(line) - len(line.lstrip(_BLANKS))]
+
+
+def _indent(margin: str, known: dict[str, str], width: int) -> str:
+    """`known` has the file's spelling of each margin of the old text."""
+    if margin in known or all(ours == theirs for ours, theirs in known.items()):
+        return known.get(margin, margin)
+    spaces = margin.expandtabs(width)
+    uses_tabs = any("\t" in theirs for theirs in known.values())
+    return spaces.replace(" " * width, "\t") if uses_tabs else spaces
 
 
 class Shift(NamedTuple):

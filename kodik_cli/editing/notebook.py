@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from kodik_cli.codec import load_json
 from kodik_cli.errors import ToolError
-from kodik_cli.parsing import load_json
 from kodik_cli.workspace.diff import split_lines
 
 Cell = dict[str, Any]

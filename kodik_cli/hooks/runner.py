@@ -1,28 +1,53 @@
 """A turn's hooks, and the running of those that an event matches."""
 
 import json
+import os
+import re
+import subprocess
 import threading
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import closing, suppress
+from functools import partial
 from pathlib import Path
-from typing import Any
+from tempfile import TemporaryFile
+from typing import IO, Any, Literal, NamedTuple
+
+from pydantic import ValidationError
 
 from kodik_cli.cancel import Cancelled, CancelToken
+from kodik_cli.codec import load_json
 from kodik_cli.errors import KodikError
 from kodik_cli.events import Emit, Notice
-from kodik_cli.hooks.answers import Answer, answer_of, failure
 from kodik_cli.hooks.files import Hook, hooks_in_force
-from kodik_cli.hooks.format import matches
-from kodik_cli.hooks.program import run_program
+from kodik_cli.hooks.format import GUARD_EVENTS, Handler, Printed, Specific, faults, matches
 from kodik_cli.hooks.scripts import fingerprint
-from kodik_cli.processes.environment import command_environment
+from kodik_cli.processes.process import Process, Watchdog, command_environment, end_processes
+from kodik_cli.processes.programs import system_program
 from kodik_cli.profile.paths import IN_HOOK, HookSource
 from kodik_cli.profile.trusted_files import Trust
 from kodik_cli.providers.keys import redactor, secret_variables
-from kodik_cli.text import fence, head, valid_unicode
+from kodik_cli.text import fence, head, one_line, tail, valid_unicode
 from kodik_cli.tools.context import Environment
+
+# `updatedInput` may hold a whole file.
+_MOST_BYTES = 10_000_000
+# How long stderr may trail the exit, when a process that was left behind still holds it.
+_TRAILING_SECONDS = 0.25
+
+_BLOCKS = 2
+_PLAIN_OUTPUT_IS_CONTEXT = ("SessionStart", "UserPromptSubmit")
+Decision = Literal["allow", "ask", "block"]
+_DECISIONS: dict[str | None, Decision] = {
+    "approve": "allow",
+    "allow": "allow",
+    "ask": "ask",
+    # Claude Code would pause the run until somebody decides.
+    "defer": "ask",
+    "deny": "block",
+    "block": "block",
+}
 
 _SECONDS = 600
 # How long kodik lingers for a hook that names no timeout, when the work itself is over.
@@ -31,6 +56,146 @@ _AT_ONCE = 16
 # Hooks that agree in these are one hook.
 _SAME = {"command", "args", "in_background", "on_failure"}
 _TEXT_BYTES = 10_000
+
+
+class Ending(NamedTuple):
+    # None: it ran out of time.
+    exit_code: int | None
+    stdout: str
+    stderr: str
+
+
+def run_program(
+    handler: Handler,
+    stdin: bytes,
+    root: Path,
+    environment: Mapping[str, str],
+    seconds: float,
+    cancel: CancelToken,
+) -> Ending:
+    """What a finished hook leaves running, such as a sound that is playing, runs on."""
+    stdout, stderr = bytearray(), bytearray()
+    with TemporaryFile() as given, closing(Watchdog(None)) as watchdog:
+        given.write(stdin)
+        given.seek(0)
+        child = subprocess.Popen(
+            _arguments(handler, root),
+            stdin=given,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            cwd=root,
+            env=environment,
+            start_new_session=True,
+        )
+        watchdog.watch(child.pid)
+        process = Process(child, partial(_keep, stdout))
+        reader = threading.Thread(target=_drain, args=(child.stderr, stderr), daemon=True)
+        reader.start()
+        try:
+            process.wait(seconds, cancel)
+        finally:
+            if (exit_code := process.exit_code) is None:
+                end_processes([process])
+            watchdog.forget(child.pid)
+    reader.join(_TRAILING_SECONDS)
+    texts = (bytes(data).decode("utf-8-sig", "replace").strip() for data in (stdout, stderr))
+    return Ending(exit_code, *texts)
+
+
+def _arguments(handler: Handler, root: Path) -> list[str]:
+    if handler.args is None:
+        return [system_program("bash", "/bin/sh"), "-c", handler.command]
+    words = (handler.command, *handler.args)
+    return [word.replace("${CLAUDE_PROJECT_DIR}", str(root)) for word in words]
+
+
+def _keep(kept: bytearray, data: bytes) -> None:
+    kept += data[: _MOST_BYTES - len(kept)]
+
+
+def _drain(pipe: IO[bytes], kept: bytearray) -> None:
+    with pipe:
+        while data := os.read(pipe.fileno(), 65536):
+            _keep(kept, data)
+
+
+class Answer(NamedTuple):
+    hook: Hook
+    decision: Decision | None = None
+    reason: str = ""
+    # For the model, and for the user.
+    context: str = ""
+    message: str = ""
+    new_input: dict[str, Any] | None = None
+    new_output: Any = None
+    # Why the whole turn is to end.
+    stop: str | None = None
+    failed: bool = False
+
+
+def answer_of(hook: Hook, ending: Ending, seconds: float) -> Answer:
+    exit_code, stdout, stderr = ending
+    if exit_code is None:
+        return failure(hook, f"did not finish in {seconds:g} s")
+    if exit_code not in (0, _BLOCKS):
+        said = one_line(tail(stderr or stdout, 300), 300)
+        return failure(hook, f"exited with code {exit_code}" + f": {said}" * bool(said))
+    try:
+        answer = _read(hook, stdout)
+    except ValueError as error:
+        why = faults(error) if isinstance(error, ValidationError) else error
+        answer = failure(hook, f"printed JSON that is not understood: {why}")
+    if exit_code == _BLOCKS:
+        printed = "" if answer.failed else answer.reason
+        reason = stderr or printed or stdout or "It gave no reason."
+        return Answer(hook, "block", reason, stop=answer.stop)
+    return answer
+
+
+def failure(hook: Hook, what: str) -> Answer:
+    reason = f"{hook.label} {what.rstrip('.')}."
+    blocks = hook.event in GUARD_EVENTS and hook.handler.on_failure != "continue"
+    return Answer(hook, "block" if blocks else None, reason, failed=True)
+
+
+def reasons(answers: Iterable[Answer], decision: Decision) -> str:
+    """Empty if no hook decided so."""
+    chosen = (each.reason or "It gave no reason." for each in answers if each.decision == decision)
+    return "\n".join(dict.fromkeys(chosen))
+
+
+def _read(hook: Hook, stdout: str) -> Answer:
+    # A line that a tool or a shell's start-up printed first must not hide a guard's verdict.
+    verdict = re.search(
+        r'^\{\s*"(?:hookSpecificOutput|decision|continue|reason)"', stdout, re.MULTILINE
+    )
+    is_plain_context = hook.event in _PLAIN_OUTPUT_IS_CONTEXT
+    if not stdout.startswith("{") and not verdict:
+        return Answer(hook, context=stdout * is_plain_context)
+    start = verdict.start() if verdict and not stdout.startswith("{") else 0
+    printed = Printed.model_validate(load_json(stdout[start:], strict=False))
+    specific = printed.hook_specific_output or Specific()
+    # In this place Claude Code grants nothing for "allow".
+    decision = None if printed.decision == "allow" else _DECISIONS.get(printed.decision)
+    reason = printed.reason
+    new_input, goes_on = specific.updated_input, printed.goes_on
+    if specific.permission_decision and decision != "block":
+        decision = _DECISIONS[specific.permission_decision]
+        reason = specific.permission_decision_reason or reason
+    if (permission := specific.decision) and decision != "block":
+        decision, reason = _DECISIONS[permission.behavior], permission.message or reason
+        new_input = permission.updated_input
+        goes_on &= not (permission.interrupt and decision == "block")
+    return Answer(
+        hook,
+        decision,
+        reason or "",
+        context=specific.additional_context or "",
+        message=printed.system_message or "",
+        new_input=new_input,
+        new_output=specific.updated_tool_output or specific.updated_mcp_output,
+        stop=None if goes_on else printed.stop_reason or reason or "It gave no reason.",
+    )
 
 
 class HookError(KodikError):

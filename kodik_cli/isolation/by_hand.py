@@ -12,8 +12,7 @@ from kodik_cli.events import Emit, Notice
 from kodik_cli.isolation.applying import apply_attempt
 from kodik_cli.isolation.copier import Copier
 from kodik_cli.runtime.handle import SessionHandle
-from kodik_cli.sessions.log import SessionLog
-from kodik_cli.sessions.lookup import latest_record
+from kodik_cli.sessions.log import SessionLog, latest_record
 from kodik_cli.sessions.records import Outcome, Prompt
 from kodik_cli.sessions.request import from_kodik
 from kodik_cli.sessions.store import new_id

@@ -7,10 +7,9 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from kodik_cli.cancel import CancelToken
-from kodik_cli.codec import dumps
+from kodik_cli.codec import dumps, load_json
 from kodik_cli.events import Emit
 from kodik_cli.messages import Reply, Request, ToolCall
-from kodik_cli.parsing import load_json
 from kodik_cli.ports import Model
 
 T = TypeVar("T")

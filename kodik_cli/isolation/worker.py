@@ -27,9 +27,8 @@ from kodik_cli.options import Budget
 from kodik_cli.ports import ApprovalRequest, Decision, Question
 from kodik_cli.profile.database import Database
 from kodik_cli.profile.trusted_files import lending_trust
-from kodik_cli.runtime.handle import SessionHandle
+from kodik_cli.runtime.handle import SessionHandle, Target
 from kodik_cli.runtime.prepare import load_environment, prepare_turn
-from kodik_cli.runtime.target import Target
 from kodik_cli.sessions.log import NewRecord, SessionLog, read_records
 from kodik_cli.sessions.records import Body, Outcome
 from kodik_cli.sessions.state import TurnLog
@@ -198,7 +197,7 @@ def main() -> None:
     parent = Parent(descriptors[0])
     # Only an attempt has a lock, and it will need a model once its copy is ready.
     if descriptors[1:]:
-        for name in ("kodik_cli.providers.model", "kodik_cli.tools.reach", "httpcore"):
+        for name in ("kodik_cli.providers.model", "kodik_cli.tools.tracking", "httpcore"):
             import_module(name)
     if order := parent.listen():
         os.chdir(order.tree)

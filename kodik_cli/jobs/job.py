@@ -3,28 +3,109 @@
 import math
 import os
 import re
+import signal
 import subprocess
+import sys
+import termios
 import threading
 import time
 from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack, suppress
-from typing import TYPE_CHECKING, NamedTuple
+from typing import IO, NamedTuple
 
 from kodik_cli.cancel import CancelToken
 from kodik_cli.errors import ToolError
-from kodik_cli.jobs.capture import Capture
 from kodik_cli.processes.process import Process, end_processes
-from kodik_cli.sandbox.layout import Layout
+from kodik_cli.processes.programs import system_program
+from kodik_cli.sandbox.backend import Layout
 from kodik_cli.sandbox.tampering import TamperWatch
 from kodik_cli.terminals.clean import clean_output, decode_output
-from kodik_cli.terminals.recording import Recording
+from kodik_cli.terminals.store import Recording
+from kodik_cli.text import byte_size
 
-if TYPE_CHECKING:
-    from kodik_cli.jobs.pseudo import PseudoTerminal
+HEAD_BYTES = 1024 * 1024
+TAIL_BYTES = 1024 * 1024
+# A character or an escape code whose end has not arrived yet.
+_UNFINISHED = re.compile(
+    rb"(?:\x1b(?:\[[0-?]*)?|[\xc2-\xdf]|[\xe0-\xef][\x80-\xbf]?|[\xf0-\xf4][\x80-\xbf]{0,2})\Z"
+)
+
+_ROWS_AND_COLUMNS = (40, 120)
 
 _TYPING_SECONDS = 5
 _SHOWING_SECONDS = 0.2
 _SHOWN_BYTES, _SHOWN_LINES, _SHOWN_WIDTH = 16_000, 8, 200
+
+
+class Capture:
+    """Keeps the start, where the first error is, and the end, where the verdict is."""
+
+    def __init__(self) -> None:
+        self._data = bytearray()
+        self._dropped = 0
+        # Whether the last `take` left a middle out.
+        self.has_gap = False
+
+    def write(self, data: bytes) -> None:
+        self._data += data
+        if len(self._data) > HEAD_BYTES + 2 * TAIL_BYTES:
+            self._drop_middle()
+
+    def tail(self, size: int = TAIL_BYTES) -> bytes:
+        return bytes(self._data[-size:])
+
+    def take(self, *, final: bool) -> str:
+        """The text that has come since the last call."""
+        self._drop_middle()
+        data, self._data = self._data, bytearray()
+        if not final and (unfinished := _UNFINISHED.search(data, max(0, len(data) - 32))):
+            data, self._data = data[: unfinished.start()], data[unfinished.start() :]
+        self.has_gap = self._dropped > 0
+        if self.has_gap:
+            gap = f"\n[{byte_size(self._dropped)} of output were not kept]\n"
+            data[HEAD_BYTES:HEAD_BYTES] = gap.encode()
+            self._dropped = 0
+        return clean_output(decode_output(bytes(data)))
+
+    def _drop_middle(self) -> None:
+        self._dropped += max(0, len(self._data) - HEAD_BYTES - TAIL_BYTES)
+        del self._data[HEAD_BYTES:-TAIL_BYTES]
+
+
+class PseudoTerminal:
+    def __init__(self) -> None:
+        master, self.slave = os.openpty()
+        termios.tcsetwinsize(master, _ROWS_AND_COLUMNS)
+        # As files, both are closed even if the command fails to start.
+        self._master = os.fdopen(master, "r+b", buffering=0)
+        self._slave = os.fdopen(self.slave, "wb", buffering=0)
+
+    def attach(self, arguments: list[str], *, wrapped: bool) -> list[str]:
+        """Make it the program's input and its controlling terminal, so that Ctrl-C works.
+
+        A program that is `wrapped` needs a session of its own, or Ctrl-C would end the wrapper.
+        """
+        shell = [system_program("bash", "/bin/sh"), "-c"]
+        if not wrapped:
+            return [*shell, 'exec "$@" <>"$0"', os.ttyname(self.slave), *arguments]
+        # macOS has no setsid.
+        session = [system_program("setsid"), "-c"] if sys.platform == "linux" else []
+        return [*shell, 'exec "$@" <&1', "kodik", *session, *arguments]
+
+    def hand_over(self) -> IO[bytes]:
+        """The program's output. Call it once the program has started."""
+        self._slave.close()
+        return self._master
+
+    @property
+    def keyboard(self) -> IO[bytes]:
+        return self._master
+
+    def hang_up(self) -> None:
+        """An interactive shell ignores SIGTERM."""
+        with suppress(OSError, ValueError):
+            if (group := os.tcgetpgrp(self._master.fileno())) > 1 and group != os.getpgrp():
+                os.killpg(group, signal.SIGHUP)
 
 
 class Command(NamedTuple):

@@ -3,8 +3,9 @@
 import os
 import socket
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterator
 from contextlib import closing, suppress
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from kodik_cli.cancel import CancelToken
@@ -13,18 +14,101 @@ from kodik_cli.events import Emit, Notice
 from kodik_cli.jobs.job import Command, Job, end_jobs
 from kodik_cli.jobs.kept import Kept, find_kept, running_kept, start_kept
 from kodik_cli.jobs.launcher import Launcher, Setup
-from kodik_cli.jobs.overflow import fit_output
-from kodik_cli.jobs.ports import Listener, listeners
 from kodik_cli.profile.memory_log import is_as_logged, memory_writes
 from kodik_cli.profile.paths import Profile
 from kodik_cli.sandbox.choice import NO_OWN_NETWORK
-from kodik_cli.terminals.recording import Recording, remove_old_agent_buffers
-from kodik_cli.text import one_line, some_of
+from kodik_cli.sandbox.gateway import listening_sockets
+from kodik_cli.terminals.store import Recording, remove_old_agent_buffers
+from kodik_cli.text import counted, head, one_line, some_of, tail
 from kodik_cli.workspace.root import Workspace
+
+KEPT_FILES = 20
+# Every later request carries a result again, and a log says little more at three times the size.
+_MOST_BYTES = 16_000
+_LEAST_BYTES = 200
+
+# 0.0.0.0, 127.0.0.1, ::, ::1 and ::ffff:127.0.0.1, as the kernel prints them.
+_LOCAL = (
+    *("00000000", "0100007F", "0" * 32),
+    *("0" * 24 + "01000000", "0" * 16 + "FFFF00000100007F"),
+)
 
 # Linux takes no longer argument.
 COMMAND_BYTES = 128 * 1024 - 1
 _MOST_HOSTS = 10
+
+
+def fit_output(
+    output: str, size: int, lines: int, directory: Path, name: str, *, has_gap: bool
+) -> str:
+    """At most `size` bytes and `lines` lines, the line that names the file included."""
+    size = min(size, _MOST_BYTES)
+    count = output.count("\n") + (not output.endswith("\n"))
+    if count <= lines and len(output.encode()) <= size:
+        return output
+    try:
+        place = f"is in {_save(output, directory, name)}"
+    except OSError as error:
+        place = f"could not be saved: {error.strerror}"
+    amount = f"{'over ' * has_gap}{counted(count, 'line')}"
+    kept = "All but its middle, which was too long to keep," if has_gap else "The whole"
+    note = f"[Left out here: the middle of {amount} of output. {kept} {place}]"
+    half = max(size - len(os.fsencode(note)) - 2, _LEAST_BYTES) // 2
+    start, end = head(output, half).split("\n"), tail(output, half).rstrip("\n").split("\n")
+    # The line at each cut is most likely incomplete.
+    each = max((lines - 1) // 2, 1)
+    return "\n".join([*(start[:-1] or start)[:each], note, *(end[1:] or end)[-each:]])
+
+
+def _save(output: str, directory: Path, name: str) -> Path:
+    directory.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with suppress(FileNotFoundError):
+        older = sorted(directory.glob("output-*.log"), key=os.path.getmtime, reverse=True)
+        for path in older[KEPT_FILES - 1 :]:
+            path.unlink()
+    # A background command may overflow more than once.
+    path = directory / f"output-{name}-{os.urandom(2).hex()}.log"
+    path.write_bytes(output.encode())
+    return path
+
+
+class Listener(NamedTuple):
+    port: int
+    # Otherwise it is on a sandbox's own network.
+    on_machine: bool
+
+
+def listeners(leaders: Collection[int]) -> set[Listener]:
+    """Those of the sessions that these processes lead, and of all that descends from them."""
+    found: set[Listener] = set()
+    for pid in _family(leaders) if leaders else ():
+        with suppress(OSError):
+            on_machine = os.readlink(f"/proc/{pid}/ns/net") == os.readlink("/proc/self/ns/net")
+            found.update(Listener(port, on_machine) for port in _ports_of(pid))
+    return found
+
+
+def _family(leaders: Collection[int]) -> set[int]:
+    family, parents = set(), {}
+    for file in Path("/proc").glob("[0-9]*/stat"):
+        with suppress(OSError, ValueError):
+            _, parent, _, session, *_ = file.read_bytes().rpartition(b") ")[2].split()
+            parents[pid := int(file.parent.name)] = int(parent)
+            family.update([pid] * (int(session) in leaders))
+    while children := {pid for pid in parents.keys() - family if parents[pid] in family}:
+        family |= children
+    return family
+
+
+def _ports_of(pid: int) -> Iterator[int]:
+    files = set()
+    for descriptor in os.listdir(f"/proc/{pid}/fd"):
+        with suppress(OSError):
+            files.add(os.readlink(f"/proc/{pid}/fd/{descriptor}"))
+    if any(name.startswith("socket:") for name in files):
+        for address, port, inode in listening_sockets(pid):
+            if address in _LOCAL and f"socket:[{inode}]" in files:
+                yield port
 
 
 class Finished(NamedTuple):

@@ -13,7 +13,7 @@ from kodik_cli.events import ignore
 from kodik_cli.jobs.job import Job, end_jobs
 from kodik_cli.jobs.kept import Kept, announce
 from kodik_cli.jobs.launcher import Launcher
-from kodik_cli.terminals.recording import Recording, remove_old_agent_buffers
+from kodik_cli.terminals.store import Recording, remove_old_agent_buffers
 from kodik_cli.workspace.root import Workspace
 
 _POLL_SECONDS = 0.2

@@ -8,12 +8,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from kodik_cli.codec import decode, dumps
+from kodik_cli.codec import decode, dumps, load_json
 from kodik_cli.errors import ConflictError
-from kodik_cli.parsing import load_json
 from kodik_cli.profile.paths import Profile
-from kodik_cli.terminals.recording import is_live
-from kodik_cli.terminals.store import find_buffer, keeper_file, normal_name
+from kodik_cli.terminals.store import find_buffer, is_live, keeper_file, normal_name
 from kodik_cli.values import value
 
 if TYPE_CHECKING:

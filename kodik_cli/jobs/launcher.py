@@ -10,15 +10,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from kodik_cli.jobs.job import Command, Confinement, Job
-from kodik_cli.processes.environment import command_environment
+from kodik_cli.processes.process import Watchdog, command_environment
 from kodik_cli.processes.programs import system_program
-from kodik_cli.processes.watchdog import Watchdog
 from kodik_cli.profile.paths import Profile
-from kodik_cli.sandbox.backend import Sandbox
+from kodik_cli.sandbox.backend import Layout, Sandbox, credential_paths
 from kodik_cli.sandbox.choice import detect_backend
 from kodik_cli.sandbox.git_writing import open_repository
 from kodik_cli.sandbox.hints import sandbox_hint
-from kodik_cli.sandbox.layout import Layout, credential_paths
 from kodik_cli.sandbox.tampering import TamperWatch
 from kodik_cli.workspace.denied import Denials, find_denials
 from kodik_cli.workspace.root import Workspace
@@ -79,7 +77,7 @@ class Launcher:
         sandbox = None if command.unsandboxed else self._sandbox()
         terminal = None
         if command.tty:
-            from kodik_cli.jobs.pseudo import PseudoTerminal
+            from kodik_cli.jobs.job import PseudoTerminal
 
             terminal = PseudoTerminal()
             start = partial(start, output=terminal.slave)

@@ -1,5 +1,6 @@
 """One server's entry, in the spellings of Claude Code, Cursor and Codex."""
 
+import json
 import os
 import re
 import shlex
@@ -9,8 +10,13 @@ from typing import Any, Literal, Self
 
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field, ValidationError, model_validator
 
-from kodik_cli.errors import UsageError
-from kodik_cli.mcp.config import Server
+from kodik_cli.atomic import write_atomically
+from kodik_cli.errors import ConflictError, NotFoundError, UsageError
+from kodik_cli.mcp.config import Server, ServerFile, profile_file, read_file
+from kodik_cli.profile.locks import locked
+from kodik_cli.profile.paths import Profile
+from kodik_cli.profile.trusted_files import Trust
+from kodik_cli.text import valid_unicode
 
 _VARIABLE = re.compile(r"\$\{(?:env:)?([A-Za-z_]\w*|input:[^${}]*)(?::-([^${}]*))?\}")
 _SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASSWORD", re.IGNORECASE)
@@ -149,3 +155,29 @@ def _validate(server: Server, entry: object) -> Entry:
 
 def _unusable(server: Server, problem: str) -> UsageError:
     return UsageError(f"The MCP server {server.name} in {server.source} cannot be used: {problem}.")
+
+
+def write_server(
+    profile: Profile, root: Path, path: Path, name: str, entry: dict[str, Any] | None
+) -> None:
+    """None removes the server."""
+    profile.create()
+    is_own = path == profile_file(profile)
+    with locked(profile.root / "config.lock"):
+        file = read_file(path) if os.path.lexists(path) else ServerFile(path, "", {})
+        had_servers = bool(file.entries)
+        if entry is None:
+            if name not in file.entries:
+                raise NotFoundError(f"{path} has no server {name!r}.")
+            del file.entries[name]
+        elif file.entries.setdefault(name, entry) != entry:
+            raise ConflictError(f"{path} has another server {name}. Remove that one first.")
+        text = valid_unicode(json.dumps(file.document, indent=2, ensure_ascii=False)) + "\n"
+        write_atomically(path, text.encode(), mode=0o600 if is_own else 0o666)
+        if is_own:
+            return
+        if had_servers:
+            Trust(profile, root).follow_edit(path, file.text, text)
+        else:
+            # It holds nothing but what the user has just typed.
+            Trust(profile, root).add(path, text)

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from kodik_cli.atomic import write_atomically
+from kodik_cli.codec import load_json
 from kodik_cli.mcp.config import Server
-from kodik_cli.parsing import load_json
 from kodik_cli.profile.blobs import digest_of
 from kodik_cli.profile.paths import Profile
 

@@ -21,7 +21,7 @@ class Shrinker:
     def shrink(self, images: Sequence[Image]) -> list[Image]:
         """Cuts the largest to a third, and the others to that size. Returns those that it cut."""
         sizes = {image: len(self.read(self._copies.get(image, image))) for image in images}
-        from kodik_cli.media.scaling import fit_image
+        from kodik_cli.media.images import fit_image
 
         limit = max(sizes.values(), default=0) // _DIVISOR
         shrunk = []

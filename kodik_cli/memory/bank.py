@@ -1,17 +1,21 @@
 """Changing the memory of one scope: a file an entry, and an index made from the files."""
 
+import errno
+import fcntl
 import os
 import re
 import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from itertools import count
 from pathlib import Path
+from typing import NamedTuple
 
 from kodik_cli.cancel import CancelToken
 from kodik_cli.errors import UsageError
 from kodik_cli.events import Notice
 from kodik_cli.memory.entries import (
+    FOREIGN_FOLDERS,
     INDEX_FILE,
     INDEX_LINES,
     Entry,
@@ -20,15 +24,86 @@ from kodik_cli.memory.entries import (
     make_entry,
     named,
 )
-from kodik_cli.memory.facts import Fact
-from kodik_cli.memory.folder import Folder, locked_folder
-from kodik_cli.memory.front_matter import parse, render
-from kodik_cli.memory.sources import Scope, Sources
+from kodik_cli.memory.facts import Fact, Redactor, checked
+from kodik_cli.memory.sources import Scope, Sources, parse, render
+from kodik_cli.profile.blobs import digest_of
 from kodik_cli.profile.memory_log import log_memory_write
-from kodik_cli.text import fold_text, head
+from kodik_cli.text import counted, fold_text, head
 
 # Consolidation is suggested each time a bank grows by this many entries.
 _GROWTH = 25
+
+_SAFE_IN_NAMES = str.maketrans("/\\[]", "--()")
+
+
+# A memory folder, open for writing. It is the one place that the agent writes to unasked.
+# Everything goes through the folder's descriptor, so no link, whether it came with a repository or
+# appears mid-write, can lead a write anywhere else.
+
+
+class Folder:
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor = descriptor
+
+    def names(self) -> list[str]:
+        return os.listdir(self._descriptor)
+
+    def write(self, name: str, text: str) -> None:
+        """Atomic and durable. A link of that name is replaced, not followed."""
+        here, scratch = self._descriptor, f".kodik-{os.urandom(6).hex()}.tmp"
+        flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+        try:
+            with open(os.open(scratch, flags, 0o666, dir_fd=here), "wb") as file:
+                file.write(text.encode())
+                file.flush()
+                os.fsync(file.fileno())
+            os.replace(scratch, name, src_dir_fd=here, dst_dir_fd=here)
+        finally:
+            self.remove(scratch)
+        os.fsync(here)
+
+    def remove(self, name: str) -> None:
+        with suppress(FileNotFoundError):
+            os.unlink(name, dir_fd=self._descriptor)
+
+
+@contextmanager
+def locked_folder(base: Path, path: Path, cancel: CancelToken) -> Iterator[Folder]:
+    """Create and lock `path`, following no link below `base`.
+
+    The lock is on the folder itself, so it holds across profiles and leaves no file behind.
+    """
+    with ExitStack() as stack:
+        descriptor = os.open(base, os.O_RDONLY | os.O_DIRECTORY)
+        stack.callback(os.close, descriptor)
+        for name in path.relative_to(base).parts:
+            descriptor = _enter(descriptor, name, path)
+            stack.callback(os.close, descriptor)
+        while not _try_lock(descriptor):
+            cancel.sleep(0.01)
+        yield Folder(descriptor)
+
+
+def _enter(parent: int, name: str, goal: Path) -> int:
+    try:
+        with suppress(FileExistsError):
+            os.mkdir(name, dir_fd=parent)
+        return os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=parent)
+    except OSError as error:
+        if error.errno in (errno.ELOOP, errno.ENOTDIR):
+            raise UsageError(
+                f"Memory is not written to {goal}, since {name} is a link or a file. "
+                "Make it a plain folder."
+            ) from None
+        raise OSError(error.errno, error.strerror, str(goal)) from None
+
+
+def _try_lock(descriptor: int) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
 
 
 class Bank:
@@ -142,3 +217,70 @@ def _locked(
 def _require_allowed(sources: Sources, path: Path) -> None:
     if sources.workspace.is_denied(path):
         raise UsageError(f"Memory is not written to {sources.show(path)}: .kodikignore denies it.")
+
+
+class Imported(NamedTuple):
+    saved: list[Entry]
+    repeats: list[Entry]
+    skipped: list[tuple[Entry, str]]
+
+
+def import_memories(
+    sources: Sources, scope: Scope, redact: Redactor, cancel: CancelToken
+) -> Imported:
+    """The originals stay as they are, and so does every entry that is already here."""
+    foreign = _foreign(sources)
+    outcome = Imported([], [], [])
+    if not foreign:
+        return outcome
+    with open_bank(sources, scope, cancel) as bank:
+        for entry in foreign:
+            try:
+                _take_in(bank, entry, redact, outcome)
+            except UsageError as error:
+                outcome.skipped.append((entry, str(error)))
+    return outcome
+
+
+def hint_at_import(sources: Sources, *, once: bool = False) -> None:
+    """With `once`, the same entries are named one time only, so that no turn repeats it."""
+    own = [*load_entries(sources, "project"), *load_entries(sources, "global")]
+    known = {fold_text(text) for entry in own for text in (entry.name, entry.text)}
+    waiting = [
+        entry
+        for entry in _foreign(sources)
+        if known.isdisjoint(map(fold_text, (entry.name.translate(_SAFE_IN_NAMES), entry.text)))
+    ]
+    if not waiting:
+        return
+    paths = b"\0".join(os.fsencode(entry.path) for entry in waiting)
+    told = sources.profile.cache / "hints" / digest_of(paths)[:32]
+    if once and told.exists():
+        return
+    folders = " and ".join(sorted({sources.show(entry.path.parent) for entry in waiting}))
+    sources.warn(
+        f"The model does not see {counted(len(waiting), 'memory', 'memories')} in {folders}. "
+        "`kodik memory import` copies them in."
+    )
+    if once:
+        with suppress(OSError):
+            sources.profile.create()
+            told.parent.mkdir(parents=True, exist_ok=True)
+            told.touch()
+
+
+def _foreign(sources: Sources) -> list[Entry]:
+    folders = (sources.workspace.root / name for name in FOREIGN_FOLDERS)
+    return [entry for folder in folders for entry in load_entries(sources, "project", folder)]
+
+
+def _take_in(bank: Bank, entry: Entry, redact: Redactor, outcome: Imported) -> None:
+    name, kind = entry.name.translate(_SAFE_IN_NAMES), entry.document.text("type")
+    text = entry.text or entry.description
+    fact = checked(Fact(name, text, entry.description, kind, entry.updated), redact)
+    if bank.repeat_of(fact):
+        outcome.repeats.append(entry)
+    elif bank.find(fact.name):
+        raise UsageError(f"A different memory is already named {fact.name}. Rename one of them.")
+    else:
+        outcome.saved.append(bank.put(fact))

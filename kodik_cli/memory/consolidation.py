@@ -1,10 +1,13 @@
 """Having a model merge entries that repeat or contradict each other."""
 
+import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from snowballstemmer import stemmer
+
 from kodik_cli.cancel import CancelToken
-from kodik_cli.codec import dumps
+from kodik_cli.codec import dumps, load_json
 from kodik_cli.errors import ConflictError, ProviderError, UsageError
 from kodik_cli.events import Emit, Notice
 from kodik_cli.memory.bank import Bank, entry_text
@@ -12,9 +15,8 @@ from kodik_cli.memory.entries import Entry, first_line, named
 from kodik_cli.memory.facts import Fact, Redactor, checked, secret_in
 from kodik_cli.memory.sources import Sources
 from kodik_cli.messages import AssistantMessage, Message, Request, UserMessage
-from kodik_cli.parsing import load_json
 from kodik_cli.ports import Model
-from kodik_cli.text import counted
+from kodik_cli.text import counted, fold_text
 from kodik_cli.workspace.diff import Diff
 
 _SYSTEM = """\
@@ -28,6 +30,8 @@ Answer with JSON alone:
 "description": "one line", "text": "the merged text"}]}
 With nothing to merge, answer {"merges": []}."""
 _ATTEMPTS = 2
+
+_SHORTEST_STEM = 3
 
 
 class Merge(NamedTuple):
@@ -132,3 +136,22 @@ def _claim(free: list[Entry], name: str) -> Entry:
         raise UsageError(f"{name!r} is no entry, or is named twice.")
     free.remove(entry)
     return entry
+
+
+def search_entries(entries: Sequence[Entry], query: str) -> list[Entry]:
+    """The entries that hold every word in some form, those with it in their index line first."""
+    stems = [_stem(word) for word in re.findall(r"\w+", fold_text(query))] or [fold_text(query)]
+
+    def hits(text: str) -> int:
+        folded = fold_text(text)
+        return sum(stem in folded for stem in stems)
+
+    found = [e for e in entries if hits(f"{e.name} {e.description} {e.text}") == len(stems)]
+    return sorted(found, key=lambda entry: -hits(f"{entry.name} {entry.description}"))
+
+
+def _stem(word: str) -> str:
+    stem = stemmer("english" if word.isascii() else "russian").stemWord(word)
+    # The stem of "policy" is "polici", which neither it nor "policy's" begins with.
+    stem = str(stem).removesuffix("i")
+    return stem if len(stem) >= _SHORTEST_STEM and word.startswith(stem) else word

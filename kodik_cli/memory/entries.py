@@ -4,8 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from kodik_cli.errors import UsageError
-from kodik_cli.memory.front_matter import Document, parse
-from kodik_cli.memory.sources import Scope, Sources
+from kodik_cli.memory.sources import Document, Scope, Sources, parse
 from kodik_cli.text import fold_text, one_line, valid_unicode
 from kodik_cli.values import value
 

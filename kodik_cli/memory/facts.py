@@ -7,13 +7,88 @@ from typing import NamedTuple
 
 from kodik_cli.errors import UsageError
 from kodik_cli.memory.entries import DESCRIPTION_WIDTH, NAME_WIDTH
-from kodik_cli.memory.personal import find_personal
-from kodik_cli.memory.secrets import find_secret
 from kodik_cli.text import one_line, valid_unicode
+
+_CARD = r"(?<![\w.-])[2-6](?:\d{12,18}|\d{3}(?:[ -]\d{3,6}){2,4})(?!\w|[.-]\d)"
+_PERSONAL_SHAPES = {
+    "a passport number": r"""(?ix)
+        (?: passport (?!\.js|-) | паспорт ) [^\n\d]{0,30}? \b
+            (?: \d\d\ ?\d\d \D{0,10} \d{6} | \d\d\ \d{7}
+              | [A-Z]{0,2}\ ?\d{6,9} | [A-Z]\d\d[A-Z\d]{4}\d\d ) \b
+      | серия \W{0,3} \d\d\ ?\d\d \W{0,3} (?:номер|№|no)? \W{0,3} \d{6} \b""",
+    "a phone number": r"""(?ix)
+        (?<![\w+.]) \+ [1-9] (?: [ ()-]{0,2} \d ){9,14} (?!\w|\.\d)
+      | (?<![\w.-]) 8 [ -]? \(? [3489]\d\d \)? [ -]? \d{3} [ -]? \d\d [ -]? \d\d (?![\w-])
+      | (?<![\w.-]) (?: \([2-9]\d\d\)\ ? | [2-9]\d\d[.-] ) \d{3} [.-] \d{4} (?![\w-])
+      | \b (?: (?:tele)?phone | tel | mobile | cell | whatsapp | тел(?:ефон\w{0,3})? | мобильный )
+            \b [^\n\d]{0,20} \d (?: [ ()-]{0,2} \d ){8,14} (?![\w:])""",
+}
+
+_SECRET_SHAPES = {
+    "a private key": r"-----BEGIN [A-Z ]*PRIVATE KEY",
+    "an API key or token": r"""(?x) (?<![\w-]) (?:
+        (?:sk|rk)[-_](?=[\w-]*[A-Z\d])[\w-]{20,} | gh[pousr]_\w{20,} | github_pat_\w{20,}
+      | glpat-[\w-]{16,} | xox[a-z]-[\w-]{10,} | (?:AKIA|ASIA)[A-Z\d]{16} | AIza[\w-]{30,}
+      | (?:hf|npm|gsk)_[A-Za-z\d]{30,} | pypi-[\w-]{50,} | eyJ[\w-]{8,}\.eyJ[\w-]{8,}\.
+      | \d{8,10}:AA[\w-]{30,} | [Bb]earer\s+(?=[\w.~+/-]*\d)[\w.~+/-]{20,}
+      | hooks\.slack\.com/services/\w+/\w+/\w+ )""",
+    "a password in an address": r"://[^\s:/@]*:(?![$<{*%])[^\s/@]{3,}@",
+}
+_LABELLED = re.compile(
+    r"""(?imx)
+    (?: pass(?:word|wd|phrase) | secret | token | (?:api|access|private|secret)[ _-]?key
+      | (?:парол|токен|секрет|api[ -]ключ)\w{0,20} )
+    ["'`*]*
+    (?: (?: \ (?:for|to|of|от|для|к) (?:\ [^\s:=]+){1,4}? )?
+        (?: \ *(?P<sign>[:=]) | \ (?:is|это|—|-)\  )
+      | \  )
+    [ \t"'`*«]* (?P<value> [^\s"'`,;»]{6,} ) (?P<last> ["'`»]?$ )?"""
+)
+# Where a secret is kept, as opposed to the secret.
+_REFERENCE = r"[$<{%~/(\[.].*|[A-Z]+(_[A-Z\d]+)+|.*://.*|[\w.]+[(\[].*|[\w/-]+\.[a-z]{2,5}"
+_TERM = (
+    r"(?i)(argon2\w*|sha-?\d+|pbkdf2.*|base\d+|oauth2|aes-?\d+.*|[hr]s\d{3}|1password|\d+-[a-z]+)"
+)
 
 ENTRY_BYTES = 16 * 1024
 # Masks the provider keys in use, whatever they look like.
 Redactor = Callable[[str], str]
+
+
+def find_personal(text: str) -> str | None:
+    """What kind of personal data the text seems to hold."""
+    # Numbers are often pasted with typographic spaces and dashes.
+    text = re.sub("[\u2010-\u2015]", "-", unicodedata.normalize("NFKC", text))
+    if any(_is_card(number) for number in re.findall(_CARD, text)):
+        return "a card number"
+    return next((kind for kind, shape in _PERSONAL_SHAPES.items() if re.search(shape, text)), None)
+
+
+def _is_card(number: str) -> bool:
+    """The last of several groups may be the card's code."""
+    return any(_passes_luhn(part) for part in (number, re.sub(r"[ -]\d+$", "", number)))
+
+
+def _passes_luhn(number: str) -> bool:
+    digits = [int(digit) for digit in reversed(number) if digit.isdecimal()]
+    doubled = (sum(divmod(2 * digit, 10)) for digit in digits[1::2])
+    return 13 <= len(digits) <= 19 and (sum(digits[::2]) + sum(doubled)) % 10 == 0
+
+
+def find_secret(text: str) -> str | None:
+    """What kind of secret the text seems to hold."""
+    for kind, shape in _SECRET_SHAPES.items():
+        if re.search(shape, text):
+            return kind
+    for found in _LABELLED.finditer(text):
+        value = found["value"].rstrip(".):")
+        if re.fullmatch(_REFERENCE, value) or re.fullmatch(_TERM, value):
+            continue
+        # In prose, only a digit tells a password from the next word.
+        is_assigned = found["sign"] == "=" or (found["sign"] and found["last"] is not None)
+        if re.search(r"\d", value) or (is_assigned and value.isascii()):
+            return "a password or token"
+    return None
 
 
 class Fact(NamedTuple):

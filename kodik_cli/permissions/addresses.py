@@ -2,9 +2,14 @@
 
 import re
 import socket
+from collections.abc import Callable, Sequence
 from ipaddress import IPv4Address, IPv6Address, ip_address
 from typing import Literal
 from urllib.parse import unquote, urlsplit
+
+from kodik_cli.permissions.grants import host_grant
+from kodik_cli.permissions.verdict import Verdict
+from kodik_cli.sandbox.hosts import expand_hosts, is_listed
 
 Network = Literal["public", "loopback", "private", "link_local"]
 
@@ -59,3 +64,35 @@ def _literal(host: str) -> IPv4Address | IPv6Address | None:
         return address
     is_nat64 = address.packed.startswith(b"\x00\x64\xff\x9b" + bytes(8))
     return IPv4Address(address.packed[12:]) if is_nat64 else address.ipv4_mapped or address
+
+
+def judge_fetch(
+    url: str,
+    *,
+    resolved_private: bool,
+    user_text: str,
+    allow_host: Sequence[str],
+    serves: Callable[[int], bool],
+) -> Verdict | None:
+    """`serves` says whether one of the agent's own commands listens on a port."""
+    try:
+        parts = urlsplit(url)
+        host, port = parts.hostname or "", parts.port or (80 if parts.scheme == "http" else 443)
+    except ValueError:
+        return Verdict("refuse", f"{url} is not a valid address.")
+    network = classify(host)
+    site = parts.netloc.rpartition("@")[2].lower()
+    if network == "link_local":
+        return Verdict("refuse", f"{site} is a link-local or cloud metadata address.")
+    if is_given(url, user_text) or (network == "loopback" and serves(port)):
+        return None
+    # Anybody may point a name under a wildcard at a private network.
+    hosts = (h for h in expand_hosts(allow_host) if not (resolved_private and "*" in h.name))
+    if is_listed(hosts, host, port):
+        return None
+    flag = f"To allow it, give the address in your message, or pass --allow-host {site} or --yes."
+    if resolved_private or network != "public":
+        reason, key = f"{site} is on a private network.", f"private:{site}"
+    else:
+        reason, key = "The user did not give this address.", f"site:{site}"
+    return Verdict("ask", reason, flag, (key,), (host_grant([site]),))

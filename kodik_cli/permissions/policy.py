@@ -8,8 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from kodik_cli.options import Permissions
-from kodik_cli.permissions.paths import PathRules
-from kodik_cli.permissions.verdict import ONLY_A_PERSON, YES, Facts, Verdict, yes_or
+from kodik_cli.permissions.verdict import ONLY_A_PERSON, YES, Facts, PathRules, Verdict, yes_or
 from kodik_cli.ports import Effects
 from kodik_cli.profile.paths import Profile
 from kodik_cli.profile.settings import Settings
@@ -90,7 +89,7 @@ class Policy:
         if effects.unknown:
             yield self._unknown(tool)
         if effects.url is not None:
-            from kodik_cli.permissions.fetching import judge_fetch
+            from kodik_cli.permissions.addresses import judge_fetch
 
             yield judge_fetch(
                 effects.url,

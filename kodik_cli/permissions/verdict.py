@@ -1,10 +1,17 @@
-"""What the policy says of a call, and what it knows of the means to contain one."""
+"""What the policy says of a call, and which reads and writes ask."""
 
-from collections.abc import Callable, Sequence
+import os
+import shlex
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
 
+from kodik_cli.options import Permissions
+from kodik_cli.permissions.grants import folder_grant, nearest_folder
 from kodik_cli.ports import Grant
+from kodik_cli.profile.paths import HOOK_FOLDERS, WORKSPACE_HOOKS, Profile
+from kodik_cli.profile.settings import Settings
+from kodik_cli.workspace.root import Workspace, is_secret_file
 from kodik_cli.workspace.scratch import Scratch
 
 if TYPE_CHECKING:
@@ -58,3 +65,81 @@ class Hold(NamedTuple):
     restorable: Callable[[], bool]
     # Whether a path, as a sandboxed command spells it, lies in the session's scratch folder.
     is_scratch: Callable[[Path], bool] = lambda path: False
+
+
+class PathRules:
+    def __init__(
+        self, workspace: Workspace, profile: Profile, settings: Settings, permissions: Permissions
+    ) -> None:
+        self._workspace = workspace
+        self._profile = profile
+        self._settings = settings
+        self._permissions = permissions
+        self._writable = [Path(folder) for folder in permissions.allow_write]
+
+    def denied(self, path: Path) -> Verdict:
+        name = self._workspace.display(path)
+        return Verdict("refuse", f"{name} is off limits: .kodikignore denies it.")
+
+    def private(self, path: Path, readable: Collection[Path]) -> Verdict | None:
+        """A read that asks wherever the file is. The grant of some folder above does not do."""
+        if path in readable:
+            return None
+        if is_secret_file(path):
+            return self._ask("read", path, "may hold secrets")
+        grants = filter(self._in_profile, readable)
+        if self._in_profile(path) and not any(map(path.is_relative_to, grants)):
+            return self._ask("read", path, "is in kodik's profile")
+        return None
+
+    def outside(self, path: Path, readable: Collection[Path]) -> Verdict | None:
+        places = (self._workspace.root, *readable, *map(Path, self._permissions.allow_read))
+        if any(map(path.is_relative_to, (*places, *self._writable))):
+            return None
+        folder = shlex.quote(str(path if os.path.isdir(path) else path.parent))
+        flag = f"To allow it, pass --allow-read {folder}."
+        return self._ask("read", path, "is outside the workspace", flag)
+
+    def guarded(self, path: Path, *, secrets: bool = True) -> Verdict | None:
+        """A write that could start programs, leak secrets or widen what the agent may do."""
+        root = self._workspace.root
+        # Some file systems ignore case.
+        parts = Path(self._workspace.display(path).lower()).parts
+        own = (root / ".kodikignore", root / ".kodik" / "config.toml", root / ".kodik")
+        if ".git" in parts or path.is_relative_to(os.path.realpath(root / ".git")):
+            return self._ask("write", path, "belongs to git")
+        if (
+            parts[-1:] == (".kodikignore",)
+            or parts[-2:] == (".kodik", "config.toml")
+            or str(path) in map(os.path.realpath, own)
+            or self._in_profile(path)
+            or "/".join(parts) in WORKSPACE_HOOKS
+            or Path(*parts[:2]) in HOOK_FOLDERS
+        ):
+            return self._ask("write", path, "controls kodik")
+        is_secret = secrets and is_secret_file(path)
+        return self._ask("write", path, "may hold secrets") if is_secret else None
+
+    def edit(self, path: Path) -> Verdict | None:
+        if not any(map(path.is_relative_to, (self._workspace.root, *self._writable))):
+            folder = nearest_folder(path)
+            flag = yes_or(f"--allow-write {shlex.quote(str(folder))}")
+            verdict = self._ask("write", path, "is outside the workspace", flag)
+            return verdict._replace(grants=(folder_grant(folder),))
+        if self._settings.approve == "always-ask":
+            return Verdict("ask", ALWAYS_ASK, YES, ("edits",))
+        if not self._settings.checkpoints:
+            reason = "Checkpoints are off, so the edit could not be taken back."
+            return Verdict("ask", reason, YES, ("edits",))
+        return None
+
+    def _in_profile(self, path: Path) -> bool:
+        base, root = self._profile.base, self._workspace.root
+        # KODIK_HOME may be a folder that also holds projects.
+        if base in root.parents and self._workspace.contains(path):
+            return False
+        return path.is_relative_to(base)
+
+    def _ask(self, access: str, path: Path, why: str, flag: str = YES) -> Verdict:
+        reason = f"{self._workspace.display(path)} {why}."
+        return Verdict("ask", reason, flag, (f"{access}:{path}",))

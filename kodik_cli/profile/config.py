@@ -5,12 +5,11 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from kodik_cli.codec import dumps
+from kodik_cli.codec import dumps, load_toml
 from kodik_cli.encoding import decode_text, read_text
 from kodik_cli.errors import UsageError
 from kodik_cli.events import Emit, Notice, ignore
 from kodik_cli.options import joint_check
-from kodik_cli.parsing import load_toml
 from kodik_cli.profile.paths import Profile
 from kodik_cli.profile.settings import (
     PROVIDER_SETTING_TYPES,
@@ -21,9 +20,27 @@ from kodik_cli.profile.settings import (
     parse_setting,
     setting_type,
 )
-from kodik_cli.profile.trust import GRANTING, NARROWEST, needs_trust
 from kodik_cli.profile.trusted_files import Trust
 from kodik_cli.text import did_you_mean, valid_unicode
+
+_HARMLESS = (
+    "block",
+    "protect",
+    "disabled_tools",
+    "compact_at",
+    "context_window",
+    "vision",
+    "stall_timeout",
+)
+NARROWEST = {
+    "memory": False,
+    "other_agents": False,
+    "checkpoints": True,
+    "sandbox": True,
+    "network": False,
+    "approve": "always-ask",
+}
+GRANTING = ("allow", "allow_write", "allow_host")
 
 # Lists that forbid add up, so that no layer can lift another's ban.
 _ACCUMULATING = ("block", "disabled_tools", "protect")
@@ -31,6 +48,15 @@ _LIMITS = ("max_cost", "max_steps")
 _PERMISSION_VARIABLES = tuple(
     f"KODIK_{key.upper()}" for key in (*_ACCUMULATING, *GRANTING, *NARROWEST, *_LIMITS, "check")
 )
+
+
+def needs_trust(key: str, value: Any, own: Mapping[str, Any]) -> bool:
+    """Whether the setting goes beyond `own`, the settings in the user's profile."""
+    if key in GRANTING:
+        return not set(value) <= set(own.get(key, ()))
+    if key in NARROWEST:
+        return value not in (NARROWEST[key], own.get(key, getattr(Settings, key)))
+    return key not in _HARMLESS
 
 
 class Choice(NamedTuple):

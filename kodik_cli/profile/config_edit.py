@@ -7,9 +7,9 @@ import tomlkit
 from tomlkit.exceptions import TOMLKitError
 
 from kodik_cli.atomic import write_atomically
+from kodik_cli.codec import load_toml
 from kodik_cli.encoding import read_text
 from kodik_cli.errors import UsageError
-from kodik_cli.parsing import load_toml
 from kodik_cli.profile.config import unknown_setting, workspace_config_file
 from kodik_cli.profile.locks import locked
 from kodik_cli.profile.paths import Profile

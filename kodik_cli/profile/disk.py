@@ -5,7 +5,6 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from kodik_cli.mounts import file_system
 from kodik_cli.profile.paths import Profile
 
 _RESERVE_BYTES = 8 * 1024**2
@@ -14,6 +13,20 @@ WORKING_BYTES = 1024**2
 # Of the blocks that are free and not available, ext4 keeps up to this many even from root.
 _UNUSABLE_BLOCKS = 4096
 _NETWORK = r"nfs\d?|cifs|smb\d?|9p|afs|ceph|lustre|gpfs|beegfs|vboxsf|fuse\.(sshfs|glusterfs)"
+
+
+def file_system(file: Path | int) -> str:
+    """Its type, where Linux tells it. `file` is a path or a descriptor."""
+    with suppress(OSError):
+        device = os.stat(file).st_dev
+        mount = rf"^\d+ \d+ {os.major(device)}:{os.minor(device)} .* - (\S+)"
+        if found := re.search(mount, _mount_table(), re.MULTILINE):
+            return found[1]
+    return ""
+
+
+def _mount_table() -> str:
+    return os.fsdecode(Path("/proc/self/mountinfo").read_bytes())
 
 
 def free_bytes(folder: Path) -> int:

@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Any
 
+from kodik_cli.codec import load_json
 from kodik_cli.encoding import read_text
 from kodik_cli.errors import UsageError
-from kodik_cli.parsing import load_json
 from kodik_cli.text import one_line
 
 _LARGEST_FILE = 1_000_000

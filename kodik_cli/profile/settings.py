@@ -1,15 +1,28 @@
 """The settings that exist, and the values that each takes."""
 
+import json
+import re
 from dataclasses import field, fields
 from types import NoneType
 from typing import Any, Literal, get_args, get_origin
 
+from kodik_cli.codec import TooDeepError, load_json, load_toml
 from kodik_cli.errors import UsageError
 from kodik_cli.options import Budget, Effort
-from kodik_cli.parsing import TooDeepError, load_toml
 from kodik_cli.values import value
 
 Api = Literal["chat", "responses", "messages", "ollama"]
+
+_WANTED = {
+    "headers": 'a table of header names and one-line ASCII values, such as { X-Team = "core" }',
+    "body": "a table of values that JSON and TOML both have, such as { top_k = 20 }",
+    "price": "dollars a million tokens, such as { input = 3, output = 15, cached = 0.3 }",
+}
+# kodik cannot do without its own values for these.
+_RESERVED = {
+    "headers": {"content-length", "transfer-encoding"},
+    "body": {"messages", "input", "stream", "tools"},
+}
 
 
 @value
@@ -91,8 +104,6 @@ def is_table(key: str) -> bool:
 def parse_setting(key: str, value: object, source: str) -> Any:
     """Check a value from TOML, or read one that was given as text."""
     if is_table(key):
-        from kodik_cli.profile.tables import parse_table
-
         return parse_table(key, value, source)
     kind = setting_type(key)
     try:
@@ -135,3 +146,49 @@ def _describe(kind: Any) -> str:
         return " or ".join(get_args(kind))
     plain = {bool: "true or false", int: "a whole number above 0", float: "a number above 0"}
     return "text" if kind is str else plain.get(kind, 'a list such as ["a", "b"]')
+
+
+def parse_table(key: str, value: object, source: str) -> dict[str, Any]:
+    """Check a table from TOML, or read one that was given as TOML or JSON text."""
+    name = key.rpartition(".")[2]
+    try:
+        table = _load(value) if isinstance(value, str) else value
+    except ValueError:
+        table = None
+    # The value is not repeated, since a header may hold a key.
+    if not (isinstance(table, dict) and _is_valid(name, table)):
+        raise UsageError(f"{source}: {key} takes {_WANTED[name]}.")
+    if taken := [member for member in table if member.lower() in _RESERVED.get(name, ())]:
+        raise UsageError(f"{source}: {key} cannot set {taken[0]}, which kodik writes itself.")
+    return table
+
+
+def _load(text: str) -> object:
+    try:
+        return load_json(text)
+    except ValueError:
+        return load_toml(f"table = {text.strip()}")["table"]
+
+
+def _is_valid(name: str, table: dict[str, Any]) -> bool:
+    if name == "headers":
+        return all(map(_is_header, table, table.values()))
+    if name == "price":
+        is_whole = {"input", "output"} <= table.keys() <= {"input", "output", "cached"}
+        return is_whole and all(type(n) in (int, float) and 0 <= n < 1e9 for n in table.values())
+    return _is_portable(table)
+
+
+def _is_header(name: str, text: object) -> bool:
+    is_line = isinstance(text, str) and text.isascii() and text.isprintable()
+    return is_line and re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII) is not None
+
+
+def _is_portable(value: object) -> bool:
+    """TOML has no null, and JSON has no dates and no infinity."""
+    if isinstance(value, dict | list):
+        return all(map(_is_portable, value.values() if isinstance(value, dict) else value))
+    try:
+        return json.dumps(value, allow_nan=False) != "null"
+    except (TypeError, ValueError):
+        return False

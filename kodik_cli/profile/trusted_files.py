@@ -6,9 +6,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from kodik_cli.atomic import write_atomically
-from kodik_cli.codec import dumps
+from kodik_cli.codec import dumps, load_json
 from kodik_cli.events import Emit, Notice
-from kodik_cli.parsing import load_json
 from kodik_cli.profile.blobs import digest_of
 from kodik_cli.profile.paths import Profile
 

@@ -1,19 +1,22 @@
 """Requests to one endpoint: retried when that may help, explained when it does not."""
 
 import re
+import subprocess
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, TypeVar
 
 from kodik_cli.cancel import CancelToken
-from kodik_cli.errors import ProviderError
+from kodik_cli.codec import TooDeepError, load_json
+from kodik_cli.errors import ProviderError, UsageError
 from kodik_cli.events import Emit, Notice
-from kodik_cli.parsing import TooDeepError, load_json
 from kodik_cli.providers import http
 from kodik_cli.providers.endpoints import Endpoint
-from kodik_cli.providers.keys import masker
+from kodik_cli.providers.keys import masker, printed_keys
 from kodik_cli.providers.refusals import Refusal, backoff
 from kodik_cli.providers.wire.base import Json, ReplyReader, encode
 from kodik_cli.text import did_you_mean, one_line
@@ -32,6 +35,11 @@ _KEEP_ALIVE_FACTOR = 3
 LOOKUP_SECONDS = 10
 _ERROR_BYTES = 64 * 1024
 _LARGEST_BODY = 256 * 1024 * 1024
+
+# Long enough to type a passphrase.
+_SECONDS = 120
+_current: dict[str, str] = {}
+_lock = threading.Lock()
 
 
 class Client:
@@ -100,8 +108,6 @@ class Client:
                 return attempt()
             except (Refusal, http.NetworkError) as failure:
                 if stale_key and isinstance(failure, Refusal) and failure.status in (401, 403):
-                    from kodik_cli.providers.key_command import forget
-
                     # Such keys often last an hour.
                     forget(stale_key)
                     stale_key = None
@@ -127,8 +133,6 @@ class Client:
         beta: str | None = None,
     ) -> Iterator[tuple[http.Connection, Iterator[bytes]]]:
         if command := self.endpoint.key_command:
-            from kodik_cli.providers.key_command import key_from
-
             key = key_from(command, self.endpoint.setting("api_key_command"), cancel)
             self.endpoint = replace(self.endpoint, key=key)
         endpoint = self.endpoint
@@ -236,3 +240,40 @@ def _wait_before_retry(failure: ProviderError, retries_made: int) -> float | Non
         return backoff(retries_made)
     # A server that has asked for a short wait many times over does not know when it will be free.
     return asked if retries_made < _RETRIES else max(asked, backoff(retries_made))
+
+
+def key_from(command: str, setting: str, cancel: CancelToken) -> str:
+    """The command runs once in a process, and again only after `forget`."""
+    with _lock:
+        if command not in _current:
+            _current[command] = key = _run(command, setting, cancel)
+            printed_keys.append(key)
+        return _current[command]
+
+
+def forget(command: str) -> None:
+    with _lock:
+        _current.pop(command, None)
+
+
+def _run(command: str, setting: str, cancel: CancelToken) -> str:
+    # Not in the workspace, whose files could stand in for what the command means to run.
+    folder = Path.home() if Path.home().is_dir() else "/"
+    pipe = subprocess.PIPE
+    child = subprocess.Popen(
+        command, shell=True, cwd=folder, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe
+    )
+    late = UsageError(f"The command in {setting} did not end within {_SECONDS} s.")
+    try:
+        with cancel.within(_SECONDS, late) as limited:
+            output, errors = limited.wait_for(child.communicate)
+    finally:
+        child.kill()
+    if child.returncode:
+        said = one_line(errors.decode(errors="replace")[-400:], 400).rstrip(".") or "no message"
+        raise UsageError(f"The command in {setting} exited with {child.returncode}: {said}.")
+    # Password managers print notes below the secret.
+    key = output.decode("utf-8-sig", "replace").strip().partition("\n")[0].strip()
+    if not (key and key.isascii() and key.isprintable()):
+        raise UsageError(f"The command in {setting} must print the key on its first line.")
+    return key

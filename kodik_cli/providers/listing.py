@@ -10,11 +10,99 @@ from kodik_cli.events import Emit, Notice
 from kodik_cli.profile.paths import Profile
 from kodik_cli.profile.settings import Settings
 from kodik_cli.providers.client import LOOKUP_SECONDS, Client
-from kodik_cli.providers.defaults import PROBE_SECONDS, addressable_endpoints
-from kodik_cli.providers.discovery import abilities_in
-from kodik_cli.providers.endpoints import Endpoint, adhoc_endpoint, locate, require_key
+from kodik_cli.providers.discovery import abilities_in, chat_models
+from kodik_cli.providers.endpoints import (
+    Endpoint,
+    adhoc_endpoint,
+    locate,
+    named_endpoint,
+    provider_names,
+    require_key,
+)
 from kodik_cli.providers.local import store
 from kodik_cli.providers.local.sources import ALIASES
+
+# A server on this machine answers at once, or is not there.
+PROBE_SECONDS = 2
+
+
+def choose_model(
+    endpoint: Endpoint | None, settings: Settings, cancel: CancelToken, emit: Emit, *, offline: bool
+) -> tuple[Endpoint, str] | None:
+    if endpoint is None and settings.base_url:
+        endpoint = adhoc_endpoint(settings.base_url, settings)
+    if endpoint is not None:
+        usual = endpoint.preset.default_model or _first_listed(endpoint, cancel, offline)
+        emit(Notice(f"Using {endpoint.qualify(usual)}."))
+        return endpoint, usual
+    endpoints = list(addressable_endpoints(settings))
+    keyed = [one for one in endpoints if one.has_key and not one.preset.self_hosted]
+    # Such a variable as GOOGLE_API_KEY is often set for something else, so it counts last.
+    if choice := _first_with_default([one for one in keyed if not one.has_token], emit):
+        return choice
+    servers = [] if offline else [one for one in endpoints if one.preset.self_hosted]
+    for endpoint, models in zip(servers, _running(servers, cancel), strict=True):
+        if models:
+            name = endpoint.qualify(models[0])
+            emit(Notice(f"Using {name}, since its server is running. -m picks another."))
+            return endpoint, models[0]
+    if choice := _first_with_default(keyed, emit):
+        return choice
+    if keyed:
+        raise _needs_name(keyed[0])
+    return None
+
+
+def _first_with_default(keyed: list[Endpoint], emit: Emit) -> tuple[Endpoint, str] | None:
+    for endpoint in keyed:
+        if model := endpoint.preset.default_model:
+            name = endpoint.qualify(model)
+            emit(Notice(f"Using {name}, since its key is set. -m picks another."))
+            return endpoint, model
+    return None
+
+
+def addressable_endpoints(settings: Settings) -> Iterator[Endpoint]:
+    for name in provider_names(settings):
+        try:
+            yield named_endpoint(name, settings)
+        except UsageError:
+            # A preset that nobody has set up is no fault; a table in the settings is.
+            if name in settings.providers:
+                raise
+
+
+def _running(servers: list[Endpoint], cancel: CancelToken) -> list[list[str]]:
+    def models_of(endpoint: Endpoint) -> list[str]:
+        try:
+            return chat_models(Client(endpoint), cancel, PROBE_SECONDS)
+        except ProviderError:
+            return []
+
+    with ThreadPoolExecutor() as pool:
+        return list(pool.map(models_of, servers))
+
+
+def _first_listed(endpoint: Endpoint, cancel: CancelToken, offline: bool) -> str:
+    if offline:
+        raise _needs_name(endpoint)
+    require_key(endpoint)
+    client = Client(endpoint)
+    try:
+        models = chat_models(client, cancel, LOOKUP_SECONDS)
+    except ProviderError as failure:
+        raise ProviderError(client.explain(failure, cancel)) from None
+    # The first of a vendor's hundred models is no choice, and may be a costly one.
+    if len(models) == 1 or (models and (endpoint.preset.self_hosted or endpoint.is_loopback)):
+        return models[0]
+    raise _needs_name(endpoint)
+
+
+def _needs_name(endpoint: Endpoint) -> UsageError:
+    return UsageError(
+        f"Name a model of {endpoint.label} with -m {endpoint.qualify('NAME')}. "
+        "`kodik models list` shows the names."
+    )
 
 
 class Offer(NamedTuple):

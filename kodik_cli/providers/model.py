@@ -17,16 +17,13 @@ from kodik_cli.profile.blobs import BlobStore
 from kodik_cli.profile.settings import Api
 from kodik_cli.providers.client import Client
 from kodik_cli.providers.endpoints import Endpoint
-from kodik_cli.providers.facts import Facts, how_to_widen
+from kodik_cli.providers.facts import Facts, cost_of, how_to_widen
 from kodik_cli.providers.families import family_of
-from kodik_cli.providers.fitting import Fitting
+from kodik_cli.providers.fitting import Fitting, Lessons, load_lessons, save_lessons
 from kodik_cli.providers.http import NetworkError
-from kodik_cli.providers.lessons import Lessons, load_lessons, save_lessons
-from kodik_cli.providers.prices import cost_of
 from kodik_cli.providers.refusals import Refusal
 from kodik_cli.providers.wire.base import Json, ReplyReader, Target, body_of, wire_of
-from kodik_cli.providers.wire.growing import BodyEncoder
-from kodik_cli.providers.wire.history import with_new_ids
+from kodik_cli.providers.wire.history import BodyEncoder, with_new_ids
 
 
 @lru_cache(maxsize=4)

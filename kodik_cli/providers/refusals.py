@@ -6,8 +6,8 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
+from kodik_cli.codec import load_json
 from kodik_cli.errors import ProviderError
-from kodik_cli.parsing import load_json
 
 _OVERFLOW = (
     r"context_length_exceeded|exceed_context_size|exceeds the context window"

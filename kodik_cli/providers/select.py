@@ -54,7 +54,7 @@ def connect(
         return _embedded(name, settings, profile, cancel, emit, offline)
     endpoint, model = locate(name, settings) if name else (None, "")
     if endpoint is None or not model:
-        from kodik_cli.providers.defaults import choose_model
+        from kodik_cli.providers.listing import choose_model
 
         if not (choice := choose_model(endpoint, settings, cancel, emit, offline=offline)):
             raise NoModelError

@@ -26,8 +26,8 @@ from kodik_cli.messages import (
 from kodik_cli.profile.blobs import BlobStore
 from kodik_cli.profile.paths import Profile
 from kodik_cli.profile.settings import Settings
+from kodik_cli.providers.fitting import Lessons
 from kodik_cli.providers.keys import masker, redactor
-from kodik_cli.providers.lessons import Lessons
 from kodik_cli.providers.model import HttpModel
 from kodik_cli.providers.select import connect
 from kodik_cli.providers.wire.base import parse_arguments

@@ -10,22 +10,61 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from itertools import chain, islice
-from typing import Any
+from typing import Any, Literal
 
 from kodik_cli.atomic import write_atomically
-from kodik_cli.codec import decode, dumps
+from kodik_cli.codec import DEEPEST, decode, dumps, load_json
 from kodik_cli.encoding import decode_text
 from kodik_cli.errors import ConflictError, NotFoundError, StorageError
-from kodik_cli.parsing import DEEPEST, load_json
+from kodik_cli.messages import Draft
+from kodik_cli.options import TurnOptions
+from kodik_cli.profile.blobs import digest_of
 from kodik_cli.profile.database import Database
 from kodik_cli.profile.locks import locked
 from kodik_cli.profile.paths import Profile
-from kodik_cli.queue.items import NEXT_TURN, Item
 from kodik_cli.values import value
+
+# What a message steers when it is sent while the session is still getting a turn ready.
+NEXT_TURN = "next"
 
 _FORMAT = 1
 # The file is rewritten once this share of its items has been sent.
 _MOST_SENT = 1 / 8
+
+
+@value
+class Item:
+    id: str
+    draft: Draft
+    options: TurnOptions
+    # Of the draft as it was first added, so that adding it again is known after an edit too.
+    fingerprint: str
+    state: Literal["pending", "held"] = "pending"
+    # Goes before all others, whatever became of the turn before it.
+    urgent: bool = False
+    # The other pending items go with it, as one message.
+    joins: bool = False
+    # The turn that is to take it in at its next step. If that ends first, it is sent as any other.
+    steers: str | None = None
+    # Why it could not be sent, as a turn's result.
+    failure: dict[str, Any] | None = None
+
+    @classmethod
+    def new(cls, item_id: str, draft: Draft, options: TurnOptions) -> "Item":
+        content = dumps([draft.text, draft.attachments])
+        return cls(item_id, draft, options, digest_of(content.encode()))
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "id": self.id,
+            "text": self.draft.text,
+            "state": self.state,
+            "steer": self.steers is not None,
+            "attachments": self.draft.attachments,
+            "mode": self.options.mode,
+            "model": self.options.model,
+            "error": self.failure and self.failure["error"],
+        }
 
 
 @value

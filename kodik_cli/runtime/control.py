@@ -12,8 +12,7 @@ from kodik_cli.profile.paths import Profile
 from kodik_cli.runtime.channel import BETWEEN_TURNS
 from kodik_cli.runtime.handle import SessionHandle
 from kodik_cli.runtime.inheritance import inherit
-from kodik_cli.sessions.log import SessionLog
-from kodik_cli.sessions.lookup import was_approved
+from kodik_cli.sessions.log import SessionLog, was_approved
 from kodik_cli.sessions.records import ApprovalAsked
 
 POLL_SECONDS = 0.02

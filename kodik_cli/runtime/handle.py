@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from kodik_cli.agent.repair import close_killed_turn, killed_result
 from kodik_cli.agent.result import Result
@@ -10,15 +10,22 @@ from kodik_cli.errors import KodikError, UsageError
 from kodik_cli.profile.database import Database
 from kodik_cli.profile.locks import try_lock
 from kodik_cli.profile.paths import Profile
-from kodik_cli.queue.items import Item
-from kodik_cli.queue.store import Queue
+from kodik_cli.queue.store import Item, Queue
 from kodik_cli.runtime.channel import Signal, events_file, send_signal
 from kodik_cli.runtime.inheritance import options_file
-from kodik_cli.sessions.activity import is_running, run_lock_file, unlock
-from kodik_cli.sessions.log import SessionLog
-from kodik_cli.sessions.lookup import latest_record, turn_result
+from kodik_cli.sessions.log import SessionLog, latest_record, turn_result
 from kodik_cli.sessions.records import ApprovalAsked, Outcome, Prompt, Record, Setup
-from kodik_cli.sessions.store import Session, get_session, session_exists
+from kodik_cli.sessions.store import (
+    Session,
+    checked_title,
+    get_session,
+    is_running,
+    named_session,
+    new_id,
+    run_lock_file,
+    session_exists,
+    unlock,
+)
 
 
 class SessionHandle:
@@ -161,3 +168,25 @@ class SessionHandle:
         record = latest_record(self.database, self.id, Setup)
         setup = record.body if record and record.origin != "imported" else None
         return setup.model if isinstance(setup, Setup) else None
+
+
+class Target(NamedTuple):
+    handle: SessionHandle
+    root: Path
+    # A new session is made together with its first message, so that none is ever empty.
+    is_new: bool = False
+    name: str | None = None
+
+    @classmethod
+    def of(cls, profile: Profile, database: Database, session: Session) -> "Target":
+        return cls(SessionHandle.of(profile, database, session), session.workspace)
+
+    @classmethod
+    def start(
+        cls, profile: Profile, database: Database, root: Path, name: str | None = None
+    ) -> "Target":
+        """A new session, unless the workspace already has one of that name."""
+        name = None if name is None else checked_title(name)
+        if name and (session := named_session(database, root, name)):
+            return cls.of(profile, database, session)
+        return cls(SessionHandle(profile, database, new_id()), root, True, name)

@@ -4,12 +4,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from kodik_cli.atomic import write_atomically
-from kodik_cli.codec import decode, dumps
+from kodik_cli.codec import DEEPEST, decode, dumps, load_json
 from kodik_cli.events import Emit, Notice
 from kodik_cli.options import TurnOptions
-from kodik_cli.parsing import DEEPEST, load_json
-from kodik_cli.queue.items import Item
-from kodik_cli.queue.store import Queue
+from kodik_cli.queue.store import Item, Queue
 from kodik_cli.tools.definition import WRITING_MODES
 
 

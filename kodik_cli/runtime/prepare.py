@@ -7,11 +7,9 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from kodik_cli.agent.prepared import PreparedTurn
-from kodik_cli.agent.schema import AnswerSchema
+from kodik_cli.agent.prepared import AnswerSchema, PreparedTurn
 from kodik_cli.cancel import CancelToken
-from kodik_cli.context.compose import compose
-from kodik_cli.context.declining import declines_memory
+from kodik_cli.context.capture import compose, declines_memory
 from kodik_cli.context.prompt_context import PromptContext
 from kodik_cli.errors import UsageError
 from kodik_cli.events import Emit, Notice
@@ -25,14 +23,12 @@ from kodik_cli.profile.trusted_files import Trust
 from kodik_cli.providers.keys import redactor
 from kodik_cli.providers.select import connect
 from kodik_cli.runtime.defaults import with_defaults
-from kodik_cli.runtime.handle import SessionHandle
-from kodik_cli.runtime.target import Target
+from kodik_cli.runtime.handle import SessionHandle, Target
 from kodik_cli.sessions.records import Prompt
 from kodik_cli.sessions.request import from_kodik
 from kodik_cli.text import valid_unicode
-from kodik_cli.tools.catalog import builtin_tools
 from kodik_cli.tools.context import Environment
-from kodik_cli.tools.definition import WRITING_MODES, ToolSource
+from kodik_cli.tools.definition import WRITING_MODES, ToolSource, builtin_tools
 from kodik_cli.workspace.bounds import require_root
 from kodik_cli.workspace.root import Workspace
 

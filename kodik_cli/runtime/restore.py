@@ -4,13 +4,16 @@ The journal gets a restore's intent before any file is touched, and the head mov
 that marks it finished. So a restore or undo that is killed can be run again, or undone.
 """
 
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from itertools import groupby
+from pathlib import Path
+from typing import NamedTuple
 
 from kodik_cli.cancel import CancelToken
 from kodik_cli.checkpoints import journal
 from kodik_cli.checkpoints.apply import apply_steps, backdate_binaries, remove_scraps, verify_copies
-from kodik_cli.checkpoints.journal import Batch, Change
+from kodik_cli.checkpoints.journal import Batch, Change, display, recorded_turns
 from kodik_cli.checkpoints.observe import recover
 from kodik_cli.checkpoints.patch import patch_for
 from kodik_cli.checkpoints.plan import Plan, plan_reversal, sparing_output
@@ -19,18 +22,148 @@ from kodik_cli.checkpoints.room import plan_with_copies
 from kodik_cli.checkpoints.state import DISCARDED, hash_content
 from kodik_cli.checkpoints.store import Store
 from kodik_cli.editing.writing import Writer
-from kodik_cli.errors import NotFoundError
+from kodik_cli.errors import ConflictError, NotFoundError
 from kodik_cli.events import Emit, Notice
 from kodik_cli.profile.database import Database
 from kodik_cli.profile.paths import Profile
 from kodik_cli.queue.store import Queue
-from kodik_cli.runtime.checkpoints import Checkpoint, find_checkpoint, unrecorded_turns
 from kodik_cli.runtime.control import take_over
-from kodik_cli.runtime.restore_report import RestoreReport
-from kodik_cli.sessions.log import SessionLog, read_records
+from kodik_cli.sessions.log import SessionLog, read_records, records_since
+from kodik_cli.sessions.records import (
+    CallResult,
+    CallStart,
+    Outcome,
+    Prompt,
+    Record,
+    Response,
+    Setup,
+)
 from kodik_cli.sessions.store import Session
+from kodik_cli.text import counted, some_of
+from kodik_cli.tools.definition import builtin_tools
 from kodik_cli.workspace.bounds import require_root
 from kodik_cli.workspace.root import Workspace
+
+
+class Checkpoint(NamedTuple):
+    # The id of the message's turn.
+    id: str
+    number: int
+    prompt: Prompt
+    # The turn's first record.
+    record: Record
+    # What the turn ran with.
+    setup: Setup | None
+
+
+def list_checkpoints(records: Iterable[Record]) -> list[Checkpoint]:
+    firsts: dict[str, Record] = {}
+    prompts: dict[str, Prompt] = {}
+    setups: dict[str, Setup | None] = {}
+    setup = None
+    for record in records:
+        firsts.setdefault(record.turn, record)
+        if isinstance(record.body, Prompt):
+            prompts.setdefault(record.turn, record.body)
+        elif isinstance(record.body, Setup) and record.origin != "imported":
+            setup = record.body
+        setups[record.turn] = setup
+    return [
+        Checkpoint(turn, number, prompt, firsts[turn], setups[turn])
+        for number, (turn, prompt) in enumerate(prompts.items(), 1)
+    ]
+
+
+def find_checkpoint(records: Iterable[Record], reference: str) -> Checkpoint:
+    """By number, id, a unique prefix of one, or `last`. No id starts with a digit or an l."""
+    checkpoints = list_checkpoints(records)
+    if reference == "last" and checkpoints:
+        return checkpoints[-1]
+    matches = [
+        checkpoint
+        for checkpoint in checkpoints
+        if reference == str(checkpoint.number) or checkpoint.id.startswith(reference or "?")
+    ]
+    if len(matches) != 1:
+        raise NotFoundError(
+            f"There is no {'single ' * bool(matches)}checkpoint {reference}: the conversation has "
+            f"{counted(len(checkpoints), 'message')}. See `kodik checkpoint list`."
+        )
+    return matches[0]
+
+
+def unrecorded_turns(database: Database, session_id: str, first_record: int = 0) -> list[str]:
+    """The turns, on any branch, that may have changed files and have no journal.
+
+    Checkpoints were off, or the session is a copy, or the journal has expired.
+    """
+    recorded = recorded_turns(database, session_id)
+    records = records_since(database, session_id, first_record, but=recorded)
+    turns = groupby(records, lambda record: record.turn)
+    return list({turn: None for turn, own in turns if _may_have_written(database, own)})
+
+
+def _may_have_written(database: Database, records: Iterable[Record]) -> bool:
+    # 0.1.0 recorded no kind with a call, and had no tools but the built-in ones.
+    old_kinds, tools = {}, builtin_tools()
+    for record in records:
+        match record.body:
+            case Response(message):
+                old_kinds = {
+                    c.id: tools[c.name].traits.kind for c in message.calls if c.name in tools
+                }
+            case CallStart(call_id, kind) if (kind or old_kinds.get(call_id)) in (
+                "edit",
+                "command",
+            ):
+                return True
+            case CallResult(output=output) if output.data.session_id:
+                with suppress(NotFoundError):
+                    if _may_have_written(database, read_records(database, output.data.session_id)):
+                        return True
+            case Outcome(result) if result.get("changed_files") or result.get("not_covered"):
+                return True
+    return False
+
+
+class RestoreReport(NamedTuple):
+    plan: Plan
+    # The turns whose changes no journal holds.
+    unrecorded: list[str]
+    checkpoint: Checkpoint | None = None
+    # What a patch must not show, or cannot.
+    withheld: Sequence[str] = ()
+
+    @property
+    def gap(self) -> str:
+        return (
+            f"Nothing records what {counted(len(self.unrecorded), 'turn')} did to the files: "
+            "checkpoints were off, the session is a copy, or the record has expired."
+        )
+
+    def require_clear(self, root: Path, *, force: bool) -> None:
+        if obstacles := self.plan.obstacles:
+            cause, cure = self._describe(obstacles, root), "Move it away, then use --force."
+        elif self.plan.conflicts and not force:
+            cause = self._describe(list(self.plan.conflicts), root)
+            cure = "--force goes ahead, and `kodik checkpoint undo` can take that back."
+        elif self.unrecorded and not force:
+            cause = self.gap
+            cure = "--chat-only rewinds the conversation; --force also restores what was recorded."
+        else:
+            return
+        raise RefusedError(f"{cause}\nNothing was touched. {cure}", self)
+
+    def _describe(self, paths: list[str], root: Path) -> str:
+        first, *others = (display(path, root) for path in paths)
+        also = f" Also in conflict: {some_of(others)}." if others else ""
+        return f"{first}: {self.plan.conflicts[paths[0]]}.{also}"
+
+
+class RefusedError(ConflictError):
+    def __init__(self, message: str, report: RestoreReport) -> None:
+        super().__init__(message)
+        self.report = report
 
 
 class Restorer:

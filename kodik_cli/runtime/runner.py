@@ -17,13 +17,13 @@ from kodik_cli.messages import Draft
 from kodik_cli.options import TurnOptions, joint_check
 from kodik_cli.ports import Person
 from kodik_cli.profile.config import narrowest_variables
-from kodik_cli.queue.items import Item
+from kodik_cli.queue.store import Item
 from kodik_cli.runtime.approvals import Approver
 from kodik_cli.runtime.channel import Signal, between_turns, listening, publishing
+from kodik_cli.runtime.handle import Target
 from kodik_cli.runtime.inheritance import publish_options
 from kodik_cli.runtime.prepare import prepare_turn
 from kodik_cli.runtime.steering import take_steering
-from kodik_cli.runtime.target import Target
 from kodik_cli.sessions.log import SessionLog
 from kodik_cli.sessions.state import TurnLog
 from kodik_cli.sessions.store import new_id

@@ -1,21 +1,30 @@
-"""`kodik tools run`: one call by the user, through the same gate as the model's."""
+"""What runs without a turn: one call by the user, and the request that a message would make."""
 
+from collections import Counter
+from dataclasses import replace
+from typing import Any
+
+from kodik_cli.agent.compaction import preview_request
+from kodik_cli.agent.meter import estimate
+from kodik_cli.agent.repair import answer_open_calls
+from kodik_cli.agent.turn import Turn
 from kodik_cli.cancel import CancelToken
+from kodik_cli.codec import dumps
 from kodik_cli.events import Emit
-from kodik_cli.messages import ToolCall, ToolOutput
+from kodik_cli.messages import Draft, ToolCall, ToolOutput
 from kodik_cli.options import Permissions, TurnOptions
 from kodik_cli.ports import Person
 from kodik_cli.profile.database import Database
 from kodik_cli.profile.trusted_files import Trust
 from kodik_cli.runtime.approvals import Approver
-from kodik_cli.runtime.prepare import hooks_for
+from kodik_cli.runtime.handle import Target
+from kodik_cli.runtime.prepare import hooks_for, prepare_turn
 from kodik_cli.sessions.log import SessionLog
-from kodik_cli.sessions.records import Prompt
+from kodik_cli.sessions.records import Body, Prompt
 from kodik_cli.sessions.state import TurnLog
 from kodik_cli.sessions.store import create_session, new_id
-from kodik_cli.tools.catalog import builtin_tools
 from kodik_cli.tools.context import Environment, ToolContext
-from kodik_cli.tools.definition import ToolSource
+from kodik_cli.tools.definition import ToolSource, builtin_tools
 from kodik_cli.tools.dispatcher import Dispatcher
 from kodik_cli.tools.gate import Gate
 from kodik_cli.tools.toolset import Toolset
@@ -67,3 +76,40 @@ def run_single_call(
         if hooks:
             hooks.finish(cancel, emit)
         gate.close()
+
+
+def rehearse(
+    target: Target, draft: Draft, options: TurnOptions, cancel: CancelToken, emit: Emit
+) -> dict[str, Any]:
+    prepared = prepare_turn(target, draft, options, cancel, emit, offline=True)
+    handle, model = target.handle, prepared.model
+    database = Database.in_memory() if target.is_new else handle.database
+    if target.is_new:
+        create_session(database, handle.id, target.root, draft.text, prepared.mode)
+    log = TurnLog(SessionLog(database, handle.id), new_id())
+    prefix = Turn(prepared, log, None, lambda *_: None, cancel, emit).agent.prefix
+    pending: list[Body] = [*answer_open_calls(log), prepared.prompt]
+    for record in pending:
+        log.state.absorb(record)
+    request = preview_request(log, [*pending, *prefix.updates()], model)
+    body = model.wire_body(replace(request, reasoning=prepared.options.reasoning))
+    sizes: Counter[str] = Counter()
+    for section in prefix.sections():
+        sizes[section.source] += _size(section.text)
+    sizes["tools"] = _size(dumps(body.get("tools", [])))
+    sizes["message"] = _size(prepared.prompt.sent)
+    total = _size(dumps(body))
+    sizes["history and framing"] = max(0, total - sizes.total())
+    return {
+        "model": model.name,
+        "mode": prepared.mode,
+        "bytes": total,
+        "estimated_tokens": estimate(request),
+        "context_window": model.window,
+        "sizes": dict(sizes),
+        "request": body,
+    }
+
+
+def _size(text: str) -> int:
+    return len(text.encode("utf-8", "replace"))

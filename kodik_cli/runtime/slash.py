@@ -16,12 +16,12 @@ from kodik_cli.runtime.channel import between_turns
 from kodik_cli.runtime.control import take_over
 from kodik_cli.runtime.handle import SessionHandle
 from kodik_cli.runtime.prepare import connect_for, hooks_for
+from kodik_cli.sessions.copying import NOT_APPLIED, ends_unapplied
 from kodik_cli.sessions.log import SessionLog, read_records
 from kodik_cli.sessions.records import Summary
 from kodik_cli.sessions.request import live_records
 from kodik_cli.sessions.state import TurnLog
 from kodik_cli.sessions.store import Session, create_session, new_id
-from kodik_cli.sessions.unapplied import NOT_APPLIED, ends_unapplied
 
 
 def compact(

@@ -8,7 +8,7 @@ from kodik_cli.agent.result import TurnResult
 from kodik_cli.errors import KodikError, explain
 from kodik_cli.events import Emit, Notice, Steered
 from kodik_cli.profile.trusted_files import Trust
-from kodik_cli.queue.items import NEXT_TURN, Item
+from kodik_cli.queue.store import NEXT_TURN, Item
 from kodik_cli.runtime.handle import SessionHandle
 from kodik_cli.runtime.inheritance import flags_beyond_turn, held_back, published_options
 from kodik_cli.runtime.prepare import with_message

@@ -9,12 +9,19 @@ from pathlib import Path
 from kodik_cli.errors import ToolError
 from kodik_cli.git import git_folders
 from kodik_cli.processes.programs import succeeds, system_program
-from kodik_cli.sandbox.backend import OnRefused, Start, tell_nobody
+from kodik_cli.sandbox.backend import (
+    Access,
+    Layout,
+    OnRefused,
+    Start,
+    access_to,
+    existing,
+    tell_nobody,
+)
+from kodik_cli.sandbox.gateway import PrivateNetwork
 from kodik_cli.sandbox.git_view import GitView
 from kodik_cli.sandbox.git_writing import git_write_rules
-from kodik_cli.sandbox.layout import Access, Layout, access_to, existing
 from kodik_cli.sandbox.namespace import Namespace
-from kodik_cli.sandbox.network import PrivateNetwork
 from kodik_cli.sandbox.toolchains import Provisions, Toolchains, users_caches
 
 # The options that make each mount, less the last: its path.

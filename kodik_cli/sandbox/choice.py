@@ -1,6 +1,7 @@
 """Choosing the sandbox's back end, and saying what it leaves open."""
 
 import os
+import subprocess
 import sys
 from contextlib import closing
 from functools import cache
@@ -8,6 +9,7 @@ from importlib import import_module
 from pathlib import Path
 
 from kodik_cli.errors import UsageError
+from kodik_cli.processes.programs import system_program
 from kodik_cli.sandbox.backend import Sandbox
 
 # The best first. Each is the class of that name in the module of that name.
@@ -15,6 +17,19 @@ BACKENDS = ("bubblewrap", "landlock", "srt")
 NO_OWN_NETWORK = (
     "Commands share no network of their own here, which takes user namespaces and nsenter. "
     "So --allow-host has no effect on them, and reaching a server takes --network."
+)
+
+_KERNEL_SETTINGS = Path("/proc/sys")
+_APPARMOR = (
+    "AppArmor keeps bubblewrap from making user namespaces, as it does by default since Ubuntu "
+    "24.04. To allow it, run `sudo apt install apparmor-profiles`, `sudo cp "
+    "/usr/share/apparmor/extra-profiles/bwrap-userns-restrict /etc/apparmor.d/` and "
+    "`sudo apparmor_parser -r /etc/apparmor.d/bwrap-userns-restrict`."
+)
+# Each setting, the value that stops bubblewrap, and one that does not.
+_SWITCHES = (
+    ("kernel.unprivileged_userns_clone", "0", "1"),
+    ("user.max_user_namespaces", "0", "15000"),
 )
 
 
@@ -33,7 +48,6 @@ def describe() -> tuple[bool, str]:
     """Whether a real command was held, and what the back end leaves open."""
     import tempfile
 
-    from kodik_cli.sandbox.diagnosis import why_not_bubblewrap
     from kodik_cli.sandbox.probe import find_fault
 
     backend = detect_backend()
@@ -61,8 +75,48 @@ def _working(name: str) -> type[Sandbox] | None:
 
 
 def _cure() -> str:
-    from kodik_cli.sandbox.diagnosis import why_no_sandbox
-
     choice = os.environ.get("KODIK_SANDBOX_BACKEND", "auto")
     chosen = f"KODIK_SANDBOX_BACKEND is {choice}; unset it to try each back end. "
     return (chosen * (choice != "auto") + ("" if choice == "none" else why_no_sandbox())).strip()
+
+
+def why_not_bubblewrap() -> str:
+    bwrap = system_program("bwrap")
+    is_restricted = _setting("kernel.apparmor_restrict_unprivileged_userns") == "1"
+    if not os.path.exists(bwrap):
+        then = f" {_APPARMOR}" if is_restricted else ""
+        return f"bubblewrap is not installed; your system's package has that name.{then}"
+    trial = [bwrap, "--ro-bind", "/", "/", "--proc", "/proc", "--unshare-pid", "--unshare-net"]
+    ran = subprocess.run([*trial, "/bin/sh", "-c", ":"], capture_output=True, env={}, check=False)
+    if ran.returncode == 0:
+        return ""
+    said = f'bubblewrap fails with "{" ".join(ran.stderr.decode(errors="replace").split())}".'
+    if is_restricted:
+        return f"{said} {_APPARMOR}"
+    for name, off, on in _SWITCHES:
+        if _setting(name) == off:
+            return f"{said} User namespaces are off; `sudo sysctl {name}={on}` switches them on."
+    return f"{said} It needs namespaces, which a container usually forbids."
+
+
+def why_no_sandbox() -> str:
+    from kodik_cli.sandbox.probe import find_fault
+    from kodik_cli.sandbox.srt import Srt, srt_program
+
+    reasons = [why_not_bubblewrap()] if sys.platform == "linux" else []
+    if os.access(srt_program(), os.X_OK):
+        fault = find_fault(Srt)
+        reasons.append(fault and f"srt failed its probe: {fault}")
+    else:
+        reasons.append(
+            "srt was not found: run `npm install -g @anthropic-ai/sandbox-runtime`, and set "
+            "KODIK_SRT to its path unless that is in a system folder."
+        )
+    return " ".join(filter(None, reasons))
+
+
+def _setting(name: str) -> str:
+    try:
+        return (_KERNEL_SETTINGS / name.replace(".", "/")).read_text().strip()
+    except OSError:
+        return ""

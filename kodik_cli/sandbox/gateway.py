@@ -1,20 +1,139 @@
-"""What kodik serves inside a turn's network: the proxy, and listed ports of this machine."""
+"""The network of a turn's commands, and what kodik serves inside it."""
 
+import fcntl
+import re
 import socket
+import struct
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from kodik_cli.sandbox.hosts import Host, loopback_addresses
-from kodik_cli.sandbox.network import listening_ports
+from kodik_cli.sandbox.namespace import Namespace
 from kodik_cli.sandbox.proxy import connect_to_any, relay, serve_request
+
+if TYPE_CHECKING:
+    from kodik_cli.sandbox.hosts import Host
+
+_SET_ADDRESS, _SET_MASK = 0x8916, 0x891C
+_NO_SUCH_NAME = b"\x81\x83\0\1\0\0\0\0\0\0"
+_HEADER_BYTES = 12
+_ADDRESS_TYPES = (b"\0\x01", b"\0\x1c")
+
+_LISTENING = "0A"
 
 _Handler = Callable[[socket.socket], None]
 # The turn's own servers are reached directly.
 _DIRECT = ("localhost", "127.0.0.1", "::1", "0.0.0.0")
 # Java reads none of the usual variables.
 _JAVA_OPTIONS = ("MAVEN_OPTS", "GRADLE_OPTS")
+
+
+# A name server for the turn's network, which knows no name.
+# It learns which host a command wanted, and a lookup fails for good rather than as "try again".
+
+
+class NameServer:
+    def __init__(self, namespace: Namespace, on_lookup: Callable[[str], None]) -> None:
+        self._on_lookup = on_lookup
+        self._socket = namespace.new_socket("0.0.0.0", socket.SOCK_DGRAM)
+        self._closed = False
+        # Where this is not permitted, lookups fail by themselves.
+        with suppress(OSError):
+            address = _configured_address()
+            if not address.startswith("127."):
+                for request, value in ((_SET_ADDRESS, address), (_SET_MASK, "255.255.255.255")):
+                    entry = (b"lo:dns", socket.AF_INET, socket.inet_aton(value))
+                    fcntl.ioctl(self._socket, request, struct.pack("16sH2x4s16x", *entry))
+            self._socket.bind((address, 53))
+        threading.Thread(target=self._serve, daemon=True).start()
+
+    def close(self) -> None:
+        self._closed = True
+        # It wakes the reader, though it complains that nothing is connected.
+        with suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RDWR)
+
+    def _serve(self) -> None:
+        with self._socket:
+            while not self._closed:
+                with suppress(OSError, IndexError):
+                    self._answer(*self._socket.recvfrom(512))
+
+    def _answer(self, query: bytes, sender: tuple[str, int]) -> None:
+        labels, at = [], _HEADER_BYTES
+        while length := query[at]:
+            labels.append(query[at + 1 : at + 1 + length])
+            at += 1 + length
+        name = b".".join(labels).decode("latin-1").lower()
+        asks_for_host = query[at + 1 : at + 3] in _ADDRESS_TYPES
+        is_own = name in ("localhost", socket.gethostname().lower())
+        if asks_for_host and not is_own and re.fullmatch(r"[a-z0-9_.-]+", name):
+            self._on_lookup(name)
+        self._socket.sendto(query[:2] + _NO_SUCH_NAME + query[_HEADER_BYTES : at + 5], sender)
+
+
+def _configured_address() -> str:
+    with suppress(OSError), open("/etc/resolv.conf", errors="replace") as file:
+        if found := re.search(r"(?m)^nameserver\s+([0-9.]+)(\s|$)", file.read()):
+            return found[1]
+    return "127.0.0.1"
+
+
+class PrivateNetwork:
+    def __init__(self, namespace: Namespace, on_refused: Callable[[str], None]) -> None:
+        self.namespace = namespace
+        self._on_refused = on_refused
+        self._hosts: tuple[Host, ...] = ()
+        self._gateway: Gateway | None = None
+        self._names = NameServer(namespace, self._note_lookup)
+
+    def allow(self, hosts: "tuple[Host, ...]", environment: dict[str, str]) -> dict[str, str]:
+        """The variables to add for a command that may reach these hosts.
+
+        With none there is no proxy, since its variables upset libraries that mock HTTP in tests.
+        """
+        self._hosts = hosts
+        if hosts and self._gateway is None:
+            self._gateway = Gateway(self.namespace.new_socket, self._on_refused)
+        # With no domains to search, a name is looked up only as it was written.
+        variables = {"LOCALDOMAIN": ""}
+        if self._gateway:
+            self._gateway.forward(hosts)
+            self._gateway.allow(hosts)
+            variables |= self._gateway.variables(environment)
+        return variables
+
+    def connect(self, port: int) -> socket.socket | None:
+        if self._gateway and self._gateway.forwards(port):
+            return None
+        return self.namespace.connect(port)
+
+    def close(self) -> None:
+        self._names.close()
+        if self._gateway:
+            self._gateway.close()
+        self.namespace.close()
+
+    def _note_lookup(self, name: str) -> None:
+        if not any(host.covers(name, host.port) for host in self._hosts):
+            self._on_refused(name)
+
+
+def listening_ports() -> set[int]:
+    """The TCP ports at which something listens on the machine's own network."""
+    return {port for _, port, _ in listening_sockets("self")}
+
+
+def listening_sockets(pid: int | str) -> Iterator[tuple[str, int, str]]:
+    """The address, port and inode of each on a process's network, as /proc prints them."""
+    for table in ("tcp", "tcp6"):
+        with suppress(OSError):
+            rows = map(str.split, Path(f"/proc/{pid}/net", table).read_text().splitlines())
+            yield from ((r[1][:-5], int(r[1][-4:], 16), r[9]) for r in rows if r[3] == _LISTENING)
 
 
 class Gateway:

@@ -2,15 +2,45 @@
 
 import os
 import re
+import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from kodik_cli.git import git_folders, text_of, work_trees
-from kodik_cli.sandbox.git_lfs import KEPT, find_store, make_scratch_store
-from kodik_cli.sandbox.git_marks import MaskedIndex, by_work_tree
-from kodik_cli.sandbox.layout import Layout
+from kodik_cli.git import call_git, git_folders, text_of, work_trees
+from kodik_cli.processes.programs import system_program
+from kodik_cli.sandbox.backend import Layout
+from kodik_cli.sandbox.git_writing import MaskedIndex, by_work_tree
+
+# Where in the scratch store the real objects have to be mounted. Its own are links to there.
+KEPT = "kept"
+
+
+def find_store(top: Path) -> Path | None:
+    """The work tree's LFS folder, if it uses one. Only what exists can be mounted over."""
+    common = git_folders(top)[-1]
+    store = common / "lfs"
+    if "filter=lfs" in text_of(top / ".gitattributes"):
+        with suppress(OSError):
+            moved = call_git(system_program("git"), top, ["config", "--path", "lfs.storage"]).stdout
+            if moved.strip():
+                store = Path(os.path.realpath(common / os.fsdecode(moved.strip())))
+            else:
+                store.mkdir(exist_ok=True)
+    return store if os.path.isdir(store) and not os.path.islink(store) else None
+
+
+def make_scratch_store(store: Path, scratch: Path) -> Path:
+    """Always a new folder, since commands may have left links in an earlier one."""
+    folder = Path(tempfile.mkdtemp(prefix="lfs-", dir=scratch))
+    (folder / KEPT).mkdir()
+    for real in store.glob("objects/??/??/*"):
+        name = real.relative_to(store / "objects")
+        link = folder / "objects" / name
+        link.parent.mkdir(parents=True, exist_ok=True)
+        link.symlink_to(Path("../../..", KEPT, name))
+    return folder
 
 
 class StandIn(NamedTuple):

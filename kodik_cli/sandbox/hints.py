@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from kodik_cli.sandbox.layout import PROTECTED, Access, Layout, access_to
-from kodik_cli.sandbox.network import listening_ports
+from kodik_cli.sandbox.backend import PROTECTED, Access, Layout, access_to
+from kodik_cli.sandbox.gateway import listening_ports
 
 _READ_ONLY = re.compile(r"Read-only file system|\bEROFS\b", re.IGNORECASE)
 _REFUSED = re.compile(

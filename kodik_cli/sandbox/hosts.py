@@ -1,10 +1,14 @@
 """The hosts that `--allow-host` lists."""
 
 import ipaddress
+import os
 import re
-from collections.abc import Iterable
+import sys
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import urlsplit
 
 from kodik_cli.errors import UsageError
 
@@ -12,6 +16,17 @@ REGISTRIES = "registries"
 _ENTRY = re.compile(r"(?P<name>\[[^\]]+\]|[^:]+)(?::(?P<port>[0-9]{1,5}))?")
 _NAME = re.compile(r"(\*\.)?([a-z0-9_-]+\.)*[a-z0-9_-]+")
 _LOCALHOST = ("localhost", "127.0.0.1", "::1")
+
+_URL = re.compile(r"https?://[^\s,|'\"<>]+")
+# The public registries keep their files, or their checksums, on a second host.
+_COMPANIONS = {
+    "pypi.org": ("files.pythonhosted.org",),
+    "registry.npmjs.org": ("registry.yarnpkg.com",),
+    "index.crates.io": ("static.crates.io", "crates.io"),
+    "proxy.golang.org": ("sum.golang.org",),
+    "repo.maven.apache.org": ("repo1.maven.org", "plugins.gradle.org"),
+    "plugins.gradle.org": ("plugins-artifacts.gradle.org",),
+}
 
 
 class Host(NamedTuple):
@@ -55,8 +70,6 @@ def parse_host(text: str) -> Host:
 def expand_hosts(entries: Iterable[str]) -> tuple[Host, ...]:
     hosts = [parse_host(entry) for entry in entries]
     if Host(REGISTRIES) in hosts:
-        from kodik_cli.sandbox.registries import registry_hosts
-
         hosts = [*(host for host in hosts if host != Host(REGISTRIES)), *registry_hosts()]
     return tuple(dict.fromkeys(hosts))
 
@@ -84,3 +97,89 @@ def _address(text: str) -> str:
         return str(ipaddress.ip_address(text))
     except ValueError:
         return ""
+
+
+# The package hosts that the user's own tools are set to.
+# A workspace's files are not read: a cloned repository must not choose where commands may connect.
+
+
+def registry_hosts() -> list[Host]:
+    hosts: list[Host] = []
+    for url in _URL.findall(" ".join([*_pip(), *_uv(), *_npm(), *_cargo(), *_go(), *_maven()])):
+        with suppress(ValueError):
+            parts = urlsplit(url)
+            port = parts.port or (443 if parts.scheme == "https" else 80)
+            if parts.hostname and "*" not in parts.hostname:
+                hosts.append(Host(normal_name(parts.hostname), port))
+    for host in hosts:
+        hosts += (Host(name, 443) for name in _COMPANIONS.get(host.name, ()))
+    return hosts
+
+
+def _pip() -> Iterator[str]:
+    shared = os.environ.get("XDG_CONFIG_DIRS", "/etc/xdg").split(":")
+    folders = [*shared, "~/Library/Application Support", _config_home()]
+    files = ["/etc/pip.conf", "~/.pip/pip.conf", *(f"{folder}/pip/pip.conf" for folder in folders)]
+    text = _read(*files, os.environ.get("PIP_CONFIG_FILE", ""))
+    main = _variables("PIP_INDEX_URL") or _values(text, "index[-_]url")[-1:]
+    yield from main or ["https://pypi.org"]
+    yield from _variables("PIP_EXTRA_INDEX_URL", "PIP_FIND_LINKS")
+    yield from _values(text, "extra[-_]index[-_]url|find[-_]links")
+
+
+def _uv() -> Iterator[str]:
+    yield from _variables("UV_INDEX", "UV_DEFAULT_INDEX", "UV_INDEX_URL", "UV_EXTRA_INDEX_URL")
+    text = _read("/etc/uv/uv.toml", f"{_config_home()}/uv/uv.toml")
+    yield from _values(text, "url|index|(?:extra-)?index-url")
+
+
+def _npm() -> Iterator[str]:
+    own = _variables("npm_config_userconfig", "NPM_CONFIG_USERCONFIG") or ["~/.npmrc"]
+    text = _read("/etc/npmrc", "/usr/local/etc/npmrc", f"{_config_home()}/pnpm/rc", own[0])
+    main = _variables("npm_config_registry", "NPM_CONFIG_REGISTRY")
+    yield from main or _values(text, "registry")[-1:] or ["https://registry.npmjs.org"]
+    yield from _values(text, r"@[^\s=]+:registry")
+
+
+def _cargo() -> Iterator[str]:
+    home = os.environ.get("CARGO_HOME") or "~/.cargo"
+    text = _read(f"{home}/config", f"{home}/config.toml")
+    yield from _values(text, "index|registry")
+    yield from _variables(*filter(re.compile(r"CARGO_REGISTRIES_\w+_INDEX").fullmatch, os.environ))
+    if not _values(text, "replace-with"):
+        yield "https://index.crates.io"
+
+
+def _go() -> Iterator[str]:
+    folder = "~/Library/Application Support" if sys.platform == "darwin" else _config_home()
+    text = _read(os.environ.get("GOENV") or f"{folder}/go/env")
+    yield from _variables("GOPROXY") or _values(text, "GOPROXY") or ["https://proxy.golang.org"]
+
+
+def _maven() -> Iterator[str]:
+    text = re.sub(r"(?s)<!--.*?-->", "", _read("~/.m2/settings.xml"))
+    yield from re.findall(r"<url>([^<]*)", text)
+    if not re.search(r"<mirrorOf>[^<]*(\*|central)", text):
+        yield "https://repo.maven.apache.org"
+
+
+def _values(text: str, key: str) -> list[str]:
+    """What follows each `key =`. It suits INI and TOML, in which a list goes on, indented."""
+    text = re.sub(r"(?m)(^|[ \t])[#;].*", "", text)
+    return re.findall(rf"(?im)^[ \t]*(?:{key})[ \t]*[=:](.*(?:\n[ \t]+(?![\w-]+[ \t]*=).*)*)", text)
+
+
+def _variables(*names: str) -> list[str]:
+    return [os.environ[name] for name in names if os.environ.get(name)]
+
+
+def _config_home() -> str:
+    return os.environ.get("XDG_CONFIG_HOME") or "~/.config"
+
+
+def _read(*paths: str) -> str:
+    texts = []
+    for path in filter(None, paths):
+        with suppress(OSError):
+            texts.append(Path(os.path.expanduser(path)).read_text("utf-8-sig", "replace"))
+    return "\n".join(texts)

@@ -16,11 +16,20 @@ from pathlib import Path
 
 from kodik_cli.cancel import CancelToken
 from kodik_cli.git import git_folders
+from kodik_cli.processes.programs import system_program
 from kodik_cli.sandbox import kernel
-from kodik_cli.sandbox.backend import OnRefused, Start, tell_nobody
+from kodik_cli.sandbox.backend import (
+    Access,
+    Layout,
+    OnRefused,
+    Start,
+    access_to,
+    existing,
+    tell_nobody,
+)
+from kodik_cli.sandbox.gateway import PrivateNetwork
 from kodik_cli.sandbox.git_writing import writable_git_folders
-from kodik_cli.sandbox.landlock_network import OwnNetwork
-from kodik_cli.sandbox.layout import Access, Layout, access_to, existing
+from kodik_cli.sandbox.namespace import Namespace
 from kodik_cli.sandbox.toolchains import Toolchains
 
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
@@ -36,6 +45,40 @@ _SCOPE_SOCKETS_AND_SIGNALS = 0b11
 _DEVICES = ("null", "zero", "full", "random", "urandom", "tty", "ptmx", "pts", "shm")
 # What a linked work tree writes in the repository that it shares.
 _SHARED_GIT_DATA = ("objects", "refs", "logs", "reftable", "lfs", "rr-cache")
+
+
+class OwnNetwork(PrivateNetwork):
+    """Joined by descriptors, since Landlock keeps a command from the holder's files in /proc."""
+
+    def __init__(self, namespace: Namespace, on_refused: OnRefused) -> None:
+        super().__init__(namespace, on_refused)
+        self._user, self._net = (
+            os.open(f"/proc/{namespace.pid}/ns/{kind}", os.O_RDONLY) for kind in ("user", "net")
+        )
+
+    @classmethod
+    def make(cls, on_refused: OnRefused) -> "OwnNetwork | None":
+        if os.getuid() and not os.path.exists(system_program("nsenter")):
+            return None
+        namespace = Namespace()
+        if namespace.is_held():
+            return cls(namespace, on_refused)
+        namespace.close()
+        return None
+
+    def enter(self) -> tuple[list[str], list[int]]:
+        """Join with this thread, or give the words that join and the descriptors they need."""
+        if os.getuid() == 0:
+            kernel.join_network(self._net)
+            return [], []
+        files = [f"--user=/proc/self/fd/{self._user}", f"--net=/proc/self/fd/{self._net}"]
+        words = [system_program("nsenter"), *files, "--preserve-credentials", "--"]
+        return words, [self._user, self._net]
+
+    def close(self) -> None:
+        os.close(self._user)
+        os.close(self._net)
+        super().close()
 
 
 @cache

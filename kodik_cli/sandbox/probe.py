@@ -10,8 +10,7 @@ from pathlib import Path
 
 from kodik_cli.errors import ToolError
 from kodik_cli.processes.programs import system_program
-from kodik_cli.sandbox.backend import Sandbox
-from kodik_cli.sandbox.layout import Layout
+from kodik_cli.sandbox.backend import Layout, Sandbox
 
 _END = "finished"
 _TRIALS = f"""

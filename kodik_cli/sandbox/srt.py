@@ -10,11 +10,10 @@ from typing import ClassVar
 
 from kodik_cli.errors import ToolError
 from kodik_cli.processes.programs import SYSTEM_FOLDERS, system_program
-from kodik_cli.sandbox.backend import OnRefused, Start, tell_nobody
+from kodik_cli.sandbox.backend import Access, Layout, OnRefused, Start, access_to, tell_nobody
 from kodik_cli.sandbox.gateway import Gateway
 from kodik_cli.sandbox.git_writing import git_write_rules
 from kodik_cli.sandbox.hosts import EVERY_HOST
-from kodik_cli.sandbox.layout import Access, Layout, access_to
 from kodik_cli.sandbox.probe import find_fault
 from kodik_cli.sandbox.toolchains import Toolchains
 

@@ -2,17 +2,31 @@
 
 import hashlib
 import os
+import re
 import shutil
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from kodik_cli.atomic import remove_tree
-from kodik_cli.sandbox.layout import Layout, existing
-from kodik_cli.sandbox.stores import CARGO, GO, MAVEN, STORES, Store, add_downloads, set_link
-from kodik_cli.sandbox.tool_settings import CleanCopy, clean_copies
+from kodik_cli.sandbox.backend import Layout, existing
+
+# These never change once they are downloaded, so a link will do. Tools rewrite the rest.
+_ARCHIVES = (".crate", ".jar", ".pom", ".aar", ".zip", ".pack", ".sha1")
+
+_SECRET_KEY = r"(?:auth|token|password|passwd|passphrase|secret|ident|otp|key)"
+# It may be commented out. `always-auth` is a switch, and `${NAME}` only refers to a secret.
+_SECRET_LINE = re.compile(
+    rf"""(?imx) ^[ \t#;]* (?!always-auth|npmAlwaysAuth) [^\s=]*? {_SECRET_KEY} ["']?
+    (?: [ \t]*= | :[ \t] | [ \t]+(?=") ) (?! [ \t]*["']?\$\{{\w+\??\}}["']?[ \t]*$ ) .* \n?"""
+)
+_SECRET_FIELD = re.compile(r"""(?i)\b(token|password)(\s*=\s*)(["'])(?!\$).*?\3""")
+_SECRET_ELEMENT = re.compile(
+    r"(?s)<(password|passphrase|httpHeaders|[\w.-]*(?i:token|secret|password))>(?!\$\{).*?</\1>"
+)
+_USER_IN_URL = re.compile(r"(?<=://)(?!\$\{)[^/\s\"'<>]+@")
 
 # Each variable moves a cache, and the path says where that is when the variable is not set.
 _CACHES = {
@@ -39,6 +53,138 @@ _NO_RETRIES = dict.fromkeys(
 )
 _QUICK_RETRIES = dict.fromkeys(_NO_RETRIES, "1") | {"npm_config_fetch_retry_mintimeout": "500"}
 _UNUSED_SECONDS = 30 * 24 * 3600
+
+
+class Store(NamedTuple):
+    name: str
+    # The variable that moves it, and where it is when that is not set.
+    variable: str
+    default: str
+    # A project that uses it has one of these files.
+    markers: tuple[str, ...]
+    # The folders of downloads to start from.
+    downloads: tuple[str, ...] = ()
+    # The user's settings and programs in it, which stay theirs.
+    shared: tuple[str, ...] = ()
+
+    def users(self) -> Path:
+        return Path(os.path.expanduser(os.environ.get(self.variable) or self.default))
+
+    def is_used_in(self, folders: list[str]) -> bool:
+        return any(os.path.exists(f"{top}/{name}") for top in folders for name in self.markers)
+
+
+CARGO = Store(
+    "cargo",
+    "CARGO_HOME",
+    "~/.cargo",
+    ("Cargo.toml",),
+    downloads=("registry/index", "registry/cache", "git/db"),
+    shared=("config.toml", "config", "bin", "env"),
+)
+MAVEN = Store("maven", "MAVEN_USER_HOME", "~/.m2", ("pom.xml",), ("repository", "wrapper"))
+GRADLE = Store(
+    "gradle",
+    "GRADLE_USER_HOME",
+    "~/.gradle",
+    ("build.gradle", "build.gradle.kts", "gradlew"),
+    downloads=("caches/modules-2", "wrapper"),
+    shared=("gradle.properties", "init.gradle", "init.gradle.kts", "init.d"),
+)
+GO = Store("go", "GOPATH", "~/go", ("go.mod",), ("pkg/mod/cache/download",))
+STORES = (CARGO, MAVEN, GRADLE, GO)
+
+
+def add_downloads(users: Path, seen_at: Path, own: Path) -> None:
+    """Give `own` the files of `users` that it lacks. Commands see those at `seen_at`."""
+    for folder, _, names in os.walk(users):
+        inner = os.path.relpath(folder, users)
+        target = os.path.normpath(own / inner)
+        # Commands write here, and a link of theirs must not lead kodik elsewhere.
+        if os.path.realpath(target) != target:
+            continue
+        with suppress(OSError):
+            os.makedirs(target, exist_ok=True)
+            for name in set(names).difference(os.listdir(target)):
+                if name.endswith(_ARCHIVES) and "SNAPSHOT" not in name:
+                    os.symlink(seen_at / inner / name, f"{target}/{name}")
+                elif not name.endswith((".lock", ".lck")):
+                    _copy(f"{folder}/{name}", f"{target}/{name}")
+
+
+def set_link(link: Path, target: Path | None) -> None:
+    with suppress(OSError):
+        if target is None or os.path.realpath(link) != str(target):
+            link.unlink(missing_ok=True)
+        if target:
+            link.symlink_to(target)
+
+
+def _copy(source: str, target: str) -> None:
+    if os.path.islink(source) or not os.path.isfile(source):
+        return
+    mode = os.stat(source).st_mode & 0o777
+    descriptor = os.open(target, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
+    with open(descriptor, "wb") as new, open(source, "rb") as old:
+        shutil.copyfileobj(old, new)
+
+
+def _without_lines(text: str) -> str:
+    return _USER_IN_URL.sub("", _SECRET_LINE.sub("", text))
+
+
+def _without_fields(text: str) -> str:
+    return _USER_IN_URL.sub("", _SECRET_FIELD.sub(r'\1\2""', text))
+
+
+def _without_elements(text: str) -> str:
+    return _USER_IN_URL.sub("", _SECRET_ELEMENT.sub("", text))
+
+
+# Each file, what cleans it, and the variable that can point its tool at a copy.
+_FILES: tuple[tuple[str, Callable[[str], str], str], ...] = (
+    ("~/.npmrc", _without_lines, "npm_config_userconfig"),
+    ("~/.config/pnpm/rc", _without_lines, ""),
+    ("~/.yarnrc", _without_lines, ""),
+    ("~/.yarnrc.yml", _without_lines, ""),
+    ("~/.bunfig.toml", _without_fields, ""),
+    ("~/.config/pip/pip.conf", _without_lines, "PIP_CONFIG_FILE"),
+    ("~/.pip/pip.conf", _without_lines, "PIP_CONFIG_FILE"),
+    ("~/.config/uv/uv.toml", _without_fields, ""),
+    ("~/.cargo/config.toml", _without_fields, ""),
+    ("~/.m2/settings.xml", _without_elements, ""),
+    ("~/.gradle/gradle.properties", _without_lines, ""),
+)
+
+
+class CleanCopy(NamedTuple):
+    original: Path
+    copy: Path
+    variable: str
+
+
+def clean_copies(folder: Path) -> list[CleanCopy]:
+    """Write them to `folder`. A file with no token needs none, unless it is hidden whole."""
+    copies: dict[Path, CleanCopy] = {}
+    for place, clean, variable in _FILES:
+        original = Path(os.path.realpath(_locate(place, variable)))
+        if original in copies or not original.is_file() or not os.access(original, os.R_OK):
+            continue
+        text = original.read_text("utf-8-sig", "surrogateescape")
+        # In UTF-16 no token would be recognised, and the tools cannot read it either.
+        cleaned = "" if "\0" in text else clean(text)
+        if cleaned != text or place == "~/.npmrc":
+            copy = folder / f"{len(copies)}-{original.name}"
+            folder.mkdir(exist_ok=True)
+            copy.write_text(cleaned, "utf-8", "surrogateescape")
+            copies[original] = CleanCopy(original, copy, variable)
+    return list(copies.values())
+
+
+def _locate(place: str, variable: str) -> str:
+    if config := os.environ.get("XDG_CONFIG_HOME"):
+        place = place.replace("~/.config", config)
+    return os.path.expanduser(os.environ.get(variable) or os.environ.get(variable.upper()) or place)
 
 
 class Cover(NamedTuple):

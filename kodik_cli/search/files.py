@@ -13,8 +13,7 @@ from kodik_cli.profile.blobs import digest_of
 from kodik_cli.profile.paths import Profile
 from kodik_cli.text import byte_size, valid_unicode
 from kodik_cli.workspace.listing import walk
-from kodik_cli.workspace.root import Workspace
-from kodik_cli.workspace.secrets import is_secret_file
+from kodik_cli.workspace.root import Workspace, is_secret_file
 
 MOST_FILES = 150_000
 MOST_BYTES = 2_000_000_000

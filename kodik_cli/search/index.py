@@ -2,11 +2,15 @@
 
 import hashlib
 import os
+import re
 import sqlite3
 import time
+import unicodedata
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import closing
+from functools import lru_cache
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -17,11 +21,53 @@ from kodik_cli.profile.blobs import digest_of
 from kodik_cli.profile.disk import journal_mode
 from kodik_cli.profile.locks import locked
 from kodik_cli.profile.paths import Profile
-from kodik_cli.search.chunks import Chunk, split_chunks
 from kodik_cli.search.files import Source, Stamp, read_source, scan
-from kodik_cli.search.kinds import kind_of
-from kodik_cli.search.words import split_words
 from kodik_cli.workspace.root import Workspace
+
+MOST_LINES = 80
+_FEWEST_LINES = 12
+_USUAL_LINES = 40
+_DEFINITION = re.compile(
+    # A function in C; a definition by keyword; a constant.
+    r"^(?:\w+ \**){1,5}(\w+)\("
+    r"|^[ \t]*(?:(?:export|default|public|private|protected|static|abstract|final|async|pub) )*"
+    r"(?:def|class|function|func|fn|fun|struct|enum|trait|interface|impl|type|module) "
+    r"(?:\([^()\n]*\) )?(\w+)"
+    r"|^(?:export )?(?:const |#define )?([A-Z][A-Z_\d]+) ",
+    re.MULTILINE,
+)
+
+# For each kind: the paths that are of it, and the query words that ask for it.
+_KINDS = {
+    "generated": (
+        r"(^|/)(vendor|third_party|node_modules|locales?)/|[.-]lock(\.json|\.yaml)?$|\.(svg|map|po)$",
+        r"lock\w*|vendor\w*|translat\w+|locale\w*|перевод\w*",
+    ),
+    "test": (
+        r"(^|/)(tests?|__tests__|spec|testdata|fixtures)/|(^|/)test_[^/]*$|[._](tests?|spec)\.\w+$",
+        r"test\w*|specs?|fixtures?|тест\w*",
+    ),
+    "prose": (
+        r"(^|/)(docs?|documentation)/|\.(md|mdx|rst|adoc)$",
+        r"docs?|documentation|guide|manual|readme|tutorial|changelog|документаци\w+",
+    ),
+}
+_UNASKED_WEIGHT = 0.6
+
+_WORD = re.compile(r"[^\W_]+")
+_PART_BOUNDARY = re.compile(
+    r"(?<=[a-zа-яё\d])(?=[A-ZА-ЯЁ])|(?<=[A-ZА-ЯЁ])(?=[A-ZА-ЯЁ][a-zа-яё]{2})|(?<=[^\W\d]{2})(?=\d)"
+)
+_LONGEST_WORD = 64
+_MOST_QUERY_WORDS = 32
+_SHORTEST_STEM = 3
+_STOP_WORDS = frozenset(
+    _WORD.findall(
+        """a an and are as at be by can do does for from has have how i in into is it its of on or
+        that the their there this to was we what when where whether which who why whose with
+        а в где для зачем и из или к как какой когда ли на не о по почему при с у что это"""
+    )
+)
 
 FORMAT = 1
 # A condition on `files`. Its parameters are in `Index.bounds`.
@@ -33,6 +79,92 @@ _QUIET_SECONDS = 0.5
 _SETTLING_NANOSECONDS = 2_000_000_000
 
 T = TypeVar("T")
+
+
+class Chunk(NamedTuple):
+    start_line: int
+    end_line: int
+    text: str
+    # What the chunk defines, after the definition that it lies within.
+    names: str
+
+
+def split_chunks(lines: list[str]) -> Iterator[Chunk]:
+    start, outer = 0, ""
+    while start < len(lines):
+        end = _chunk_end(lines, start)
+        text = "\n".join(lines[start:end])
+        names = [outer] if text[:1].isspace() else []
+        for definition in _DEFINITION.finditer(text):
+            names.append("".join(definition.groups("")))
+            outer = outer if definition[0][0].isspace() else names[-1]
+        if text.strip():
+            yield Chunk(start + 1, end, text, " ".join(names))
+        start = end
+
+
+def _chunk_end(lines: list[str], start: int) -> int:
+    """Before the least indented paragraph within reach; of equals, the nearest the usual size."""
+    if len(lines) - start <= _USUAL_LINES:
+        return len(lines)
+    limit = min(start + MOST_LINES, len(lines))
+    paragraphs = (
+        (len(lines[end]) - len(lines[end].lstrip()), abs(end - start - _USUAL_LINES), end)
+        for end in range(start + _FEWEST_LINES, limit)
+        if not lines[end - 1].strip() and lines[end].strip()
+    )
+    return min(paragraphs, default=(0, 0, limit))[-1]
+
+
+def kind_of(path: str) -> str:
+    path = path.lower()
+    return next((kind for kind, (paths, _) in _KINDS.items() if re.search(paths, path)), "code")
+
+
+def kind_weights(words: list[str]) -> dict[str, float]:
+    """What to multiply the score of each kind of file by, for a query."""
+    return {"code": 1.0} | {
+        kind: 1.0 if any(re.fullmatch(asking, word) for word in words) else _UNASKED_WEIGHT
+        for kind, (_, asking) in _KINDS.items()
+    }
+
+
+def split_words(text: str) -> str:
+    """`HttpProxy.max_size` gives "httpproxy http proxy max size"."""
+    return " ".join(map(_forms, _WORD.findall(unicodedata.normalize("NFC", text))))
+
+
+def query_words(query: str) -> list[str]:
+    """A query's words in order, less those that every question has."""
+    words = list(dict.fromkeys(split_words(query).split()))
+    return ([word for word in words if word not in _STOP_WORDS] or words)[:_MOST_QUERY_WORDS]
+
+
+def match_expression(words: list[str]) -> str:
+    """Any of the words, for FTS5. They hold only letters and digits, so none can be syntax."""
+    # File names often run two words together, as in useragent.py.
+    joined = [
+        f'"{first}{second}"' for first, second in pairwise(words) if first + second not in words
+    ]
+    return " OR ".join([*map(_term, words), *joined])
+
+
+def _term(word: str) -> str:
+    """SQLite stems English only, so a Russian word matches by its stem as a prefix."""
+    if re.fullmatch("[а-я]+", word):
+        import snowballstemmer
+
+        stem = snowballstemmer.stemmer("russian").stemWord(word)
+        if len(stem) >= _SHORTEST_STEM:
+            return f'"{stem}"*'
+    return f'"{word}"'
+
+
+@lru_cache(maxsize=1 << 16)
+def _forms(word: str) -> str:
+    word = word[:_LONGEST_WORD]
+    parts = _PART_BOUNDARY.split(word)
+    return " ".join([word, *parts] if len(parts) > 1 else parts).lower().replace("ё", "е")
 
 
 class Changes(NamedTuple):

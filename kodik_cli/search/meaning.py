@@ -1,19 +1,111 @@
 """A search as users get it: by the vectors that are there, while the rest are being made."""
 
+import os
+import sqlite3
 from collections.abc import Callable
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
 
-from kodik_cli.errors import ProviderError, UsageError
-from kodik_cli.events import Notice
+from kodik_cli.errors import ProviderError, StorageError, UsageError
+from kodik_cli.events import Notice, Progress
 from kodik_cli.ports import Embedder
-from kodik_cli.search.building import start_builder
+from kodik_cli.profile.detached import last_line, start_kodik
+from kodik_cli.profile.locks import is_locked, try_lock
 from kodik_cli.search.index import Index, IndexAccess
 from kodik_cli.search.query import Hit, search
-from kodik_cli.search.status import builder_error
-from kodik_cli.search.vectors import Meaning, count_chunks, count_missing, embed_query
+from kodik_cli.search.vectors import (
+    Meaning,
+    adopt,
+    count_chunks,
+    count_missing,
+    embed_query,
+    pending,
+    store,
+)
 
 HINT = "This search went by words alone. `kodik index enable` turns on search by meaning."
 # The chunks of a few fresh edits are not worth a word.
 _NOTABLE_SHARE = 0.1
+
+
+class Status(NamedTuple):
+    path: str
+    in_use: bool
+    bytes: int = 0
+    files: int = 0
+    chunks: int = 0
+    vectors: int = 0
+    embedding_model: str | None = None
+    building: bool = False
+
+
+def builder_lock(file: Path) -> Path:
+    return file.with_suffix(".builder")
+
+
+def builder_log(file: Path) -> Path:
+    return file.with_suffix(".log")
+
+
+def builder_error(file: Path) -> str | None:
+    """What ended the last build in the background, if an error did."""
+    said = last_line(builder_log(file))
+    return said.removeprefix("error: ") if said.startswith("error: ") else None
+
+
+def read_status(file: Path) -> Status:
+    return _read_contents(file)._replace(building=is_locked(builder_lock(file)))
+
+
+def _read_contents(file: Path) -> Status:
+    in_use = is_locked(file.with_suffix(".lock"))
+    if not file.exists():
+        return Status(str(file), in_use)
+    try:
+        with closing(sqlite3.connect(file)) as database:
+            # A first build makes the file a moment before its tables.
+            if not database.execute("SELECT 1 FROM sqlite_master").fetchone():
+                return Status(str(file), in_use)
+            counts = database.execute(
+                """SELECT count(DISTINCT file), count(*), count(signs), (SELECT name FROM embedder)
+                FROM chunks"""
+            ).fetchone()
+    except sqlite3.DatabaseError as error:
+        raise StorageError(f"The code index failed: {error}. Run `kodik index build`.") from None
+    return Status(str(file), in_use, file.stat().st_size, *counts)
+
+
+def start_builder(access: IndexAccess) -> None:
+    """Unless one is at work already."""
+    file = access.file
+    if (lock := try_lock(builder_lock(file))) is None:
+        return
+    try:
+        arguments = ["index", "build", "-q", "--path", str(access.scope)]
+        start_kodik(access.profile, arguments, lock, builder_log(file), access.workspace.root)
+    finally:
+        os.close(lock)
+
+
+def build_vectors(
+    access: IndexAccess, embedder: Embedder, is_wanted: Callable[[], bool] = lambda: True
+) -> None:
+    """Embed the chunks that lack a vector. The index is free for searches while the model works."""
+    maker = embed_query(embedder, "code", access.cancel).maker
+    access.run(partial(adopt, maker=maker))
+    done, total = 0, access.run(count_missing)
+    while is_wanted() and (batch := access.run(partial(pending, maker=maker))):
+        vectors = embedder.embed([chunk.text for chunk in batch], access.cancel)
+        if [len(vector) for vector in vectors] != [maker.dimensions] * len(batch):
+            raise ProviderError(f"{embedder.name} sent vectors of the wrong number or size.")
+        access.run(partial(store, made=dict(zip(batch, vectors, strict=True)), maker=maker))
+        done += len(batch)
+        if done < total:
+            access.emit(Progress("Embedding", done, total, "chunks"))
+    if done:
+        access.emit(Progress("Embedding", done, done, "chunks"))
 
 
 def find(

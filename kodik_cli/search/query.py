@@ -2,18 +2,31 @@
 
 import json
 import os
+import re
 from collections.abc import Iterator
 from functools import cache, partial
 from itertools import chain, islice
 from typing import NamedTuple
 
 from kodik_cli.errors import UsageError
-from kodik_cli.search.definitions import definition_pattern, identifiers
 from kodik_cli.search.files import read_source
-from kodik_cli.search.index import IN_SCOPE, Index
-from kodik_cli.search.kinds import kind_of, kind_weights
+from kodik_cli.search.index import (
+    IN_SCOPE,
+    Index,
+    kind_of,
+    kind_weights,
+    match_expression,
+    query_words,
+    split_words,
+)
 from kodik_cli.search.vectors import Meaning, similarities
-from kodik_cli.search.words import match_expression, query_words, split_words
+
+_KEYWORDS = (
+    "def|class|function\\*?|func|fn|fun|struct|union|enum|trait|interface|type|module|record|"
+    "object|macro_rules!|# *define"
+)
+_NOT_A_TYPE = "return|await|yield|throw|raise|new|else|if|elif|while|for|assert|case|with|not|go"
+_MOST_IDENTIFIERS = 3
 
 MOST_HITS = 200
 
@@ -23,6 +36,33 @@ _MEANING_SHARE = 0.5
 _QUERY_CHARACTERS = 2000
 _LINE_CHARACTERS = 200
 _MOST_DEFINITIONS = 3
+
+
+def identifiers(query: str) -> list[str]:
+    """A query of one name, as `Pool.acquire()` is, or else the words that only code would have."""
+    if alone := re.fullmatch(
+        rf"\s*`?(?:(?:{_KEYWORDS}) +)?(?:\w+(?:\.|::))*(\w+)(?:\(\))?`?\s*", query
+    ):
+        return [alone[1]]
+    words = dict.fromkeys(re.findall(r"\w+", query))
+    return [word for word in words if re.search(r"_|[a-z][A-Z]", word)][:_MOST_IDENTIFIERS]
+
+
+def definition_pattern(names: list[str]) -> re.Pattern[str]:
+    """For one line. A declaration that ends in a semicolon is no definition."""
+    name = f"(?:{'|'.join(map(re.escape, names))})"
+    forms = (
+        rf"\s*(?:[\w()]+ )*(?:{_KEYWORDS}) +(?:\([^()]*\) |self\.)?{name}\b"
+        r"(?! +[*\w]+[;,)\[]|;| \*)",
+        rf"(?:(?:export|pub|static|const|let|var|val) )*{name} *(?::[^=]+)?=(?!=)",
+        rf"\s*(?:export )?(?:const|let) {name} *= *(?:async )?(?:function|\(.*=>)",
+        # A type and then the name, as in C and Java.
+        rf"\s*(?!(?:{_NOT_A_TYPE})\b)\w[\w<>\[\],:*& ]*[ *&:]{name}\([^;]*(?:[{{,(]|\{{.*\}})\s*$",
+        rf"(?:\w[\w<>\[\](),:*& ]*[ *&:])?{name}\([^;'\"]*(?:\w[ *]+\w+|void)\)\s*$",
+        rf"\s*{name}\([^()]*\)(?:: [^;=]+)? \{{\s*$",
+        rf"\}} *{name};",
+    )
+    return re.compile("|".join(forms))
 
 
 class Hit(NamedTuple):

@@ -2,7 +2,7 @@
 
 import re
 import shutil
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,7 +12,7 @@ from kodik_cli.codec import decode
 from kodik_cli.profile.database import Database
 from kodik_cli.profile.paths import Profile
 from kodik_cli.sessions.log import NewRecord, SessionLog, read_records
-from kodik_cli.sessions.records import CallResult, Outcome, Response
+from kodik_cli.sessions.records import CallResult, Note, Outcome, Record, Response
 from kodik_cli.sessions.store import (
     TITLE_LIMIT,
     Session,
@@ -23,10 +23,23 @@ from kodik_cli.sessions.store import (
     rename_session,
     sub_sessions,
 )
-from kodik_cli.sessions.unapplied import NOT_APPLIED, ends_unapplied
 from kodik_cli.text import one_line
 
+NOT_APPLIED = Note("What you changed in the last turn was not applied: the files are as before.")
+
 ID = "[a-f][0-9a-f]{11}"
+
+
+def ends_unapplied(records: Sequence[Record | NewRecord]) -> bool:
+    """Whether the last turn worked on copies, and none of them reached the workspace."""
+    for record in reversed(records):
+        if record.body == NOT_APPLIED:
+            return False
+        if isinstance(record.body, Outcome):
+            # An imported result is unchecked.
+            attempts = record.body.result.get("attempts")
+            return isinstance(attempts, list) and not record.body.result.get("changed_files")
+    return False
 
 
 class Original(NamedTuple):

@@ -12,9 +12,8 @@ from kodik_cli.errors import ConflictError, UsageError
 from kodik_cli.profile.database import Database
 from kodik_cli.profile.locks import try_lock
 from kodik_cli.profile.paths import Profile
-from kodik_cli.sessions.activity import is_running, run_lock_file, unlock
 from kodik_cli.sessions.index import drop_removed_words
-from kodik_cli.sessions.store import Session, sub_sessions
+from kodik_cli.sessions.store import Session, is_running, run_lock_file, sub_sessions, unlock
 
 _QUEUE_FILE = "queued_messages.json"
 # A message's blobs are stored before its record is, with at most a model's download between.

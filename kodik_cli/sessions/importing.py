@@ -8,10 +8,10 @@ from typing import Annotated, Any, NoReturn
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, TypeAdapter, ValidationError
 
+from kodik_cli.codec import DEEPEST, load_json
 from kodik_cli.encoding import decode_text
 from kodik_cli.errors import UsageError
 from kodik_cli.options import MODES
-from kodik_cli.parsing import DEEPEST, load_json
 from kodik_cli.profile.blobs import BlobStore, digest_of
 from kodik_cli.profile.database import Database
 from kodik_cli.profile.paths import Profile

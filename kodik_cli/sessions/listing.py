@@ -1,17 +1,21 @@
 """Sessions as `session list` shows them."""
 
+import json
+import os
 import sys
+from collections import defaultdict
+from collections.abc import Iterator
 from datetime import UTC, date, datetime
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
-from kodik_cli.codec import dumps
+from kodik_cli.codec import decode, dumps
+from kodik_cli.messages import Usage
 from kodik_cli.profile.database import Database
 from kodik_cli.profile.paths import Profile
-from kodik_cli.sessions.activity import is_running
-from kodik_cli.sessions.lookup import latest_record
+from kodik_cli.sessions.log import latest_record
 from kodik_cli.sessions.records import ApprovalAsked, Outcome, Prompt
-from kodik_cli.sessions.store import Session, in_project, select_sessions
+from kodik_cli.sessions.store import Session, in_project, is_running, select_sessions
 from kodik_cli.text import fold_text, valid_unicode
 
 Grouping = Literal["status", "date"]
@@ -19,6 +23,10 @@ Grouping = Literal["status", "date"]
 _STATUS_GROUPS = ("Awaiting approval", "Running", "Pinned", "Idle", "Archived")
 # Each with the greatest age in days that it takes.
 _DATE_GROUPS = {"Today": 0, "Yesterday": 1, "Last 7 days": 7, "Last 30 days": 30}
+
+_SESSIONS = 50
+
+UsageKey = Literal["day", "model", "project", "session"]
 
 
 def list_sessions(
@@ -100,3 +108,58 @@ def _status_group(entry: dict[str, Any]) -> str:
 def _date_group(entry: dict[str, Any]) -> str:
     age = (date.today() - datetime.fromisoformat(entry["updated_at"]).astimezone().date()).days
     return next((group for group, days in _DATE_GROUPS.items() if age <= days), "Older")
+
+
+def typed_messages(database: Database, root: Path) -> list[str]:
+    """From the project's latest sessions, oldest first."""
+    scope, places = in_project(root)
+    rows = database.query(
+        "SELECT body FROM records WHERE kind = ? AND origin = 'user' AND session_id IN ("
+        f" SELECT id FROM sessions WHERE {scope} AND parent_id IS NULL"
+        " ORDER BY updated_at DESC LIMIT ?) ORDER BY id",
+        (Prompt.kind, *places, _SESSIONS),
+    )
+    return [json.loads(row["body"])["typed"] for row in rows]
+
+
+class TurnUsage(NamedTuple):
+    day: str
+    model: str
+    project: str
+    session: str
+    usage: Usage
+
+
+def usage_by(database: Database, key: UsageKey, since: float) -> dict[str, list[Usage]]:
+    """The usage of each turn, on any branch: a restore gives no money back."""
+    groups = defaultdict(list)
+    for turn in _turns(database, since):
+        groups[getattr(turn, key)].append(turn.usage)
+    return dict(sorted(groups.items()))
+
+
+def _turns(database: Database, since: float) -> Iterator[TurnUsage]:
+    # A record that is older than its session was copied or imported, and paid for elsewhere.
+    # A sub-agent's usage is in its parent's outcome.
+    rows = database.query(
+        "SELECT session_id, workspace, turn, kind, records.created_at,"
+        " json_extract(body, iif(kind = 'outcome', '$.result.model', '$.model')) AS model,"
+        " json_extract(body, iif(kind = 'outcome', '$.result.usage', '$.usage')) AS usage"
+        " FROM sessions JOIN records ON session_id = sessions.id"
+        " WHERE updated_at >= ? AND parent_id IS NULL AND origin != 'imported'"
+        " AND records.created_at >= sessions.created_at"
+        " AND kind IN ('setup', 'response', 'outcome') ORDER BY records.id",
+        [since],
+    )
+    models: dict[str, str] = {}
+    turns: dict[str, TurnUsage] = {}
+    for session, workspace, turn, kind, moment, model, counts in rows:
+        models[session] = model or models.get(session, "unknown")
+        # A killed turn's outcome names no model and counts nothing, so its replies are added up.
+        if counts and moment >= since and (model or kind == "response"):
+            usage = decode(Usage, json.loads(counts))
+            if kind == "response" and turn in turns:
+                usage += turns[turn].usage
+            day = date.fromtimestamp(moment).isoformat()
+            turns[turn] = TurnUsage(day, models[session], os.fsdecode(workspace), session, usage)
+    return iter(turns.values())

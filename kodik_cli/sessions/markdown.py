@@ -1,8 +1,10 @@
-"""A transcript as Markdown, for pipes and exports."""
+"""A transcript as Markdown, and its pages."""
 
 import re
 from collections.abc import Iterable
+from typing import NamedTuple
 
+from kodik_cli.errors import ConflictError, UsageError
 from kodik_cli.messages import Attachment
 from kodik_cli.sessions.listing import timestamp
 from kodik_cli.sessions.transcript import Entry, Transcript
@@ -63,3 +65,43 @@ def _closes_its_fences(text: str) -> bool:
         elif marks.startswith(opened) and not rest.strip():
             opened = ""
     return not opened
+
+
+class Position(NamedTuple):
+    entry: int = 0
+    # Into the message's text, for a reader whose page is smaller than the message.
+    offset: int = 0
+
+
+class Page(NamedTuple):
+    entries: tuple[Entry, ...]
+    next_cursor: str | None
+
+
+def cursor_at(source_id: str, version: int, position: Position) -> str:
+    return f"{source_id[-4:]}.{version}.{position.entry}.{position.offset}"
+
+
+def position_of(cursor: str | None, transcript: Transcript) -> Position:
+    if not cursor:
+        return Position()
+    parts = re.fullmatch(r"(\w+)\.(\d{1,15})\.(\d{1,15})\.(\d{1,15})", cursor)
+    if parts and parts[1] == transcript.id[-4:]:
+        if int(parts[2]) != transcript.version:
+            raise ConflictError(
+                "The session has changed since that page. Start again, without a cursor."
+            )
+        if int(parts[3]) < len(transcript.entries):
+            return Position(int(parts[3]), int(parts[4]))
+    raise UsageError(f"{one_line(cursor)!r} is not a cursor of {transcript.id}.")
+
+
+def next_cursor(transcript: Transcript, position: Position) -> str | None:
+    is_past_end = position.entry >= len(transcript.entries)
+    return None if is_past_end else cursor_at(transcript.id, transcript.version, position)
+
+
+def page_of(transcript: Transcript, cursor: str | None, limit: int | None) -> Page:
+    start = position_of(cursor, transcript).entry
+    end = start + (limit or len(transcript.entries))
+    return Page(transcript.entries[start:end], next_cursor(transcript, Position(end)))

@@ -4,8 +4,14 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from kodik_cli.codec import dumps
-from kodik_cli.sessions.markdown import describe_attachment, heading
-from kodik_cli.sessions.paging import Position, cursor_at, next_cursor, position_of
+from kodik_cli.sessions.markdown import (
+    Position,
+    cursor_at,
+    describe_attachment,
+    heading,
+    next_cursor,
+    position_of,
+)
 from kodik_cli.sessions.search import MOST_RANKED, search_transcript
 from kodik_cli.sessions.transcript import Entry, Transcript
 from kodik_cli.text import counted, fence, head, one_line, valid_unicode

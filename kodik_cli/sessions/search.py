@@ -12,7 +12,7 @@ from kodik_cli.errors import UsageError
 from kodik_cli.profile.database import Database
 from kodik_cli.sessions.index import WORD, add_entries, normalize, project_token, split_humps
 from kodik_cli.sessions.log import parse_record
-from kodik_cli.sessions.paging import Position, cursor_at
+from kodik_cli.sessions.markdown import Position, cursor_at
 from kodik_cli.sessions.store import project_workspaces
 from kodik_cli.sessions.transcript import Entry, Transcript, entry_of, searchable_text
 

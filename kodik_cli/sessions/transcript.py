@@ -1,10 +1,10 @@
 """A session as a reader sees it: every message that stands, whatever compaction has hidden."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Literal
 
-from kodik_cli.messages import Attachment, ToolCall
-from kodik_cli.parsing import load_json
+from kodik_cli.codec import load_json
+from kodik_cli.messages import Attachment, ToolCall, ToolData
 from kodik_cli.sessions.records import (
     CallResult,
     Description,
@@ -15,7 +15,6 @@ from kodik_cli.sessions.records import (
     Response,
     Summary,
 )
-from kodik_cli.sessions.reports import report_in
 from kodik_cli.values import value
 
 _ENDINGS = {
@@ -25,6 +24,37 @@ _ENDINGS = {
     "unverified": "The turn ended with its check still failing.",
     "denied": "The turn needed an approval that was not given.",
 }
+
+
+def list_hypotheses(hypotheses: Sequence[dict[str, Any]]) -> str:
+    """A list that reads well both as plain text and as Markdown."""
+    lines = []
+    for number, each in enumerate(hypotheses, 1):
+        lines.append(f"{number}. {each.get('verdict')}: {_joined(each.get('text'))}")
+        if evidence := _joined(each.get("evidence")):
+            lines.append(f"   Evidence: {evidence}")
+    return "\n".join(lines)
+
+
+def report_in(data: ToolData) -> str | None:
+    if data.hypotheses:
+        return list_hypotheses(data.hypotheses)
+    return data.answer if data.plan else None
+
+
+def latest_plan(records: Sequence[Record]) -> ToolData | None:
+    """Its `plan` has the parts, and its `answer` the Markdown."""
+    for record in reversed(records):
+        match record.body:
+            case CallResult(output=output) if output.data.plan:
+                return output.data
+            case Summary(plan=plan) if plan:
+                return plan
+    return None
+
+
+def _joined(text: object) -> str:
+    return " ".join(str(text or "").split())
 
 
 @value

@@ -1,5 +1,6 @@
 """The terminals that `@terminal:` can name: recorded ones, the agent's own, and tmux's panes."""
 
+import codecs
 import os
 import re
 import unicodedata
@@ -7,12 +8,74 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from kodik_cli.atomic import write_atomically
+from kodik_cli.errors import ConflictError, UsageError
+from kodik_cli.events import Emit, Notice
+from kodik_cli.profile.locks import is_locked, try_lock
 from kodik_cli.profile.paths import Profile
-from kodik_cli.terminals import tmux
+
+_FORMAT = "\t".join(
+    f"#{{{field}}}"
+    for field in ("pane_id", "window_activity", "pane_active", "host", "window_name", "pane_title")
+)
+_PATIENCE = 2
 
 # A buffer that grows to twice this size is cut back to it.
 KEPT_BYTES = 512 * 1024
 SUFFIXES = {"recorded": ".log", "agent": ".job"}
+
+KEPT_AGENT_BUFFERS = 20
+_NAME_BYTES = 240
+
+
+class Pane(NamedTuple):
+    id: str
+    updated_at: float
+
+
+def tmux_panes() -> dict[str, Pane]:
+    """A shared name goes to the latest window's active pane, and to kodik's own pane last."""
+    listing = (_tmux("list-panes", "-a", "-F", _FORMAT) or b"").decode(errors="replace")
+    rows = [row for line in listing.split("\n") if len(row := line.split("\t", 5)) == 6]
+    own = os.environ.get("TMUX_PANE")
+    rows.sort(key=lambda row: (row[0] != own, int(row[1]), row[2]), reverse=True)
+    found: dict[str, Pane] = {}
+    for pane_id, activity, _, host, window, title in rows:
+        # The host's name is the title of a pane that was given none.
+        for name in (window, "" if title == host else title):
+            if words := name.split():
+                found.setdefault(" ".join(words), Pane(pane_id, int(activity)))
+    return found
+
+
+def capture_pane(pane_id: str, lines: int) -> bytes | None:
+    """The screen and at least `lines` lines of history, with wrapped lines joined."""
+    # tmux counts rows of the screen, and a long line takes several.
+    text = _tmux("capture-pane", "-p", "-J", "-S", str(-min(lines * 10, 100_000)), "-t", pane_id)
+    return text and b"\n".join(line.rstrip() for line in text.split(b"\n"))
+
+
+def _tmux(*arguments: str) -> bytes | None:
+    # Most users run no tmux, and completion should not pay for a process to learn that.
+    if not os.path.exists(_socket()):
+        return None
+    import subprocess
+
+    try:
+        return subprocess.run(
+            ["tmux", "-u", *arguments],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=_PATIENCE,
+            check=True,
+        ).stdout
+    except (OSError, subprocess.SubprocessError):
+        return None
+
+
+def _socket() -> str:
+    folder = os.environ.get("TMUX_TMPDIR") or "/tmp"
+    return os.environ.get("TMUX", "").split(",")[0] or f"{folder}/tmux-{os.getuid()}/default"
 
 
 class TerminalText(NamedTuple):
@@ -30,7 +93,7 @@ class Buffer(NamedTuple):
 def list_terminals(profile: Profile) -> list[str]:
     """Names, with the most recently written first and tmux's last."""
     names = [buffer.name for buffer in list_buffers(profile)]
-    return list(dict.fromkeys([*names, *tmux.panes()]))
+    return list(dict.fromkeys([*names, *tmux_panes()]))
 
 
 def read_terminal(profile: Profile, name: str, lines: int, size: int) -> TerminalText | None:
@@ -80,7 +143,81 @@ def _read(profile: Profile, name: str, lines: int) -> bytes | None:
     if buffer := find_buffer(profile, name):
         with suppress(FileNotFoundError):
             return buffer.path.read_bytes()
-    panes = {normal_name(title): pane for title, pane in tmux.panes().items()}
-    pane = panes.get(normal_name(name))
+    by_title = {normal_name(title): pane for title, pane in tmux_panes().items()}
+    pane = by_title.get(normal_name(name))
     # One line more than is wanted shows whether any were left out.
-    return tmux.capture(pane.id, lines + 1) if pane else None
+    return capture_pane(pane.id, lines + 1) if pane else None
+
+
+class Recording:
+    """Replaces what was recorded under the name before."""
+
+    def __init__(self, profile: Profile, name: str, emit: Emit, source: str = "recorded") -> None:
+        self._path = buffer_path(profile, name, source)
+        if not normal_name(name) or not normal_name(name).isprintable():
+            raise UsageError(f"A terminal's name is printable text, not {name!r}.")
+        if len(os.fsencode(self._path.name)) > _NAME_BYTES:
+            raise UsageError("That name is too long for a terminal. Choose a shorter one.")
+        profile.create()
+        self._emit = emit
+        self._lock = _take_lock(self._path, name)
+        self._utf16: codecs.IncrementalDecoder | None = None
+        self._failed = False
+        self._restart(b"")
+
+    def write(self, data: bytes) -> None:
+        """A full disk ends the recording, but not the command that is recorded."""
+        if self._failed:
+            return
+        if not self._size and data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            self._utf16 = codecs.getincrementaldecoder("utf-16")("replace")
+        if self._utf16:
+            data = self._utf16.decode(data).encode()
+        try:
+            with self._path.open("ab") as file:
+                self._size += file.write(data)
+            if self._size > 2 * KEPT_BYTES:
+                self._restart(self._path.read_bytes()[-KEPT_BYTES:])
+        except OSError as error:
+            self._failed = True
+            self._emit(Notice(f"Recording to {self._path} stopped: {error.strerror}.", "warning"))
+
+    def close(self) -> None:
+        os.close(self._lock)
+
+    def _restart(self, data: bytes) -> None:
+        write_atomically(self._path, data, mode=0o600, durable=False)
+        self._size = len(data)
+
+
+def is_live(buffer: Buffer) -> bool:
+    return is_locked(_lock_path(buffer.path))
+
+
+def remove_buffer(buffer: Buffer) -> None:
+    lock = _take_lock(buffer.path, buffer.name)
+    try:
+        buffer.path.unlink(missing_ok=True)
+        if buffer.source == "agent":
+            buffer.path.with_suffix(".keeper").unlink(missing_ok=True)
+        _lock_path(buffer.path).unlink(missing_ok=True)
+    finally:
+        os.close(lock)
+
+
+def remove_old_agent_buffers(profile: Profile) -> None:
+    buffers = [buffer for buffer in list_buffers(profile) if buffer.source == "agent"]
+    for buffer in buffers[KEPT_AGENT_BUFFERS:]:
+        with suppress(ConflictError):
+            remove_buffer(buffer)
+
+
+def _take_lock(path: Path, name: str) -> int:
+    lock = try_lock(_lock_path(path))
+    if lock is None:
+        raise ConflictError(f"The terminal {name!r} is being recorded. End its command first.")
+    return lock
+
+
+def _lock_path(path: Path) -> Path:
+    return path.with_name(path.name + ".lock")

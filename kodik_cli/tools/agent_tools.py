@@ -5,11 +5,10 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from kodik_cli.codec import load_json
 from kodik_cli.context.agent_types import BUILT_IN, AgentType
 from kodik_cli.messages import ToolCall
-from kodik_cli.parsing import load_json
-from kodik_cli.tools.catalog import builtin_tools
-from kodik_cli.tools.definition import ToolDefinition, ToolSource
+from kodik_cli.tools.definition import ToolDefinition, ToolSource, builtin_tools
 
 _MCP = "mcp__"
 _EDITS = ("edit_file", "edit_files", "apply_patch")

@@ -1,7 +1,11 @@
 """A tool as data. Code outside a tool asks about these traits, and never about its name."""
 
+import json
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Literal
+from functools import cache, partial
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
 
 from kodik_cli.cancel import CancelToken
 from kodik_cli.messages import ToolKind, ToolSpec
@@ -14,6 +18,8 @@ if TYPE_CHECKING:
 WRITING_MODES = ("code", "debug")
 # What a turn may lack. A tool that needs it is then withheld.
 Need = Literal["user", "learner", "memory", "skills", "main_agent", "deferred_tools"]
+
+SPECS_FILE = Path(__file__).with_name("specs.json")
 
 
 @value
@@ -48,3 +54,22 @@ class ToolDefinition:
 
 # By name, in the order that a request lists them.
 ToolSource = Mapping[str, ToolDefinition]
+
+
+# `specs.json` is generated from the classes of the built-in tools, so that a request can be built
+# without importing them or pydantic.
+
+
+@cache
+def builtin_tools() -> ToolSource:
+    tools = {}
+    for entry in json.loads(SPECS_FILE.read_bytes()):
+        traits = {k: tuple(v) if isinstance(v, list) else v for k, v in entry["traits"].items()}
+        spec, load = ToolSpec(**entry["spec"]), partial(_load, entry["class"])
+        tools[spec.name] = ToolDefinition(spec, Traits(**traits), load)  # type: ignore[arg-type]
+    return tools
+
+
+def _load(path: str) -> Any:
+    module, _, name = path.partition(":")
+    return getattr(import_module(module), name)

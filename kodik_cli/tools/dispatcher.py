@@ -8,10 +8,10 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
+from kodik_cli.codec import DEEPEST, load_json
 from kodik_cli.errors import ToolError, explain
 from kodik_cli.events import CallBegan, CallEnded, CallOutput
 from kodik_cli.messages import ToolCall, ToolOutput
-from kodik_cli.parsing import DEEPEST, load_json
 from kodik_cli.ports import CallInfo, Effects
 from kodik_cli.providers.keys import redactor
 from kodik_cli.sessions.records import CallResult, CallStart

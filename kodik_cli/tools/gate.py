@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from kodik_cli.permissions.policy import Policy
     from kodik_cli.permissions.verdict import Verdict
     from kodik_cli.sandbox.backend import Sandbox
-    from kodik_cli.tools.reach import Reach
+    from kodik_cli.tools.tracking import Reach
     from kodik_cli.workspace.scratch import Scratch
 
 
@@ -266,7 +266,7 @@ class Gate:
 
     @cached_property
     def _reach(self) -> "Reach":
-        from kodik_cli.tools.reach import Reach
+        from kodik_cli.tools.tracking import Reach
 
         return Reach(self._env, self._log, self._options)
 

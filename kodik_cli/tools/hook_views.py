@@ -9,11 +9,11 @@ from collections.abc import Callable, Iterator, Sequence
 from copy import deepcopy
 from typing import Any, NamedTuple
 
+from kodik_cli.codec import load_json
 from kodik_cli.errors import ToolError
 from kodik_cli.messages import ToolCall, ToolOutput
-from kodik_cli.parsing import load_json
 from kodik_cli.tools.base import Tool
-from kodik_cli.tools.catalog import builtin_tools
+from kodik_cli.tools.definition import builtin_tools
 from kodik_cli.tools.edit.apply_patch import ApplyPatch
 from kodik_cli.tools.edit.patch_format import FilePatch, Hunk, write_patch
 from kodik_cli.tools.spellings import Given, real_call

@@ -10,8 +10,8 @@ import re
 from contextlib import suppress
 from typing import Any
 
+from kodik_cli.codec import load_json
 from kodik_cli.messages import ToolCall
-from kodik_cli.parsing import load_json
 from kodik_cli.tools.toolset import Toolset
 
 _EXAMPLE = (

@@ -1,8 +1,13 @@
 """Which tools one agent may call, and which of them its requests carry."""
 
-from collections.abc import Collection, Iterable, Mapping
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from fnmatch import fnmatchcase
+from functools import partial
+from importlib import import_module
 
 from kodik_cli.cancel import CancelToken
 from kodik_cli.errors import ToolError, UsageError
@@ -10,12 +15,52 @@ from kodik_cli.messages import ToolCall, ToolKind, ToolSpec
 from kodik_cli.ports import Model
 from kodik_cli.profile.settings import Settings
 from kodik_cli.text import did_you_mean, some_of
-from kodik_cli.tools.catalog import builtin_tools
-from kodik_cli.tools.deferred_names import deferred_names
-from kodik_cli.tools.definition import Need, ToolDefinition, ToolSource, Traits
+from kodik_cli.tools.definition import (
+    WRITING_MODES,
+    Need,
+    ToolDefinition,
+    ToolSource,
+    Traits,
+    builtin_tools,
+)
+
+_MOST_BYTES = 1200
 
 _SMALL_WINDOW = 16_384
 _MOST_NAMED = 40
+
+# A reply that comes sooner would only be held up. Connecting takes a part of this time.
+_PATIENCE_SECONDS = 0.12
+# In pieces, since a reply waits for the piece that is being loaded.
+_FOR_ANY_CALL = ("pydantic_core", "pydantic.fields", "kodik_cli.permissions.policy")
+_FOR_CHANGES = (
+    "kodik_cli.checkpoints.recorder",
+    "kodik_cli.permissions.commands",
+    "kodik_cli.shell.script",
+    "kodik_cli.permissions.commands",
+)
+
+
+def deferred_names(names: Iterable[str]) -> str:
+    """Names share their prefix, as in `mcp__git__{add,log}`. The longest lists become `*`."""
+    groups = defaultdict(list)
+    for name in names:
+        own = name.split("__", 2)[-1]
+        groups[name.removesuffix(own)].append(own)
+    entries = {prefix: _entry(prefix, members) for prefix, members in groups.items()}
+    for prefix in sorted(filter(None, entries), key=lambda key: -len(entries[key])):
+        if len(", ".join(entries.values())) > _MOST_BYTES:
+            entries[prefix] = f"{prefix}*"
+    listing = ", ".join(entries.values())
+    if len(listing) > _MOST_BYTES:
+        return listing[:_MOST_BYTES].rpartition(", ")[0] + " and more"
+    return listing
+
+
+def _entry(prefix: str, members: list[str]) -> str:
+    if prefix and len(members) > 1:
+        return f"{prefix}{{{','.join(members)}}}"
+    return prefix + ", ".join(members)
 
 
 def require_tool(name: str) -> str:
@@ -164,3 +209,46 @@ class Toolset:
             return tool.spec
         listing = deferred_names(map(_signature, self.deferred.values()))
         return replace(tool.spec, description=f"{tool.spec.description} {listing}.")
+
+
+class Preloader:
+    def __init__(self, toolset: Toolset) -> None:
+        self._toolset = toolset
+        self._steps: list[Callable[[], object]] = [
+            *(partial(import_module, name) for name in _FOR_ANY_CALL),
+            *(tool.load for tool in toolset.common("read")),
+        ]
+        self._expects_changes = False
+
+    def expect_changes(self) -> None:
+        """A turn that has made one call is likely to go on to edits and commands."""
+        if self._expects_changes or self._toolset.mode not in WRITING_MODES:
+            return
+        self._expects_changes = True
+        self._steps += [tool.load for tool in self._toolset.common("edit", "command")]
+        self._steps += [*(partial(import_module, name) for name in _FOR_CHANGES), _find_sandbox]
+
+    @contextmanager
+    def waiting(self) -> Iterator[None]:
+        """Around a request. Nothing is being loaded once the block has ended."""
+        is_over = threading.Event()
+
+        def load() -> None:
+            is_over.wait(_PATIENCE_SECONDS if self._steps else 0)
+            while self._steps and not is_over.is_set():
+                # The call that needs this step will meet its failure again, and report it.
+                with suppress(Exception):
+                    self._steps.pop(0)()
+
+        loader = threading.Thread(target=load)
+        loader.start()
+        try:
+            yield
+        finally:
+            is_over.set()
+            loader.join()
+
+
+def _find_sandbox() -> None:
+    import_module("kodik_cli.jobs.jobs")
+    import_module("kodik_cli.sandbox.choice").detect_backend()

@@ -1,17 +1,26 @@
-"""What a turn is doing just now: a spinner and a timer, with the latest output or thoughts."""
+"""A call on the screen: a spinner with its latest output while it runs, and what stays of it."""
 
+import re
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from rich.console import RenderableType
+from rich.padding import Padding
 from rich.text import Text
 
-from kodik_cli.text import printable
+from kodik_cli.events import CallEnded
+from kodik_cli.text import counted, printable
+from kodik_cli.ui.documents import diff_text
 
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
-_OUTPUT_LINES = 5
+_LIVE_LINES = 5
 _MOST_CALLS = 4
 _THOUGHT_CHARACTERS = 400
+
+_DIFF_LINES = 60
+_OUTPUT_LINES, _FAILED_OUTPUT_LINES = 3, 8
+_WORTH_TIMING_SECONDS = 2
 
 
 @dataclass
@@ -41,7 +50,7 @@ class Activity:
     def rows(self, width: int) -> Iterator[Text]:
         for call in list(self.calls.values())[-_MOST_CALLS:]:
             yield _headline(call, width)
-            yield from output_rows(call.output, _OUTPUT_LINES)
+            yield from output_rows(call.output, _LIVE_LINES)
         if not self.calls:
             yield _headline(self.turn, width)
             if thought := " ".join(printable(self.turn.output).replace("**", "").split()):
@@ -65,3 +74,49 @@ def _headline(step: Step, width: int) -> Text:
     title = Text(printable(step.title))
     title.truncate(max(width - len(timer) - 3, 1), overflow="ellipsis")
     return Text.assemble((f"{frame} ", "cyan"), title, (timer, "dim"))
+
+
+def ended_call(call: CallEnded, step: Step, width: int) -> Iterator[RenderableType]:
+    line = Text.assemble(("• ", "green") if call.ok else ("✗ ", "red"), printable(call.title))
+    details = printable(_summary(call)).splitlines()
+    if call.kind == "command" and len(details) == 1 and step.seconds >= _WORTH_TIMING_SECONDS:
+        details[0] += f" · {duration(step.seconds)}"
+    if len(details) == 1 and len(line) + len(details[0]) + 3 <= width:
+        line.append(f" · {details.pop()}", "dim")
+    yield line
+    yield from output_rows(step.output, _OUTPUT_LINES if call.ok else _FAILED_OUTPUT_LINES)
+    if details:
+        yield _indented(Text("\n".join(details), "dim"))
+    if call.diff:
+        yield _indented(_folded_diff(call.diff))
+
+
+def cut_off_call(step: Step) -> Iterator[RenderableType]:
+    fate = "not run" if step.awaits_approval else "stopped"
+    yield Text.assemble(("✗ ", "red"), printable(step.title), (f" · {fate}", "dim"))
+    yield from output_rows(step.output, _OUTPUT_LINES)
+
+
+def _summary(call: CallEnded) -> str:
+    if call.ok:
+        return call.summary
+    # A call has no title of its own when it was turned away before its arguments were read.
+    if call.title.removeprefix("↳ ") == call.name:
+        return "not run"
+    # An error's first sentence says what happened, and the rest tells the model what to do.
+    return re.split(r"(?<=[.?])\s+(?=[A-Z])", call.summary)[0]
+
+
+def _indented(text: Text) -> Padding:
+    return Padding(text, (0, 0, 0, 2), expand=False)
+
+
+def _folded_diff(diff: str) -> Text:
+    lines = printable(diff).splitlines()
+    if sum(line.startswith("+++ ") for line in lines) == 1:
+        # The call's own line has named the file.
+        lines = lines[next((i for i, line in enumerate(lines) if line.startswith("@@")), 0) :]
+    text = diff_text("\n".join(lines[:_DIFF_LINES]))
+    if len(lines) > _DIFF_LINES:
+        text.append(f"\n… {counted(len(lines) - _DIFF_LINES, 'more line')}", "dim")
+    return text

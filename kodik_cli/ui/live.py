@@ -1,11 +1,17 @@
 """The rows at the bottom of a terminal that are drawn again and again."""
 
 import threading
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
 
-from rich.console import Console
+from rich.console import Console, RenderableType
 from rich.text import Text
+
+from kodik_cli.cancel import CancelToken
+from kodik_cli.events import CallBegan, Event, Progress, SessionStarted
+from kodik_cli.ui.output import Output
+from kodik_cli.ui.scrollback import ScrollbackRenderer
 
 FRAME_SECONDS = 0.1
 # tmux saves a screen that is erased from its very corner, so the first row is erased apart.
@@ -75,3 +81,36 @@ class LiveRegion:
     def _write(self, codes: str) -> None:
         self._console.file.write(codes)
         self._console.file.flush()
+
+
+class TerminalRenderer(ScrollbackRenderer):
+    def __init__(self, output: Output, cancel: CancelToken) -> None:
+        super().__init__(output, cancel)
+        # The first message is on the command line, where the person can see it.
+        self._echoes = False
+        self._region = LiveRegion(self.console, self.live_rows, self._lock)
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        with super().paused():
+            self.close()
+            yield
+            self._region.start()
+
+    def close(self) -> None:
+        self._region.stop()
+
+    def _show(self, event: Event) -> None:
+        super()._show(event)
+        if isinstance(event, (SessionStarted, CallBegan, Progress)):
+            self._region.start()
+        self._region.restore()
+
+    def _show_ending(self, result: dict[str, Any]) -> None:
+        if self._last_shown:
+            self.console.print()
+        super()._show_ending(result)
+
+    def _print(self, kind: str, parts: Iterable[RenderableType]) -> None:
+        self._region.erase()
+        super()._print(kind, parts)

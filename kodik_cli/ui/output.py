@@ -1,14 +1,20 @@
 """A command's two streams: the result on stdout, everything else on stderr."""
 
 import os
+import select
+import subprocess
 import sys
+import tempfile
+import termios
 import time
 from collections.abc import Iterable, Sequence
 from io import TextIOWrapper
+from pathlib import Path
 from typing import TextIO
 
-from kodik_cli.cancel import Cancelled
+from kodik_cli.cancel import Cancelled, CancelToken
 from kodik_cli.codec import dumps
+from kodik_cli.encoding import read_text
 from kodik_cli.errors import KodikError, UsageError
 from kodik_cli.events import Event, Finished, Notice, Progress, event_to_json
 from kodik_cli.text import byte_size, printable
@@ -139,8 +145,6 @@ class Output:
 
     def confirm(self, question: str) -> bool:
         """Ask at the terminal. With nobody there, the command needs `--yes`."""
-        from kodik_cli.ui.keyboard import Keyboard
-
         keyboard = None if self.no_input else Keyboard.open()
         if keyboard is None:
             raise UsageError(f"{question}\nThere is no terminal to ask at; pass --yes.")
@@ -183,3 +187,53 @@ class Output:
             sys.stderr.write(_CLEAR_LINE + line if redraws else line + "\n")
             sys.stderr.flush()
             self._line_is_open = redraws
+
+
+class Keyboard:
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor = descriptor
+
+    @classmethod
+    def open(cls) -> "Keyboard | None":
+        """None when nobody would see a prompt, or when reading would suspend a background job."""
+        if not sys.stderr.isatty():
+            return None
+        try:
+            descriptor = os.open("/dev/tty", os.O_RDWR)
+        except OSError:
+            return None
+        if os.tcgetpgrp(descriptor) != os.getpgrp():
+            os.close(descriptor)
+            return None
+        return cls(descriptor)
+
+    def read_line(self, prompt: str, cancel: CancelToken | None = None) -> str:
+        """Empty at end of input."""
+        # What was typed before the question appeared is no answer to it.
+        termios.tcflush(self._descriptor, termios.TCIFLUSH)
+        os.write(self._descriptor, prompt.encode())
+        while not select.select([self._descriptor], [], [], 0.05)[0]:
+            if cancel and cancel.reason:
+                os.write(self._descriptor, b"\n")
+                cancel.check()
+        line = os.read(self._descriptor, 65536)
+        if not line.endswith(b"\n"):
+            os.write(self._descriptor, b"\n")
+        return line.decode(errors="replace").strip()
+
+
+def edit_text(text: str) -> str:
+    editor = os.environ.get("VISUAL") or os.environ.get("EDITOR")
+    has_terminal = Keyboard.open() is not None
+    if not editor and not has_terminal:
+        raise UsageError("There is no terminal to edit at, and no $EDITOR. Use --message.")
+    editor = editor or "vi"
+    with tempfile.TemporaryDirectory(prefix="kodik-") as folder:
+        file = Path(folder, "message.md")
+        file.write_text(text + "\n", encoding="utf-8")
+        # Stdout is for the result, and stdin may be a pipe that the turn is yet to read.
+        streams = "</dev/tty >/dev/tty" if has_terminal else "</dev/null >&2"
+        exit_code = subprocess.call(["sh", "-c", f'exec {streams}; {editor} "$1"', editor, file])
+        if exit_code:
+            raise UsageError(f"The editor `{editor}` ended with exit {exit_code}.")
+        return read_text(file).strip()

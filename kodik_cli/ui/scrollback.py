@@ -26,12 +26,10 @@ from kodik_cli.events import (
     Text,
 )
 from kodik_cli.text import counted, fence, printable
-from kodik_cli.ui.activity import Activity, Step
-from kodik_cli.ui.calls import cut_off_call, ended_call
+from kodik_cli.ui.activity import Activity, Step, cut_off_call, ended_call
 from kodik_cli.ui.documents import Prose, make_console
 from kodik_cli.ui.output import Output, describe_progress
-from kodik_cli.ui.renderers import Renderer
-from kodik_cli.ui.results import answer_text, questions_text
+from kodik_cli.ui.renderers import Renderer, answer_text, questions_text
 from kodik_cli.ui.streaming import StreamedProse
 
 _MESSAGE_LINES = 10

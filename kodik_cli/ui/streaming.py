@@ -7,14 +7,32 @@ from rich.console import Console
 from rich.text import Text
 
 from kodik_cli.text import printable
-from kodik_cli.ui.blocks import split_finished
 from kodik_cli.ui.documents import Prose
+
+_FENCE = re.compile(r"\s*(`{3,}|~{3,})(.*)")
 
 # How many lines wait for the mark that closes bold text or code, which changes their look.
 _UNCLOSED_LINES = 4
 # A long block is drawn less often, so that drawing takes no more than this share of the time.
 _DRAWING_SHARE = 0.2
 _TABLE_ROW = re.compile(r"^[ >]*(\||:?-+:? *\|)", re.MULTILINE)
+
+
+def split_finished(text: str) -> tuple[str, str]:
+    """The finished blocks, and the one that is still growing."""
+    open_fence, cut, offset, after_blank = "", 0, 0, False
+    for line in text.split("\n"):
+        # An indented line may belong to the list item before the blank line.
+        if after_blank and not open_fence and line[:1].strip():
+            cut = offset
+        if fence := _FENCE.match(line):
+            if not open_fence and "`" not in fence[2]:
+                open_fence = fence[1]
+            elif fence[1].startswith(open_fence) and not fence[2].strip():
+                open_fence = ""
+        after_blank = not line.strip()
+        offset += len(line) + 1
+    return text[:cut], text[cut:]
 
 
 class StreamedProse:

@@ -9,8 +9,7 @@ from contextlib import contextmanager
 
 from kodik_cli.cancel import Cancelled, CancelToken, Reason
 from kodik_cli.ports import Person
-from kodik_cli.ui.keyboard import Keyboard
-from kodik_cli.ui.output import Output, is_terminal
+from kodik_cli.ui.output import Keyboard, Output, is_terminal
 from kodik_cli.ui.renderers import EventsRenderer, Renderer
 from kodik_cli.values import value
 
@@ -30,7 +29,7 @@ def open_turn_ui(output: Output, cancel: CancelToken) -> Iterator[TurnUI]:
     if output.events:
         renderer: Renderer = EventsRenderer(output, cancel)
     elif is_watched and keyboard and not output.quiet:
-        from kodik_cli.ui.terminal import TerminalRenderer
+        from kodik_cli.ui.live import TerminalRenderer
 
         renderer = TerminalRenderer(output, cancel)
     else:

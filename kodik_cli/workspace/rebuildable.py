@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 
 from kodik_cli.workspace.git.query import run_git
-from kodik_cli.workspace.gitignore import GitIgnore, Repository
+from kodik_cli.workspace.ignore import GitIgnore, Repository
 
 _ALWAYS = frozenset(
     {

@@ -13,11 +13,66 @@ from kodik_cli.text import valid_unicode
 from kodik_cli.workspace.bounds import find_root, outermost_root
 from kodik_cli.workspace.git.worktrees import linked_worktree
 from kodik_cli.workspace.ignore import DenyList
-from kodik_cli.workspace.letter_case import in_stored_case
 from kodik_cli.workspace.patterns import composed
 
 if TYPE_CHECKING:
     from kodik_cli.workspace.scratch import Scratch
+
+_NAMES = frozenset(
+    {
+        ".envrc",
+        ".git-credentials",
+        ".htpasswd",
+        ".netrc",
+        ".npmrc",
+        ".pgpass",
+        ".pypirc",
+        ".vault-token",
+        "credentials.json",
+        "secrets.json",
+        "secrets.toml",
+        "secrets.yaml",
+        "secrets.yml",
+    }
+)
+_BEGINNINGS = (".env.", ".env-", ".env_", "id_rsa", "id_dsa", "id_ecdsa", "id_ed25519")
+_ENDINGS = (
+    *(".env", ".pem", ".key", ".p12", ".pfx", ".ppk", ".jks", ".keystore", ".kdbx"),
+    *(".tfstate", ".tfstate.backup"),
+    *("/.aws/credentials", "/.docker/config.json", "/.kube/config", "/gh/hosts.yml"),
+)
+_PUBLIC_ENDINGS = (".example", ".sample", ".template", ".dist", ".pub")
+
+
+def in_stored_case(path: Path, root: Path) -> Path:
+    """`path` as its folders list it. `root` keeps the spelling that it has."""
+    found = root if path.is_relative_to(root) else Path(path.anchor)
+    for part in path.parts[len(found.parts) :]:
+        found /= _stored_name(found, part)
+    return found
+
+
+def _stored_name(folder: Path, name: str) -> str:
+    with suppress(OSError, ValueError):
+        # Where case matters, this fails at once.
+        if name != name.swapcase() and os.path.samestat(
+            os.lstat(f"{folder}/{name.swapcase()}"), os.lstat(f"{folder}/{name}")
+        ):
+            alike = [entry for entry in os.listdir(folder) if entry.casefold() == name.casefold()]
+            return alike[0] if len(alike) == 1 else name
+    return name
+
+
+def is_secret_file(path: Path | str) -> bool:
+    spelled = f"/{path}".lower()
+    name = spelled.rpartition("/")[2]
+    return (
+        name in _NAMES
+        or name.startswith(_BEGINNINGS)
+        or spelled.endswith(_ENDINGS)
+        or "/.ssh/" in spelled
+        or "/.gnupg/" in spelled
+    ) and not name.endswith(_PUBLIC_ENDINGS)
 
 
 class DeniedPathError(ToolError):

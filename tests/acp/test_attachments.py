@@ -1,6 +1,6 @@
 import pytest
 
-from kodik_cli.context.compose import compose
+from kodik_cli.context.capture import compose
 from kodik_cli.context.from_editor import EditorCollector
 from kodik_cli.errors import UsageError
 from kodik_cli.events import ignore

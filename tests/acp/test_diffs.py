@@ -3,7 +3,7 @@ from pathlib import Path
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kodik_cli.acp.calls import ended
+from kodik_cli.acp.editor import ended
 from kodik_cli.events import CallEnded
 from kodik_cli.workspace.diff import Diff, split_lines
 

@@ -6,8 +6,8 @@ from kodik_cli.profile.locks import locked
 from kodik_cli.runtime.channel import listening
 from kodik_cli.runtime.control import decide
 from kodik_cli.runtime.handle import SessionHandle
-from kodik_cli.sessions.activity import run_lock_file
 from kodik_cli.sessions.records import ApprovalAsked, ApprovalGiven
+from kodik_cli.sessions.store import run_lock_file
 from tests.support.cli import KODIK, PATIENCE
 from tests.support.helpers import wait_until, write_files
 from tests.support.model_server import call, stall

@@ -22,12 +22,8 @@ from kodik_cli.events import ignore
 from kodik_cli.profile.paths import Profile
 from kodik_cli.profile.settings import Settings
 from kodik_cli.providers.embeddings import connect_embedder
-from kodik_cli.search.building import build_vectors
-from kodik_cli.search.chunks import MOST_LINES
-from kodik_cli.search.index import IndexAccess
-from kodik_cli.search.kinds import kind_of, kind_weights
-from kodik_cli.search.meaning import find
-from kodik_cli.search.words import query_words
+from kodik_cli.search.index import MOST_LINES, IndexAccess, kind_of, kind_weights, query_words
+from kodik_cli.search.meaning import build_vectors, find
 from kodik_cli.workspace.root import Workspace
 
 DEPTH = 5

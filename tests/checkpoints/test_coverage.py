@@ -13,7 +13,7 @@ from kodik_cli.checkpoints.store import Store
 from kodik_cli.events import Notice, Progress
 from kodik_cli.profile.database import Database
 from kodik_cli.profile.paths import Profile
-from kodik_cli.runtime.restore_report import RefusedError
+from kodik_cli.runtime.restore import RefusedError
 from tests.support.helpers import git, write_files
 from tests.support.history import History, tree
 

@@ -151,7 +151,7 @@ def test_a_profile_that_moves_to_nfs_leaves_wal(profile, monkeypatch):
     Database.open(profile).close()
     device = profile.root.stat().st_dev
     mount = f"36 35 {os.major(device)}:{os.minor(device)} / /home rw - nfs4 host:/home rw\n"
-    monkeypatch.setattr("kodik_cli.mounts._mount_table", lambda: mount)
+    monkeypatch.setattr("kodik_cli.profile.disk._mount_table", lambda: mount)
     with closing(Database.open(profile)) as database:
         assert database.query("PRAGMA journal_mode")[0][0] == "delete"
 

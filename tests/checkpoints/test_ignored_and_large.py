@@ -7,7 +7,7 @@ import pytest
 
 from kodik_cli.checkpoints import budget, scan
 from kodik_cli.checkpoints.store import Store
-from kodik_cli.runtime.restore_report import RefusedError
+from kodik_cli.runtime.restore import RefusedError
 from tests.support.helpers import git, require, write_files
 from tests.support.history import tree
 

@@ -11,7 +11,7 @@ import pytest
 from kodik_cli.errors import ConflictError, NotFoundError, StorageError, UsageError
 from kodik_cli.profile.blobs import digest_of
 from kodik_cli.runtime import restore
-from kodik_cli.runtime.restore_report import RefusedError
+from kodik_cli.runtime.restore import RefusedError
 from kodik_cli.sessions.log import SessionLog
 from kodik_cli.sessions.records import Outcome, Prompt
 from tests.support.helpers import write_files

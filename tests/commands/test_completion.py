@@ -17,8 +17,7 @@ from kodik_cli.context.capture import capture
 from kodik_cli.events import ignore
 from kodik_cli.messages import Attachment, Draft, ToolData, ToolOutput
 from kodik_cli.options import TurnOptions
-from kodik_cli.queue.items import Item
-from kodik_cli.queue.store import Queue
+from kodik_cli.queue.store import Item, Queue
 from kodik_cli.sessions.log import SessionLog
 from kodik_cli.sessions.records import CallResult, Prompt
 from kodik_cli.sessions.store import create_session

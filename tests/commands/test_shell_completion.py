@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from kodik_cli.commands.completers.installing import install_script, read_script
+from kodik_cli.commands.completion import install_script, read_script
 from tests.support.cli import KODIK
 from tests.support.helpers import require, write_files
 from tests.support.terminal import Terminal

@@ -5,8 +5,8 @@ import subprocess
 import pytest
 
 from kodik_cli.commands.completers.command_line import CommandLine
-from kodik_cli.commands.completers.offers import Offer, offers_for
-from kodik_cli.context.templates import Template, inline_commands
+from kodik_cli.commands.completers.shells import Offer, offers_for
+from kodik_cli.context.slash_commands import Template, inline_commands
 from kodik_cli.errors import UsageError
 from tests.support.cli import KODIK
 from tests.support.helpers import write_files

@@ -7,8 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kodik_cli.context.capture import capture, reword
-from kodik_cli.context.compose import compose
+from kodik_cli.context.capture import capture, compose, reword
 from kodik_cli.context.mentions import MentionParser
 from kodik_cli.errors import NotFoundError, UsageError
 from kodik_cli.messages import Attachment

@@ -7,7 +7,7 @@ import pytest
 
 from kodik_cli.cancel import Cancelled
 from kodik_cli.context import piped
-from kodik_cli.context.compose import compose
+from kodik_cli.context.capture import compose
 from kodik_cli.errors import UsageError
 from kodik_cli.events import ignore
 from kodik_cli.messages import Draft
@@ -117,8 +117,8 @@ def test_ask_sends_nothing_after_a_wrong_mention_or_binary_input(kodik, server):
 
 def test_plain_words_load_no_parser():
     program = (
-        "import sys, kodik_cli.context.capture, kodik_cli.context.compose, kodik_cli.context.piped;"
+        "import sys, kodik_cli.context.capture, kodik_cli.context.piped;"
         "print(*sorted(name for name in sys.modules if name.startswith('kodik_cli.context.')))"
     )
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
-    assert loaded == [f"kodik_cli.context.{name}" for name in ("capture", "compose", "piped")]
+    assert loaded == [f"kodik_cli.context.{name}" for name in ("capture", "piped")]

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from kodik_cli.context.declining import declines_memory
+from kodik_cli.context.capture import declines_memory
 from kodik_cli.context.prompt_context import MEMORY_GUIDANCE, PromptContext
 from kodik_cli.context.slash_commands import slash_words
 from kodik_cli.errors import ToolError, UsageError

@@ -5,8 +5,7 @@ from io import BytesIO
 import pytest
 from PIL import Image as Pillow
 
-from kodik_cli.media.images import as_picture
-from kodik_cli.media.scaling import SENT_BYTES
+from kodik_cli.media.images import SENT_BYTES, as_picture
 from kodik_cli.media.shrinker import Shrinker
 from kodik_cli.messages import Image, UserMessage
 from kodik_cli.profile.blobs import BlobStore

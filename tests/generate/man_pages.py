@@ -7,15 +7,15 @@ from itertools import groupby
 from typer.core import TyperOption
 
 from kodik_cli import __version__
-from kodik_cli.commands.help import (
+from kodik_cli.commands.invocation import GlobalOptions
+from kodik_cli.commands.tree import (
+    COMMANDS,
     arguments_of,
     describe,
     spell_argument,
     spell_option,
     spell_value,
 )
-from kodik_cli.commands.invocation import GlobalOptions
-from kodik_cli.commands.tree import COMMANDS
 from tests.generate.command_tree import described_verbs
 from tests.generate.markdown import section, table
 from tests.generate.roff import Page

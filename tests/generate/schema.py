@@ -11,9 +11,8 @@ from kodik_cli.agent.result import Failure, Receipt, TurnResult
 from kodik_cli.agent.supervisor import DisobedienceError
 from kodik_cli.attempts.store import AttemptResult
 from kodik_cli.events import FOR_SCREENS, Event, Finished, event_to_json
-from kodik_cli.tools.dialogue.ask_questions import Asked
-from kodik_cli.tools.dialogue.generate_plan import GeneratePlan
-from kodik_cli.tools.dialogue.record_hypotheses import Hypothesis
+from kodik_cli.tools.dialogue.plans import GeneratePlan, Hypothesis
+from kodik_cli.tools.dialogue.questions import Asked
 
 
 class _Kept(TypedDict):

@@ -1,12 +1,13 @@
 """The tools as the model sees them, with no byte that it does not need."""
 
 import json
+import re
 from importlib import import_module
 from pkgutil import walk_packages
 
 from kodik_cli import tools
-from kodik_cli.tools.catalog import SPECS_FILE
-from kodik_cli.tools.definition import Traits
+from kodik_cli.tools import base
+from kodik_cli.tools.definition import SPECS_FILE, Traits
 
 # The dispatcher checks these bounds, and tells the model of one that a call breaks.
 _BOUNDS = ("minLength", "maxLength", "minimum", "maximum", "additionalProperties")
@@ -24,10 +25,10 @@ def tool_specs():
 
 def _tool_classes():
     for module in walk_packages(tools.__path__, f"{tools.__name__}."):
-        name = module.name.rpartition(".")[2]
-        found = getattr(import_module(module.name), name.title().replace("_", ""), None)
-        if hasattr(found, "traits") and hasattr(found, "run"):
-            yield name, found
+        for name, found in vars(import_module(module.name)).items():
+            is_own = getattr(found, "__module__", None) == module.name != base.__name__
+            if is_own and found.__doc__ and hasattr(found, "traits") and hasattr(found, "run"):
+                yield re.sub("(?<=.)(?=[A-Z])", "_", name).lower(), found
 
 
 def _entry(name, tool):

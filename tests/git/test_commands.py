@@ -3,7 +3,7 @@
 import pytest
 
 from kodik_cli.permissions.git_commands import written_verbs
-from kodik_cli.workspace.git.branch import current_branch
+from kodik_cli.workspace.git.worktrees import current_branch
 from tests.git.conftest import add_submodule
 from tests.support.helpers import git
 from tests.support.judging import Judge

@@ -10,7 +10,7 @@ from kodik_cli.agent.result import Status
 from kodik_cli.options import MODES
 from kodik_cli.profile.settings import PROVIDER_SETTING_TYPES, SETTING_TYPES, Settings
 from kodik_cli.sessions.records import BODY_TYPES
-from kodik_cli.tools.catalog import builtin_tools
+from kodik_cli.tools.definition import builtin_tools
 from tests.generate.markdown import DOCS, PAGES, REPOSITORY, links, prose, section, table
 
 SCHEMA = json.loads((DOCS / "schema.json").read_text())["$defs"]

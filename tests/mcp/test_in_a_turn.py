@@ -8,9 +8,8 @@ from kodik_cli.mcp.config import Server
 from kodik_cli.mcp.listing import ServerTool, by_full_name
 from kodik_cli.messages import Draft
 from kodik_cli.options import TurnOptions
-from kodik_cli.runtime.handle import SessionHandle
+from kodik_cli.runtime.handle import SessionHandle, Target
 from kodik_cli.runtime.prepare import prepare_turn
-from kodik_cli.runtime.target import Target
 from tests.support.images import PNG
 from tests.support.mcp_servers import configure, use
 from tests.support.model_server import call

@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kodik_cli.errors import UsageError
-from kodik_cli.memory.front_matter import parse, render
+from kodik_cli.memory.sources import parse, render
 
 LINES = st.text("ab я:#'\"-[]{},\\*|>&~1é😀 ", min_size=1, max_size=30).map(str.split).map(" ".join)
 

@@ -1,6 +1,6 @@
 import pytest
 
-from kodik_cli.memory.personal import find_personal
+from kodik_cli.memory.facts import find_personal
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-from kodik_cli.memory.secrets import find_secret
+from kodik_cli.memory.facts import find_secret
 
 FILLER = "a1B2" * 9
 SECRETS = [

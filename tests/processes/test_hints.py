@@ -4,8 +4,8 @@ import socket
 
 import pytest
 
+from kodik_cli.sandbox.backend import Layout
 from kodik_cli.sandbox.hints import sandbox_hint
-from kodik_cli.sandbox.layout import Layout
 from tests.support.helpers import write_files
 from tests.support.jobs import free_port
 

@@ -8,10 +8,11 @@ from pathlib import Path
 import pytest
 
 from kodik_cli import __main__
-from kodik_cli.editing.attributes import extended_attributes
+from kodik_cli.editing.file_locks import extended_attributes
+from kodik_cli.sandbox import choice as diagnosis
 from kodik_cli.sandbox import choice as sandbox
-from kodik_cli.sandbox import diagnosis, landlock
-from kodik_cli.workspace.letter_case import in_stored_case
+from kodik_cli.sandbox import landlock
+from kodik_cli.workspace.root import in_stored_case
 from tests.support.helpers import write_files
 from tests.support.jobs import choose_backend, python
 

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from kodik_cli.sandbox.tool_settings import clean_copies
+from kodik_cli.sandbox.toolchains import clean_copies
 from tests.support.helpers import require, write_files
 from tests.support.jobs import choose_backend
 

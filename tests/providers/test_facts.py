@@ -11,8 +11,8 @@ from kodik_cli.errors import ContextOverflowError
 from kodik_cli.profile.config_edit import write_setting
 from kodik_cli.profile.settings import Settings
 from kodik_cli.providers.endpoints import named_endpoint
+from kodik_cli.providers.facts import look_up
 from kodik_cli.providers.presets import PRESETS
-from kodik_cli.providers.prices import look_up
 from tests.support.model_server import failure, verbatim
 from tests.support.models import RECORDINGS, chunk, stream_of
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from kodik_cli.events import Reasoning, Text
 from kodik_cli.providers.families import family_of
-from kodik_cli.providers.lessons import nearest_level
+from kodik_cli.providers.fitting import nearest_level
 from kodik_cli.providers.wire.think import ThinkSplitter
 from tests.support.model_server import call, cut_off, failure
 from tests.support.models import answered, request_of

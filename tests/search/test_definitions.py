@@ -1,6 +1,6 @@
 import pytest
 
-from kodik_cli.search.definitions import definition_pattern
+from kodik_cli.search.query import definition_pattern
 from tests.support.helpers import write_files
 from tests.support.tools import Toolbox
 

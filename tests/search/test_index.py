@@ -10,9 +10,8 @@ from kodik_cli.events import ignore
 from kodik_cli.profile.locks import locked
 from kodik_cli.profile.paths import Profile
 from kodik_cli.search import files, index, meaning, query
-from kodik_cli.search.building import build_vectors
 from kodik_cli.search.index import Index, IndexAccess, index_file
-from kodik_cli.search.status import builder_lock, read_status
+from kodik_cli.search.meaning import build_vectors, builder_lock, read_status
 from kodik_cli.search.vectors import similarities
 from kodik_cli.workspace.root import Workspace
 from tests.support.helpers import write_files

@@ -4,8 +4,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kodik_cli.search.chunks import MOST_LINES, split_chunks
-from kodik_cli.search.words import match_expression, query_words, split_words
+from kodik_cli.search.index import (
+    MOST_LINES,
+    match_expression,
+    query_words,
+    split_chunks,
+    split_words,
+)
 
 
 @pytest.mark.parametrize(

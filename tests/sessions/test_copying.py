@@ -12,7 +12,7 @@ from kodik_cli.profile.paths import Profile
 from kodik_cli.sessions import export
 from kodik_cli.sessions.log import SessionLog, read_records
 from kodik_cli.sessions.records import ApprovalGiven, Pruning, Response, Setup, Summary
-from kodik_cli.sessions.references import attach_sessions
+from kodik_cli.sessions.snapshots import attach_sessions
 from kodik_cli.sessions.state import TurnLog
 from tests.support.helpers import write_files
 from tests.support.model_server import call

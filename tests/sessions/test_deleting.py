@@ -14,11 +14,10 @@ from kodik_cli.options import TurnOptions
 from kodik_cli.profile.blobs import BlobStore
 from kodik_cli.profile.database import Database
 from kodik_cli.profile.locks import locked
-from kodik_cli.queue.items import Item
-from kodik_cli.queue.store import Queue
+from kodik_cli.queue.store import Item, Queue
 from kodik_cli.sessions import index
-from kodik_cli.sessions.activity import run_lock_file
 from kodik_cli.sessions.deletion import delete_session, erase_remains
+from kodik_cli.sessions.store import run_lock_file
 from tests.support.cli import KODIK
 from tests.support.helpers import write_files
 from tests.support.sessions import Conversation

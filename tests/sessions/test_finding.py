@@ -7,9 +7,14 @@ import pytest
 
 from kodik_cli.errors import NotFoundError, UsageError
 from kodik_cli.profile.locks import locked
-from kodik_cli.sessions.activity import run_lock_file, running_here
 from kodik_cli.sessions.records import ApprovalAsked, ApprovalGiven, Setup
-from kodik_cli.sessions.store import find_session, match_session, recent_sessions
+from kodik_cli.sessions.store import (
+    find_session,
+    match_session,
+    recent_sessions,
+    run_lock_file,
+    running_here,
+)
 
 ELSEWHERE = Path("/projects/billing")
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from kodik_cli.profile.locks import try_lock
-from kodik_cli.sessions.activity import run_lock_file
+from kodik_cli.sessions.store import run_lock_file
 from kodik_cli.workspace import identity
 from tests.data.make_profile import FOLDER, NOWHERE, relocate
 from tests.support.helpers import do_without, git, wait_until, write_files

@@ -8,9 +8,13 @@ import pytest
 
 from kodik_cli.errors import ConflictError, NotFoundError, ToolError, UsageError
 from kodik_cli.messages import Attachment
-from kodik_cli.sessions.references import attach_sessions
-from kodik_cli.sessions.snapshots import capture_snapshot, save_snapshot, snapshots_of
-from kodik_cli.tools.recall.read_session import ReadSession
+from kodik_cli.sessions.snapshots import (
+    attach_sessions,
+    capture_snapshot,
+    save_snapshot,
+    snapshots_of,
+)
+from kodik_cli.tools.recall.memory import ReadSession
 from tests.support.tools import Toolbox
 
 

@@ -8,8 +8,7 @@ from pathlib import Path
 
 from kodik_cli.cancel import CancelToken
 from kodik_cli.checkpoints.recorder import Recorder
-from kodik_cli.runtime.checkpoints import list_checkpoints
-from kodik_cli.runtime.restore import Restorer
+from kodik_cli.runtime.restore import Restorer, list_checkpoints
 from kodik_cli.sessions.log import SessionLog, read_records
 from kodik_cli.sessions.records import Outcome, Prompt
 from kodik_cli.sessions.store import create_session, get_session, new_id

@@ -6,22 +6,22 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from kodik_cli.agent.schema import parse_answer
+from kodik_cli.agent.prepared import parse_answer
+from kodik_cli.codec import load_toml
 from kodik_cli.context import mention_syntax
 from kodik_cli.editing.matching import find_matches
 from kodik_cli.editing.notebook import Notebook
 from kodik_cli.errors import KodikError
-from kodik_cli.memory import front_matter
-from kodik_cli.memory.secrets import find_secret
-from kodik_cli.parsing import load_toml
-from kodik_cli.permissions.blocks import find_block
+from kodik_cli.memory import sources as front_matter
+from kodik_cli.memory.facts import find_secret
+from kodik_cli.permissions.commands import find_block
 from kodik_cli.permissions.verdict import Hold
-from kodik_cli.providers.wire.sse import EventParser
-from kodik_cli.search.words import split_words
+from kodik_cli.providers.wire.base import EventParser
+from kodik_cli.search.index import split_words
 from kodik_cli.shell.script import parse_script
 from kodik_cli.terminals.clean import clean_output
 from kodik_cli.tools.edit.syntax import first_error
-from kodik_cli.tools.files.ranges import parse_ranges, spelled_ranges
+from kodik_cli.tools.files.text_view import parse_ranges, spelled_ranges
 from kodik_cli.tools.lints.linters import read_findings
 from kodik_cli.workspace.braces import expand_braces
 from kodik_cli.workspace.diff import Diff

@@ -5,8 +5,8 @@ from dataclasses import replace
 from kodik_cli.cancel import CancelToken
 from kodik_cli.events import ignore
 from kodik_cli.profile.settings import Settings
-from kodik_cli.tools.catalog import builtin_tools
 from kodik_cli.tools.context import RESULT_BYTES, ToolContext
+from kodik_cli.tools.definition import builtin_tools
 
 
 class Toolbox:

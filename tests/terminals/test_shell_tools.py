@@ -7,9 +7,10 @@ from pathlib import Path
 import pytest
 
 from kodik_cli.errors import ToolError
-from kodik_cli.jobs import capture, overflow
+from kodik_cli.jobs import job as capture
+from kodik_cli.jobs import jobs as overflow
 from kodik_cli.messages import ToolData
-from kodik_cli.terminals import recording
+from kodik_cli.terminals import store as recording
 from kodik_cli.terminals.store import list_terminals, read_terminal
 from kodik_cli.tools.context import RESULT_BYTES, RESULT_LINES
 from tests.support.helpers import wait_until

@@ -8,8 +8,14 @@ import pytest
 
 from kodik_cli.errors import ConflictError, UsageError
 from kodik_cli.events import ignore
-from kodik_cli.terminals.recording import Recording, remove_buffer
-from kodik_cli.terminals.store import KEPT_BYTES, find_buffer, list_terminals, read_terminal
+from kodik_cli.terminals.store import (
+    KEPT_BYTES,
+    Recording,
+    find_buffer,
+    list_terminals,
+    read_terminal,
+    remove_buffer,
+)
 from tests.support.helpers import require, wait_until
 
 

@@ -57,9 +57,8 @@ def test_tools_load_while_the_model_is_slow_and_not_otherwise(root):
     script = """
 import sys, time
 from kodik_cli.profile.settings import Settings
-from kodik_cli.tools.catalog import builtin_tools
-from kodik_cli.tools.preload import Preloader
-from kodik_cli.tools.toolset import Toolset
+from kodik_cli.tools.definition import builtin_tools
+from kodik_cli.tools.toolset import Preloader, Toolset
 preloader = Preloader(Toolset([builtin_tools()], "code", None, Settings()))
 assert "pydantic" not in sys.modules
 with preloader.waiting():

@@ -2,8 +2,7 @@
 
 import pytest
 
-from kodik_cli.context.capture import capture
-from kodik_cli.context.compose import compose
+from kodik_cli.context.capture import capture, compose
 from kodik_cli.errors import ToolError, UsageError
 from kodik_cli.profile.blobs import BlobStore
 from tests.support.documents import docx, locked_pdf, paragraph, pdf

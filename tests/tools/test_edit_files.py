@@ -8,10 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kodik_cli.editing.write_log import WriteLog
+from kodik_cli.editing.writing import WriteLog
 from kodik_cli.errors import ToolError
-from kodik_cli.tools.edit.edit_file import EditFile
-from kodik_cli.tools.edit.edit_files import EditFiles
+from kodik_cli.tools.edit.edit_file import EditFile, EditFiles
 from tests.support.helpers import git, write_files
 from tests.support.tools import Toolbox
 

@@ -2,7 +2,7 @@ import pytest
 
 from kodik_cli.editing.replace import replace_text
 from kodik_cli.errors import ToolError
-from kodik_cli.tools.edit.placeholders import refuse_placeholders
+from kodik_cli.tools.edit.editing import refuse_placeholders
 from tests.support.tools import Toolbox
 
 

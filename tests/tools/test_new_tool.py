@@ -5,7 +5,8 @@ import sys
 import pytest
 
 from kodik_cli.sessions.request import CLEARED
-from kodik_cli.tools import catalog, edit
+from kodik_cli.tools import definition as catalog
+from kodik_cli.tools import edit
 from tests.generate.tool_specs import tool_specs
 from tests.support.model_server import call
 

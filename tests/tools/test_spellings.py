@@ -3,7 +3,7 @@ import json
 import pytest
 
 from kodik_cli.messages import ToolCall
-from kodik_cli.tools.catalog import builtin_tools
+from kodik_cli.tools.definition import builtin_tools
 from kodik_cli.tools.spellings import real_call
 from tests.support.helpers import write_files
 from tests.support.model_server import call

@@ -11,7 +11,7 @@ from kodik_cli.cancel import Cancelled
 from kodik_cli.errors import ToolError
 from kodik_cli.ports import Effects
 from kodik_cli.tools.web import download
-from kodik_cli.tools.web.address import hides_private_host, parse_address
+from kodik_cli.tools.web.download import hides_private_host, parse_address
 from tests.support.jobs import Turn
 from tests.support.local_servers import dead_address
 from tests.support.model_server import ModelServer, verbatim

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from kodik_cli.media.images import IMAGE_BYTES, sniff_image
-from kodik_cli.workspace.secrets import is_secret_file
+from kodik_cli.workspace.root import is_secret_file
 
 WHOLE_IMAGES = {
     "png": b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR" + bytes(21) + b"IEND\xaeB`\x82",

@@ -11,9 +11,11 @@ from itertools import count
 import pytest
 
 from kodik_cli.cancel import CancelToken
-from kodik_cli.editing import renaming, write_steps, writing
+from kodik_cli.editing import write_steps, writing
 from kodik_cli.editing.residue import clear_residue
 from kodik_cli.editing.write_steps import Write
+from kodik_cli.editing.write_steps import exchange as real_exchange
+from kodik_cli.editing.write_steps import move as real_move
 from kodik_cli.editing.writing import Writer
 from kodik_cli.errors import ConflictError, ToolError
 from kodik_cli.profile.paths import Profile
@@ -68,9 +70,9 @@ def around_exchange(monkeypatch, before=lambda: None, after=lambda: None):
     """Another program acts in the very instant of the first exchange."""
 
     def exchange(scratch, path):
-        monkeypatch.setattr(write_steps, "exchange", renaming.exchange)
+        monkeypatch.setattr(write_steps, "exchange", real_exchange)
         before()
-        renaming.exchange(scratch, path)
+        real_exchange(scratch, path)
         after()
 
     monkeypatch.setattr(write_steps, "exchange", exchange)
@@ -105,7 +107,7 @@ def test_edits_from_several_profiles_all_land(root, workspace, tmp_path, is_link
 def test_a_save_in_the_last_instant_is_built_upon(root, tools, monkeypatch, save, has_exchange):
     write_files(root, {"a": "one"})
     if not has_exchange:
-        monkeypatch.setattr(renaming, "_renameat2", None)
+        monkeypatch.setattr(write_steps, "_renameat2", None)
     around_exchange(monkeypatch, before=lambda: save(root / "a", "one saved"))
     tools("edit_file", **EDIT)
     assert (root / "a").read_text() == "one edited saved"
@@ -147,7 +149,7 @@ def test_a_save_that_cannot_be_put_back_is_kept(root, profile, tools, monkeypatc
 def test_a_file_that_appears_meanwhile_is_not_replaced(root, tools, monkeypatch):
     def move(source, target):
         target.write_text("mine")
-        renaming.move(source, target)
+        real_move(source, target)
 
     monkeypatch.setattr(write_steps, "move", move)
     with pytest.raises(ToolError, match="have not read it"):
@@ -184,7 +186,7 @@ def test_a_kill_at_any_system_call_leaves_all_or_nothing(
             writer.write(writes, durable=False)
 
     if not has_exchange:
-        monkeypatch.setattr(renaming, "_renameat2", None)
+        monkeypatch.setattr(write_steps, "_renameat2", None)
     write_files(root, {"swapped": "old", "linked": "old and long", "deleted": "old", "sub/x": ""})
     (root / "twin").hardlink_to(root / "linked")
     writes = [

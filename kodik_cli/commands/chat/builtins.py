@@ -1,6 +1,8 @@
 """The built-in commands of `kodik chat`. Most are the subcommand of the same name."""
 
+import os
 import shlex
+import subprocess
 from collections.abc import Iterator
 from contextlib import suppress
 from copy import copy
@@ -10,30 +12,35 @@ from typing import Protocol
 
 from kodik_cli.cancel import CancelToken
 from kodik_cli.commands import checkpoint, queue
-from kodik_cli.commands.chat import permissions as chat_permissions
+from kodik_cli.commands.chat import menus
 from kodik_cli.commands.chat.menus import BUILTINS, own_commands, session_choices
-from kodik_cli.commands.chat.shell import run_shell
 from kodik_cli.commands.chat.state import ChatState
 from kodik_cli.commands.invocation import Invocation
-from kodik_cli.commands.sending import target_of
-from kodik_cli.commands.slash import run_slash
+from kodik_cli.commands.sending import run_slash, target_of
 from kodik_cli.commands.turn_options import parse_mode
 from kodik_cli.context.capture import capture
+from kodik_cli.context.excerpts import keep
 from kodik_cli.context.mention_paths import locate_given
+from kodik_cli.context.piped import PIPED
 from kodik_cli.errors import UsageError
-from kodik_cli.events import Notice
+from kodik_cli.events import CallBegan, CallEnded, CallOutput, Notice
+from kodik_cli.jobs.job import Command, Job, end_jobs
+from kodik_cli.messages import Attachment
 from kodik_cli.options import EFFORTS
+from kodik_cli.runtime.handle import Target
 from kodik_cli.runtime.prepare import connect_for
 from kodik_cli.runtime.restore import Restorer
 from kodik_cli.runtime.slash import new_task
-from kodik_cli.runtime.target import Target
-from kodik_cli.text import one_line
+from kodik_cli.sessions.store import new_id
+from kodik_cli.text import counted, one_line, valid_unicode
 from kodik_cli.ui.chat.prompt import ChatPrompt
 from kodik_cli.ui.chat.renderer import ChatRenderer
+from kodik_cli.ui.renderers import dollars
 from kodik_cli.ui.restores import RestorePrinter
-from kodik_cli.ui.results import dollars
 from kodik_cli.values import value
 from kodik_cli.workspace.root import Workspace
+
+_SHOWN_LINES = 200
 
 _KEYS = {
     "!COMMAND": "run it yourself; the next message gets its output",
@@ -44,6 +51,40 @@ _KEYS = {
     "Esc": "send the queue now; with none, twice to stop",
     "Ctrl-C": "stop the turn; clear the line; leave",
 }
+
+
+def run_shell(command: str, state: ChatState, renderer: ChatRenderer, cancel: CancelToken) -> None:
+    if not command:
+        raise UsageError("Give a command after the !, as in !git status.")
+    child = subprocess.Popen(
+        [os.environ.get("SHELL") or "sh", "-c", command],
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        start_new_session=True,
+    )
+    job, call_id, title = Job(Command(command), child), new_id(), f"$ {one_line(command, 120)}"
+    renderer(CallBegan(call_id, "shell", {"command": command}, title))
+    # What a command that was stopped has printed may be just what the person wants to ask about.
+    with cancel.on_cancel(lambda: end_jobs([job])):
+        job.wait(None, CancelToken(), lambda text: renderer(CallOutput(call_id, text)))
+    output, code = job.take_output()[0].rstrip(), job.process.exit_code
+    ending = "stopped" if cancel.reason else f"exit {code}"
+    renderer(CallOutput(call_id, ""))
+    renderer(CallEnded(call_id, "shell", code == 0, output, title, ending, ""))
+    if output:
+        renderer.show_text(_last_lines(output))
+    transcript = valid_unicode(f"The user ran this command:\n$ {command}\n{output}\n[{ending}]")
+    digest = keep(state.target.handle.profile, transcript.encode(), store=True)
+    state.attached.append(Attachment("stdin", PIPED, digest=digest, title=title))
+
+
+def _last_lines(output: str) -> str:
+    lines = output.split("\n")
+    if len(lines) <= _SHOWN_LINES:
+        return output
+    earlier = counted(len(lines) - _SHOWN_LINES, "earlier line")
+    return "\n".join((f"… {earlier}", *lines[-_SHOWN_LINES:]))
 
 
 class Loop(Protocol):
@@ -93,10 +134,10 @@ class ChatCommands:
                 self._say(f"Reasoning: {self._reasoning()}.")
             case ["/permissions", *_]:
                 if text:
-                    permissions = chat_permissions.changed(state.options.permissions, text)
+                    permissions = menus.changed(state.options.permissions, text)
                     state.options = replace(state.options, permissions=permissions)
                     self._say("From your next message on:")
-                self.renderer.show_facts(chat_permissions.describe(state))
+                self.renderer.show_facts(menus.describe(state))
             case ["/attach", "clear"]:
                 state.attached.clear()
             case ["/attach", _, *_]:
@@ -186,7 +227,7 @@ class ChatCommands:
             yield "Check", check
         for kept in state.kept():
             yield "Kept", f"@terminal:{kept.terminal_id}"
-        yield from chat_permissions.describe(state)
+        yield from menus.describe(state)
 
     def _help(self) -> Iterator[tuple[str, str]]:
         for name, (arguments, meaning) in BUILTINS.items():

@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import replace
@@ -12,40 +12,76 @@ from typing import NamedTuple, TextIO, cast
 
 from prompt_toolkit.patch_stdout import StdoutProxy
 
-from kodik_cli.cancel import CancelToken
+from kodik_cli.cancel import Cancelled, CancelToken
 from kodik_cli.commands.chat.builtins import ChatCommands
 from kodik_cli.commands.chat.menus import complete, refuse_unknown_command
 from kodik_cli.commands.chat.state import ChatState
-from kodik_cli.commands.chat.workers import Workers
 from kodik_cli.commands.invocation import Invocation
 from kodik_cli.commands.sending import deliver
 from kodik_cli.context.capture import capture
-from kodik_cli.errors import StorageError
-from kodik_cli.events import Approval, Event
+from kodik_cli.errors import StorageError, explain
+from kodik_cli.events import Approval, Emit, Event, Notice
 from kodik_cli.messages import Draft
 from kodik_cli.options import MODES, TurnOptions
 from kodik_cli.profile.blobs import digest_of
 from kodik_cli.runtime import control
 from kodik_cli.runtime.approvals import relay_approval
 from kodik_cli.runtime.delivery import Sender, SendOptions
-from kodik_cli.runtime.handle import SessionHandle
+from kodik_cli.runtime.handle import SessionHandle, Target
 from kodik_cli.runtime.runner import Runner
 from kodik_cli.runtime.steering import steering
-from kodik_cli.runtime.target import Target
 from kodik_cli.runtime.watch import follow, last_result
-from kodik_cli.sessions.lookup import latest_record
+from kodik_cli.sessions.listing import typed_messages
+from kodik_cli.sessions.log import latest_record
 from kodik_cli.sessions.records import Prompt
-from kodik_cli.sessions.typed_history import typed_messages
+from kodik_cli.ui.chat.input import Waiting
 from kodik_cli.ui.chat.menu import Choice
-from kodik_cli.ui.chat.person import ChatPerson
 from kodik_cli.ui.chat.prompt import ChatPrompt
-from kodik_cli.ui.chat.renderer import ChatRenderer
-from kodik_cli.ui.chat.rows import Waiting
+from kodik_cli.ui.chat.renderer import ChatPerson, ChatRenderer
 from kodik_cli.ui.turn_ui import cancel_on_signals
 from kodik_cli.workspace.root import Workspace
 
 _PLAN_OFFER = "Carry out this plan in Code mode? [y]es, [n]o, or say what to change"
 _CARRY_OUT = "Carry out the plan."
+
+
+class Workers:
+    def __init__(self, emit: Emit) -> None:
+        self._emit = emit
+        self._running: dict[threading.Thread, CancelToken] = {}
+
+    def __len__(self) -> int:
+        return len(self._running)
+
+    def start(
+        self, work: Callable[[CancelToken], object], on_failure: Callable[[], None] = lambda: None
+    ) -> threading.Thread:
+        def run() -> None:
+            try:
+                work(cancel)
+            except (Exception, Cancelled) as error:
+                if isinstance(error, Exception):
+                    self._emit(Notice(str(explain(error)), "warning"))
+                on_failure()
+            finally:
+                del self._running[worker]
+
+        cancel, worker = CancelToken(), threading.Thread(target=run)
+        self._running[worker] = cancel
+        worker.start()
+        return worker
+
+    def stop(self, *, but: threading.Thread | None = None) -> list[threading.Thread]:
+        stopped = {
+            worker: cancel for worker, cancel in dict(self._running).items() if worker != but
+        }
+        for cancel in stopped.values():
+            cancel.cancel("stop")
+        return list(stopped)
+
+    def end_others(self) -> None:
+        for worker in self.stop(but=threading.current_thread()):
+            worker.join()
 
 
 class _Line(NamedTuple):

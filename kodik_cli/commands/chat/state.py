@@ -4,7 +4,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from kodik_cli.agent.tokens import count
+from kodik_cli.agent.meter import count
 from kodik_cli.cancel import CancelToken
 from kodik_cli.errors import KodikError, UsageError
 from kodik_cli.events import Event, Finished, Metered, SessionStarted, ignore
@@ -13,17 +13,17 @@ from kodik_cli.memory.sources import Sources
 from kodik_cli.messages import Attachment
 from kodik_cli.options import TurnOptions
 from kodik_cli.providers.select import connect
+from kodik_cli.runtime.handle import Target
 from kodik_cli.runtime.prepare import load_environment
-from kodik_cli.runtime.target import Target
+from kodik_cli.sessions.listing import usage_by
 from kodik_cli.sessions.log import read_records
 from kodik_cli.sessions.records import Response
 from kodik_cli.sessions.request import build_request
 from kodik_cli.sessions.store import Session, get_session
-from kodik_cli.sessions.usage import usage_by
 from kodik_cli.text import counted
 from kodik_cli.tools.context import Environment
 from kodik_cli.tools.definition import WRITING_MODES
-from kodik_cli.ui.results import dollars
+from kodik_cli.ui.renderers import dollars
 
 _FOLDER_WIDTH = 30
 

@@ -5,8 +5,8 @@ from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
+from kodik_cli.commands.completers.path_index import is_subsequence
 from kodik_cli.commands.completers.paths import MOST_MATCHES, match_paths
-from kodik_cli.commands.completers.ranking import is_subsequence
 from kodik_cli.context.mention_paths import fold
 from kodik_cli.context.mention_syntax import GIT, SESSION, TERMINAL, quote, unfinished_name
 from kodik_cli.profile.paths import Profile

@@ -1,20 +1,31 @@
 """The workspace's visible paths, cached, and brought up to date by a stat of each folder."""
 
 import marshal
+import mmap
 import os
 import re
+import sys
 import time
+import zlib
 from array import array
-from collections.abc import Iterator
-from itertools import accumulate, islice
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import accumulate, islice, pairwise
+from pathlib import Path
 from typing import Any, NamedTuple
 
-from kodik_cli.commands.completers.cache import Cache
-from kodik_cli.commands.completers.ranking import is_subsequence, name_of, search_key
+from kodik_cli import __version__
+from kodik_cli.atomic import write_atomically
+from kodik_cli.context.mention_paths import fold
 from kodik_cli.profile.paths import Profile
-from kodik_cli.workspace.gitignore import Repository
+from kodik_cli.workspace.ignore import Repository
 from kodik_cli.workspace.listing import resolve_links, walk
 from kodik_cli.workspace.root import Workspace
+
+# A file that a crash cut short lacks it.
+_END = b"\xffend"
+
+_WORD = re.compile(r"[A-Z]*[^A-Z/._\- ]+|[A-Z]+")
 
 # Without a marker, the workspace may be a whole home directory.
 MOST_PATHS = 300_000
@@ -24,6 +35,120 @@ _RULE_FILES = (".gitignore", ".kodikignore", ".git/info/exclude")
 _CODEC = ("utf-8", "surrogatepass")
 _UNSETTLED = -1
 _SECOND = 1_000_000_000
+
+
+class Cache:
+    """Values of built-in types for one workspace. marshal loads them much faster than JSON."""
+
+    def __init__(self, profile: Profile, root: Path, name: str) -> None:
+        self._profile = profile
+        self._file = profile.cache / "completion" / f"{zlib.crc32(os.fsencode(root)):08x}.{name}"
+        self._owner = (str(root), __version__, sys.hexversion)
+
+    def load(self) -> list[Any]:
+        """The values, then the blobs, which are read only where they are looked at. Or nothing."""
+        with suppress(OSError, EOFError, ValueError, TypeError), open(self._file, "rb") as file:
+            data = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+            owner, values, sizes = marshal.loads(data)
+            if owner == self._owner and data[-len(_END) :] == _END:
+                edges = accumulate(sizes, initial=len(data) - len(_END) - sum(sizes))
+                return [*values, *(data[start:end] for start, end in pairwise(edges))]
+        return []
+
+    def save(self, *values: Any, blobs: Sequence[bytes | memoryview] = ()) -> None:
+        head = marshal.dumps((self._owner, values, [len(blob) for blob in blobs]))
+        with suppress(OSError):
+            self._profile.create()
+            write_atomically(self._file, b"".join([head, *blobs, _END]), durable=False)
+
+
+def search_key(text: str) -> str:
+    key = fold(text)
+    # Several times as fast as `translate`, which slows down at the first letter beyond ASCII.
+    for separator in "/._- ":
+        key = key.replace(separator, "")
+    return key
+
+
+def name_of(path: str) -> str:
+    return path[path.rfind("/", 0, -1) + 1 :]
+
+
+def is_subsequence(wanted: str, key: str) -> bool:
+    letters = iter(key)
+    return all(letter in letters for letter in wanted)
+
+
+def rank(query: str, paths: Iterable[str], nearby: str) -> list[str]:
+    """Paths that match, the likeliest first. Among equals, those under `nearby` lead."""
+    wanted, literal = search_key(query), fold(query)
+    # With an extension typed, `phy.c` is not to be found in `phy/core.c`.
+    ending = "".join(re.findall(r"\w?\.\w+\Z", literal))
+
+    def order(path: str) -> tuple[int, bool, int, str]:
+        folded = fold(path)
+        cost = _cost(wanted, path) + (literal not in folded) + 4 * (ending not in folded)
+        return cost, not path.startswith(nearby), len(path), path
+
+    return sorted(paths, key=order)
+
+
+def _cost(wanted: str, path: str) -> int:
+    """0 for a whole name; more for each break in the match, and each start within a word."""
+    words = fold(" ".join(_WORD.findall(path))).split(" ")
+    key = "".join(words)
+    word_starts = set(accumulate(map(len, words), initial=0))
+    stem, _, extension = name_of(path).rpartition(".")
+    stem_end = len(key) - len(search_key(extension))
+    name_start = stem_end - len(search_key(stem))
+    runs = _runs(wanted, key, word_starts)
+    if not runs:
+        return len(wanted) * 10
+    end = runs[-1][1]
+    cost = 3 * (len(runs) - 1) + 5 * sum(first not in word_starts for first, _ in runs)
+    if end <= name_start:
+        # Only a folder on the way matches, which ranks below any one run in a name.
+        return cost + 12
+    covers_start = any(first <= name_start < last for first, last in runs)
+    is_whole = end in (stem_end, len(key))
+    return cost + 3 * (not covers_start) + 2 * (not is_whole)
+
+
+def _runs(wanted: str, key: str, word_starts: set[int]) -> list[tuple[int, int]]:
+    """Where `wanted` lies in `key`: few runs, as late as can be, at the starts of words."""
+    # room[i] is the least that must lie before the rest, for wanted[:i] to fit.
+    room = [0]
+    for letter in wanted:
+        room.append(key.find(letter, room[-1]) + 1)
+        if not room[-1]:
+            return []
+    runs: list[tuple[int, int]] = []
+    limit = len(key)
+    while wanted:
+        taken, place = _last_run(wanted, key, room, limit, word_starts)
+        runs.append((place, place + len(wanted) - taken))
+        wanted, limit = wanted[:taken], place
+    return runs[::-1]
+
+
+def _last_run(
+    wanted: str, key: str, room: list[int], limit: int, word_starts: set[int]
+) -> tuple[int, int]:
+    """The longest ending of `wanted` that fits before `limit`: its start in each of the two."""
+    longest = None
+    for start in range(len(wanted)):
+        ending = wanted[start:]
+        place = key.rfind(ending, room[start], limit)
+        if place >= 0:
+            longest = longest or (start, place)
+        while place >= 0 and place not in word_starts:
+            place = key.rfind(ending, room[start], place + len(ending) - 1)
+        if place >= 0:
+            return start, place
+        if longest and longest[0] == 0:
+            break
+    assert longest is not None
+    return longest
 
 
 class PathIndex(NamedTuple):

@@ -135,7 +135,7 @@ def _servers(place: Place) -> dict[str, str]:
 
 def _tools(place: Place) -> dict[str, str]:
     from kodik_cli.mcp.listing import by_full_name, cached_listing
-    from kodik_cli.tools.catalog import builtin_tools
+    from kodik_cli.tools.definition import builtin_tools
 
     tools = {n: tool.spec.description.partition(". ")[0] for n, tool in builtin_tools().items()}
     for server in _servers_in_force(place):

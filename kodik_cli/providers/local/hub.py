@@ -15,10 +15,10 @@ from urllib.parse import quote
 import httpx
 
 from kodik_cli.cancel import CancelToken
+from kodik_cli.codec import load_json
 from kodik_cli.encoding import read_text
 from kodik_cli.errors import ProviderError, UsageError
 from kodik_cli.events import Emit, Notice
-from kodik_cli.parsing import load_json
 from kodik_cli.providers.http import system_tls_context
 from kodik_cli.providers.local.sources import HubModel
 

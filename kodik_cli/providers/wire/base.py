@@ -2,28 +2,117 @@
 
 import json
 from abc import ABC, abstractmethod
+from codecs import BOM_UTF8
 from collections.abc import Callable, Iterable
 from importlib import import_module
 from typing import Any, NoReturn, Protocol, cast
 
+from kodik_cli.codec import TooDeepError, load_json
 from kodik_cli.errors import ProviderError
 from kodik_cli.events import Emit, Reasoning, Text
 from kodik_cli.messages import Image, Request, StopReason, ToolCall, Usage
-from kodik_cli.parsing import TooDeepError, load_json
 from kodik_cli.profile.settings import Api
 from kodik_cli.providers.families import Family
 from kodik_cli.providers.presets import Quirk
 from kodik_cli.providers.refusals import Refusal
-from kodik_cli.providers.wire.members import merged, without
-from kodik_cli.providers.wire.sse import EventParser
 from kodik_cli.providers.wire.think import ThinkSplitter
 from kodik_cli.text import valid_unicode
 from kodik_cli.values import value
+
+_LONGEST_EVENT = 64 * 1024 * 1024
+_MOST_STRAY_BYTES = 1024 * 1024
 
 Json = dict[str, Any]
 
 # Some 250,000 tokens, which is twice what the largest models will write.
 LONGEST_REPLY = 1_000_000
+
+
+# Changing a request's body: the user's `body` goes in, and what the server refused comes out.
+# A path such as `input.status` leads through objects, and through every item of a list.
+
+
+def has(document: Any, path: str) -> bool:
+    name, _, rest = path.partition(".")
+    if isinstance(document, list):
+        return any(has(item, path) for item in document)
+    if not (isinstance(document, dict) and name in document):
+        return False
+    return not rest or has(document[name], rest)
+
+
+def without(document: Any, path: str) -> Any:
+    """A copy, since parts of a body belong to the session's records."""
+    name, _, rest = path.partition(".")
+    if isinstance(document, list):
+        return [without(item, path) for item in document]
+    if not (isinstance(document, dict) and name in document):
+        return document
+    if rest:
+        return document | {name: without(document[name], rest)}
+    return {key: value for key, value in document.items() if key != name}
+
+
+def merged(document: Any, extra: Any) -> Any:
+    """Objects are merged member by member. Anything else is replaced."""
+    if not (isinstance(document, dict) and isinstance(extra, dict)):
+        return extra
+    return document | {name: merged(document.get(name), value) for name, value in extra.items()}
+
+
+class EventParser:
+    """Yields each event's data. Its name is not needed: every protocol repeats it there."""
+
+    def __init__(self) -> None:
+        # Lines that belong to no event: the whole body, when it is not a stream after all.
+        self.stray = bytearray()
+        self._unfinished = bytearray()
+        self._data = bytearray()
+        self._after_return = False
+
+    def feed(self, chunk: bytes) -> list[bytes]:
+        if not chunk:
+            return []
+        if self._after_return:
+            chunk = chunk.removeprefix(b"\n")
+        self._after_return = chunk.endswith(b"\r")
+        events = []
+        for piece in chunk.splitlines(keepends=True):
+            self._unfinished += piece
+            if piece.endswith((b"\n", b"\r")):
+                events += self._take_line()
+        if len(self._unfinished) + len(self._data) > _LONGEST_EVENT:
+            raise ProviderError("The server sent an event of over 64 MB, which is no reply.")
+        return events
+
+    def end(self) -> list[bytes]:
+        """The last event, when the server left out the blank line after it."""
+        return self._take_line() + self._take_line()
+
+    def _take_line(self) -> list[bytes]:
+        line = bytes(self._unfinished).rstrip(b"\r\n").removeprefix(BOM_UTF8)
+        self._unfinished.clear()
+        name, _, value = line.partition(b":")
+        if not line:
+            data = bytes(self._data).strip()
+            self._data.clear()
+            return [data] if data else []
+        if name == b"data":
+            self._data += value.removeprefix(b" ") + b"\n"
+        elif name not in (b"", b"event", b"id", b"retry") and len(self.stray) < _MOST_STRAY_BYTES:
+            self.stray += line + b"\n"
+        return []
+
+
+class LineParser(EventParser):
+    """For a stream with one JSON object on each line, and nothing around it."""
+
+    def _take_line(self) -> list[bytes]:
+        if not self._unfinished.startswith(b"{"):
+            return super()._take_line()
+        line = bytes(self._unfinished)
+        self._unfinished.clear()
+        return [line]
 
 
 @value

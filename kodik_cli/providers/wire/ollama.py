@@ -8,8 +8,14 @@ from kodik_cli.messages import (
     ToolMessage,
     Usage,
 )
-from kodik_cli.providers.wire.base import Json, ReplyReader, Target, arguments_text, parse_arguments
-from kodik_cli.providers.wire.sse import LineParser
+from kodik_cli.providers.wire.base import (
+    Json,
+    LineParser,
+    ReplyReader,
+    Target,
+    arguments_text,
+    parse_arguments,
+)
 
 PATH = "/api/chat"
 HISTORY = "messages"

@@ -23,8 +23,8 @@ from kodik_cli.providers.wire.base import (
     stated_cost,
     typed,
     valid_arguments,
+    without,
 )
-from kodik_cli.providers.wire.members import without
 
 PATH = "responses"
 HISTORY = "input"

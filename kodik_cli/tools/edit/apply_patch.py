@@ -8,11 +8,9 @@ from kodik_cli.errors import ToolError
 from kodik_cli.tools.context import ToolContext
 from kodik_cli.tools.definition import WRITING_MODES, Traits
 from kodik_cli.tools.edit.edit_file import Edit, guarding_notebook, require_text
-from kodik_cli.tools.edit.editing import EditingTool
-from kodik_cli.tools.edit.hunks import apply_hunks
-from kodik_cli.tools.edit.patch_format import FilePatch, parse_patch
-from kodik_cli.tools.edit.placeholders import refuse_placeholders
-from kodik_cli.workspace.missing import missing_path
+from kodik_cli.tools.edit.editing import EditingTool, refuse_placeholders
+from kodik_cli.tools.edit.patch_format import FilePatch, apply_hunks, parse_patch
+from kodik_cli.workspace.listing import missing_path
 
 
 class ApplyPatch(EditingTool):

@@ -1,27 +1,31 @@
-from collections.abc import Iterator
-from contextlib import contextmanager
+"""The tools that replace text in one file, or in several at once."""
 
-from pydantic import Field
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Annotated
+
+from pydantic import BeforeValidator, Field
 from pydantic.json_schema import SkipJsonSchema
 
+from kodik_cli.codec import load_json
 from kodik_cli.editing.changes import Changes, FileChange
-from kodik_cli.editing.near_miss import excerpt
 from kodik_cli.editing.notebook import Notebook
-from kodik_cli.editing.replace import as_seen, replace_text, rewrite_text
+from kodik_cli.editing.replace import as_seen, excerpt, replace_text, rewrite_text
 from kodik_cli.errors import ToolError
 from kodik_cli.text import valid_unicode
 from kodik_cli.tools.base import Arguments
 from kodik_cli.tools.context import ToolContext
 from kodik_cli.tools.definition import WRITING_MODES, Traits
-from kodik_cli.tools.edit.editing import EditingTool, how_known
-from kodik_cli.tools.edit.placeholders import refuse_placeholders
-from kodik_cli.workspace.missing import missing_path
+from kodik_cli.tools.edit.editing import EditingTool, how_known, refuse_placeholders
+from kodik_cli.workspace.listing import missing_path
 
 _NOT_KNOWN = {
     "none": "exists, and you have not read it",
     "part": "exists, and you have read only part of it",
     "stale": "has changed since you read it",
 }
+
+_MOST_FAILURES = 3
 
 
 class Edit(Arguments):
@@ -106,3 +110,43 @@ def _is_notebook(text: str) -> bool:
     except ToolError:
         return False
     return True
+
+
+def _as_list(value: object) -> object:
+    """Models also send one edit alone, or the list as a string of JSON."""
+    if isinstance(value, str):
+        with suppress(ValueError):
+            value = load_json(value)
+    return [value] if isinstance(value, dict) else value
+
+
+class EditFiles(EditingTool):
+    """Several edit_file edits, in order; all or none."""
+
+    traits = Traits("edit", modes=WRITING_MODES, deferred="small_window")
+
+    edits: Annotated[list[Edit], Field(min_length=1), BeforeValidator(_as_list)]
+
+    def headline(self, context: ToolContext) -> str:
+        return f"Edit {', '.join(dict.fromkeys(self.paths()))}"
+
+    def paths(self) -> list[str]:
+        return [edit.path for edit in self.edits]
+
+    def plan(self, context: ToolContext, changes: Changes) -> list[str]:
+        notes, failures = [], []
+        for number, edit in enumerate(self.edits, 1):
+            label = f"Edit {number} ({edit.path})"
+            try:
+                notes += [f"{label}: {note}" for note in edit.plan(context, changes)]
+            except ToolError as error:
+                failures.append(f"{label}: {error}")
+                if len(failures) == _MOST_FAILURES:
+                    break
+        if failures:
+            advice = (
+                "No file was changed: mend these and send all the edits again. "
+                "Each one sees the result of those before it."
+            )
+            raise ToolError("\n".join([advice, *failures]))
+        return notes

@@ -6,9 +6,8 @@ from kodik_cli.errors import ToolError
 from kodik_cli.text import counted, valid_unicode
 from kodik_cli.tools.context import ToolContext
 from kodik_cli.tools.definition import WRITING_MODES, Traits
-from kodik_cli.tools.edit.editing import EditingTool
-from kodik_cli.tools.edit.placeholders import refuse_placeholders
-from kodik_cli.workspace.missing import missing_path
+from kodik_cli.tools.edit.editing import EditingTool, refuse_placeholders
+from kodik_cli.workspace.listing import missing_path
 
 
 class EditNotebook(EditingTool):

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from kodik_cli.parsing import load_toml
+from kodik_cli.codec import load_toml
 
 _LARGEST_TEXT = 1_000_000
 # Python's parser takes up to a kilobyte of memory for each.

@@ -13,10 +13,9 @@ from kodik_cli.text import counted, one_line
 from kodik_cli.tools.base import Tool
 from kodik_cli.tools.context import ToolContext
 from kodik_cli.tools.definition import Traits
-from kodik_cli.tools.files.page import Page
+from kodik_cli.tools.files.text_view import Page
 from kodik_cli.workspace.links import LinkedWalk
-from kodik_cli.workspace.listing import resolve_links
-from kodik_cli.workspace.missing import require_path
+from kodik_cli.workspace.listing import require_path, resolve_links
 
 _MOST_PATHS = 200
 

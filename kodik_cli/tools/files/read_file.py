@@ -1,29 +1,131 @@
+import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
 
 from pydantic import BeforeValidator, Field
 
-from kodik_cli.errors import ToolError
-from kodik_cli.media.documents import sniff_document
-from kodik_cli.media.images import IMAGE_BYTES, as_picture
-from kodik_cli.media.scaling import Picture
+from kodik_cli.editing.changes import EDIT_BYTES
+from kodik_cli.editing.notebook import Cell, Notebook, joined
+from kodik_cli.encoding import read_text
+from kodik_cli.errors import KodikError, ToolError
+from kodik_cli.media.documents import DocumentPage, read_document, sniff_document
+from kodik_cli.media.images import IMAGE_BYTES, Picture, as_picture
 from kodik_cli.messages import Image, ToolData, ToolOutput
 from kodik_cli.ports import Effects
 from kodik_cli.profile.blobs import BlobStore
-from kodik_cli.text import byte_size, counted
+from kodik_cli.text import byte_size, counted, head, tail
 from kodik_cli.tools.base import Tool
 from kodik_cli.tools.context import ToolContext
 from kodik_cli.tools.definition import Traits
-from kodik_cli.tools.files.document_view import show_document
-from kodik_cli.tools.files.notebook_view import show_notebook
-from kodik_cli.tools.files.page import Page
-from kodik_cli.tools.files.ranges import parse_ranges, spelled_ranges
-from kodik_cli.tools.files.text_view import show_text
+from kodik_cli.tools.files.text_view import Page, parse_ranges, remaining, show_text, spelled_ranges
 from kodik_cli.workspace.lines import TextStream, open_regular
-from kodik_cli.workspace.listing import list_folder
-from kodik_cli.workspace.missing import require_path
+from kodik_cli.workspace.listing import list_folder, require_path
+
+_MOST_PICTURES = 4
+
+_OUTPUT_BYTES = 2000
 
 _FOLDER_ENTRIES = 200
+
+
+def show_document(
+    context: ToolContext, path: Path, media_type: str, spans: list[range]
+) -> ToolOutput:
+    result = Page(context)
+    total, pages = read_document(
+        path, media_type, spans, context.cancel, room=result.room, pictures=_MOST_PICTURES
+    )
+    note = f"The document has {counted(total, 'page')}."
+    if not pages:
+        raise ToolError(f"Page {spans[0].start} is past the end. {note}")
+    shown = _add_whole_pages(result, pages)
+    if not shown:
+        shown = pages[:1]
+        result = Page(context)
+        all(map(result.add, head(_text(pages[0]), result.room - 1).split("\n")))
+        note += f" Page {pages[0].number} is too long to show whole."
+    if (rest := remaining(spans, shown[-1].number + 1, total)) != "[]":
+        note += f" For the rest, read ranges {rest}."
+    name = context.workspace.display(path)
+    images = tuple(
+        _stored(context, page.picture, f"{name}, page {page.number}")
+        for page in shown
+        if page.picture
+    )
+    return ToolOutput(result.text(note), images=images, summary=counted(len(shown), "page"))
+
+
+def _add_whole_pages(result: Page, pages: list[DocumentPage]) -> list[DocumentPage]:
+    for count, page in enumerate(pages):
+        start = len(result.lines)
+        if not all(map(result.add, _text(page).split("\n"))):
+            del result.lines[start:]
+            return pages[:count]
+    return pages
+
+
+def _text(page: DocumentPage) -> str:
+    remark = ": it comes as an image" if page.picture else "" if page.text else ": empty"
+    return f"[page {page.number}{remark}]\n{page.text}".rstrip()
+
+
+def _stored(context: ToolContext, jpeg: bytes, name: str) -> Image:
+    context.profile.create()
+    return Image(BlobStore(context.profile.blobs).put(jpeg), "image/jpeg", name)
+
+
+def show_notebook(context: ToolContext, path: Path, spans: list[range]) -> ToolOutput | None:
+    """None for a file that is better shown as text: it is broken, or too large to parse."""
+    try:
+        cells = Notebook(read_text(path)).cells if path.stat().st_size <= EDIT_BYTES else None
+    except KodikError:
+        cells = None
+    if cells is None:
+        return None
+    extent = f"The notebook has {counted(len(cells), 'cell')}."
+    wanted = [number for span in spans for number in span[: len(cells)] if number <= len(cells)]
+    if cells and not wanted:
+        raise ToolError(f"Cell {spans[0].start} is past the end. {extent}")
+
+    page, note = Page(context), ""
+    for count, number in enumerate(wanted):
+        start = len(page.lines)
+        if all(map(page.add, _cell_lines(number, cells[number - 1]))):
+            continue
+        if count:
+            del page.lines[start:]
+        else:
+            note = f" Cell {number} is too long to show whole: see the rest with a command."
+        if left := wanted[max(count, 1) :]:
+            note += f" For the rest, read ranges {remaining(spans, left[0], len(cells))}."
+        break
+    return ToolOutput(page.text(extent + note), summary=counted(len(cells), "cell"))
+
+
+def _cell_lines(number: int, cell: Cell) -> Iterator[str]:
+    yield f"[cell {number}: {cell.get('cell_type')}]"
+    yield from joined(cell.get("source")).split("\n")
+    outputs = cell.get("outputs")
+    if outputs and isinstance(outputs, list):
+        text = "\n".join(_output_text(item).rstrip() for item in outputs if isinstance(item, dict))
+        text = re.sub("\x1b\\[[0-9;]*[A-Za-z]", "", text)
+        if len(text) > _OUTPUT_BYTES:
+            text = f"{head(text, _OUTPUT_BYTES // 2)}\n…\n{tail(text, _OUTPUT_BYTES // 2)}"
+        yield f"[output of cell {number}]"
+        yield from text.split("\n")
+
+
+def _output_text(output: Cell) -> str:
+    if output.get("output_type") == "error":
+        frames = output.get("traceback")
+        error = f"{output.get('ename')}: {output.get('evalue')}"
+        return "\n".join(map(str, [error, *(frames if isinstance(frames, list) else ())]))
+    data = output.get("data")
+    if not isinstance(data, dict):
+        return joined(output.get("text"))
+    others = [f"({kind} not shown)" for kind in data if kind != "text/plain"]
+    return "\n".join(filter(None, [joined(data.get("text/plain")), *others]))
 
 
 class ReadFile(Tool):

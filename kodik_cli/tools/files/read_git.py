@@ -7,7 +7,7 @@ from kodik_cli.text import counted, one_line
 from kodik_cli.tools.base import Tool
 from kodik_cli.tools.context import ToolContext
 from kodik_cli.tools.definition import Traits
-from kodik_cli.tools.files.page import Page
+from kodik_cli.tools.files.text_view import Page
 from kodik_cli.workspace.git.reading import read_git
 
 _LINE_CHARACTERS = 2000

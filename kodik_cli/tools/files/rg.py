@@ -1,20 +1,24 @@
+import os
 from collections.abc import Iterator
-from itertools import islice
+from itertools import filterfalse, islice
 from pathlib import Path
+from typing import NamedTuple
 
 from pydantic import Field
 
 from kodik_cli.errors import ToolError
+from kodik_cli.media.documents import DOCUMENT_SUFFIXES
 from kodik_cli.messages import ToolOutput
 from kodik_cli.ports import Effects
 from kodik_cli.text import counted, head, valid_unicode
 from kodik_cli.tools.base import Tool
 from kodik_cli.tools.context import ToolContext
 from kodik_cli.tools.definition import Traits
-from kodik_cli.tools.files.page import Page
-from kodik_cli.tools.files.searched import Searched, files_beneath
+from kodik_cli.tools.files.text_view import Page
 from kodik_cli.workspace.lines import TextStream, open_regular, read_blocks
-from kodik_cli.workspace.missing import require_path
+from kodik_cli.workspace.links import LinkedWalk
+from kodik_cli.workspace.listing import require_path
+from kodik_cli.workspace.root import is_secret_file
 from kodik_cli.workspace.search import Search
 
 _MOST_SHOWN = 200
@@ -22,6 +26,57 @@ _MOST_COUNTED_FILES = 1000
 _LEAST_PER_FILE = 5
 _MOST_CONTEXT = 50
 _LINE_WIDTH = 300
+
+
+class Searched(NamedTuple):
+    # Real, absolute and sorted.
+    paths: list[str]
+    # For any result: the links that were not followed.
+    note: str = ""
+    secrets: int = 0
+
+    def unread(self) -> str:
+        """For an empty result: the files in which a match may still be."""
+        documents = sum(path.lower().endswith(DOCUMENT_SUFFIXES) for path in self.paths)
+        kinds = [
+            f"{counted(self.secrets, 'file')} of secrets" * bool(self.secrets),
+            f"{counted(documents, 'PDF or DOCX file')}, which read_file shows" * bool(documents),
+        ]
+        return f" Not searched: {'; '.join(filter(None, kinds))}." if any(kinds) else ""
+
+
+def files_beneath(context: ToolContext, start: Path, pattern: str | None) -> Searched:
+    """`pattern` is a glob, which leaves files out if it starts with `!`."""
+    workspace, glob = context.workspace, None
+    if pattern:
+        from kodik_cli.workspace.globs import tool_globs
+
+        glob = tool_globs(pattern.removeprefix("!"))
+    wanted = not (pattern or "").startswith("!")
+    top = os.path.join(start, "").removeprefix(os.path.join(workspace.root, ""))
+    # The profile holds keys and other sessions, and may lie inside the workspace.
+    tree = LinkedWalk(workspace, start, context.cancel, context.profile.base)
+    paths: set[str] = set()
+    excluded: set[str] = set()
+    for inner, found in tree:
+        folder = os.path.join(workspace.root, found.prefix)
+        files = {name: folder + name for name in found.files}
+        linked = ((name, real) for name, real in tree.targets(found) if real.is_file())
+        files |= {name: str(real) for name, real in linked if not is_secret_file(folder + name)}
+        if not glob:
+            paths.update(files.values())
+            continue
+        # A glob may be written from the root, or from the folder that is searched.
+        views = {top + inner, inner}
+        for name, path in files.items():
+            if any(glob.matches(view + name) for view in views) == wanted:
+                paths.add(path)
+            elif not wanted and top + inner == found.prefix and path == folder + name:
+                # A link does not bring back what is left out under its real name.
+                excluded.add(path)
+    paths -= excluded
+    public = sorted(filterfalse(is_secret_file, paths))
+    return Searched(public, tree.note(), len(paths) - len(public))
 
 
 class Rg(Tool):

@@ -1,22 +1,130 @@
 """A text file as `read_file` shows it: numbered lines, and how to get the rest."""
 
+import re
+import sys
+from collections.abc import Mapping
 from itertools import chain
 from pathlib import Path
+from typing import Literal
 
 from kodik_cli.encoding import guess_note
 from kodik_cli.errors import ToolError
 from kodik_cli.messages import ToolOutput
 from kodik_cli.profile.blobs import digest_of
 from kodik_cli.text import byte_size, counted, head, valid_unicode
-from kodik_cli.tools.context import ToolContext
-from kodik_cli.tools.files.knowledge import after_reading
-from kodik_cli.tools.files.page import Page
-from kodik_cli.tools.files.ranges import remaining
+from kodik_cli.tools.context import RESULT_LINES, ToolContext
 from kodik_cli.workspace.lines import TextStream, numbered
+
+# Kept free for the note that says how to get the rest.
+_NOTE_BYTES = 400
+_NOTE_LINES = 4
+
+_RANGE = r"(?i)(?:lines? *|#?L)?(\d{1,12})(?: *(-|–|:|\.\.+|to) *(?:L?(\d{1,12})|end|\$|-1)?)?"
+EVERYTHING = range(1, sys.maxsize)
 
 _LINE_BYTES = 2000
 # A larger file is not read to its end only to count its lines.
 _COUNTED_BYTES = 64 * 1024 * 1024
+
+
+# How much of a file the model has seen. Only a file seen to its end may be written whole.
+# A value in `read_hashes` is the file's SHA-256. While it is being read in pages, a colon and the
+# number of lines seen from the top follow.
+
+
+def knowledge(
+    read_hashes: Mapping[str, str], path: Path, digest: str
+) -> Literal["whole", "part", "stale", "none"]:
+    known, paged, _ = read_hashes.get(str(path), "").partition(":")
+    if known != digest:
+        return "stale" if known else "none"
+    return "part" if paged else "whole"
+
+
+def after_reading(
+    read_hashes: Mapping[str, str], path: Path, digest: str, shown: list[int], total: int
+) -> dict[str, str]:
+    """The entry for `read_hashes` once the lines numbered `shown` have been seen in full."""
+    known, _, lines = read_hashes.get(str(path), "").partition(":")
+    seen = int(lines or total) if known == digest else 0
+    for number in shown:
+        seen += number == seen + 1
+    if seen >= total:
+        return {str(path): digest}
+    return {str(path): f"{digest}:{seen}"} if seen else {}
+
+
+class Page:
+    def __init__(self, context: ToolContext) -> None:
+        self.lines: list[str] = []
+        self.room = max(context.result_bytes - _NOTE_BYTES, _NOTE_BYTES)
+        self.is_full = False
+
+    def add(self, line: str) -> bool:
+        """False when the line does not fit. No later one is taken then."""
+        # A stray byte becomes U+FFFD on its way out, which is as long as the surrogate.
+        size = len(line if line.isascii() else line.encode(errors="surrogatepass")) + 1
+        if self.is_full or size > self.room or len(self.lines) >= RESULT_LINES - _NOTE_LINES:
+            self.is_full = True
+            return False
+        self.lines.append(line)
+        self.room -= size
+        return True
+
+    def text(self, *notes: str) -> str:
+        return valid_unicode("\n".join([*self.lines, *(f"[{note}]" for note in notes if note)]))
+
+
+def spelled_ranges(value: object) -> object:
+    """Turn "10-50", [10, 50], [[10, 50]] and [{"start": 10, "end": 50}] into ["10-50"]."""
+    if isinstance(value, str):
+        parts = (part.strip("[]\"' ") for part in value.split(","))
+        value = [int(part) if re.fullmatch(r"\d{1,12}", part) else part for part in parts if part]
+    if not isinstance(value, list) or _is_pair(value):
+        value = [value]
+    return [_spelled(item) for item in value]
+
+
+def parse_ranges(texts: list[str]) -> list[range]:
+    """Sorted, with those that touch joined."""
+    joined: list[range] = []
+    for span in sorted(map(_parse, texts), key=lambda span: span.start):
+        if joined and span.start <= joined[-1].stop:
+            joined[-1] = range(joined[-1].start, max(joined[-1].stop, span.stop))
+        else:
+            joined.append(span)
+    return joined or [EVERYTHING]
+
+
+def remaining(spans: list[range], start: int, total: int | None) -> str:
+    """The `ranges` argument that asks for what is left, from `start` on."""
+    end = EVERYTHING.stop if total is None else total + 1
+    left = filter(None, (range(max(span.start, start), min(span.stop, end)) for span in spans))
+    texts = [f'"{span[0]}-{"" if span.stop == EVERYTHING.stop else span[-1]}"' for span in left]
+    return f"[{', '.join(texts[:5])}]"
+
+
+def _parse(text: str) -> range:
+    match = re.fullmatch(_RANGE, text.strip())
+    if match is None:
+        raise ToolError(f'{text!r} is not a range. Write "10-50", "10-" or "10", counting from 1.')
+    start = max(1, int(match[1]))
+    stop = int(match[3]) + 1 if match[3] else EVERYTHING.stop if match[2] else start + 1
+    if stop <= start:
+        raise ToolError(f"The range {text} ends before it begins.")
+    return range(start, stop)
+
+
+def _is_pair(value: object) -> bool:
+    return isinstance(value, list) and [type(item) for item in value] == [int, int]
+
+
+def _spelled(item: object) -> object:
+    if isinstance(item, dict):
+        item = [item[key] for key in ("start", "start_line", "end", "end_line") if key in item]
+    if isinstance(item, list):
+        return "-".join(map(str, item))
+    return str(item) if isinstance(item, int) else item
 
 
 class _Excerpt:

@@ -2,27 +2,157 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable, Sequence
-from functools import partial
+import shlex
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, suppress
+from functools import cache, partial
+from importlib import import_module
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from kodik_cli.errors import ToolError
+from kodik_cli.cancel import CancelToken
+from kodik_cli.encoding import read_text
+from kodik_cli.errors import ToolError, UsageError
 from kodik_cli.messages import ToolOutput
 from kodik_cli.ports import Effects
 from kodik_cli.text import counted, head, one_line, tail
 from kodik_cli.tools.base import Tool
 from kodik_cli.tools.context import ToolContext
 from kodik_cli.tools.definition import Traits
-from kodik_cli.tools.lints.linters import LINTERS, Finding, read_findings
-from kodik_cli.tools.lints.linting import Run, run_command, run_linter
-from kodik_cli.tools.lints.syntax_check import CHECKED_SUFFIXES, syntax_errors
-from kodik_cli.workspace.listing import list_files
-from kodik_cli.workspace.missing import require_path
-from kodik_cli.workspace.root import Workspace
-from kodik_cli.workspace.secrets import is_secret_file
+from kodik_cli.tools.edit.syntax import Problem, first_error
+from kodik_cli.tools.lints.linters import LINTERS, Finding, Linter, read_findings
+from kodik_cli.workspace.listing import list_files, require_path
+from kodik_cli.workspace.programs import comes_from, find_program, run_program
+from kodik_cli.workspace.root import Workspace, is_secret_file
+
+if TYPE_CHECKING:
+    from tree_sitter import Language
+
+_PATIENCE_SECONDS = 300
+_FILES_A_RUN = 1000
+# More would make a command that nobody could read before approving it.
+_FILES_A_COMMAND = 40
+
+# An exit code, and all that was printed.
+Run = tuple[int, str]
+
+_LARGEST_FILE = 1_000_000
+_PARSED = (".py", ".pyi", ".json", ".toml", ".yaml", ".yml", ".xml", ".svg")
+_SHELL = (".sh", ".bash")
+# Each grammar's package, and the function in it.
+_GRAMMARS = {
+    **dict.fromkeys((".js", ".jsx", ".mjs", ".cjs"), ("tree_sitter_javascript", "language")),
+    **dict.fromkeys((".ts", ".mts", ".cts"), ("tree_sitter_typescript", "language_typescript")),
+    ".tsx": ("tree_sitter_typescript", "language_tsx"),
+    ".go": ("tree_sitter_go", "language"),
+    ".rs": ("tree_sitter_rust", "language"),
+}
+CHECKED_SUFFIXES = (*_PARSED, *_SHELL, *_GRAMMARS)
 
 _MOST_PROBLEMS = 200
 _FAILURE_BYTES = 1500
+
+
+def run_linter(context: ToolContext, linter: Linter, files: Sequence[str], *, whole: bool) -> Run:
+    """Raises `ToolError` with the reason why it did not run."""
+    root = context.workspace.root
+    program = linter.locate(root)
+    if program is None:
+        raise ToolError("It is not installed.")
+    operands = [f"./{file}" if file.startswith(("-", "@")) else file for file in files]
+    if linter.harmless and not comes_from(root, program):
+        arguments = [str(program), *linter.arguments.split()]
+        with _in_time(context) as cancel:
+            return _run_directly(arguments, operands, root, cancel)
+    if not linter.takes_files:
+        operands = []
+    elif not linter.harmless and (whole or len(files) > _FILES_A_COMMAND):
+        operands = [] if _lists_its_files(linter, root) else linter.everything.split()
+    name = context.workspace.display(program) if program.is_relative_to(root) else linter.name
+    return run_command(context, shlex.join([name, *linter.arguments.split(), *operands]))
+
+
+def run_command(context: ToolContext, command: str) -> Run:
+    context.authorize(Effects(command=command))
+    with _in_time(context) as cancel:
+        return context.jobs().run(command, cancel)
+
+
+def _lists_its_files(linter: Linter, root: Path) -> bool:
+    """mypy's settings may say what to check, and an operand would override them."""
+    files = (root / setting.partition(":")[0] for setting in linter.settings)
+    sections = (read_text(file).partition("mypy]")[2] for file in files if file.is_file())
+    choice = r"(?m)^(files|packages|modules)\s*="
+    return any(re.search(choice, section.partition("\n[")[0]) for section in sections)
+
+
+def _in_time(context: ToolContext) -> AbstractContextManager[CancelToken]:
+    late = ToolError(f"It did not finish in {_PATIENCE_SECONDS} s. Give fewer paths.")
+    return context.cancel.within(_PATIENCE_SECONDS, late)
+
+
+def _run_directly(
+    arguments: Sequence[str], files: Sequence[str], root: Path, cancel: CancelToken
+) -> Run:
+    exit_code, output = 0, ""
+    for start in range(0, len(files), _FILES_A_RUN):
+        ended = run_program([*arguments, *files[start : start + _FILES_A_RUN]], cancel, root)
+        output += os.fsdecode(ended.stdout + ended.stderr)
+        exit_code = max(exit_code, abs(ended.returncode))
+    return exit_code, output
+
+
+def syntax_errors(root: Path, files: Iterable[str], cancel: CancelToken) -> Iterator[Finding]:
+    """The first error of each file. One that is huge, unreadable or not text is passed over."""
+    for file in files:
+        cancel.check()
+        with suppress(OSError, UsageError):
+            path = root / file
+            if path.stat().st_size <= _LARGEST_FILE and (problem := _check(root, path, cancel)):
+                yield Finding(file, *problem)
+
+
+def _check(root: Path, path: Path, cancel: CancelToken) -> Problem | None:
+    if path.suffix in _SHELL:
+        return _by_bash(root, path, cancel)
+    # The grammar takes the `import()` types of generated declarations for errors.
+    if path.suffix in _GRAMMARS and path.suffixes[-2:-1] != [".d"]:
+        return _by_grammar(_language(*_GRAMMARS[path.suffix]), read_text(path))
+    return first_error(path, read_text(path))
+
+
+def _by_bash(root: Path, path: Path, cancel: CancelToken) -> Problem | None:
+    bash = find_program("bash", root)
+    if bash is None or "zsh" in read_text(path).partition("\n")[0]:
+        return None
+    ended = run_program([bash, "-O", "extglob", "-n", str(path)], cancel)
+    said = ended.stderr.decode(errors="replace").partition(": line ")[2].partition("\n")[0]
+    line, _, message = said.partition(": ")
+    return Problem(int(line), 1, message) if ended.returncode and line.isdigit() else None
+
+
+@cache
+def _language(package: str, function: str) -> "Language":
+    from tree_sitter import Language
+
+    return Language(getattr(import_module(package), function)())
+
+
+def _by_grammar(language: "Language", text: str) -> Problem | None:
+    from tree_sitter import Parser
+
+    # Go's grammar wants its last line ended.
+    source = text.encode() + b"\n"
+    node = Parser(language).parse(source).root_node
+    if not node.has_error:
+        return None
+    while inner := next((child for child in node.children if child.has_error), None):
+        node = inner
+    near = one_line(source[node.start_byte : node.end_byte].decode(errors="replace"), 40)
+    fault = f"missing {node.type}" if node.is_missing else f"cannot parse `{near}`"
+    row, column = node.start_point
+    # A grammar lags behind its language, and the model must not mend what is sound.
+    return Problem(row + 1, column + 1, f"{fault}, unless this is new or rare syntax")
 
 
 class ReadLints(Tool):

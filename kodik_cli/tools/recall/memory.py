@@ -1,20 +1,28 @@
-"""The `memory` tool. It can reach nothing but memory's folders."""
+"""The tools that recall what lies outside the conversation: memory, skills and other sessions."""
 
+from contextlib import closing
 from typing import Literal
 
-from kodik_cli.errors import ToolError
-from kodik_cli.events import Notice
+from kodik_cli.context.skills import load_skills
+from kodik_cli.errors import KodikError, ToolError
+from kodik_cli.events import Notice, ignore
 from kodik_cli.memory.bank import open_bank
+from kodik_cli.memory.consolidation import search_entries
 from kodik_cli.memory.entries import Entry, load_entries, named
 from kodik_cli.memory.facts import Fact, checked_from_agent
-from kodik_cli.memory.search import search_entries
 from kodik_cli.memory.sources import Scope, Sources
-from kodik_cli.messages import ToolOutput
+from kodik_cli.messages import ToolData, ToolOutput
 from kodik_cli.profile.blobs import digest_of
+from kodik_cli.profile.database import Database
 from kodik_cli.providers.keys import redactor
+from kodik_cli.sessions.log import read_transcript
+from kodik_cli.sessions.quoting import quote_hits, quote_page
+from kodik_cli.sessions.snapshots import find_snapshot, get_snapshot
+from kodik_cli.sessions.store import Session, find_session
+from kodik_cli.sessions.transcript import Transcript
 from kodik_cli.text import did_you_mean, fence, one_line
 from kodik_cli.tools.base import InternalTool
-from kodik_cli.tools.context import ToolContext
+from kodik_cli.tools.context import RESULT_LINES, ToolContext
 from kodik_cli.tools.definition import Traits
 
 _MOST_SUGGESTIONS = 10
@@ -101,3 +109,71 @@ def _key(entry: Entry) -> str:
 
 def _digest(entry: Entry) -> str:
     return digest_of(entry.text.encode())
+
+
+class Skill(InternalTool):
+    """Load a skill's instructions."""
+
+    traits = Traits("read", keeps_result=True, needs=("skills",))
+
+    name: str
+
+    def headline(self, context: ToolContext) -> str:
+        return f"Load skill {one_line(self.name)}"
+
+    def run(self, context: ToolContext) -> ToolOutput:
+        # Broken skills were reported when the turn began.
+        others = context.settings.other_agents
+        sources = Sources(context.workspace, context.profile, ignore, other_agents=others)
+        skills = load_skills(sources, project=context.project_context, cwd=context.cwd)
+        skill = skills.get(self.name.strip().removeprefix("/").lower())
+        if skill is None:
+            names = [name for name in skills if skills[name].for_model]
+            near = did_you_mean(self.name, names) or f" Skills: {', '.join(names) or 'none'}."
+            raise ToolError(f"There is no skill {self.name!r}.{near}")
+        if not skill.for_model:
+            raise ToolError(f"Only the user may start this skill, by typing /{skill.name}.")
+        return ToolOutput(skill.instructions(sources))
+
+
+class ReadSession(InternalTool):
+    """Read another kodik conversation in pages, or search it with query. Give session_id or an
+    attachment's snapshot_id."""
+
+    traits = Traits("read", deferred="always")
+
+    session_id: str | None = None
+    snapshot_id: str | None = None
+    query: str | None = None
+    cursor: str | None = None
+
+    def headline(self, context: ToolContext) -> str:
+        action = "Search session" if self.query else "Read session"
+        try:
+            with closing(Database.open(context.profile)) as database:
+                return f"{action} {self._source(database, context).title}"
+        except KodikError:
+            return f"{action} {self.snapshot_id or self.session_id or ''}".rstrip()
+
+    def run(self, context: ToolContext) -> ToolOutput:
+        # Not the turn's own database, which is in memory under --ephemeral.
+        with closing(Database.open(context.profile)) as database:
+            source = self._source(database, context)
+            if isinstance(source, Session):
+                source = read_transcript(database, source.id)
+        if self.query:
+            quoted = quote_hits(source, self.query, self.cursor, context.result_bytes)
+        else:
+            quoted = quote_page(source, self.cursor, context.result_bytes, RESULT_LINES)
+        return ToolOutput(
+            quoted.text, summary=quoted.summary, data=ToolData(next_cursor=quoted.next_cursor)
+        )
+
+    def _source(self, database: Database, context: ToolContext) -> Session | Transcript:
+        # An attachment's metadata has both ids, and models pass both.
+        if self.snapshot_id:
+            return get_snapshot(database, self.snapshot_id)
+        if not self.session_id:
+            raise ToolError("Give session_id or snapshot_id.")
+        snapshot = find_snapshot(database, self.session_id)
+        return snapshot or find_session(database, context.workspace.root, self.session_id)

@@ -1,3 +1,10 @@
+"""The tools that run a command, and that wait for one or type into it."""
+
+import os
+import re
+import shlex
+import time
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -6,17 +13,168 @@ from pydantic import Field
 
 from kodik_cli.errors import ToolError
 from kodik_cli.events import Notice
-from kodik_cli.jobs.job import Command
-from kodik_cli.messages import ToolOutput
+from kodik_cli.jobs.job import Command, Job, end_jobs
+from kodik_cli.jobs.jobs import Jobs
+from kodik_cli.jobs.kept import Kept, runs, stop_kept
+from kodik_cli.messages import ToolData, ToolOutput
 from kodik_cli.permissions.git_commands import written_verbs
-from kodik_cli.ports import Effects
-from kodik_cli.text import one_line
+from kodik_cli.permissions.grants import NETWORK, folder_grant, host_grant, nearest_folder
+from kodik_cli.ports import Effects, Offer
+from kodik_cli.sandbox.backend import Layout, access_to
+from kodik_cli.shell.operands import named_paths
+from kodik_cli.shell.parts import Script
+from kodik_cli.shell.script import parse_script
+from kodik_cli.shell.words import UNSURE
+from kodik_cli.terminals.store import read_terminal
+from kodik_cli.text import one_line, valid_unicode
 from kodik_cli.tools.base import Tool
-from kodik_cli.tools.context import ToolContext
+from kodik_cli.tools.context import RESULT_LINES, ToolContext
 from kodik_cli.tools.definition import WRITING_MODES, Traits
-from kodik_cli.tools.shell.command_result import command_result
-from kodik_cli.tools.shell.waiting import wait_for
+from kodik_cli.workspace.braces import expand_braces
 from kodik_cli.workspace.git.hooks import hook_warning
+from kodik_cli.workspace.scratch import TMP, Scratch
+
+# Room for the line that follows an answer to an offer.
+_ANSWER_BYTES = 80
+
+_LONGEST_WAIT_MS = 24 * 60 * 60 * 1000
+_POLL_SECONDS = 0.1
+# The silence after a prompt, or once a server listens, that counts as waiting; and any other.
+_SHORT_SILENCE, _LONG_SILENCE = 0.4, 5
+
+_IN_TMP = re.compile(r"(?:(?<![\w./~$})-])|(?<=\s-\w))/tmp(?:/[^/\s'\"`;&|<>()]*)?(?![\w.-])")
+_HERE_TEXT = re.compile(r"""(?ms)<<-?[ \t]*['"\\]?(\w+)[^\n]*\n(.*?)^\t*\1$""")
+
+_REFUSED_WRITE = re.compile(r"Read-only file system|\bEROFS\b")
+# Landlock says this of reads and writes alike.
+_DENIED = re.compile(r"Permission denied|\bEACCES\b")
+_PATH = re.compile(r"""['"‘](/[^'"’\n]+)['"’]|(?<![\w./])(/[^\s'"`:]+)""")
+_EXAMINED = 8000
+
+_EARLIER_LINES = 100
+
+
+def command_result(job: Job, context: ToolContext) -> ToolOutput:
+    # Read before the output is, so that a result with an exit code holds all of it.
+    exit_code, refused = job.process.exit_code, list(job.refused)
+    status = _status(job, exit_code)
+    size = context.result_bytes - len(status) - _ANSWER_BYTES
+    output = context.jobs().report(job, size=size, lines=RESULT_LINES - 3).strip("\n")
+    if exit_code and _is_granted_more(job, output, refused, context):
+        status += "\nThe user has now allowed what the sandbox refused. Run it again."
+    content = f"{output}\n{status}" if output else status
+    if exit_code is None:
+        summary = f"{'kept' if job.keep else 'running'} as @terminal:{job.id}"
+        return ToolOutput(content, summary=summary, data=ToolData(terminal_id=job.id))
+    data = ToolData(command=job.command, exit_code=exit_code)
+    return ToolOutput(content, ok=exit_code == 0, summary=f"exit {exit_code}", data=data)
+
+
+def _status(job: Job, exit_code: int | None) -> str:
+    if exit_code is not None and not job.process.alive():
+        return f"Exit code {exit_code}."
+    if exit_code is not None:
+        state = (
+            f"Exit code {exit_code}. It left processes running, which end with the turn or by "
+            "command_status with kill."
+        )
+    elif job.keep:
+        state = f"Still running, and kept after the turn until `kodik terminal stop {job.id}`."
+    else:
+        state = "Still running; follow it with command_status."
+    typing = " Type into it with the input of command_status." * job.tty
+    return f"{state}{typing}\nterminal_id: {job.id}"
+
+
+def _is_granted_more(job: Job, output: str, refused: list[str], context: ToolContext) -> bool:
+    jobs = context.jobs()
+    # A run that waits for approvals from elsewhere should not stall over a mere offer.
+    if job.confinement is None or context.person is None:
+        return False
+    before = jobs.setup
+    if offer := offer_for(output, refused, job.confinement.layout, mounts=jobs.mounts):
+        context.authorize(Effects(offer=offer))
+    return jobs.setup != before
+
+
+def seconds_of(milliseconds: int) -> float:
+    return min(max(milliseconds, 0), _LONGEST_WAIT_MS) / 1000
+
+
+def wait_for(job: Job, milliseconds: int, context: ToolContext) -> None:
+    """Until it ends. A server or an interactive program never would, so until that settles."""
+    seconds, cancel, show = seconds_of(milliseconds), context.cancel, context.show_output
+    if not (job.tty or job.keep):
+        job.wait(seconds, cancel, show)
+        return
+    began = time.monotonic()
+    while job.process.exit_code is None and (left := began + seconds - time.monotonic()) > 0:
+        job.wait(min(left, _POLL_SECONDS), cancel, show)
+        if _has_settled(job, time.monotonic() - began, context.jobs()):
+            return
+
+
+def _has_settled(job: Job, waited: float, jobs: Jobs) -> bool:
+    quiet = job.quiet_seconds()
+    if job.keep and (waited > 2 * _LONG_SILENCE or (quiet > _SHORT_SILENCE and jobs.ports_of(job))):
+        return True
+    return quiet > (_SHORT_SILENCE if job.tty and job.shows_a_prompt() else _LONG_SILENCE)
+
+
+def with_scratch_paths(command: str, root: Path, scratch: Scratch, *, confined: bool) -> str:
+    """The command, with the files that it names in /tmp spelled by where they really are.
+
+    Outside the sandbox that goes only for those which the session has made.
+    """
+    folder = str(scratch.folder)
+    if not _IN_TMP.search(command) or shlex.quote(folder) != folder:
+        return command
+    script = parse_script(command, root)
+    paths = [*(operand.path for operand in named_paths(script)), *_unspelled(script)]
+    named = {_start(str(Path(*path.parts[:3]))) for path in paths if path.is_relative_to(TMP)}
+    texts = [range(*found.span(2)) for found in _HERE_TEXT.finditer(command)]
+
+    def respell(found: re.Match[str]) -> str:
+        rest = re.match(r"[^\s'\"`;&|<>()]*", command[found.start() :])
+        real = scratch.locate(Path(rest[0] if rest else found[0]))
+        is_made = Path(found[0]) != TMP and os.path.lexists(folder + found[0].removeprefix("/tmp"))
+        forms = [found[0]] if "$" in found[0] else expand_braces(found[0])
+        is_named = not named.isdisjoint(map(_start, forms))
+        is_file = is_named and not any(found.start() in text for text in texts)
+        is_moved = is_file and scratch.contains(real) and (confined or is_made)
+        return folder + found[0].removeprefix("/tmp") if is_moved else found[0]
+
+    return _IN_TMP.sub(respell, command)
+
+
+def _unspelled(script: Script) -> Iterator[Path]:
+    """Such as `/tmp/*.log`, `/tmp/$name` and `-o/tmp/x`, which are no sure paths to the policy."""
+    for part in script.walk():
+        for word in part.own if part.program not in ("echo", "printf") else ():
+            if word.wild or not word.exact or re.match(r"-\w/", word.text):
+                yield Path(re.sub(r"^-\w", "", word.marked))
+
+
+def _start(path: str) -> str:
+    """With one `*` for all from the first piece that the shell fills in."""
+    return re.sub(rf"[*?\[${UNSURE}…].*", "*", path).rstrip("/")
+
+
+def offer_for(output: str, refused: Sequence[str], layout: Layout, *, mounts: bool) -> Offer | None:
+    if refused:
+        reason = f"The command failed after the sandbox refused it {', '.join(refused)}."
+        return Offer(reason, (host_grant(refused), NETWORK))
+    for line in filter(
+        (_REFUSED_WRITE if mounts else _DENIED).search, output[-_EXAMINED:].split("\n")
+    ):
+        # The first path is often the program's own.
+        for quoted, bare in _PATH.findall(line)[-1:]:
+            folder = nearest_folder(path := Path(os.path.realpath(quoted or bare)))
+            is_read_only = access_to(path, layout.rules()) == "read"
+            if is_read_only and not path.is_relative_to(layout.root) and os.access(folder, os.W_OK):
+                reason = f"The command failed because the sandbox does not let it write {path}."
+                return Offer(reason, (folder_grant(folder),))
+    return None
 
 
 class Shell(Tool):
@@ -73,7 +231,57 @@ class Shell(Tool):
         has_own_tmp = context.jobs().mounts and not self.unsandboxed
         if has_own_tmp or "/tmp" not in self.command or workspace.scratch is None:
             return None
-        from kodik_cli.tools.shell.scratch_paths import with_scratch_paths
-
         scratch, confined = workspace.scratch(), not self.unsandboxed
         return with_scratch_paths(self.command, workspace.root, scratch, confined=confined)
+
+
+class CommandStatus(Tool):
+    """Get a background command's new output, waiting up to wait_ms; or type into it, or kill it."""
+
+    traits = Traits("command", modes=WRITING_MODES, deferred="small_window")
+
+    terminal_id: str
+    wait_ms: int = 2000
+    input: str = Field("", description="Keys; \\n is Enter")
+    kill: bool = False
+
+    def headline(self, context: ToolContext) -> str:
+        if self.input:
+            return f"Type {one_line(repr(self.input), 80)} into {one_line(self.terminal_id)}"
+        return f"{'Stop' if self.kill else 'Check'} {one_line(self.terminal_id)}"
+
+    def effects(self, context: ToolContext) -> Effects:
+        if not self.input:
+            return Effects(awaits_command=True)
+        job = context.jobs().find(self.terminal_id)
+        if not job.tty:
+            raise ToolError("This command takes no input. Start it again with tty=true.")
+        return Effects(
+            command=job.command, unsandboxed=job.unsandboxed, keep=job.keep, typed=self.input
+        )
+
+    def run(self, context: ToolContext) -> ToolOutput:
+        jobs = context.jobs()
+        if kept := jobs.kept_earlier(self.terminal_id):
+            return self._report_kept(kept, context)
+        job = jobs.find(self.terminal_id)
+        if self.input and job.process.alive():
+            # Enter sends a return, and programs that read key by key expect that.
+            keys = valid_unicode(self.input).replace("\r\n", "\r").replace("\n", "\r")
+            job.type(keys.encode(), context.cancel)
+        if self.kill:
+            end_jobs([job])
+        if self.input:
+            wait_for(job, self.wait_ms, context)
+        else:
+            job.wait(seconds_of(self.wait_ms), context.cancel, context.show_output)
+        return command_result(job, context)
+
+    def _report_kept(self, kept: Kept, context: ToolContext) -> ToolOutput:
+        profile = context.profile
+        if self.kill:
+            stop_kept(profile, kept)
+        state = "still running" if runs(profile, kept) else "ended"
+        end = read_terminal(profile, kept.terminal_id, _EARLIER_LINES, context.result_bytes // 2)
+        content = f"{end.text if end else ''}\nKept from an earlier turn, and {state}."
+        return ToolOutput(content.lstrip("\n"), summary=state)

@@ -1,9 +1,11 @@
 """Getting a page's bytes, with every address on the way judged before it is dialled."""
 
+import re
 import socket
+import threading
 import zlib
-from collections.abc import Callable, Iterable
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from functools import partial
 from time import monotonic
 from typing import NamedTuple, TypeVar
@@ -13,7 +15,8 @@ from kodik_cli.errors import ToolError
 from kodik_cli.permissions.addresses import classify
 from kodik_cli.ports import Effects
 from kodik_cli.providers import http
-from kodik_cli.tools.web.address import hides_private_host, parse_address
+from kodik_cli.providers.http import URL, InvalidURL
+from kodik_cli.sandbox.proxy import relay
 
 T = TypeVar("T")
 
@@ -23,6 +26,59 @@ _MOST_REDIRECTS = 8
 # Tells zlib to take both gzip's header and its own.
 _EITHER_HEADER = 32
 _HEADERS = {"accept": "text/markdown, text/html;q=0.9, */*;q=0.5"}
+
+
+def parse_address(text: str, base: URL | None = None) -> URL:
+    """An address that is worth looking up. `base` is the page that redirected to it."""
+    try:
+        url = base.join(text) if base else URL(text if "://" in text else f"https://{text}")
+        network = classify(url.host)
+    except (InvalidURL, ValueError) as error:
+        raise ToolError(f"That is not a valid address: {error}.") from None
+    if url.scheme not in ("http", "https") or not url.host or (url.port or 0) > 65535:
+        raise ToolError("web_fetch takes an https:// address. Read files with read_file.")
+    if not re.fullmatch(rb"[\w.:-]+", url.raw_host):
+        raise ToolError("That is not a valid address: its host is no name or number.")
+    if url.userinfo:
+        raise ToolError("web_fetch sends no user name or password. Leave them out of the address.")
+    if network == "link_local":
+        raise _link_local(url)
+    if url.scheme == "http" and network != "loopback":
+        secure = url.copy_with(scheme="https")
+        raise ToolError(f"Plain HTTP is fetched only from localhost. Try {secure}")
+    return url.copy_with(fragment=None)
+
+
+def hides_private_host(url: URL, addresses: Sequence[str]) -> bool:
+    """Whether a name that looks public resolved to a private network. Any one address counts."""
+    networks = set(map(classify, addresses))
+    if "link_local" in networks:
+        raise _link_local(url)
+    if classify(url.host) == "loopback" and networks != {"loopback"}:
+        raise ToolError(f"{url.host} should be this machine, but resolves to another.")
+    return classify(url.host) == "public" and bool(networks - {"public"})
+
+
+def _link_local(url: URL) -> ToolError:
+    return ToolError(f"{url.host} is a link-local or cloud metadata address, and is never fetched.")
+
+
+@contextmanager
+def forwarded(server: socket.socket) -> Iterator[int]:
+    """A loopback port whose one connection leads to `server`."""
+
+    def serve() -> None:
+        with suppress(OSError), listener.accept()[0] as client:
+            relay(client, server)
+
+    with server, socket.create_server(("127.0.0.1", 0)) as listener:
+        threading.Thread(target=serve, daemon=True).start()
+        try:
+            yield listener.getsockname()[1]
+        finally:
+            for each in (listener, server):
+                with suppress(OSError):
+                    each.shutdown(socket.SHUT_RDWR)
 
 
 class Download(NamedTuple):
@@ -100,8 +156,6 @@ def _get_from_any(url: http.URL, addresses: list[str], cancel: CancelToken) -> D
 
 
 def _get_from_own(url: http.URL, server: socket.socket, cancel: CancelToken) -> Download:
-    from kodik_cli.tools.web.own_server import forwarded
-
     with forwarded(server) as port:
         try:
             return _get(url, url.copy_with(host="127.0.0.1", port=port), None, cancel)

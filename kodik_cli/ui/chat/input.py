@@ -3,19 +3,24 @@
 import os
 import re
 import shlex
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 from urllib.parse import unquote
 
 from prompt_toolkit.document import Document
 from prompt_toolkit.formatted_text import StyleAndTextTuples
 from prompt_toolkit.lexers import Lexer
+from rich.cells import cell_len
+from rich.text import Text
 
 from kodik_cli.context.mention_syntax import next_at_sign, quote, readings
-from kodik_cli.text import counted
+from kodik_cli.text import counted, one_line, printable
 
 _LONG_LINES, _LONG_CHARACTERS = 10, 1000
 _FOLD = re.compile(r"\[Pasted #\d+: [\d,]+ \w+\]")
 _COMMAND = re.compile(r"/[^\s/]+(?!\S)|!(?!\[).*")
+
+_QUEUE_LINES = 5
 
 
 class Pastes:
@@ -89,3 +94,35 @@ def _path_of(name: str) -> str:
 def _nearest_spelling(path: str) -> str:
     relative = os.path.relpath(path)
     return path if relative.startswith("..") else relative
+
+
+class Waiting(NamedTuple):
+    """A message that the model does not have yet, or something attached to the next one."""
+
+    state: str
+    text: str
+
+
+def waiting_rows(waiting: Sequence[Waiting], *, is_busy: bool) -> Iterator[Text]:
+    for state, text in waiting[:_QUEUE_LINES]:
+        style = "cyan" if state == "attached" else ""
+        yield Text.assemble((f"{state}: ", "dim"), (one_line(printable(text), 300), style))
+    if len(waiting) > _QUEUE_LINES:
+        yield Text(f"and {len(waiting) - _QUEUE_LINES} more; see /queue", "dim")
+    states = {each.state for each in waiting}
+    if "queued" in states and is_busy:
+        yield Text("Ctrl-S steers · Esc stops and sends", "dim")
+    elif states & {"queued", "steering"}:
+        yield Text("Esc stops and sends" if is_busy else "Esc sends the queue", "dim")
+
+
+def status_rows(parts: Sequence[str], width: int) -> list[Text]:
+    """The first part stands out. A narrow terminal gets more rows, so that nothing is left out."""
+    first, *others = map(printable, parts)
+    rows = [Text.assemble((first, "cyan"))]
+    for part in others:
+        if rows[-1].cell_len + cell_len(part) + 3 < width:
+            rows[-1].append(f" · {part}", "dim")
+        else:
+            rows.append(Text.assemble((part, "dim")))
+    return rows

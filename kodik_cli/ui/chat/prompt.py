@@ -9,34 +9,120 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from itertools import count
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 from prompt_toolkit import Application
-from prompt_toolkit.application import run_in_terminal
+from prompt_toolkit.application import get_app, run_in_terminal
 from prompt_toolkit.buffer import Buffer
+from prompt_toolkit.data_structures import Point
 from prompt_toolkit.document import Document
-from prompt_toolkit.filters import Condition, has_focus
+from prompt_toolkit.filters import Condition, has_focus, is_searching
+from prompt_toolkit.formatted_text import ANSI
 from prompt_toolkit.history import InMemoryHistory
 from prompt_toolkit.input.vt100 import Vt100Input, cooked_mode
 from prompt_toolkit.key_binding import ConditionalKeyBindings, KeyBindings, KeyPressEvent
 from prompt_toolkit.keys import Keys
+from prompt_toolkit.layout import (
+    AnyContainer,
+    BufferControl,
+    Dimension,
+    FormattedTextControl,
+    HSplit,
+    Layout,
+    VerticalAlign,
+    Window,
+)
+from prompt_toolkit.layout.processors import AfterInput, ConditionalProcessor
+from prompt_toolkit.layout.screen import Char, Screen
 from prompt_toolkit.output import ColorDepth
+from prompt_toolkit.output.vt100 import Vt100_Output
+from prompt_toolkit.styles import Style
+from prompt_toolkit.widgets import SearchToolbar
 from rich.text import Text
 
 from kodik_cli.atomic import write_atomically
 from kodik_cli.encoding import read_text
 from kodik_cli.text import printable
-from kodik_cli.ui.chat.input import Pastes, dropped_files
-from kodik_cli.ui.chat.layout import STYLE, ChatOutput, chat_layout
+from kodik_cli.ui.chat.input import (
+    Highlighter,
+    Pastes,
+    Waiting,
+    dropped_files,
+    status_rows,
+    waiting_rows,
+)
 from kodik_cli.ui.chat.menu import Choice, Menu
-from kodik_cli.ui.chat.rows import Waiting, status_rows, waiting_rows
-from kodik_cli.ui.live import FRAME_SECONDS, as_ansi
+from kodik_cli.ui.live import ERASE, FRAME_SECONDS, as_ansi
 from kodik_cli.ui.scrollback import ScrollbackRenderer
+
+STYLE = Style.from_dict(
+    {
+        "dim": "ansibrightblack",
+        "mark": "ansicyan bold",
+        "mention": "ansicyan underline",
+        "command": "ansimagenta",
+    }
+)
+_INPUT_ROWS = 10
 
 _SECOND_ESCAPE_SECONDS = 2
 _IDLE_FRAMES = 10
 # The input and the status line.
 _OWN_ROWS = 6
+
+
+# The bottom of the chat's screen: live rows, the input, and the menu or the status line.
+# Nothing here spans the terminal for looks. A narrower terminal wraps a rule onto more rows, and
+# pushes what is above it into the scrollback, where it can no longer be erased.
+
+
+def chat_layout(
+    buffer: Buffer,
+    above: Callable[[], str],
+    below: Callable[[], str],
+    placeholder: Callable[[], str],
+) -> Layout:
+    """`above` and `below` give lines with ANSI styles."""
+    search = SearchToolbar()
+    invitation = AfterInput(placeholder, "class:dim")
+    control = BufferControl(
+        buffer,
+        [ConditionalProcessor(invitation, Condition(lambda: not buffer.text) & ~is_searching)],
+        lexer=Highlighter(),
+        search_buffer_control=search.control,
+        preview_search=True,
+    )
+    field = Window(
+        control,
+        height=Dimension(min=1, max=_INPUT_ROWS),
+        dont_extend_height=True,
+        wrap_lines=True,
+        get_line_prefix=lambda line, wraps: [("class:mark", "  " if line or wraps else "› ")],
+    )
+    parts: list[AnyContainer] = [_rows(above), field, search, Window(height=1), _rows(below)]
+    return Layout(_ParkedCursor(parts, align=VerticalAlign.TOP), field)
+
+
+def _rows(text: Callable[[], str]) -> Window:
+    return Window(FormattedTextControl(lambda: ANSI(text())), dont_extend_height=True)
+
+
+class ChatOutput(Vt100_Output):
+    def erase_down(self) -> None:
+        self.write_raw(ERASE)
+
+
+class _ParkedCursor(HSplit):
+    """Draws the cursor, and leaves the real one on the first row for the reason in `LiveRegion`."""
+
+    def write_to_screen(self, screen: Screen, *arguments: Any, **options: Any) -> None:
+        super().write_to_screen(screen, *arguments, **options)
+        window = get_app().layout.current_window
+        x, y = screen.get_cursor_position(window)
+        cell = screen.data_buffer[y][x]
+        screen.data_buffer[y][x] = Char(cell.char, f"{cell.style} reverse")
+        screen.set_cursor_position(window, Point(0, 0))
+        screen.show_cursor = False
 
 
 class Chat(Protocol):

@@ -6,8 +6,7 @@ from pathlib import Path
 
 from kodik_cli.errors import ToolError
 from kodik_cli.text import counted, some_of
-from kodik_cli.workspace.root import Workspace
-from kodik_cli.workspace.secrets import is_secret_file
+from kodik_cli.workspace.root import Workspace, is_secret_file
 
 _SECRET = "may hold secrets"
 _DENIED = "is denied by .kodikignore"

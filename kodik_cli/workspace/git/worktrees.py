@@ -1,9 +1,11 @@
 """The project that a git worktree belongs to. git's files are read directly: git never runs."""
 
 import os
+import re
 from contextlib import suppress
 from pathlib import Path
 
+from kodik_cli.git import find_work_tree, git_folders, text_of
 from kodik_cli.workspace.bounds import below_home
 
 
@@ -40,3 +42,13 @@ def _pointed_at(file: Path) -> Path:
         raise FileNotFoundError(file)
     target = os.fsdecode(file.read_bytes()).removeprefix("gitdir:").strip()
     return Path(os.path.realpath(file.parent / target))
+
+
+def current_branch(root: Path) -> str | None:
+    """None outside a repository, and in a reftable one, whose `HEAD` file names no real branch."""
+    top = find_work_tree(root)
+    head = text_of(git_folders(top)[0] / "HEAD") if top else ""
+    if re.fullmatch(r"[0-9a-f]{40,64}", head):
+        return "none (detached HEAD)"
+    branch = re.fullmatch(r"ref: *refs/heads/([^\x00-\x20\x7f.][^\x00-\x20\x7f]{0,199})", head)
+    return branch[1] if branch else None

@@ -1,3 +1,7 @@
+"""The tools that put questions to the user."""
+
+from dataclasses import replace
+
 from pydantic import Field
 
 from kodik_cli.messages import ToolData, ToolOutput
@@ -6,6 +10,8 @@ from kodik_cli.text import counted
 from kodik_cli.tools.base import Arguments, InternalTool
 from kodik_cli.tools.context import ToolContext
 from kodik_cli.tools.definition import Traits
+
+_GUIDANCE = "A wrong answer is no failure: it shows what to explain next, and in another way."
 
 
 class Asked(Arguments):
@@ -34,3 +40,18 @@ class AskQuestions(InternalTool):
                 return ToolOutput("\n".join(answers), data=ToolData(questions=left))
             answers.append(f"Q: {asked.question}\nA: {answer or '(skipped; use your judgement)'}")
         return ToolOutput("\n".join(answers))
+
+
+class CheckUnderstanding(AskQuestions):
+    """Put 1 to 3 questions to the learner. Write the lesson as text before you call this."""
+
+    traits = Traits("dialogue", modes=("educator",), keeps_result=True, needs=("learner",))
+
+    questions: list[Asked] = Field(min_length=1, max_length=3)
+
+    def headline(self, context: ToolContext) -> str:
+        return "Check understanding"
+
+    def run(self, context: ToolContext) -> ToolOutput:
+        output = super().run(context)
+        return replace(output, content=f"{output.content}\n{_GUIDANCE}")

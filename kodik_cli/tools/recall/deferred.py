@@ -1,5 +1,10 @@
+"""The tools that find and call the deferred ones."""
+
 import re
 from collections.abc import Mapping
+from typing import Any
+
+from pydantic import Field
 
 from kodik_cli.codec import dumps
 from kodik_cli.errors import ToolError
@@ -70,3 +75,19 @@ def _expand(stand_ins: list[str], context: ToolContext) -> list[str]:
 
 def _describe(spec: ToolSpec) -> str:
     return f"{spec.name}: {spec.description}\narguments: {dumps(spec.parameters)}"
+
+
+class UseTool(InternalTool):
+    """Call a deferred tool."""
+
+    traits = Traits("dialogue", needs=("deferred_tools",))
+
+    name: str
+    arguments: dict[str, Any] = Field(default_factory=dict)
+
+    def headline(self, context: ToolContext) -> str:
+        return f"Use {self.name}"
+
+    def run(self, context: ToolContext) -> ToolOutput:
+        """Any sound call has become the named tool's own by now, in `spellings`."""
+        raise ToolError(f"Name one of the deferred tools, not {self.name!r}. Ask tool_search.")

@@ -1,0 +1,116 @@
+"""The tools that organise the work: plans, hypotheses, a list of tasks and sub-agents."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from kodik_cli.context.agent_types import BUILT_IN
+from kodik_cli.errors import ToolError
+from kodik_cli.messages import ToolData, ToolOutput
+from kodik_cli.sessions.transcript import list_hypotheses
+from kodik_cli.text import counted, fence
+from kodik_cli.tools.base import Arguments, InternalTool
+from kodik_cli.tools.context import ToolContext
+from kodik_cli.tools.definition import WRITING_MODES, Traits
+
+_MARKS = {"pending": " ", "in_progress": ">", "completed": "x"}
+
+
+class GeneratePlan(InternalTool):
+    """Deliver the finished plan. This ends your turn, and the plan is all that the user sees."""
+
+    traits = Traits("dialogue", modes=("plan",))
+
+    title: str = Field(min_length=1)
+    steps: list[str] = Field(min_length=1, description="In order, unnumbered; name the files")
+    risks: list[str] = Field(default_factory=list)
+    open_questions: list[str] = Field(default_factory=list)
+    mermaid: str | None = Field(None, description="Diagram source, if one helps")
+
+    def headline(self, context: ToolContext) -> str:
+        return f"Plan: {self.title}"
+
+    def run(self, context: ToolContext) -> ToolOutput:
+        data = ToolData(plan=self.model_dump(), answer=self._markdown())
+        return ToolOutput("The plan is saved.", summary=counted(len(self.steps), "step"), data=data)
+
+    def _markdown(self) -> str:
+        sections = {
+            "Steps": [f"{number}. {step}" for number, step in enumerate(self.steps, 1)],
+            "Risks": [f"- {risk}" for risk in self.risks],
+            "Open questions": [f"- {question}" for question in self.open_questions],
+            "Diagram": [fence(self.mermaid, "mermaid")] if self.mermaid else [],
+        }
+        parts = (f"## {name}\n\n" + "\n".join(lines) for name, lines in sections.items() if lines)
+        return "\n\n".join((f"# {self.title}", *parts))
+
+
+class Hypothesis(Arguments):
+    text: str = Field(min_length=1)
+    verdict: Literal["open", "confirmed", "rejected", "inconclusive"] = "open"
+    evidence: str = Field("", description="What you observed; needed unless open")
+
+
+class RecordHypotheses(InternalTool):
+    """Record 3 to 5 possible causes. Call it again, with the whole list, to give verdicts."""
+
+    traits = Traits("dialogue", modes=("debug",))
+
+    hypotheses: list[Hypothesis] = Field(min_length=3, max_length=5)
+
+    def headline(self, context: ToolContext) -> str:
+        return "Record hypotheses"
+
+    def run(self, context: ToolContext) -> ToolOutput:
+        for hypothesis in self.hypotheses:
+            if hypothesis.verdict in ("confirmed", "rejected") and not hypothesis.evidence.strip():
+                raise ToolError(f"Give the evidence for your verdict on: {hypothesis.text}")
+        still_open = sum(hypothesis.verdict == "open" for hypothesis in self.hypotheses)
+        data = self.model_dump()
+        listing = list_hypotheses(data["hypotheses"])
+        return ToolOutput(f"Recorded; {still_open} open.", summary=listing, data=ToolData(**data))
+
+
+class Todo(Arguments):
+    text: str
+    status: Literal["pending", "in_progress", "completed"]
+
+
+class TodoWrite(InternalTool):
+    """Replace your task list. Keep one for work of several steps."""
+
+    traits = Traits("dialogue", modes=WRITING_MODES, deferred="small_window", needs=("main_agent",))
+
+    todos: list[Todo]
+
+    def headline(self, context: ToolContext) -> str:
+        return "Update the task list"
+
+    def run(self, context: ToolContext) -> ToolOutput:
+        listing = "\n".join(f"[{_MARKS[todo.status]}] {todo.text}" for todo in self.todos)
+        return ToolOutput(
+            listing or "The list is empty.", summary=listing, data=ToolData(**self.model_dump())
+        )
+
+
+class SubAgent(InternalTool):
+    """Hand a self-contained job to an agent that sees only `goal` and returns a report.
+    Several calls in one reply run in parallel."""
+
+    traits = Traits(
+        "dialogue", deferred="small_window", parallel=True, keeps_result=True, needs=("main_agent",)
+    )
+
+    # A turn adds the sub-agents that the user has defined.
+    agent: str = Field(json_schema_extra={"enum": [*BUILT_IN]})
+    goal: str = Field(min_length=1)
+
+    def headline(self, context: ToolContext) -> str:
+        return f"{self.agent.title()}: {self.goal}"
+
+    def run(self, context: ToolContext) -> ToolOutput:
+        if self.agent == "implement" and context.mode not in WRITING_MODES:
+            raise ToolError(f"{context.mode.title()} mode changes nothing; use `research`.")
+        if context.spawn is None:
+            raise ToolError("Only the main agent of a turn can start a sub-agent.")
+        return context.spawn(self.agent, self.goal)
