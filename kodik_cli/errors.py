@@ -2,7 +2,7 @@
 
 
 class KodikError(Exception):
-    """The message names the cause and the cure, in a line or two."""
+    """The message names the cause and what to do, in a line or two."""
 
     exit_code = 1
     code = "failed"

@@ -12,8 +12,8 @@ from kodik_cli.cancel import CancelToken
 if TYPE_CHECKING:
     from subprocess import CompletedProcess
 
-_PATIENCE_SECONDS = 30
-_MOST_BYTES = 1024 * 1024
+_TIMEOUT_SECONDS = 30
+_MAX_BYTES = 1024 * 1024
 _INHERITED = (
     *("PATH", "HOME", "XDG_CONFIG_HOME", "LD_LIBRARY_PATH", "TZ"),
     *("GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM"),
@@ -68,7 +68,7 @@ def text_of(file: Path) -> str:
     with suppress(OSError):
         if os.path.isfile(file):
             with file.open("rb") as stream:
-                return os.fsdecode(stream.read(_MOST_BYTES)).strip()
+                return os.fsdecode(stream.read(_MAX_BYTES)).strip()
     return ""
 
 
@@ -92,10 +92,10 @@ def call_git(
     )
     with process, cancel.on_cancel(process.kill) if cancel else nullcontext():
         try:
-            output, errors = process.communicate(stdin, _PATIENCE_SECONDS)
+            output, errors = process.communicate(stdin, _TIMEOUT_SECONDS)
         except subprocess.TimeoutExpired:
             process.kill()
-            output, errors = b"", b"git gave no answer in %d seconds." % _PATIENCE_SECONDS
+            output, errors = b"", b"git gave no answer in %d seconds." % _TIMEOUT_SECONDS
     if cancel:
         cancel.check()
     return subprocess.CompletedProcess(command, process.returncode, output, errors)

@@ -78,7 +78,7 @@ def test_globs_with_many_double_stars_match_as_plain_pathspec_does():
 
 @pytest.mark.parametrize("piece", [")", "eval "])
 def test_a_command_that_takes_too_long_to_read_is_not_judged(monkeypatch, root, piece):
-    monkeypatch.setattr(script, "_MOST_SECONDS", 0.05)
+    monkeypatch.setattr(script, "_MAX_SECONDS", 0.05)
     assert script.parse_script(piece * 20_000, root).too_deep
 
 

@@ -30,7 +30,7 @@ _LAST_REPLY = 0.5
 _WORTH_A_SUMMARY = 0.15
 # The share of the window that a request may fill; the rest is for the reply.
 _FULL = 0.85
-_MOST_KEPT_REPLIES = 8
+_MAX_KEPT_REPLIES = 8
 # Text that a server found sparse says little about the text that has come since.
 _LEAST_SCALE = 0.75
 
@@ -106,7 +106,7 @@ class Compactor:
         replies = self._replies()
         if not replies or self._tail([*steps, unseen], 1) > threshold * _LAST_REPLY:
             return 0
-        more = range(2, min(replies - 1, _MOST_KEPT_REPLIES) + 1)
+        more = range(2, min(replies - 1, _MAX_KEPT_REPLIES) + 1)
         return max((n for n in more if self._tail(steps, n) <= threshold * _RECENT), default=1)
 
     def _try_summary(self, steps: list[Body], kept: int, is_urgent: bool) -> list[Summary]:

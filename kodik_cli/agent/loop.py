@@ -7,7 +7,7 @@ from kodik_cli.agent.supervisor import MainSupervisor, Supervisor
 from kodik_cli.errors import ProviderError
 from kodik_cli.messages import Reply
 
-_MOST_RETRIES = 2
+_MAX_RETRIES = 2
 
 
 def run_loop(
@@ -85,7 +85,7 @@ def _is_reopened(agent: Agent, supervisor: Supervisor, answer: str) -> bool:
 
 
 def _ask_for_a_real_call(retries: int) -> str:
-    if retries > _MOST_RETRIES:
+    if retries > _MAX_RETRIES:
         raise ProviderError(
             "The model kept writing tool calls as text that kodik cannot run. Check that its "
             "server parses this model's tool calls, or try another model."
@@ -110,7 +110,7 @@ def _ask_for_less_thought(retries: int) -> str:
 
 def _ask_for_the_rest(reply: Reply, retries: int) -> str:
     was_cut = reply.stop == "length"
-    if retries > _MOST_RETRIES:
+    if retries > _MAX_RETRIES:
         fault = "kept running into its output limit" if was_cut else "kept sending empty replies"
         raise ProviderError(f"The model {fault}. Ask for less at once, or try another model.")
     if was_cut:

@@ -30,7 +30,7 @@ _EXCERPT_BYTES = 1200
 _SMALLEST_PIECE = 2000
 _LISTED_FILES = 40
 
-_MOST_FACTS = 5
+_MAX_FACTS = 5
 _ASKING = (
     "End with one more heading, ## Remember. Under it, list up to five durable, non-obvious facts "
     "that later sessions on this project will need, each as `- short-name: the fact`: what the "
@@ -141,7 +141,7 @@ class Keeper:
 
     def take_facts(self, summary: str) -> str:
         """The summary without its facts. Saving them may fail, and the summary still serves."""
-        for name, text in _LINE.findall("\n".join(_SECTION.findall(summary)))[:_MOST_FACTS]:
+        for name, text in _LINE.findall("\n".join(_SECTION.findall(summary)))[:_MAX_FACTS]:
             try:
                 self._save(checked_from_agent(Fact(name, text), self._redact))
             except (KodikError, OSError) as error:

@@ -29,7 +29,7 @@ _NOISE = r"-[0-9a-f]{6}(?:-[0-9a-f]{4}\.log|$)|(?<![\d.])\d++\.\d++ ?(?:m?s|seco
 _CHANCES = {"plan": 1, "citations": 1, "debug": 2, "finish": 1, "check": 3, "schema": 2}
 
 
-class Ruts:
+class LoopDetector:
     def __init__(self) -> None:
         self._seen: set[tuple[str, int]] = set()
         self._repeats: Counter[tuple[str, int]] = Counter()
@@ -81,7 +81,7 @@ class Supervisor:
     """The one rule for every agent: not to stay in a rut."""
 
     def __init__(self) -> None:
-        self._ruts = Ruts()
+        self._loop_detector = LoopDetector()
 
     def veto(self, call: ToolCall, traits: Traits) -> str | None:
         """Why the call may not run now, if it may not."""
@@ -89,12 +89,12 @@ class Supervisor:
 
     def observe(self, call: ToolCall, traits: Traits, result: CallResult) -> CallResult:
         """The result as the model is to get it."""
-        warning = self._ruts.observe(call, traits, result.output)
+        warning = self._loop_detector.observe(call, traits, result.output)
         return _with_remark(result, warning) if warning else result
 
     def answer_after_calls(self, reply: Reply) -> str | None:
         """The answer, if the reply's calls have ended the turn."""
-        if reason := self._ruts.end_reply():
+        if reason := self._loop_detector.end_reply():
             raise DisobedienceError(reason)
         return None
 

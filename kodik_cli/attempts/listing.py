@@ -12,7 +12,7 @@ from kodik_cli.errors import UsageError
 from kodik_cli.workspace.ignore import GitIgnore
 from kodik_cli.workspace.rebuildable import Tracked, looks_rebuildable
 
-MOST_ENTRIES = 250_000
+MAX_ENTRIES = 250_000
 # An ignored file or folder past either of these is not copied.
 BULKY_BYTES, BULKY_ENTRIES = 32 * 1024**2, 1000
 _COPIED = (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK)
@@ -67,8 +67,8 @@ def list_tree(
                 listing.ignored.add(path)
             if inner:
                 pending.append((place + "/", rules, name in matched, inner))
-        if len(listing.entries) > MOST_ENTRIES:
-            raise too_large(root, f"{MOST_ENTRIES:,} files")
+        if len(listing.entries) > MAX_ENTRIES:
+            raise too_large(root, f"{MAX_ENTRIES:,} files")
     return listing
 
 

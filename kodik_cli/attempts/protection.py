@@ -24,7 +24,7 @@ from kodik_cli.events import Emit, Notice
 from kodik_cli.profile.paths import Profile
 from kodik_cli.text import some_of
 
-_MOST_MOUNTS = 300
+_MAX_MOUNTS = 300
 _NEVER = CancelToken()
 
 
@@ -66,7 +66,7 @@ class Protection:
                 is_covered = protected.covers_all_in(path) if is_folder else protected.covers(path)
                 if member.kind != "link" and is_covered and found.isdisjoint(parents(path)):
                     found.add(path)
-            self._read_only = set(sorted(found)[:_MOST_MOUNTS])
+            self._read_only = set(sorted(found)[:_MAX_MOUNTS])
             return [self._root / path for path in self._read_only]
 
     @contextmanager

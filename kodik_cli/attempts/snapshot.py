@@ -18,7 +18,7 @@ from kodik_cli.attempts.unpacking import create, unpack
 from kodik_cli.cancel import CancelToken
 from kodik_cli.text import byte_size
 
-MOST_BYTES = 2 * 10**9
+MAX_BYTES = 2 * 10**9
 # A file system's clock may not tell two writes apart that are closer than this.
 _TICK_NS = 20_000_000
 
@@ -36,8 +36,8 @@ Stamps = dict[str, tuple[int, ...]]
 class Snapshot:
     def __init__(self, root: Path, listing: Listing, file: Path, cancel: CancelToken) -> None:
         """The files are read in the background, and `pack` waits for that."""
-        if sum(status.st_size for status in listing.entries.values()) > MOST_BYTES:
-            raise too_large(root, byte_size(MOST_BYTES))
+        if sum(status.st_size for status in listing.entries.values()) > MAX_BYTES:
+            raise too_large(root, byte_size(MAX_BYTES))
         self.root, self.listing, self.file = root, listing, file
         self._began_ns = time.time_ns()
         reader = ThreadPoolExecutor(1)

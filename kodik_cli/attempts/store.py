@@ -26,7 +26,7 @@ from kodik_cli.profile.locks import LockedError, locked
 from kodik_cli.values import value
 
 # For the process of a killed run, which has yet to end its commands.
-_PATIENCE_SECONDS = 3
+_TIMEOUT_SECONDS = 3
 
 
 @value
@@ -96,12 +96,12 @@ class Attempt:
 
     @contextmanager
     def held(
-        self, cancel: CancelToken, patience: float = _PATIENCE_SECONDS, *, seals: bool = True
+        self, cancel: CancelToken, timeout: float = _TIMEOUT_SECONDS, *, seals: bool = True
     ) -> Iterator["Attempt"]:
         """Sealed, and safe from other processes."""
         with ExitStack() as stack:
             try:
-                stack.enter_context(locked(self.lock_file, cancel, patience=patience))
+                stack.enter_context(locked(self.lock_file, cancel, timeout=timeout))
             except LockedError:
                 raise ConflictError(f"Attempt {self.number} is still running.") from None
             if seals:

@@ -14,7 +14,7 @@ from collections.abc import Callable, Sequence
 Item = tuple[str, str, int, int, int, int]
 
 _ITEMS_PER_PROCESS = 1000
-_MOST_PROCESSES = 4
+_MAX_PROCESSES = 4
 
 
 def create(place: str, kind: str, mode: int, data: bytes, modified_ns: int | None = None) -> None:
@@ -41,7 +41,7 @@ def unpack(pack: str, items: Sequence[Item], check: Callable[[], None]) -> None:
     import subprocess
     from contextlib import ExitStack
 
-    count = max(1, min(len(items) // _ITEMS_PER_PROCESS, os.cpu_count() or 1, _MOST_PROCESSES))
+    count = max(1, min(len(items) // _ITEMS_PER_PROCESS, os.cpu_count() or 1, _MAX_PROCESSES))
     # Neighbours stay together, since writers in one folder wait for each other.
     own, *others = (
         items[len(items) * at // count : len(items) * (at + 1) // count] for at in range(count)

@@ -23,7 +23,7 @@ SNAPSHOT_DAYS = 30
 # A turn cleans up by itself when the store has grown by this much.
 GROWTH_BYTES = 256 * 1024**2
 # How long a clean-up waits for scans and restores that are under way.
-PATIENCE_SECONDS = 30
+TIMEOUT_SECONDS = 30
 
 
 class Collected(NamedTuple):
@@ -52,7 +52,7 @@ def collect(
     database: Database, store: Store, cancel: CancelToken, emit: Emit = ignore
 ) -> Collected:
     """All that `gc` does. It also checks the whole store, and drops those that were set aside."""
-    with store.lock_alone(cancel, emit, PATIENCE_SECONDS):
+    with store.lock_alone(cancel, emit, TIMEOUT_SECONDS):
         dropped = _drop_damaged(store)
         repair_store(database, store, emit, thorough=True)
         collected = _collect(database, store)
@@ -64,7 +64,7 @@ def collect_if_due(database: Database, store: Store, cancel: CancelToken, emit: 
     last_size = int(mark.read_text() or 0) if mark.exists() else 0
     if store.size > last_size + GROWTH_BYTES and cancel.reason is None:
         # A turn's end does not wait for other turns' scans. The next one will do it.
-        with suppress(LockedError), store.lock_alone(cancel, emit, patience=1):
+        with suppress(LockedError), store.lock_alone(cancel, emit, timeout=1):
             repair_store(database, store, emit)
             _collect(database, store)
 
@@ -81,7 +81,7 @@ def forget_session(
         return
     with (
         closing(Store(profile)) as store,
-        store.lock_alone(cancel or CancelToken(), emit, PATIENCE_SECONDS),
+        store.lock_alone(cancel or CancelToken(), emit, TIMEOUT_SECONDS),
     ):
         database.query("DELETE FROM batches WHERE session_id = ?", [session_id])
         repair_store(database, store, emit)

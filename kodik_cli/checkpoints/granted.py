@@ -12,8 +12,8 @@ from kodik_cli.checkpoints.state import ABSENT, Keep, read_state
 from kodik_cli.checkpoints.store import Store
 
 # All of a folder is read around each command, so it has to be small.
-MOST_ENTRIES = 2000
-MOST_BYTES = 64 * 1024**2
+MAX_ENTRIES = 2000
+MAX_BYTES = 64 * 1024**2
 
 
 class GrantedFolders:
@@ -66,6 +66,6 @@ def entries_of(folder: Path, left_out: Collection[Path]) -> list[Path] | None:
                 entries += (each for each in path.iterdir() if each not in left_out)
             else:
                 size += os.lstat(path).st_size
-        if len(entries) > MOST_ENTRIES or size > MOST_BYTES:
+        if len(entries) > MAX_ENTRIES or size > MAX_BYTES:
             return None
     return entries

@@ -16,7 +16,7 @@ from kodik_cli.checkpoints.state import ABSENT, LARGEST_COPY, State, open_file
 from kodik_cli.checkpoints.store import Store
 
 # macOS gives a process 256 descriptors.
-_MOST_FILES = 128
+_MAX_FILES = 128
 
 
 def at_risk(snapshot: Snapshot, turn: Batch) -> dict[str, State]:
@@ -38,7 +38,7 @@ class HeldFiles:
         """These, in place of those that were held."""
         self.close()
         for path in paths:
-            if len(self._files) < _MOST_FILES:
+            if len(self._files) < _MAX_FILES:
                 with suppress(OSError):
                     file = open_file(path)
                     self._files[path] = file, os.fstat(file.fileno())

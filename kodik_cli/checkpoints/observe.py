@@ -31,7 +31,7 @@ from kodik_cli.profile.paths import Profile
 from kodik_cli.workspace.root import Workspace
 
 
-def charged(
+def attributed_changes(
     seen: Sequence[Change],
     last: Snapshot,
     store: Store | None,
@@ -116,7 +116,7 @@ def recover(
             return [unscanned(workspace.root)]
         journalled = batch.accounted_for(batch.start.last_change)
         seen = without_memory_writes(differences(last, present), store.profile, 0)
-        return charged(seen, last, store, journalled, "killed")
+        return attributed_changes(seen, last, store, journalled, "killed")
 
     for lock in TurnLock.abandoned(folder_for(store, workspace.root)):
         with closing(lock):

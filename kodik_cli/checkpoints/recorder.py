@@ -14,7 +14,7 @@ from kodik_cli.checkpoints.edit import Edit
 from kodik_cli.checkpoints.held import HeldFiles, at_risk
 from kodik_cli.checkpoints.journal import Batch, Change, Doubt
 from kodik_cli.checkpoints.observe import (
-    charged,
+    attributed_changes,
     doubt_moves,
     recover,
     unscanned,
@@ -281,7 +281,9 @@ class Recorder:
             seen = [change for change in seen if not any(test(change.path) for test in spared)]
         seen = without_memory_writes(seen, self._profile, self._snapshot_ns)
         journalled = self._batch.accounted_for(self._snapshot_change)
-        changes = charged(seen, last, self._store if self._is_kept else None, journalled, doubt)
+        changes = attributed_changes(
+            seen, last, self._store if self._is_kept else None, journalled, doubt
+        )
         changes = list(map(self._held.rescue, changes))
         if self._was_unconfined:
             changes = doubt_moves(changes, last, self._snapshot_ns)

@@ -15,7 +15,7 @@ stamp_fields = attrgetter("st_ctime_ns", "st_mtime_ns", "st_size", "st_ino", "st
 Listing = tuple[str, str]
 
 _FILES_PER_PROCESS = 10_000
-_MOST_PROCESSES = 8
+_MAX_PROCESSES = 8
 
 
 def stamp_at(path: str) -> int:
@@ -33,7 +33,7 @@ def signature_of(statuses: list[os.stat_result]) -> int:
 def present_signatures(listings: list[Listing]) -> dict[str, int]:
     """By path. A folder is left out when it, or a file of it, is gone."""
     files = sum(names.count("/") + 1 for _, names in listings)
-    processes = min(files // _FILES_PER_PROCESS, os.cpu_count() or 1, _MOST_PROCESSES)
+    processes = min(files // _FILES_PER_PROCESS, os.cpu_count() or 1, _MAX_PROCESSES)
     if processes < 2:
         return _measure(listings)
     from concurrent.futures import ThreadPoolExecutor

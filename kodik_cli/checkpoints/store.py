@@ -65,10 +65,10 @@ class Store:
         return locked(self._lock_file, cancel, shared=True, emit=emit)
 
     def lock_alone(
-        self, cancel: CancelToken, emit: Emit, patience: float
+        self, cancel: CancelToken, emit: Emit, timeout: float
     ) -> AbstractContextManager[None]:
         """For a clean-up."""
-        return locked(self._lock_file, cancel, patience=patience, emit=emit)
+        return locked(self._lock_file, cancel, timeout=timeout, emit=emit)
 
     def put(self, content: Content) -> str:
         """The copy is durable after `commit`."""

@@ -11,8 +11,8 @@ from kodik_cli.checkpoints.signatures import stamp_at
 from kodik_cli.checkpoints.snapshot import Folder
 from kodik_cli.checkpoints.state import State
 
-_MOST_ENTRIES = 1_000_000
-_MOST_FOLDERS = 20_000
+_MAX_ENTRIES = 1_000_000
+_MAX_FOLDERS = 20_000
 _SAMPLED_FILES = 128
 
 
@@ -25,17 +25,17 @@ def survey(path: str, cancel: CancelToken) -> tuple[Folder, int]:
     folders, entries = [path], 0
     files: list[str] = []
     waiting = deque(folders)
-    while waiting and entries < _MOST_ENTRIES:
+    while waiting and entries < _MAX_ENTRIES:
         cancel.check()
         with suppress(OSError), os.scandir(waiting.popleft()) as listing:
-            for entry in islice(listing, _MOST_ENTRIES - entries):
+            for entry in islice(listing, _MAX_ENTRIES - entries):
                 entries += 1
                 if entry.is_dir(follow_symlinks=False):
                     folders.append(entry.path)
                     waiting.append(entry.path)
                 elif len(files) < _SAMPLED_FILES:
                     files.append(entry.path)
-    watched = [*folders[:_MOST_FOLDERS], *files]
+    watched = [*folders[:_MAX_FOLDERS], *files]
     return Folder(_state(watched), watched=watched), entries
 
 

@@ -156,9 +156,9 @@ def _scratch_target(invocation: Invocation) -> Iterator[Target]:
 def _show_dry_run(
     invocation: Invocation, target: Target, draft: Draft, options: TurnOptions, ui: TurnUI
 ) -> int:
-    from kodik_cli.runtime.single_call import rehearse
+    from kodik_cli.runtime.single_call import dry_run
 
-    report = rehearse(target, draft, options, invocation.cancel, ui.emit)
+    report = dry_run(target, draft, options, invocation.cancel, ui.emit)
     ui.emit.close()
     sizes = [*report["sizes"].items(), ("total", report["bytes"])]
     lines = [f"{source:20}{size:>9,} bytes" for source, size in sizes]

@@ -29,7 +29,7 @@ def list_(invocation: Invocation, session_id: SessionOption = None) -> None:
     session, entries, rows = invocation.session(session_id), [], []
     for attempt in _attempts(invocation, session).all():
         # This seals what a kill has left.
-        with suppress(ConflictError), attempt.held(invocation.cancel, patience=0):
+        with suppress(ConflictError), attempt.held(invocation.cancel, timeout=0):
             pass
         facts, size, state = attempt.facts, attempt.size(), attempt.state(session.workspace)
         more = {"checkpoint": facts.turn, "state": state, "bytes": size}

@@ -27,7 +27,7 @@ from kodik_cli.search.meaning import (
     read_status,
     start_builder,
 )
-from kodik_cli.search.query import MOST_HITS
+from kodik_cli.search.query import MAX_HITS
 from kodik_cli.search.vectors import embed_query
 from kodik_cli.text import byte_size, counted, one_line
 
@@ -110,7 +110,7 @@ def search_(
     words: Annotated[list[str], Argument(metavar="QUERY", help="A question, or some keywords.")],
     path: Scope = None,
     limit: Annotated[
-        int, Option("--limit", metavar="N", min=1, max=MOST_HITS, help="The most hits.")
+        int, Option("--limit", metavar="N", min=1, max=MAX_HITS, help="The most hits.")
     ] = 10,
 ) -> None:
     """Find the code that is most relevant to a question."""

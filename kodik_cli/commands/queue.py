@@ -220,8 +220,8 @@ def _run_here(invocation: Invocation, target: Target, report: dict[str, Any]) ->
     if not results:
         invocation.output.note("No message is pending.")
         if held := [item for item in target.handle.queue.items() if item.state == "held"]:
-            cure = f"Send one with `kodik queue send -s {target.handle.id} ITEM`."
-            invocation.output.note(f"The queue holds {counted(len(held), 'message')} back. {cure}")
+            hint = f"Send one with `kodik queue send -s {target.handle.id} ITEM`."
+            invocation.output.note(f"The queue holds {counted(len(held), 'message')} back. {hint}")
     last = results[-1] if results else {"status": "done"}
     invocation.output.result(report | last | {"turns": results})
     return exit_code(invocation, results)

@@ -105,10 +105,10 @@ def read_draft(
     return draft
 
 
-def _unfinished_input(timeout: float | None, cure: str) -> LimitError:
+def _unfinished_input(timeout: float | None, hint: str) -> LimitError:
     return LimitError(
         f"The input had not ended after {timeout or 0:g} s, so nothing was sent. "
-        f"{cure}, or raise --timeout."
+        f"{hint}, or raise --timeout."
     )
 
 

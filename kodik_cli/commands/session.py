@@ -15,7 +15,7 @@ from kodik_cli.sessions.listing import Grouping, describe, grouped, list_session
 from kodik_cli.sessions.log import read_records, read_transcript
 from kodik_cli.sessions.markdown import page_of, to_markdown
 from kodik_cli.sessions.search import (
-    MOST_RANKED,
+    MAX_RANKED,
     search_profile,
     search_sessions,
     search_transcript,
@@ -161,9 +161,7 @@ def search(
         hits = [hit._asdict() for hit in found.hits]
         output.table(hits, columns, ([hit[key] for key in columns] for hit in hits))
     if found.newest_only:
-        output.note(
-            f"Only the newest {MOST_RANKED:,} matches were ranked. Add a word to narrow it."
-        )
+        output.note(f"Only the newest {MAX_RANKED:,} matches were ranked. Add a word to narrow it.")
     elif found.matches > limit:
         output.note(f"The best {limit} of {found.matches:,} matches. --limit shows more.")
     elif not found.hits and not output.json:

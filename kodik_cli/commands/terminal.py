@@ -52,8 +52,8 @@ def run(
     """Run a command on a terminal, keep its output, and exit as it does."""
     # Checked first, so that a typing mistake does not replace the last recording.
     if shutil.which(command[0]) is None:
-        cure = " For a shell line, use: -- sh -c 'LINE'" if " " in command[0] else ""
-        raise UsageError(f"There is no program {command[0]!r} to run.{cure}")
+        hint = " For a shell line, use: -- sh -c 'LINE'" if " " in command[0] else ""
+        raise UsageError(f"There is no program {command[0]!r} to run.{hint}")
     with closing(Recording(invocation.profile, name, invocation.output.emit)) as recording:
         return PtyCommand(command).relay(recording.write)
 

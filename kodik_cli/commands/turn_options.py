@@ -23,7 +23,7 @@ ModeOption = Annotated[
     str | None, Option("--mode", metavar="MODE", help="code, plan, ask, debug or educator.")
 ]
 Number = TypeVar("Number", int, float)
-MOST_ATTEMPTS = 100
+MAX_ATTEMPTS = 100
 
 
 @value
@@ -157,8 +157,8 @@ class OutcomeOptions:
     def isolation(self) -> Isolation:
         attempts = _positive("--attempts", int, self.attempts)
         jobs = _positive("--jobs", int, self.jobs)
-        if attempts and attempts > MOST_ATTEMPTS:
-            raise UsageError(f"--attempts takes at most {MOST_ATTEMPTS}, not {attempts}.")
+        if attempts and attempts > MAX_ATTEMPTS:
+            raise UsageError(f"--attempts takes at most {MAX_ATTEMPTS}, not {attempts}.")
         if jobs and not attempts:
             raise UsageError("--jobs says how many attempts run at once, so it needs --attempts.")
         if not all(map(str.strip, self.escalate or ())):

@@ -32,7 +32,7 @@ from kodik_cli.workspace.root import Workspace
 _SIMILAR = 0.7
 
 _COMMANDS = {"diff": ["diff"], "staged": ["diff --staged"]}
-_MOST_BYTES = 20 * 1024 * 1024
+_MAX_BYTES = 20 * 1024 * 1024
 
 _MAX_BROWSER_BYTES = 20 * 1024 * 1024
 # A pasted stack trace may hold hundreds of paths from another machine.
@@ -95,8 +95,8 @@ def _read(workspace: Workspace, name: str) -> GitOutput:
     if name == "diff" and _has_untracked_files(workspace):
         notes.append("Untracked files are not in this diff")
     text = "\n\n".join(filter(None, (output.text for output in outputs))) or "No changes."
-    if len(text) > _MOST_BYTES:
-        raise ToolError(f"It is over {_MOST_BYTES >> 20} MiB.")
+    if len(text) > _MAX_BYTES:
+        raise ToolError(f"It is over {_MAX_BYTES >> 20} MiB.")
     return GitOutput("\n".join([text, *(f"[{note}]" for note in notes)]), notes)
 
 
@@ -259,10 +259,10 @@ class Collector:
         return True
 
     def _count_sessions(self) -> None:
-        from kodik_cli.sessions.snapshots import MOST_SESSIONS
+        from kodik_cli.sessions.snapshots import MAX_SESSIONS
 
-        if sum(attachment.kind == "session" for attachment in self.attachments) > MOST_SESSIONS:
-            raise UsageError(f"A message takes {MOST_SESSIONS} sessions at most. Remove some.")
+        if sum(attachment.kind == "session" for attachment in self.attachments) > MAX_SESSIONS:
+            raise UsageError(f"A message takes {MAX_SESSIONS} sessions at most. Remove some.")
 
     def _report_miss(self, miss: Miss) -> None:
         self._misses += 1
@@ -271,8 +271,8 @@ class Collector:
             return
         near = suggest(miss.name, self._cwd, self._workspace)
         if miss.alone:
-            cure = near or " If it is plain text, quote it together with the words around it."
-            raise NotFoundError(f"{miss.text} names no file or folder.{cure}")
+            hint = near or " If it is plain text, quote it together with the words around it."
+            raise NotFoundError(f"{miss.text} names no file or folder.{hint}")
         self._skip(miss.text, "no such file or folder", "stays text", near)
 
     def _existing(self, given: str | Path) -> PathMention:

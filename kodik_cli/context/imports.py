@@ -10,7 +10,7 @@ from kodik_cli.memory.sources import Scope, Sources
 from kodik_cli.workspace.root import as_stored
 
 _DEEPEST = 5
-_MOST_FILES = 100
+_MAX_FILES = 100
 
 
 def imported_by(sources: Sources, path: Path, scope: Scope, text: str) -> list[tuple[Path, str]]:
@@ -28,8 +28,8 @@ def imported_by(sources: Sources, path: Path, scope: Scope, text: str) -> list[t
             lead = f"Skipped @{name} in {sources.show(importer)}"
             if scope == "project" and (place := sources.why_closed(target, top)):
                 sources.warn(f"{lead}: it names {place}.", importer)
-            elif depth == _DEEPEST or len(found) == _MOST_FILES:
-                limit = f"imports go {_DEEPEST} deep, to {_MOST_FILES} files"
+            elif depth == _DEEPEST or len(found) == _MAX_FILES:
+                limit = f"imports go {_DEEPEST} deep, to {_MAX_FILES} files"
                 sources.warn(f"{lead}: {limit}.", importer)
                 break
             else:

@@ -18,7 +18,7 @@ from kodik_cli.profile.trusted_files import Trust
 from kodik_cli.text import counted, did_you_mean
 from kodik_cli.workspace.root import as_stored
 
-_MOST_MENTIONS = 50
+_MAX_MENTIONS = 50
 _RUN = "The output of each of its inline commands follows this message."
 _NOT_RUN = "Its inline commands were not run, since the user has not trusted the file."
 
@@ -121,8 +121,8 @@ class Invoker:
             root, sources.workspace, sources.profile, sources.emit, store=self._store
         )
         mentions = list(dict.fromkeys(self._mentions(found, body, draft)))
-        if len(mentions) > _MOST_MENTIONS:
-            raise UsageError(f"/{found.name} mentions more than {_MOST_MENTIONS} files.")
+        if len(mentions) > _MAX_MENTIONS:
+            raise UsageError(f"/{found.name} mentions more than {_MAX_MENTIONS} files.")
         for mention in mentions:
             collector.add_file(mention)
         return collector.attachments

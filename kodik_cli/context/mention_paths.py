@@ -18,7 +18,7 @@ _FILE_URL = r"(?i)file:(?://localhost|//)?(?=/)|(?:vscode(?:-insiders)?|cursor|z
 _WSL_SHARE = r"(?i)(?:file:)?/+wsl(?:\$|%24|\.localhost)/[^/]+|vscode-remote://wsl[^/]+"
 _DRIVE = r"/?([A-Za-z]):/|/(?:cygdrive/)?([A-Za-z])/"
 _FORGE_URL = r"https?://[^/]+/(?:[^/]+/)+?([^/]+)/(?:-/)?(?:blob|blame|tree|raw|src)/([^?]+)"
-_MOST_BRANCH_PARTS = 4
+_MAX_BRANCH_PARTS = 4
 
 
 def spellings(name: str) -> list[str]:
@@ -50,7 +50,7 @@ def forge_paths(name: str, root: Path) -> Iterator[str]:
         return
     # Nothing marks where a branch such as `fix/retry` ends.
     is_one_part = re.fullmatch(r"[0-9a-f]{7,64}|main|master|HEAD", parts[0])
-    for count in range(1, 2 if is_one_part else _MOST_BRANCH_PARTS + 1):
+    for count in range(1, 2 if is_one_part else _MAX_BRANCH_PARTS + 1):
         if path := "/".join(filter(None, parts[count:])):
             yield path
 

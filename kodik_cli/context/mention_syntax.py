@@ -11,8 +11,8 @@ SESSION = "session:"
 GIT = "git:"
 
 _LONGEST = 4096
-_MOST_PEELED = 12
-_MOST_WORDS = 10
+_MAX_PEELED = 12
+_MAX_WORDS = 10
 _LONGEST_RANGE = 80
 _OPEN_END = 999_999_999
 _NUMBER = r"\d{1,9}"
@@ -98,7 +98,7 @@ def cut_readings(text: str, start: int) -> Iterator[Reading]:
 def spaced_readings(text: str, start: int) -> Iterator[Reading]:
     """Names of several words with no quotes, as a file manager copies them. Longest first."""
     line = text[start : start + _LONGEST].partition("\n")[0]
-    ends = [word.end() for word in islice(re.finditer(r"\S+", line), 1, _MOST_WORDS)]
+    ends = [word.end() for word in islice(re.finditer(r"\S+", line), 1, _MAX_WORDS)]
     for end in reversed(ends):
         yield from _peeled(line[:end], start)
         yield from (each for each in _cut(line[:end], start) if re.search(r"\s\S", each.name))
@@ -136,7 +136,7 @@ def _token(text: str, start: int) -> str:
 
 def _peeled(token: str, start: int) -> Iterator[Reading]:
     yield from whole_readings(token, start)
-    for _ in range(_MOST_PEELED):
+    for _ in range(_MAX_PEELED):
         if token[-1] not in _PUNCTUATION and not token.endswith(("'s", "’s")):
             return
         token = token[: -2 if token[-1] == "s" else -1]
@@ -149,7 +149,7 @@ def _peeled(token: str, start: int) -> Iterator[Reading]:
 def _cut(token: str, start: int) -> Iterator[Reading]:
     marks = re.compile(_CUT).finditer(token, 1)
     cuts = (mark.start() for mark in marks if is_wide(mark[0][0]) or _is_mark(mark[0][0]))
-    for cut in reversed(list(islice(cuts, _MOST_PEELED))):
+    for cut in reversed(list(islice(cuts, _MAX_PEELED))):
         yield from whole_readings(token[:cut], start)
 
 

@@ -15,7 +15,7 @@ from kodik_cli.workspace.lines import HOW_TO_STATE, decode_configured, decode_fi
 from kodik_cli.workspace.listing import scan_folder
 from kodik_cli.workspace.root import Workspace
 
-_MOST_NEIGHBOURS = 12
+_MAX_NEIGHBOURS = 12
 _SAMPLE_BYTES = 4096
 # These have CRLF in any project, and say nothing about files of other kinds.
 _WINDOWS_ONLY = (".bat", ".cmd", ".sln", ".ps1", ".csv")
@@ -60,7 +60,7 @@ def _by_neighbours(folders: list[Path], suffix: str) -> bool:
     alike = [[file for file in files if file.suffix == suffix] for files in listed]
     others = [[file for file in files if file.suffix not in _WINDOWS_ONLY] for files in listed]
     for files in (*alike, *others):
-        votes = [vote for file in islice(sorted(files), _MOST_NEIGHBOURS) if (vote := _vote(file))]
+        votes = [vote for file in islice(sorted(files), _MAX_NEIGHBOURS) if (vote := _vote(file))]
         if votes:
             return sum(votes) > 0
     return False

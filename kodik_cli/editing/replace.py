@@ -15,8 +15,8 @@ from kodik_cli.text import valid_unicode
 from kodik_cli.workspace.diff import changed_blocks, split_lines
 from kodik_cli.workspace.lines import numbered
 
-_MOST_LINES = 30
-_MOST_PLACES = 5
+_MAX_LINES = 30
+_MAX_PLACES = 5
 _LINE_WIDTH = 300
 
 _UNREADABLE = "[\ud800-\udfff\ufffd]"
@@ -24,13 +24,13 @@ _UNREADABLE = "[\ud800-\udfff\ufffd]"
 
 def excerpt(lines: list[str], start: int, stop: int) -> str:
     """The lines between two indexes, as `read_file` shows them."""
-    shown = range(max(start, 0), min(stop, len(lines)))[:_MOST_LINES]
+    shown = range(max(start, 0), min(stop, len(lines)))[:_MAX_LINES]
     return "\n".join(numbered(index + 1, _clipped(lines[index])) for index in shown)
 
 
 def explain_ambiguity(text: str, matches: list[Match]) -> str:
     lines = text.split("\n")
-    places = dict.fromkeys(text.count("\n", 0, match.start) for match in matches[:_MOST_PLACES])
+    places = dict.fromkeys(text.count("\n", 0, match.start) for match in matches[:_MAX_PLACES])
     return (
         f"old_string matches {len(matches):,} places. Add neighbouring lines to pick one, "
         "or set replace_all. They begin at:\n"

@@ -31,7 +31,7 @@ _LARGEST_FILE = 2_000_000
 _DIFF_CHARACTERS = 6000
 _LOG = re.compile(r".*\.(?:log|jsonl|ndjson)|(?:\.claude|(?:.*/)?logs)(?:/[^.]*(?:\.json|\.txt)?)?")
 
-_MOST_SENT_BACK = 8
+_MAX_SENT_BACK = 8
 # Claude Code's names for the sub-agents that match kodik's own.
 _AGENT_ALIASES = {"research": ("Explore", "Plan"), "implement": ("general-purpose",)}
 
@@ -185,8 +185,8 @@ class AgentHooks:
         if not (objection := "\n".join(filter(None, said))):
             return None
         gist = one_line(self.all.clean(objection), 200)
-        if is_final or self._sent_back == _MOST_SENT_BACK:
-            after = "" if is_final else f" after {_MOST_SENT_BACK} more rounds"
+        if is_final or self._sent_back == _MAX_SENT_BACK:
+            after = "" if is_final else f" after {_MAX_SENT_BACK} more rounds"
             text = f"The work ends{after}, though a {event} hook objects: {gist}"
             self._emit(Notice(text, "warning"))
             return None

@@ -17,7 +17,7 @@ from kodik_cli.profile.paths import HookSource, Profile
 from kodik_cli.profile.trusted_files import Trust
 from kodik_cli.text import counted, one_line
 
-_MOST_HOOKS = 200
+_MAX_HOOKS = 200
 
 
 class Hook(NamedTuple):
@@ -97,8 +97,8 @@ def read_file(source: HookSource, root: Path) -> HookFile:
         _explain_events(file, others)
     for event in filter(events.__contains__, EVENTS):
         for matcher, handler in _handlers(file, event, events[event]):
-            if len(file.hooks) == _MOST_HOOKS:
-                raise UsageError(f"{path} has more than {_MOST_HOOKS} hooks.")
+            if len(file.hooks) == _MAX_HOOKS:
+                raise UsageError(f"{path} has more than {_MAX_HOOKS} hooks.")
             file.hooks.append(Hook(event, matcher, handler, source, scripts_of(handler, root)))
     return file
 

@@ -32,7 +32,7 @@ from kodik_cli.text import fence, head, one_line, tail, valid_unicode
 from kodik_cli.tools.context import Environment
 
 # `updatedInput` may hold a whole file.
-_MOST_BYTES = 10_000_000
+_MAX_BYTES = 10_000_000
 # How long stderr may trail the exit, when a process that was left behind still holds it.
 _TRAILING_SECONDS = 0.25
 
@@ -110,7 +110,7 @@ def _arguments(handler: Handler, root: Path) -> list[str]:
 
 
 def _keep(kept: bytearray, data: bytes) -> None:
-    kept += data[: _MOST_BYTES - len(kept)]
+    kept += data[: _MAX_BYTES - len(kept)]
 
 
 def _drain(pipe: IO[bytes], kept: bytearray) -> None:
@@ -217,7 +217,7 @@ class Hooks:
         self._warned: set[str] = set()
         self._background: list[tuple[Hook, threading.Thread, CancelToken]] = []
 
-    def respell(self, move: Callable[[Any], Any]) -> None:
+    def rewrite_paths(self, move: Callable[[Any], Any]) -> None:
         """Have the hooks that name the workspace's own path guard and change its copy."""
 
         def moved(hook: Hook) -> Hook:
@@ -315,8 +315,8 @@ class Hooks:
         seconds, root = hook.handler.timeout or usual, self.env.workspace.root
         try:
             if script := self._untrusted_script(hook):
-                cure = "Read it, then run `kodik config trust`"
-                return failure(hook, f"did not run: {script} is not trusted as it is now. {cure}")
+                hint = "Read it, then run `kodik config trust`"
+                return failure(hook, f"did not run: {script} is not trusted as it is now. {hint}")
             ending = run_program(hook.handler, stdin, root, self._environment(), seconds, cancel)
         except OSError as error:
             return failure(hook, f"could not start: {error.strerror}")

@@ -21,7 +21,7 @@ from kodik_cli.isolation.copier import Copier
 from kodik_cli.text import some_of
 from kodik_cli.workspace.root import Workspace
 
-_MOST_CHECKS = 3
+_MAX_CHECKS = 3
 
 
 def apply_attempt(
@@ -56,7 +56,7 @@ def _checked_merge(attempt: Attempt, copier: Copier) -> Merge:
     facts = attempt.facts
     checked: Stamps = {}
     moved_before: set[str] = set()
-    for checks in range(_MOST_CHECKS + 1):
+    for checks in range(_MAX_CHECKS + 1):
         snapshot = copier.snapshot()
         merged, stamps = _merge(attempt, snapshot), stamps_of(snapshot.listing)
         is_as_checked = fingerprint(stamps) == facts.fingerprint and not facts.left_out
@@ -68,7 +68,7 @@ def _checked_merge(attempt: Attempt, copier: Copier) -> Merge:
             text = f"{some_of(sorted(moved))} changed during each check, which so saw it older."
             copier.emit(Notice(text, "warning"))
             return merged
-        if checks == _MOST_CHECKS:
+        if checks == _MAX_CHECKS:
             break
         if not copier.passes(facts.options, snapshot, merged.changes, "Check of the merged tree"):
             raise _unverified(attempt, has_moved=fingerprint(stamps) != facts.fingerprint)

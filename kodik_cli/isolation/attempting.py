@@ -40,7 +40,7 @@ from kodik_cli.tools.definition import WRITING_MODES
 _BANS = ("block", "disabled_tools", "protect")
 
 
-class Place(NamedTuple):
+class TurnContext(NamedTuple):
     """The turn that the attempts belong to."""
 
     handle: SessionHandle
@@ -63,7 +63,7 @@ class Ended(NamedTuple):
 
 
 class Attempting:
-    def __init__(self, place: Place, copier: Copier, meter: Meter) -> None:
+    def __init__(self, place: TurnContext, copier: Copier, meter: Meter) -> None:
         self.ended: list[Ended] = []
         # The first to pass, or to end the turn in another way.
         self._decisive: Ended | None = None

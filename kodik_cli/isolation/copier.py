@@ -70,8 +70,8 @@ class Copier:
             from kodik_cli.attempts.elsewhere import INCLUDE_FILE, left_behind
 
             if names := some_of(left_behind(snapshot)):
-                cure = f"List what it needs in {INCLUDE_FILE}, or give --setup a command."
-                text = f"Without bubblewrap, the copy goes without {names}. {cure}"
+                hint = f"List what it needs in {INCLUDE_FILE}, or give --setup a command."
+                text = f"Without bubblewrap, the copy goes without {names}. {hint}"
                 self.emit(Notice(text, "warning"))
 
     @contextmanager

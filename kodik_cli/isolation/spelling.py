@@ -19,7 +19,7 @@ _PLACE_ARGUMENT = re.compile(r"path|file|dir|cwd|command|cmd", re.IGNORECASE)
 _PATCH_HEADER = re.compile(r"^\*\*\* .*", re.MULTILINE)
 
 
-def respell(value: T, old: Path, new: Path) -> T:
+def rewrite_paths(value: T, old: Path, new: Path) -> T:
     """The value with one folder's path in place of another's, in all of its texts."""
     if old == new:
         return value
@@ -41,8 +41,8 @@ def respell(value: T, old: Path, new: Path) -> T:
             return replace(part, **{name: walk(each) for name, each in vars(part).items()})
         return part
 
-    respelled: T = walk(value)
-    return respelled
+    rewritten: T = walk(value)
+    return rewritten
 
 
 class SeenAtRoot:
@@ -54,12 +54,12 @@ class SeenAtRoot:
         self._model, self._root, self._tree = model, root, tree
 
     def complete(self, request: Request, cancel: CancelToken, emit: Emit) -> Reply:
-        reply = self._model.complete(respell(request, self._tree, self._root), cancel, emit)
+        reply = self._model.complete(rewrite_paths(request, self._tree, self._root), cancel, emit)
         calls = tuple(map(self._redirect, reply.message.calls))
         return replace(reply, message=replace(reply.message, calls=calls))
 
     def wire_body(self, request: Request) -> dict[str, Any]:
-        return self._model.wire_body(respell(request, self._tree, self._root))
+        return self._model.wire_body(rewrite_paths(request, self._tree, self._root))
 
     def _redirect(self, call: ToolCall) -> ToolCall:
         with suppress(ValueError):
@@ -77,5 +77,7 @@ class SeenAtRoot:
         if isinstance(part, list):
             return [self._move(each, is_place=is_place) for each in part]
         if isinstance(part, str) and not is_place:
-            return _PATCH_HEADER.sub(lambda line: respell(line[0], self._root, self._tree), part)
-        return respell(part, self._root, self._tree)
+            return _PATCH_HEADER.sub(
+                lambda line: rewrite_paths(line[0], self._root, self._tree), part
+            )
+        return rewrite_paths(part, self._root, self._tree)

@@ -16,7 +16,7 @@ from kodik_cli.cancel import Cancelled, CancelToken
 from kodik_cli.checkpoints.journal import Batch
 from kodik_cli.errors import UnverifiedError
 from kodik_cli.events import Emit, Notice
-from kodik_cli.isolation.attempting import Attempting, Ended, Place
+from kodik_cli.isolation.attempting import Attempting, Ended, TurnContext
 from kodik_cli.isolation.copier import Copier
 from kodik_cli.isolation.resuming import mark_followed, resume
 from kodik_cli.sessions.records import Note, Outcome
@@ -25,7 +25,7 @@ from kodik_cli.text import some_of
 from kodik_cli.tools.definition import WRITING_MODES
 
 
-def run_isolated(place: Place, cancel: CancelToken, emit: Emit) -> TurnResult | None:
+def run_isolated(place: TurnContext, cancel: CancelToken, emit: Emit) -> TurnResult | None:
     """None if the turn neither asks for a copy nor goes on from an attempt."""
     prepared, previous = place.prepared, None
     if resumed := resume(place.handle, place.log, prepared.options, emit):
@@ -37,7 +37,7 @@ def run_isolated(place: Place, cancel: CancelToken, emit: Emit) -> TurnResult | 
 
 class _IsolatedTurn:
     def __init__(
-        self, place: Place, previous: Attempt | None, cancel: CancelToken, emit: Emit
+        self, place: TurnContext, previous: Attempt | None, cancel: CancelToken, emit: Emit
     ) -> None:
         self._place, self._previous, self._cancel, self._emit = place, previous, cancel, emit
         prepared = place.prepared

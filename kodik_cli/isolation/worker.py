@@ -21,7 +21,7 @@ from kodik_cli.errors import KodikError
 from kodik_cli.events import Event, Notice, ignore
 from kodik_cli.isolation.link import Parent, outcome_of
 from kodik_cli.isolation.orders import Order, Task
-from kodik_cli.isolation.spelling import SeenAtRoot, respell
+from kodik_cli.isolation.spelling import SeenAtRoot, rewrite_paths
 from kodik_cli.messages import Draft, Usage
 from kodik_cli.options import Budget
 from kodik_cli.ports import ApprovalRequest, Decision, Question
@@ -62,10 +62,10 @@ class Worker:
         return self._parent.call(service, *self._outward(values))
 
     def _outward(self, value: Any) -> Any:
-        return respell(value, self._order.tree, self._order.root)
+        return rewrite_paths(value, self._order.tree, self._order.root)
 
     def _inward(self, value: Any) -> Any:
-        return respell(value, self._order.root, self._order.tree)
+        return rewrite_paths(value, self._order.root, self._order.tree)
 
     def _set_up(self) -> None:
         from kodik_cli.attempts.elsewhere import own_programs, require_own_code

@@ -119,7 +119,7 @@ class Command(NamedTuple):
     script: str | None = None
 
 
-class Confinement(NamedTuple):
+class Sandboxed(NamedTuple):
     watch: TamperWatch
     # From a command's output and exit code to a word on the sandbox's part in them.
     hint: Callable[[str, int], str]
@@ -134,7 +134,7 @@ class Job:
         command: Command,
         child: "subprocess.Popen[bytes]",
         secrets: Sequence[bytes] = (),
-        confinement: Confinement | None = None,
+        confinement: Sandboxed | None = None,
         terminal: "PseudoTerminal | None" = None,
     ) -> None:
         words = re.findall("[a-z0-9]+", command.text[:200].lower())[:3]

@@ -24,7 +24,7 @@ from kodik_cli.workspace.root import Workspace
 
 KEPT_FILES = 20
 # Every later request carries a result again, and a log says little more at three times the size.
-_MOST_BYTES = 16_000
+_MAX_BYTES = 16_000
 _LEAST_BYTES = 200
 
 # 0.0.0.0, 127.0.0.1, ::, ::1 and ::ffff:127.0.0.1, as the kernel prints them.
@@ -35,14 +35,14 @@ _LOCAL = (
 
 # Linux takes no longer argument.
 COMMAND_BYTES = 128 * 1024 - 1
-_MOST_HOSTS = 10
+_MAX_HOSTS = 10
 
 
 def fit_output(
     output: str, size: int, lines: int, directory: Path, name: str, *, has_gap: bool
 ) -> str:
     """At most `size` bytes and `lines` lines, the line that names the file included."""
-    size = min(size, _MOST_BYTES)
+    size = min(size, _MAX_BYTES)
     count = output.count("\n") + (not output.endswith("\n"))
     if count <= lines and len(output.encode()) <= size:
         return output
@@ -284,9 +284,9 @@ class Jobs:
         """The network does not tell whose attempt it was, so each running command is told."""
         with self._refusing:
             for job in list(self._live):
-                if host not in job.refused and len(job.refused) < _MOST_HOSTS:
+                if host not in job.refused and len(job.refused) < _MAX_HOSTS:
                     job.refused.append(host)
-            if host in self._refused or len(self._refused) >= _MOST_HOSTS:
+            if host in self._refused or len(self._refused) >= _MAX_HOSTS:
                 return
             self._refused.add(host)
         text = f"The sandbox refused a connection to {host}. To allow it, pass --allow-host {host}."

@@ -9,7 +9,7 @@ from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from kodik_cli.jobs.job import Command, Confinement, Job
+from kodik_cli.jobs.job import Command, Job, Sandboxed
 from kodik_cli.processes.process import Watchdog, command_environment
 from kodik_cli.processes.programs import system_program
 from kodik_cli.profile.paths import Profile
@@ -97,7 +97,7 @@ class Launcher:
             with open_repository(root, layout.denied) if writes_git else ExitStack() as opened:
                 watch = TamperWatch(root, mounts and not writes_git)
                 child = sandbox.launch(arguments, environment, layout, start)
-                confinement = Confinement(watch, hint, layout, opened.pop_all())
+                confinement = Sandboxed(watch, hint, layout, opened.pop_all())
         if terminal:
             child.stdout = terminal.hand_over()
         return Job(command, child, self._secrets, confinement, terminal)

@@ -37,10 +37,10 @@ from kodik_cli.text import fence, one_line, tail
 T = TypeVar("T")
 
 # Many servers log a line on stdout and then answer all the same.
-_PATIENCE_AFTER_RUBBISH = 5
-_MOST_RUBBISH_LINES = 1000
+_TIMEOUT_AFTER_RUBBISH = 5
+_MAX_RUBBISH_LINES = 1000
 
-_MOST_PAGES = 100
+_MAX_PAGES = 100
 _LOGIN_SECONDS = 300
 _SHOWN_STDERR_BYTES = 2000
 
@@ -98,7 +98,7 @@ class Link:
 
         task = self._portal.start_task_soon(run_to_end)
         try:
-            return self._wait(task, seconds, _PATIENCE_AFTER_RUBBISH, cancel)
+            return self._wait(task, seconds, _TIMEOUT_AFTER_RUBBISH, cancel)
         finally:
             # If it is still under way, the SDK tells the server to drop it.
             task.cancel()
@@ -132,7 +132,7 @@ class Link:
             self._rubbish_lines += 1
             self._wake.set()
 
-    def _wait(self, task: "Future[T]", seconds: float, patience: float, cancel: CancelToken) -> T:
+    def _wait(self, task: "Future[T]", seconds: float, timeout: float, cancel: CancelToken) -> T:
         deadline = time.monotonic() + seconds
         task.add_done_callback(lambda _: self._wake.set())
         with cancel.on_cancel(self._wake.set):
@@ -145,8 +145,8 @@ class Link:
                 if task.done():
                     return task.result()
                 since = self._rubbish_since
-                left = min(deadline, since + patience if since else deadline) - time.monotonic()
-                if left <= 0 or self._rubbish_lines > _MOST_RUBBISH_LINES:
+                left = min(deadline, since + timeout if since else deadline) - time.monotonic()
+                if left <= 0 or self._rubbish_lines > _MAX_RUBBISH_LINES:
                     if since:
                         raise ToolError(f"it printed {self._rubbish!r}, which is not MCP")
                     raise ToolError(f"it did not answer within {seconds:g} s")
@@ -281,7 +281,7 @@ class Connection:
 async def _list_tools(link: Link) -> list[ServerTool]:
     tools: list[Tool] = []
     cursor = None
-    for _ in range(_MOST_PAGES):
+    for _ in range(_MAX_PAGES):
         try:
             page = await link.client.list_tools(cursor=cursor)
         except MCPError as error:
@@ -292,7 +292,7 @@ async def _list_tools(link: Link) -> list[ServerTool]:
         tools += page.tools
         if not (cursor := page.next_cursor):
             return list(map(_as_data, tools))
-    raise ToolError(f"its list of tools goes on for more than {_MOST_PAGES} pages")
+    raise ToolError(f"its list of tools goes on for more than {_MAX_PAGES} pages")
 
 
 def _as_data(tool: Tool) -> ServerTool:

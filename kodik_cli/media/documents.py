@@ -12,7 +12,7 @@ from kodik_cli.workspace.programs import run_program
 
 PDF = "application/pdf"
 DOCX = "application/vnd.openxmlformats-officedocument.wordprocessingml.document"
-PATIENCE_SECONDS = 60
+TIMEOUT_SECONDS = 60
 _DOCX_SUFFIXES = (".docx", ".docm", ".dotx")
 DOCUMENT_SUFFIXES = (".pdf", *_DOCX_SUFFIXES)
 # The container of Word's old format, and of a DOCX that has a password.
@@ -64,7 +64,7 @@ def read_document(
     command = [sys.executable, "-P", "-m", "kodik_cli.media.extraction", request]
     ended = run_program(command, cancel)
     if ended.returncode < 0:
-        raise DocumentError(path.name, f"its reader crashed or took over {PATIENCE_SECONDS} s")
+        raise DocumentError(path.name, f"its reader crashed or took over {TIMEOUT_SECONDS} s")
     if ended.returncode:
         cause = ended.stderr.decode(errors="replace").strip().rpartition("\n")[2]
         raise DocumentError(path.name, cause)

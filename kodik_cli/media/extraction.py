@@ -15,7 +15,7 @@ from contextlib import suppress
 from io import BytesIO
 from itertools import chain
 
-from kodik_cli.media.documents import COMPOUND_FILE, PATIENCE_SECONDS, PDF
+from kodik_cli.media.documents import COMPOUND_FILE, PDF, TIMEOUT_SECONDS
 
 _MEMORY_BYTES = 2 * 1024**3
 _PICTURE_SIDE = 1600
@@ -126,7 +126,7 @@ def _extract(
 
 def _main(request: str) -> None:
     # The alarm ends a runaway parser, also when kodik is no longer there to do it.
-    signal.alarm(PATIENCE_SECONDS)
+    signal.alarm(TIMEOUT_SECONDS)
     with suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_DATA, (_MEMORY_BYTES, _MEMORY_BYTES))
     try:

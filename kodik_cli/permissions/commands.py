@@ -10,7 +10,7 @@ from pathlib import Path
 from kodik_cli.errors import UsageError
 from kodik_cli.options import Permissions
 from kodik_cli.permissions import git_commands, patterns, removals
-from kodik_cli.permissions.verdict import ALWAYS_ASK, Facts, Hold, PathRules, Verdict, yes_or
+from kodik_cli.permissions.verdict import ALWAYS_ASK, Confinement, Facts, PathRules, Verdict, yes_or
 from kodik_cli.ports import Effects
 from kodik_cli.profile.settings import Settings
 from kodik_cli.shell.operands import dd_outputs, named_paths, paths_of, places_of
@@ -35,22 +35,22 @@ _DEVICE = r"/dev/(?!(null|zero|tty)$|shm/)"
 _OTHER_REPOSITORY = r"(?i)git[-_]dir|work[-_.]?tree|git_index"
 
 
-def find_block(script: Script, root: Path, hold: Hold) -> str | None:
+def find_block(script: Script, root: Path, confinement: Confinement) -> str | None:
     """Why the built-in rules block the script, given what holds it."""
     if re.search(_OTHER_REPOSITORY, script.source):
-        hold = hold._replace(is_scratch=lambda path: False)
+        confinement = confinement._replace(is_scratch=lambda path: False)
     for part in script.walk():
-        if danger := _danger(part, hold) or _recursive_danger(part, root, hold):
+        if danger := _danger(part, confinement) or _recursive_danger(part, root, confinement):
             return f"The command is blocked: {danger}."
     return None
 
 
-def _danger(part: Part, hold: Hold) -> str | None:
+def _danger(part: Part, confinement: Confinement) -> str | None:
     program, texts = part.program, [word.text for word in part.words[1:]]
     for names, danger in _PROGRAMS.items():
         if re.fullmatch(names, program):
             return f"{program} {danger}"
-    if _may_erase_a_disk(part, hold):
+    if _may_erase_a_disk(part, confinement):
         return f"{program} can erase a disk"
     if any(">" in operator and re.match(_DISK, to.text) for operator, to in part.redirections):
         return "it writes to a disk's device"
@@ -58,14 +58,20 @@ def _danger(part: Part, hold: Hold) -> str | None:
         return f"{program} would stop the machine"
     if program == "kill" and "-1" in texts[1:]:
         return "kill -1 ends every process"
-    return _git_danger(part, hold) if program == "git" and texts else None
+    return _git_danger(part, confinement) if program == "git" and texts else None
 
 
-def _may_erase_a_disk(part: Part, hold: Hold) -> bool:
+def _may_erase_a_disk(part: Part, confinement: Confinement) -> bool:
     """A sandbox has no disks, so there these programs work on image files alone."""
     if re.fullmatch(_FORMATTERS, part.program):
-        return not hold.confined or any(re.match(_DEVICE, word.text) for word in part.words[1:])
-    if part.program == "dd" and not hold.confined and not all(word.exact for word in part.words):
+        return not confinement.confined or any(
+            re.match(_DEVICE, word.text) for word in part.words[1:]
+        )
+    if (
+        part.program == "dd"
+        and not confinement.confined
+        and not all(word.exact for word in part.words)
+    ):
         return True
     places = (place for word in dd_outputs(part) for place in paths_of(word, part.folders))
     return any(
@@ -75,9 +81,9 @@ def _may_erase_a_disk(part: Part, hold: Hold) -> bool:
     )
 
 
-def _recursive_danger(part: Part, root: Path, hold: Hold) -> str | None:
+def _recursive_danger(part: Part, root: Path, confinement: Confinement) -> str | None:
     program = part.program
-    removes, tops = program in ("rm", "find"), {root, *hold.writable}
+    removes, tops = program in ("rm", "find"), {root, *confinement.writable}
 
     def is_inside(place: Path) -> bool:
         return not tops.isdisjoint(place.parents) or (place in tops and not removes)
@@ -86,7 +92,7 @@ def _recursive_danger(part: Part, root: Path, hold: Hold) -> str | None:
         places = places_of(target, part.folders, follows=program != "rm")
         is_sure = target.exact and (None not in part.folders or os.path.isabs(target.text))
         name = target.text.removesuffix("/…").replace("…", "$(…)") or "a variable's value"
-        if hold.mounts or (hold.confined and (removes or target.is_temporary)):
+        if confinement.mounts or (confinement.confined and (removes or target.is_temporary)):
             if removes and any(map(root.is_relative_to, places)):
                 return f"{program} would take the whole workspace with {name}"
         elif not is_sure or not all(map(is_inside, places)):
@@ -96,13 +102,13 @@ def _recursive_danger(part: Part, root: Path, hold: Hold) -> str | None:
     return None
 
 
-def _git_danger(part: Part, hold: Hold) -> str | None:
+def _git_danger(part: Part, confinement: Confinement) -> str | None:
     verb, *texts = (word.text for word in part.words[1:])
-    in_scratch = (folder and hold.is_scratch(folder) for folder in part.folders)
-    if verb in ("clean", "reset") and hold.confined and all(in_scratch):
+    in_scratch = (folder and confinement.is_scratch(folder) for folder in part.folders)
+    if verb in ("clean", "reset") and confinement.confined and all(in_scratch):
         return None
     if verb == "clean" and not _has_option(texts, "n", "--dry-run"):
-        is_harmless = hold.confined and hold.restorable()
+        is_harmless = confinement.confined and confinement.restorable()
         return None if is_harmless else "git clean deletes files that git cannot bring back"
     if verb == "reset" and _has_option(texts, "", "--hard"):
         return "git reset --hard discards uncommitted work"
@@ -174,42 +180,49 @@ class CommandRules:
         program = parse_script(command, root) if effects.typed else script
         whole = git_commands.with_aliases(script, root)
         backend = None if effects.unsandboxed else facts.backend()
-        hold = Hold(
+        confinement = Confinement(
             confined=backend is not None,
             mounts=bool(backend and backend.mounts),
             writable=self._writable,
             restorable=lambda: facts.keeps_checkpoints() and not facts.uncopied(),
             is_scratch=lambda path: facts.scratch().contains(facts.scratch().locate(path)),
         )
-        if blocked := self._why_blocked(whole, hold):
+        if blocked := self._why_blocked(whole, confinement):
             yield Verdict("ask", blocked)
         unmatched = patterns.unmatched(program, self._allow, root)
-        yield from self._named_paths(whole, hold, readable, is_allowed=unmatched == [])
+        yield from self._named_paths(whole, confinement, readable, is_allowed=unmatched == [])
         if unmatched == [] or self._permissions.yes:
             return
-        if hold.confined and not effects.typed:
+        if confinement.confined and not effects.typed:
             yield from git_commands.objections(script, root, unmatched, facts.scratch().locate)
         lost = removals.irreversible(whole, root, self._writable, facts.uncopied)
         if reason := " ".join(
             filter(None, (self._why_lost(lost), self._why_commands_ask(effects)))
         ):
             flag = yes_or(patterns.suggest(unmatched or []))
-            kind = "kept " * effects.keep + ("sandboxed" if hold.confined else "unsandboxed")
+            kind = "kept " * effects.keep + ("sandboxed" if confinement.confined else "unsandboxed")
             verbs = [] if lost or effects.keep else git_commands.verb_keys(unmatched, root)
             keys = tuple(f"{kind} verb:{verb}" for verb in verbs)
             yield Verdict("ask", reason, flag, keys or (f"{kind}:{command.strip()}",))
 
-    def _why_blocked(self, script: Script, hold: Hold) -> str | None:
+    def _why_blocked(self, script: Script, confinement: Confinement) -> str | None:
         if script.too_deep:
             return "The command is blocked: it is nested too deeply to be judged."
         if (pattern := patterns.blocking_pattern(script, self._blocks)) is not None:
             return f"The command is blocked by the pattern {pattern!r}."
         return (
-            None if self._permissions.allow_all else find_block(script, self._workspace.root, hold)
+            None
+            if self._permissions.allow_all
+            else find_block(script, self._workspace.root, confinement)
         )
 
     def _named_paths(
-        self, script: Script, hold: Hold, readable: Collection[Path], *, is_allowed: bool
+        self,
+        script: Script,
+        confinement: Confinement,
+        readable: Collection[Path],
+        *,
+        is_allowed: bool,
     ) -> Iterator[Verdict | None]:
         workspace, scratch = self._workspace, self._facts.scratch()
         for operand in named_paths(script):
@@ -220,14 +233,14 @@ class CommandRules:
                 is_allowed and any(operand.path.name in p for p in self._allow)
             ):
                 continue
-            if hold.confined and hold.is_scratch(operand.path):
+            if confinement.confined and confinement.is_scratch(operand.path):
                 continue
             for path in filterfalse(scratch.contains, operand.forms()):
                 if not operand.changed:
                     yield self._paths.private(path, readable)
                 else:
                     # A new secret file, as from `cp .env.example .env`, replaces and shows nothing.
-                    is_new = hold.confined and not os.path.lexists(path)
+                    is_new = confinement.confined and not os.path.lexists(path)
                     yield self._paths.guarded(path, secrets=not is_new)
 
     def _why_lost(self, paths: list[Path]) -> str | None:

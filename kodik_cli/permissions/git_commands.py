@@ -78,7 +78,7 @@ KNOWN_VERBS = frozenset(
     | {*_READING_SUBCOMMANDS, *_WRITING_OPTIONS, *_WRITING_OPERANDS}
 )
 
-_MOST_ALIASES = 8
+_MAX_ALIASES = 8
 # What stands for a verb that only the running shell knows.
 _UNKNOWN_VERB = "…"
 # From a folder as the command spells it to the real one, which differ for the session's /tmp.
@@ -213,7 +213,7 @@ class _Reader:
             return
         if "git-dir" in settings:
             folders = moved(folders, Word(settings["git-dir"]))
-        if not words[0].exact or depth > _MOST_ALIASES:
+        if not words[0].exact or depth > _MAX_ALIASES:
             found = [_UNKNOWN_VERB]
         elif script := self._inner_script(verb, arguments, settings):
             parts = parse_script(script, self._root).parts

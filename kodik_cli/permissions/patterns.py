@@ -9,7 +9,7 @@ from kodik_cli.shell.parts import Part, Script, moved
 from kodik_cli.shell.wrappers import ASSIGNMENT
 
 MCP_PREFIX = "mcp__"
-_MOST_SUGGESTIONS = 3
+_MAX_SUGGESTIONS = 3
 
 
 def unmatched(script: Script, allow: Sequence[str], root: Path) -> list[Part] | None:
@@ -41,7 +41,7 @@ def tool_pattern(tool: str, patterns: Iterable[str]) -> str | None:
 def suggest(parts: Sequence[Part]) -> str:
     """The options that would allow these parts; none when it would take too many."""
     patterns = dict.fromkeys(map(_pattern_for, parts))
-    if len(patterns) > _MOST_SUGGESTIONS:
+    if len(patterns) > _MAX_SUGGESTIONS:
         return ""
     return " ".join(f"--allow {shlex.quote(pattern)}" for pattern in patterns)
 

@@ -17,7 +17,7 @@ from kodik_cli.workspace.root import Workspace
 if TYPE_CHECKING:
     from kodik_cli.permissions.commands import CommandRules
 
-_MOST_REASONS = 3
+_MAX_REASONS = 3
 
 
 class Policy:
@@ -55,16 +55,16 @@ class Policy:
             if objection.action == "refuse":
                 return objection
         reasons = list(dict.fromkeys(objection.reason for objection in objections))
-        reason = " ".join(reasons[:_MOST_REASONS])
-        if len(reasons) > _MOST_REASONS:
-            reason += f" There are {len(reasons) - _MOST_REASONS} more reasons."
+        reason = " ".join(reasons[:_MAX_REASONS])
+        if len(reasons) > _MAX_REASONS:
+            reason += f" There are {len(reasons) - _MAX_REASONS} more reasons."
         if not all(objection.remember for objection in objections):
             return Verdict("ask", reason, ONLY_A_PERSON)
         flags = {objection.flag for objection in objections}
         keys = dict.fromkeys(key for objection in objections for key in objection.remember)
         grants = dict.fromkeys(grant for objection in objections for grant in objection.grants)
         flag = flags.pop() if len(flags) == 1 else YES
-        return Verdict("ask", reason, flag, tuple(keys), tuple(grants)[:_MOST_REASONS])
+        return Verdict("ask", reason, flag, tuple(keys), tuple(grants)[:_MAX_REASONS])
 
     def _is_approved(self, objection: Verdict, remembered: Collection[str]) -> bool:
         # Refusals and blocks have no keys, so nothing approves them in advance.

@@ -23,7 +23,7 @@ ALWAYS_ASK = "The setting approve is always-ask."
 
 
 def yes_or(options: str) -> str:
-    """The cure, where narrower options than `--yes` may do."""
+    """The hint, where narrower options than `--yes` may do."""
     return f"To allow it, pass {options} or --yes." if options else YES
 
 
@@ -53,7 +53,7 @@ class Facts(Protocol):
         """Whether one of the agent's own commands listens there."""
 
 
-class Hold(NamedTuple):
+class Confinement(NamedTuple):
     """What keeps one command from doing lasting harm."""
 
     # A sandbox lets it write only in the workspace, the scratch folder and `writable`.

@@ -26,24 +26,24 @@ def locked(
     cancel: CancelToken | None = None,
     *,
     shared: bool = False,
-    patience: float = math.inf,
+    timeout: float = math.inf,
     emit: Emit = ignore,
 ) -> Iterator[None]:
-    """Wait for the lock, for `patience` seconds at most, but never for a suspended process.
+    """Wait for the lock, for `timeout` seconds at most, but never for a suspended process.
 
     Pass `cancel` when its holder may keep it for long.
     """
     descriptor = _open(path)
     try:
         began, is_told = time.monotonic(), False
-        next_look = min(_QUIET_SECONDS, patience)
+        next_look = min(_QUIET_SECONDS, timeout)
         while not _take(descriptor, fcntl.LOCK_SH if shared else fcntl.LOCK_EX):
             waited = time.monotonic() - began
             if waited >= next_look:
-                holder = _require_progress(path, is_overdue=waited >= patience)
+                holder = _require_progress(path, is_overdue=waited >= timeout)
                 if not is_told:
                     emit(Notice(f"Waiting for {holder} to let go of {path}."))
-                is_told, next_look = True, min(waited + 1, patience)
+                is_told, next_look = True, min(waited + 1, timeout)
             (cancel.sleep if cancel else time.sleep)(min(0.02, 0.0005 + waited / 10))
         yield
     finally:

@@ -52,12 +52,12 @@ class Client:
         path: str,
         cancel: CancelToken,
         body: Json | None = None,
-        patience: float = LOOKUP_SECONDS,
+        timeout: float = LOOKUP_SECONDS,
     ) -> Any:
         """One attempt at a JSON document."""
         content = None if body is None else encode(body)
-        with self._open(path, content, cancel, patience) as (_, chunks):
-            data = b"".join(_watched(chunks, patience))
+        with self._open(path, content, cancel, timeout) as (_, chunks):
+            data = b"".join(_watched(chunks, timeout))
         try:
             document = load_json(data)
         except TooDeepError as error:
@@ -69,12 +69,12 @@ class Client:
         return document
 
     def stream(
-        self, path: str, content: bytes, reader: ReplyReader, cancel: CancelToken, patience: float
+        self, path: str, content: bytes, reader: ReplyReader, cancel: CancelToken, timeout: float
     ) -> None:
         """One attempt at a whole reply."""
         beta = _NOTES_BETA if reader.has_notes else None
-        with self._open(path, content, cancel, patience, beta) as (connection, chunks):
-            for chunk in _watched(chunks, patience, lambda: reader.progress):
+        with self._open(path, content, cancel, timeout, beta) as (connection, chunks):
+            for chunk in _watched(chunks, timeout, lambda: reader.progress):
                 reader.feed(chunk)
                 if reader.ended:
                     connection.finish(chunks)
@@ -85,12 +85,12 @@ class Client:
         if reader.stop is None:
             raise http.NetworkError("the stream ended before the reply did")
 
-    def list_models(self, cancel: CancelToken, patience: float = LOOKUP_SECONDS) -> list[Json]:
+    def list_models(self, cancel: CancelToken, timeout: float = LOOKUP_SECONDS) -> list[Json]:
         """The catalogue's entries, each with an `id`."""
         path = "models"
         if self.endpoint.api == "messages" and "?" not in self.endpoint.base_url:
             path += "?limit=1000"
-        document = self.fetch(path, cancel, patience=patience)
+        document = self.fetch(path, cancel, timeout=timeout)
         entries = document.get("data") if isinstance(document, dict) else document
         return [
             # Gemini lists as "models/NAME" what it is asked for as "NAME".
@@ -120,8 +120,8 @@ class Client:
             retries_made, waited = retries_made + 1, waited + wait
 
     def explain(self, failure: ProviderError, cancel: CancelToken) -> str:
-        """The cause and the cure, with no key in them."""
-        return f"{self.cause(failure)}\n{self._cure(failure, cancel)}".strip()
+        """Say what went wrong and what to do, with no key in it."""
+        return f"{self.cause(failure)}\n{self._hint(failure, cancel)}".strip()
 
     @contextmanager
     def _open(
@@ -129,7 +129,7 @@ class Client:
         path: str,
         content: bytes | None,
         cancel: CancelToken,
-        patience: float,
+        timeout: float,
         beta: str | None = None,
     ) -> Iterator[tuple[http.Connection, Iterator[bytes]]]:
         if command := self.endpoint.key_command:
@@ -139,11 +139,11 @@ class Client:
         request = http.make_request(endpoint.url(path), endpoint.headers(self.model, beta), content)
         with (
             http.connection_to(request.url) as connection,
-            connection.send(request, cancel, patience) as response,
+            connection.send(request, cancel, timeout) as response,
         ):
             if not response.is_success:
                 body = b""
-                for chunk in _watched(response.iter_bytes(), patience):
+                for chunk in _watched(response.iter_bytes(), timeout):
                     if len(body := body + chunk) >= _ERROR_BYTES:
                         break
                 raise Refusal.of_response(body, response.status_code, response.headers)
@@ -164,7 +164,7 @@ class Client:
             case _:
                 return f"The reply from {label} broke off: {said}."
 
-    def _cure(self, failure: ProviderError, cancel: CancelToken) -> str:
+    def _hint(self, failure: ProviderError, cancel: CancelToken) -> str:
         endpoint = self.endpoint
         match failure:
             case http.Unreachable():
@@ -210,10 +210,10 @@ class Client:
 
 
 def _watched(
-    chunks: Iterator[bytes], patience: float, progress: Callable[[], int] = lambda: 0
+    chunks: Iterator[bytes], timeout: float, progress: Callable[[], int] = lambda: 0
 ) -> Iterator[bytes]:
     """A body that must end, or show `progress`. The socket's timeout covers only silence."""
-    limit = patience * _KEEP_ALIVE_FACTOR
+    limit = timeout * _KEEP_ALIVE_FACTOR
     size, reached, reached_at = 0, progress(), time.monotonic()
     for chunk in chunks:
         if (size := size + len(chunk)) > _LARGEST_BODY:

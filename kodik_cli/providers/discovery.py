@@ -125,9 +125,9 @@ def abilities_in(entry: Any) -> Abilities:
     )
 
 
-def chat_models(client: Client, cancel: CancelToken, patience: float) -> list[str]:
+def chat_models(client: Client, cancel: CancelToken, timeout: float) -> list[str]:
     """On Ollama, which says what each can do, the first is one that has tools."""
-    entries = client.list_models(cancel, patience)
+    entries = client.list_models(cancel, timeout)
     names = [entry["id"] for entry in entries if "embed" not in entry["id"].lower()]
     if client.endpoint.api == "ollama" or any(one.get("owned_by") == "library" for one in entries):
         able = (name for name in names if "tools" in _ollama_capabilities(client, name, cancel))

@@ -41,7 +41,7 @@ class HttpEmbedder:
     def __init__(self, name: str, client: Client, settings: Settings, emit: Emit) -> None:
         self.name = name
         self._client = client
-        self._patience = settings.stall_timeout
+        self._timeout = settings.stall_timeout
         self._emit = emit
 
     def embed(self, texts: Sequence[str], cancel: CancelToken) -> list[list[float]]:
@@ -52,7 +52,7 @@ class HttpEmbedder:
         client = self._client
         # An empty text is refused, and the whole batch with it.
         body = {"model": client.model, "input": [text or " " for text in texts]}
-        attempt = partial(client.fetch, "embeddings", cancel, body, self._patience)
+        attempt = partial(client.fetch, "embeddings", cancel, body, self._timeout)
         try:
             document = client.retrying(attempt, cancel, self._emit)
         except ProviderError as failure:

@@ -30,7 +30,7 @@ _ROUTED_OUTPUT = 32_000
 # With less than this, a reply is seldom of use.
 _LEAST_OUTPUT = 1024
 # Each remedy changes the request, but a server may name a new fault for ever.
-_MOST_REMEDIES = 12
+_MAX_REMEDIES = 12
 
 
 @value
@@ -143,7 +143,7 @@ class Fitting:
     def give_way(self, refusal: Refusal, request: Request, target: Target) -> str | None:
         """Change what the refusal objects to, and say how. None if nothing can be changed."""
         self._remedies += 1
-        if self._remedies > _MOST_REMEDIES:
+        if self._remedies > _MAX_REMEDIES:
             return None
         if refusal.is_overflow:
             return self._widen()

@@ -60,14 +60,14 @@ class Connection:
 
     @contextmanager
     def send(
-        self, request: httpx.Request, cancel: CancelToken, patience: float
+        self, request: httpx.Request, cancel: CancelToken, timeout: float
     ) -> Iterator[httpx.Response]:
-        """`patience` is the longest silence in seconds. Read the body inside the block."""
+        """`timeout` is the longest silence in seconds. Read the body inside the block."""
         request.headers["user-agent"] = f"kodik/{__version__}"
-        timeout = httpx.Timeout(
-            min(patience, _LONGEST_TIMEOUT), connect=min(patience, _CONNECT_SECONDS)
+        limits = httpx.Timeout(
+            min(timeout, _LONGEST_TIMEOUT), connect=min(timeout, _CONNECT_SECONDS)
         )
-        request.extensions = {**request.extensions, "timeout": timeout.as_dict()}
+        request.extensions = {**request.extensions, "timeout": limits.as_dict()}
         request.extensions["trace"] = self._trace
         try:
             with cancel.on_cancel(self.cut):
@@ -76,7 +76,7 @@ class Connection:
                 with closing(response):
                     yield response
         except (httpx.RequestError, UnicodeError) as error:
-            raise _explain(error, patience) from error
+            raise _explain(error, timeout) from error
         finally:
             # A cut looks like a clean end or like a fault. Either way, the token knows better.
             cancel.check()
@@ -215,12 +215,12 @@ def _tls_context(file: str | None, directory: str | None) -> ssl.SSLContext:
         ) from None
 
 
-def _explain(error: Exception, patience: float) -> NetworkError:
+def _explain(error: Exception, timeout: float) -> NetworkError:
     cause = str(error).split("] ", 1)[-1].partition(" (_ssl.c")[0].rstrip(".")
     if isinstance(error, httpx.ConnectTimeout):
         return Unreachable("the connection timed out")
     if isinstance(error, httpx.TimeoutException):
-        return Stalled(f"nothing came for {patience:g} s")
+        return Stalled(f"nothing came for {timeout:g} s")
     if isinstance(error, httpx.ProxyError):
         return Unreachable(f"the proxy answered {cause}")
     if "certificate verify failed" in cause:

@@ -151,10 +151,10 @@ def _set_up(settings: Settings) -> list[Endpoint]:
     ]
 
 
-def _served(endpoint: Endpoint, cancel: CancelToken, patience: float) -> list[Offer]:
+def _served(endpoint: Endpoint, cancel: CancelToken, timeout: float) -> list[Offer]:
     client = Client(endpoint)
     try:
-        entries = client.list_models(cancel, patience)
+        entries = client.list_models(cancel, timeout)
     except ProviderError as failure:
         raise ProviderError(client.explain(failure, cancel)) from None
     abilities = {entry["id"]: abilities_in(entry) for entry in entries}

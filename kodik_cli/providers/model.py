@@ -184,6 +184,6 @@ class HttpModel:
         room = window if self.endpoint.api == "ollama" else read
         if room < words or read == window:
             problem = f"{server} silently cut the request to {read:,} tokens, so its reply is void."
-            cure = how_to_widen(server, self.endpoint)
-            emit(Notice(f"{problem} {cure}", "retry"))
-            raise ContextOverflowError(f"{problem}\n{cure}")
+            hint = how_to_widen(server, self.endpoint)
+            emit(Notice(f"{problem} {hint}", "retry"))
+            raise ContextOverflowError(f"{problem}\n{hint}")

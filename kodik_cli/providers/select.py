@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from kodik_cli.providers.model import HttpModel
 
 # A CPU reads a long prompt in silence, for many times as long as a server would.
-_EMBEDDED_PATIENCE = 6
+_EMBEDDED_TIMEOUT_FACTOR = 6
 _WAYS_TO_CHOOSE = """No model is chosen. Any one of these will do:
 - Export a key, such as ANTHROPIC_API_KEY or OPENAI_API_KEY.
 - Start Ollama, LM Studio, llama.cpp or vLLM.
@@ -124,6 +124,6 @@ def _embedded(
     # Every attempt asks for the server's present address, so this one is never dialled.
     unstarted = client_for("http://127.0.0.1/v1", None, name)
     blobs = BlobStore(profile.blobs)
-    patience = settings.stall_timeout * _EMBEDDED_PATIENCE
+    timeout = settings.stall_timeout * _EMBEDDED_TIMEOUT_FACTOR
     facts = Facts(window, chosen_output=settings.max_output_tokens)
-    return HttpModel(name, unstarted, facts, blobs, patience, reconnect=reconnect)
+    return HttpModel(name, unstarted, facts, blobs, timeout, reconnect=reconnect)

@@ -29,7 +29,7 @@ NEXT_TURN = "next"
 
 _FORMAT = 1
 # The file is rewritten once this share of its items has been sent.
-_MOST_SENT = 1 / 8
+_MAX_SENT = 1 / 8
 
 
 @value
@@ -217,7 +217,7 @@ class Queue:
     def _drop(self, items: Sequence[Item], *, at_once: bool) -> None:
         self._gone.update(item.id for item in items)
         stored = self._read()
-        if at_once or sum(item.id in self._gone for item in stored) >= len(stored) * _MOST_SENT:
+        if at_once or sum(item.id in self._gone for item in stored) >= len(stored) * _MAX_SENT:
             self._write(self.items())
 
     def _read(self) -> list[Item]:

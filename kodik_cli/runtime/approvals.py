@@ -37,10 +37,10 @@ class Approver:
             self._open = {request_id: waiting}
             self._log.commit(ApprovalAsked(request_id, tool, summary, request.detail))
             if self._person is None:
-                cure = (
+                hint = (
                     f"Answer with `kodik session approve {self._log.session.session_id}`, or deny."
                 )
-                self._emit(Notice(f"Waiting for approval: {summary}\n{cure}", "warning"))
+                self._emit(Notice(f"Waiting for approval: {summary}\n{hint}", "warning"))
             self._emit(replace(request.event("asked"), attempt=attempt))
             try:
                 decision = self._ask(request, waiting)

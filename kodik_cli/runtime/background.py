@@ -12,7 +12,7 @@ def start_runner(profile: Profile, session_id: str, lock: int) -> None:
     start_kodik(profile, arguments, lock, _log_file(profile, session_id))
 
 
-def last_words(profile: Profile, session_id: str) -> str:
+def last_log_line(profile: Profile, session_id: str) -> str:
     return last_line(_log_file(profile, session_id)) or "it was stopped"
 
 

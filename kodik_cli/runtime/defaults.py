@@ -43,8 +43,8 @@ def _look_for_programs(check: str, root: Path, emit: Emit) -> None:
         text = f"The check `{check}` runs {name}, which was not found."
         local = (f"{folder}/{name}" for folder in (".venv/bin", "venv/bin", "node_modules/.bin"))
         near = next((path for path in local if "/" not in name and os.path.exists(root / path)), "")
-        cure = f"Did you mean {near}?" if near else "It will fail unless the turn provides that."
-        emit(Notice(f"{text} {cure}", "warning"))
+        hint = f"Did you mean {near}?" if near else "It will fail unless the turn provides that."
+        emit(Notice(f"{text} {hint}", "warning"))
 
 
 def _check_grants(settings: Settings, root: Path, emit: Emit) -> None:

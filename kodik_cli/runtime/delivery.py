@@ -171,8 +171,8 @@ class Sender:
         from kodik_cli.runtime.watch import relay_turn, wait_for_start
 
         handle = self._target.handle
-        with self.cancel.child(item.options.budget.seconds) as patience:
-            start = wait_for_start(handle, item.id, patience, rescue=True)
+        with self.cancel.child(item.options.budget.seconds) as waiting:
+            start = wait_for_start(handle, item.id, waiting, rescue=True)
         if not isinstance(start, str):
             self._emit(Finished(start))
             return start

@@ -111,14 +111,14 @@ class SessionHandle:
 
     def hand_over(self) -> None:
         """Pass the lock to a background process that runs the queue. It is never free meanwhile."""
-        from kodik_cli.runtime.background import last_words, start_runner
+        from kodik_cli.runtime.background import last_log_line, start_runner
 
         assert self._lock is not None
         items = self.queue.next_items()
         try:
             if items == self._handed_over:
                 raise KodikError(
-                    f"The background runner ended early: {last_words(self.profile, self.id)}\n"
+                    f"The background runner ended early: {last_log_line(self.profile, self.id)}\n"
                     f"The message is still queued. Use `kodik queue run -s {self.id}`."
                 )
             start_runner(self.profile, self.id, self._lock)

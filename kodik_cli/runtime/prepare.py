@@ -103,14 +103,14 @@ def _load_setup(
     if handle.copy_of is None:
         hooks = hooks_for(env, root, options, trust, emit)
     else:
-        from kodik_cli.isolation.spelling import respell
+        from kodik_cli.isolation.spelling import rewrite_paths
 
-        move = partial(respell, old=handle.copy_of, new=root)
+        move = partial(rewrite_paths, old=handle.copy_of, new=root)
         servers = [replace(server, entry=move(server.entry)) for server in servers]
         # The copy may go without their files, as when `.claude` is ignored and bulky.
         hooks = hooks_for(env, handle.copy_of, options, Trust(env.profile, handle.copy_of), emit)
         if hooks:
-            hooks.respell(move)
+            hooks.rewrite_paths(move)
     if not servers:
         return env, (builtin_tools(),), hooks
     from kodik_cli.tools.mcp_source import mcp_tools, unmatched

@@ -143,16 +143,16 @@ class RestoreReport(NamedTuple):
 
     def require_clear(self, root: Path, *, force: bool) -> None:
         if obstacles := self.plan.obstacles:
-            cause, cure = self._describe(obstacles, root), "Move it away, then use --force."
+            cause, hint = self._describe(obstacles, root), "Move it away, then use --force."
         elif self.plan.conflicts and not force:
             cause = self._describe(list(self.plan.conflicts), root)
-            cure = "--force goes ahead, and `kodik checkpoint undo` can take that back."
+            hint = "--force goes ahead, and `kodik checkpoint undo` can take that back."
         elif self.unrecorded and not force:
             cause = self.gap
-            cure = "--chat-only rewinds the conversation; --force also restores what was recorded."
+            hint = "--chat-only rewinds the conversation; --force also restores what was recorded."
         else:
             return
-        raise RefusedError(f"{cause}\nNothing was touched. {cure}", self)
+        raise RefusedError(f"{cause}\nNothing was touched. {hint}", self)
 
     def _describe(self, paths: list[str], root: Path) -> str:
         first, *others = (display(path, root) for path in paths)

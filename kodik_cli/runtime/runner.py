@@ -155,12 +155,12 @@ class Runner:
         """None if the turn is to work in the workspace itself."""
         if not (prepared.options.isolation.on or (self._handle.directory / "attempts").exists()):
             return None
-        from kodik_cli.isolation.attempting import Place
+        from kodik_cli.isolation.attempting import TurnContext
         from kodik_cli.isolation.turn import run_isolated
 
         # The log's state will be that of all the attempts, so the next turn reads it anew.
         self._log = None
-        place = Place(self._handle, prepared, log, person, approver, steering)
+        place = TurnContext(self._handle, prepared, log, person, approver, steering)
         return run_isolated(place, cancel, emit)
 
     def _open_log(self, turn: str) -> TurnLog:

@@ -78,7 +78,7 @@ def run_single_call(
         gate.close()
 
 
-def rehearse(
+def dry_run(
     target: Target, draft: Draft, options: TurnOptions, cancel: CancelToken, emit: Emit
 ) -> dict[str, Any]:
     prepared = prepare_turn(target, draft, options, cancel, emit, offline=True)

@@ -58,8 +58,8 @@ def _announcer(emit: Emit) -> Callable[[SessionHandle], None]:
     def announce(handle: SessionHandle) -> None:
         if (request := handle.pending_approval()) and request.id not in told:
             told.add(request.id)
-            cure = f"Answer with `kodik session approve {handle.id}`, or deny."
-            emit(Notice(f"{handle.id} awaits approval: {request.summary}\n{cure}", "warning"))
+            hint = f"Answer with `kodik session approve {handle.id}`, or deny."
+            emit(Notice(f"{handle.id} awaits approval: {request.summary}\n{hint}", "warning"))
 
     return announce
 
@@ -81,13 +81,13 @@ def wait_for_start(
             if item.failure:
                 return item.failure
             if item.state == "held":
-                cure = f"kodik queue send -s {handle.id} {item_id}"
-                raise ConflictError(f"The message is held in the queue. Send it with `{cure}`.")
+                hint = f"kodik queue send -s {handle.id} {item_id}"
+                raise ConflictError(f"The message is held in the queue. Send it with `{hint}`.")
             if rescue and handle.is_abandoned() and handle.acquire():
                 handle.hand_over()
             elif not handle.is_running():
-                cure = f"kodik queue run -s {handle.id}"
-                raise ConflictError(f"The session stopped with the message queued. Use `{cure}`.")
+                hint = f"kodik queue run -s {handle.id}"
+                raise ConflictError(f"The session stopped with the message queued. Use `{hint}`.")
         cancel.sleep(POLL_SECONDS)
 
 

@@ -28,7 +28,7 @@ from kodik_cli.sandbox.toolchains import Provisions, Toolchains, users_caches
 Mounts = dict[Path, list[str]]
 
 # bubblewrap takes 9,000 arguments, and a mask is three or four.
-MOST_MASKS = 2000
+MAX_MASKS = 2000
 _TMP, _RUN = Path("/tmp"), Path("/run")
 _EMPTY_FOLDER = ["--tmpfs"]
 _SYSTEM: Mounts = {
@@ -155,10 +155,10 @@ def _command(extra: Mounts) -> list[str]:
 
 
 def _rules(layout: Layout) -> dict[Path, Access]:
-    if len(layout.denied) > MOST_MASKS:
+    if len(layout.denied) > MAX_MASKS:
         raise ToolError(
             f".kodikignore denies {len(layout.denied):,} separate paths, and the sandbox can mask "
-            f"{MOST_MASKS:,}. The user can deny their folders instead."
+            f"{MAX_MASKS:,}. The user can deny their folders instead."
         )
     rules = layout.rules()
     # A mount point cannot be renamed, which would take a secret from under its mask.

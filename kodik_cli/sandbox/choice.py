@@ -52,7 +52,7 @@ def describe() -> tuple[bool, str]:
 
     backend = detect_backend()
     if backend is None:
-        return False, f"none, so every command asks first. {_cure()}"
+        return False, f"none, so every command asks first. {_hint()}"
     if fault := find_fault(backend):
         return False, f"{backend.name} failed its probe: {fault}"
     notes = [backend.left_open()]
@@ -74,7 +74,7 @@ def _working(name: str) -> type[Sandbox] | None:
     return backend if backend.works() else None
 
 
-def _cure() -> str:
+def _hint() -> str:
     choice = os.environ.get("KODIK_SANDBOX_BACKEND", "auto")
     chosen = f"KODIK_SANDBOX_BACKEND is {choice}; unset it to try each back end. "
     return (chosen * (choice != "auto") + ("" if choice == "none" else why_no_sandbox())).strip()

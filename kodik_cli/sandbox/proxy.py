@@ -11,7 +11,7 @@ from urllib.parse import SplitResult, unquote, urlsplit
 
 from kodik_cli.sandbox.hosts import Host, is_listed, loopback_addresses, normal_name
 
-_MOST_HEAD_BYTES = 64 * 1024
+_MAX_HEAD_BYTES = 64 * 1024
 _CONNECT_SECONDS = 30
 _REQUEST = re.compile(r"([A-Z-]+) ([!-~]+) (HTTP/1\.[01])")
 _NAME = re.compile(r"[a-z0-9_.:-]{1,253}")
@@ -99,7 +99,7 @@ def _send_body(client: socket.socket, server: socket.socket, lines: list[str], d
 def _read_head(client: socket.socket) -> tuple[list[str], bytes]:
     data = b""
     while b"\r\n\r\n" not in data:
-        if len(data) > _MOST_HEAD_BYTES or not (more := client.recv(_MOST_HEAD_BYTES)):
+        if len(data) > _MAX_HEAD_BYTES or not (more := client.recv(_MAX_HEAD_BYTES)):
             raise _RefusedError("400 Bad Request", "the request's head is cut off or too long")
         data += more
     head, _, rest = data.partition(b"\r\n\r\n")

@@ -20,7 +20,7 @@ _DEFAULTS = (
     rb"\[core\]\n\trepositoryformatversion = 0\n(\tbare = false\n"
     rb"|\t(filemode|logallrefupdates|ignorecase|precomposeunicode|symlinks) = (true|false)\n)*"
 )
-_MOST_SETTINGS_BYTES = 1024 * 1024
+_MAX_SETTINGS_BYTES = 1024 * 1024
 _HOOK_FILES = (".claude/settings.json", ".claude/settings.local.json")
 
 
@@ -55,7 +55,7 @@ class TamperWatch:
 def _fingerprint(path: str) -> object:
     status = os.stat(path)
     is_settings = path.endswith("/.git/config") and os.path.isfile(path)
-    if is_settings and not os.path.islink(path) and status.st_size <= _MOST_SETTINGS_BYTES:
+    if is_settings and not os.path.islink(path) and status.st_size <= _MAX_SETTINGS_BYTES:
         return status.st_nlink, re.sub(_UPSTREAM, b"", Path(path).read_bytes())
     return status.st_ino, status.st_size, status.st_ctime_ns
 

@@ -15,9 +15,9 @@ from kodik_cli.text import byte_size, valid_unicode
 from kodik_cli.workspace.listing import walk
 from kodik_cli.workspace.root import Workspace, is_secret_file
 
-MOST_FILES = 150_000
-MOST_BYTES = 2_000_000_000
-MOST_FILE_BYTES = 1_000_000
+MAX_FILES = 150_000
+MAX_BYTES = 2_000_000_000
+MAX_FILE_BYTES = 1_000_000
 _MINIFIED_LINE_LENGTH = 1000
 # Every search looks at every file's status. These need not be looked at.
 _NEVER_TEXT = (
@@ -48,13 +48,13 @@ def scan(
             status = os.lstat(root + path)
         except OSError:
             continue
-        if 0 < status.st_size <= MOST_FILE_BYTES:
+        if 0 < status.st_size <= MAX_FILE_BYTES:
             stamps[path] = status.st_size, status.st_ctime_ns
             total += status.st_size
-        if len(stamps) > MOST_FILES or total > MOST_BYTES:
+        if len(stamps) > MAX_FILES or total > MAX_BYTES:
             raise UsageError(
-                f"{scope} is too large to index: the limits are {MOST_FILES:,} files and "
-                f"{byte_size(MOST_BYTES)}. Give the path of a folder within it."
+                f"{scope} is too large to index: the limits are {MAX_FILES:,} files and "
+                f"{byte_size(MAX_BYTES)}. Give the path of a folder within it."
             )
     return stamps
 
@@ -64,7 +64,7 @@ def read_source(workspace: Workspace, path: bytes) -> Source:
         return Source("", [])
     try:
         with open(workspace.root / os.fsdecode(path), "rb", opener=open_plain_file) as file:
-            data = file.read(MOST_FILE_BYTES) or b""
+            data = file.read(MAX_FILE_BYTES) or b""
     except OSError:
         return Source("", [])
     decoded = decode_text(data)

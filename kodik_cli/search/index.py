@@ -24,7 +24,7 @@ from kodik_cli.profile.paths import Profile
 from kodik_cli.search.files import Source, Stamp, read_source, scan
 from kodik_cli.workspace.root import Workspace
 
-MOST_LINES = 80
+MAX_LINES = 80
 _FEWEST_LINES = 12
 _USUAL_LINES = 40
 _DEFINITION = re.compile(
@@ -59,7 +59,7 @@ _PART_BOUNDARY = re.compile(
     r"(?<=[a-zа-яё\d])(?=[A-ZА-ЯЁ])|(?<=[A-ZА-ЯЁ])(?=[A-ZА-ЯЁ][a-zа-яё]{2})|(?<=[^\W\d]{2})(?=\d)"
 )
 _LONGEST_WORD = 64
-_MOST_QUERY_WORDS = 32
+_MAX_QUERY_WORDS = 32
 _SHORTEST_STEM = 3
 _STOP_WORDS = frozenset(
     _WORD.findall(
@@ -107,7 +107,7 @@ def _chunk_end(lines: list[str], start: int) -> int:
     """Before the least indented paragraph within reach; of equals, the nearest the usual size."""
     if len(lines) - start <= _USUAL_LINES:
         return len(lines)
-    limit = min(start + MOST_LINES, len(lines))
+    limit = min(start + MAX_LINES, len(lines))
     paragraphs = (
         (len(lines[end]) - len(lines[end].lstrip()), abs(end - start - _USUAL_LINES), end)
         for end in range(start + _FEWEST_LINES, limit)
@@ -137,7 +137,7 @@ def split_words(text: str) -> str:
 def query_words(query: str) -> list[str]:
     """A query's words in order, less those that every question has."""
     words = list(dict.fromkeys(split_words(query).split()))
-    return ([word for word in words if word not in _STOP_WORDS] or words)[:_MOST_QUERY_WORDS]
+    return ([word for word in words if word not in _STOP_WORDS] or words)[:_MAX_QUERY_WORDS]
 
 
 def match_expression(words: list[str]) -> str:

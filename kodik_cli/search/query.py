@@ -26,16 +26,16 @@ _KEYWORDS = (
     "object|macro_rules!|# *define"
 )
 _NOT_A_TYPE = "return|await|yield|throw|raise|new|else|if|elif|while|for|assert|case|with|not|go"
-_MOST_IDENTIFIERS = 3
+_MAX_IDENTIFIERS = 3
 
-MOST_HITS = 200
+MAX_HITS = 200
 
 # BM25's weights for a word in the path, in a defined name and in the body.
 _COLUMN_WEIGHTS = "3, 4, 1"
 _MEANING_SHARE = 0.5
 _QUERY_CHARACTERS = 2000
 _LINE_CHARACTERS = 200
-_MOST_DEFINITIONS = 3
+_MAX_DEFINITIONS = 3
 
 
 def identifiers(query: str) -> list[str]:
@@ -45,7 +45,7 @@ def identifiers(query: str) -> list[str]:
     ):
         return [alone[1]]
     words = dict.fromkeys(re.findall(r"\w+", query))
-    return [word for word in words if re.search(r"_|[a-z][A-Z]", word)][:_MOST_IDENTIFIERS]
+    return [word for word in words if re.search(r"_|[a-z][A-Z]", word)][:_MAX_IDENTIFIERS]
 
 
 def definition_pattern(names: list[str]) -> re.Pattern[str]:
@@ -117,7 +117,7 @@ def _definitions(index: Index, names: list[str], weights: dict[str, float]) -> l
         if weights[kind_of(hit.path)] == best
         and any(pattern.match(line[:_LINE_CHARACTERS]) for line in hit.lines)
     )
-    return list(islice(hits, _MOST_DEFINITIONS))
+    return list(islice(hits, _MAX_DEFINITIONS))
 
 
 def _by_words(index: Index, match: str, weights: dict[str, float]) -> dict[int, float]:
@@ -126,7 +126,7 @@ def _by_words(index: Index, match: str, weights: dict[str, float]) -> dict[int, 
         f"""SELECT chunks.id, -bm25(words, {_COLUMN_WEIGHTS}) * CASE kind {weight} END AS score
         FROM words CROSS JOIN chunks ON chunks.id = words.rowid
         CROSS JOIN files ON files.id = chunks.file
-        WHERE words MATCH :match AND {IN_SCOPE} ORDER BY score DESC LIMIT {MOST_HITS}""",
+        WHERE words MATCH :match AND {IN_SCOPE} ORDER BY score DESC LIMIT {MAX_HITS}""",
         {"match": match, **index.bounds},
     ).fetchall()
     return {chunk: score / rows[0][1] for chunk, score in rows}

@@ -18,7 +18,7 @@ from kodik_cli.sessions.store import Session, is_running, run_lock_file, sub_ses
 _QUEUE_FILE = "queued_messages.json"
 # A message's blobs are stored before its record is, with at most a model's download between.
 _UNSENT_BLOB_SECONDS = 24 * 3600
-_READER_PATIENCE_SECONDS = 10
+_READER_TIMEOUT_SECONDS = 10
 
 
 def check_deletable(profile: Profile, session: Session) -> None:
@@ -69,17 +69,17 @@ def delete_snapshot(database: Database, snapshot_id: str) -> None:
 
 
 def erase_remains(
-    profile: Profile, cancel: CancelToken, patience: float = _READER_PATIENCE_SECONDS
+    profile: Profile, cancel: CancelToken, timeout: float = _READER_TIMEOUT_SECONDS
 ) -> bool:
     """Take deleted text out of the index and the write-ahead log.
 
-    False when a reader has kept the log in use for `patience` seconds.
+    False when a reader has kept the log in use for `timeout` seconds.
     """
     with closing(Database.open(profile)) as database:
         drop_removed_words(database, cancel)
         # SQLite's own wait for readers would shut every writer out for as long.
         database.query("PRAGMA busy_timeout=0")
-        deadline = time.monotonic() + patience
+        deadline = time.monotonic() + timeout
         while database.query("PRAGMA wal_checkpoint(TRUNCATE)")[0]["busy"]:
             if time.monotonic() >= deadline:
                 return False

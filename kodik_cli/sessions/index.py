@@ -17,10 +17,10 @@ WORD = r"[^\W_]+"
 _HUMP = "(?<=[a-zа-я0-9])(?=[A-ZА-Я])|(?<=[A-ZА-Я])(?=[A-ZА-Я][a-zа-я])"
 _UNSPACED_LETTER = "[\u3040-\u30ff\u3400-\u9fff]"
 _MERGE_PAGES = 500
-_MOST_PAGES_TO_REBUILD = 2000
+_MAX_PAGES_TO_REBUILD = 2000
 # FTS5's list of its levels is this row, and takes two bytes a level or more.
 _STRUCTURE_ROW = 10
-_MOST_STRUCTURE_BYTES = 3000
+_MAX_STRUCTURE_BYTES = 3000
 
 
 def normalize(text: str) -> str:
@@ -83,9 +83,9 @@ def _needs_rebuild(database: Database) -> bool:
         [_STRUCTURE_ROW],
     )
     # A small index may have all its segments on one level, and a merge then keeps the marks.
-    is_small = pages <= _MOST_PAGES_TO_REBUILD
+    is_small = pages <= _MAX_PAGES_TO_REBUILD
     # Each full merge adds a level, and at 2,000 of them SQLite 3.40 calls the index corrupt.
-    return bool(is_small or structure_bytes > _MOST_STRUCTURE_BYTES)
+    return bool(is_small or structure_bytes > _MAX_STRUCTURE_BYTES)
 
 
 def _merge(database: Database, pages: int) -> bool:

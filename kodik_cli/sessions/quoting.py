@@ -12,7 +12,7 @@ from kodik_cli.sessions.markdown import (
     next_cursor,
     position_of,
 )
-from kodik_cli.sessions.search import MOST_RANKED, search_transcript
+from kodik_cli.sessions.search import MAX_RANKED, search_transcript
 from kodik_cli.sessions.transcript import Entry, Transcript
 from kodik_cli.text import counted, fence, head, one_line, valid_unicode
 
@@ -72,7 +72,7 @@ def quote_hits(transcript: Transcript, query: str, cursor: str | None, size: int
         following = cursor_at(transcript.id, transcript.version, Position(seen))
         ending += f' For more matches, repeat the query with cursor "{following}".'
     if found.newest_only:
-        ending += f" Only the newest {MOST_RANKED:,} were ranked."
+        ending += f" Only the newest {MAX_RANKED:,} were ranked."
     return _framed(transcript, summary, [fence("\n".join(lines)) + "\n"], ending, following)
 
 

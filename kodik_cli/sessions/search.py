@@ -17,8 +17,8 @@ from kodik_cli.sessions.store import project_workspaces
 from kodik_cli.sessions.transcript import Entry, Transcript, entry_of, searchable_text
 
 # Ranking is what a search spends its time on, and a common word matches most messages.
-MOST_RANKED = 2000
-_MOST_WORDS = 64
+MAX_RANKED = 2000
+_MAX_WORDS = 64
 _SHORTEST_PREFIX = 3
 _SNIPPET_WIDTH = 150
 _SNIPPET_LEAD = 40
@@ -36,7 +36,7 @@ class Hit(NamedTuple):
 
 class Found(NamedTuple):
     hits: list[Hit]
-    # Of those ranked, which are at most `MOST_RANKED`.
+    # Of those ranked, which are at most `MAX_RANKED`.
     matches: int
     newest_only: bool
     # By session, where each has only its best hit.
@@ -84,10 +84,10 @@ def _ranked(database: Database, query: str, root: Path | None) -> tuple[list[int
     rows = database.query(
         "SELECT rowid, bm25(message_index) FROM message_index WHERE message_index MATCH ?"
         " ORDER BY rowid DESC LIMIT ?",
-        (" AND ".join(terms), MOST_RANKED + 1),
+        (" AND ".join(terms), MAX_RANKED + 1),
     )
-    best = sorted(rows[:MOST_RANKED], key=lambda row: row[1])
-    return [row[0] for row in best], len(rows) > MOST_RANKED
+    best = sorted(rows[:MAX_RANKED], key=lambda row: row[1])
+    return [row[0] for row in best], len(rows) > MAX_RANKED
 
 
 def _terms(query: str) -> list[str]:
@@ -95,8 +95,8 @@ def _terms(query: str) -> list[str]:
     if not query.strip():
         raise UsageError("Give some words to search for.")
     runs = [re.findall(WORD, normalize(run)) for run in query.split()]
-    if sum(map(len, runs)) > _MOST_WORDS:
-        raise UsageError(f"A search takes {_MOST_WORDS} words at most.")
+    if sum(map(len, runs)) > _MAX_WORDS:
+        raise UsageError(f"A search takes {_MAX_WORDS} words at most.")
     return [f"({' OR '.join(_spellings(words))})" for words in runs if words]
 
 

@@ -18,7 +18,7 @@ from kodik_cli.text import fence, valid_unicode
 SNAPSHOT_BYTES = 8 * 1024 * 1024
 SNAPSHOT_ID = "snap_[a-f][0-9a-f]{11}"
 
-MOST_SESSIONS = 5
+MAX_SESSIONS = 5
 _CURE = "Retry, or remove or replace the reference."
 _INTRODUCTION = (
     "### Attached sessions\n"
@@ -104,9 +104,9 @@ def attach_sessions(
     wanted = {item.target: item for item in attachments if _is_session(item)}
     if not wanted:
         return tuple(attachments), ""
-    if len(wanted) > MOST_SESSIONS:
+    if len(wanted) > MAX_SESSIONS:
         raise UsageError(
-            f"A message takes {MOST_SESSIONS} sessions at most, and this one has {len(wanted)}. "
+            f"A message takes {MAX_SESSIONS} sessions at most, and this one has {len(wanted)}. "
             "Remove some references."
         )
     try:

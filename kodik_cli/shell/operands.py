@@ -34,8 +34,8 @@ _BUILDERS = ("make", "just", "gradle", "gradlew", "mvn", "rake", "ninja")
 INTERPRETER = r"(python|node|ruby|perl|php|deno|bun)[\d.]*"
 # Options whose value is a message, a module or something to leave out.
 _NOT_A_PATH = r"--(exclude|ignore)(-dir|-glob)?|--message|-a?m|-k|-i?(name|path)"
-_MOST_MATCHES = 2000
-_MOST_WILD_LEVELS = 3
+_MAX_MATCHES = 2000
+_MAX_WILD_LEVELS = 3
 
 
 class Operand(NamedTuple):
@@ -64,8 +64,8 @@ def paths_of(word: Word, folders: Folders) -> list[Path]:
     levels = sum(map(glob.has_magic, word.text.split("/")))
     for start in starts:
         paths.append(start / word.text)
-        if word.wild and levels <= _MOST_WILD_LEVELS:
-            matches = islice(glob.iglob(word.text, root_dir=start), _MOST_MATCHES)
+        if word.wild and levels <= _MAX_WILD_LEVELS:
+            matches = islice(glob.iglob(word.text, root_dir=start), _MAX_MATCHES)
             paths += (start / match for match in matches)
     return paths
 

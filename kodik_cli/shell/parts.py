@@ -12,7 +12,7 @@ from kodik_cli.shell.wrappers import ASSIGNMENT, program_of
 # Every folder that the shell may be in at some point. None is a folder that cannot be told.
 Folders = frozenset[Path | None]
 
-_MOST_FOLDERS = 8
+_MAX_FOLDERS = 8
 
 
 class Part(NamedTuple):
@@ -58,7 +58,7 @@ class Outcome(NamedTuple):
     @property
     def either(self) -> Folders:
         folders = self.succeeded | self.failed
-        return folders if len(folders) <= _MOST_FOLDERS else frozenset({None})
+        return folders if len(folders) <= _MAX_FOLDERS else frozenset({None})
 
 
 def moved(folders: Folders, target: Word) -> Folders:

@@ -41,7 +41,7 @@ _SEQUENCES = ("program", "compound_statement", "do_group", *_SUBSHELLS)
 _REPEATING = ("for_statement", "c_style_for_statement", "while_statement", "function_definition")
 _LONGEST_VALUE = 1000
 # Of the processor's time. Recovery from syntax errors, and nested `eval`, cost the length squared.
-_MOST_SECONDS = 2
+_MAX_SECONDS = 2
 _CHUNK_BYTES = 4096
 
 
@@ -105,7 +105,7 @@ class _Reader:
         # The text that the last command printed, when it is spelled out, and a pipe's input.
         self._printed: str | None = None
         self._piped: str | None = None
-        self._deadline = time.thread_time() + _MOST_SECONDS
+        self._deadline = time.thread_time() + _MAX_SECONDS
 
     def read(self, source: str, folders: Folders) -> Outcome:
         root = self._parse(source.encode(errors="replace"))

@@ -18,7 +18,7 @@ _FORMAT = "\t".join(
     f"#{{{field}}}"
     for field in ("pane_id", "window_activity", "pane_active", "host", "window_name", "pane_title")
 )
-_PATIENCE = 2
+_TIMEOUT_SECONDS = 2
 
 # A buffer that grows to twice this size is cut back to it.
 KEPT_BYTES = 512 * 1024
@@ -66,7 +66,7 @@ def _tmux(*arguments: str) -> bytes | None:
             ["tmux", "-u", *arguments],
             stdin=subprocess.DEVNULL,
             capture_output=True,
-            timeout=_PATIENCE,
+            timeout=_TIMEOUT_SECONDS,
             check=True,
         ).stdout
     except (OSError, subprocess.SubprocessError):

@@ -250,11 +250,11 @@ class Gate:
         if self._jobs:
             self._jobs.setup = self._jobs.setup._replace(**self._reach.openings())
 
-    def _deny(self, request: ApprovalRequest, cure: str) -> None:
+    def _deny(self, request: ApprovalRequest, hint: str) -> None:
         call = request.call
         self.note_denial(call, request.reason)
         self._emit(request.event("denied"))
-        self._emit(Notice(f"Denied: {call.title}\n{request.reason} {cure}", "warning"))
+        self._emit(Notice(f"Denied: {call.title}\n{request.reason} {hint}", "warning"))
         raise DeniedError(
             f"Denied: this needs the user's approval, and nobody is there. {request.reason} "
             "Do what you can without it, and say in your answer what was left undone."

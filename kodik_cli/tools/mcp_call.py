@@ -23,7 +23,7 @@ from kodik_cli.tools.mcp_source import connect_to
 # Room in a result for the lines around the server's text.
 _FRAME_BYTES = 1000
 _FRAME_LINES = 20
-_MOST_IMAGES = 8
+_MAX_IMAGES = 8
 
 
 def tool_class(server: Server, tool: ServerTool) -> type[Tool]:
@@ -103,7 +103,7 @@ def _store(
 ) -> tuple[tuple[Image, ...], list[str]]:
     images: list[Image] = []
     notes = []
-    for data in pictures[:_MOST_IMAGES]:
+    for data in pictures[:_MAX_IMAGES]:
         picture = as_picture(data)
         if picture is None or picture.problem:
             problem = picture.problem if picture else "it is no picture"
@@ -116,6 +116,6 @@ def _store(
         images.append(Image(digest, picture.media_type, name))
     if images:
         notes.append(f"The result has {counted(len(images), 'image')}.")
-    if len(pictures) > _MOST_IMAGES:
-        notes.append(f"Images after the first {_MOST_IMAGES} are left out.")
+    if len(pictures) > _MAX_IMAGES:
+        notes.append(f"Images after the first {_MAX_IMAGES} are left out.")
     return tuple(images), notes

@@ -24,13 +24,13 @@ from kodik_cli.tools.definition import (
     builtin_tools,
 )
 
-_MOST_BYTES = 1200
+_MAX_BYTES = 1200
 
 _SMALL_WINDOW = 16_384
-_MOST_NAMED = 40
+_MAX_NAMED = 40
 
 # A reply that comes sooner would only be held up. Connecting takes a part of this time.
-_PATIENCE_SECONDS = 0.12
+_TIMEOUT_SECONDS = 0.12
 # In pieces, since a reply waits for the piece that is being loaded.
 _FOR_ANY_CALL = ("pydantic_core", "pydantic.fields", "kodik_cli.permissions.policy")
 _FOR_CHANGES = (
@@ -49,11 +49,11 @@ def deferred_names(names: Iterable[str]) -> str:
         groups[name.removesuffix(own)].append(own)
     entries = {prefix: _entry(prefix, members) for prefix, members in groups.items()}
     for prefix in sorted(filter(None, entries), key=lambda key: -len(entries[key])):
-        if len(", ".join(entries.values())) > _MOST_BYTES:
+        if len(", ".join(entries.values())) > _MAX_BYTES:
             entries[prefix] = f"{prefix}*"
     listing = ", ".join(entries.values())
-    if len(listing) > _MOST_BYTES:
-        return listing[:_MOST_BYTES].rpartition(", ")[0] + " and more"
+    if len(listing) > _MAX_BYTES:
+        return listing[:_MAX_BYTES].rpartition(", ")[0] + " and more"
     return listing
 
 
@@ -158,7 +158,7 @@ class Toolset:
 
     def require(self, name: str) -> ToolDefinition:
         if name not in self._all:
-            names = some_of((n for n in self._usable() if n not in self._unlisted), _MOST_NAMED)
+            names = some_of((n for n in self._usable() if n not in self._unlisted), _MAX_NAMED)
             raise ToolError(f"There is no tool {name!r}. The tools are: {names}.")
         tool = self._all[name]
         if self.mode not in tool.traits.modes:
@@ -234,7 +234,7 @@ class Preloader:
         is_over = threading.Event()
 
         def load() -> None:
-            is_over.wait(_PATIENCE_SECONDS if self._steps else 0)
+            is_over.wait(_TIMEOUT_SECONDS if self._steps else 0)
             while self._steps and not is_over.is_set():
                 # The call that needs this step will meet its failure again, and report it.
                 with suppress(Exception):

@@ -15,7 +15,7 @@ from kodik_cli.ui.documents import diff_text
 
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 _LIVE_LINES = 5
-_MOST_CALLS = 4
+_MAX_CALLS = 4
 _THOUGHT_CHARACTERS = 400
 
 _DIFF_LINES = 60
@@ -48,7 +48,7 @@ class Activity:
         self.turn.output = (self.turn.output + text)[-_THOUGHT_CHARACTERS:]
 
     def rows(self, width: int) -> Iterator[Text]:
-        for call in list(self.calls.values())[-_MOST_CALLS:]:
+        for call in list(self.calls.values())[-_MAX_CALLS:]:
             yield _headline(call, width)
             yield from output_rows(call.output, _LIVE_LINES)
         if not self.calls:

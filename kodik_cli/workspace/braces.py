@@ -3,14 +3,14 @@
 import re
 
 _LIST = re.compile(r"(?<![\\$])\{((?:\\.|[^{}\\,])*(?:,(?:\\.|[^{}\\,])*)+)\}")
-_MOST_STEPS = 500
-_MOST_CHARACTERS = 1_000_000
+_MAX_STEPS = 500
+_MAX_CHARACTERS = 1_000_000
 
 
 def expand_braces(text: str) -> list[str]:
     """`a{b,c}` is `ab` and `ac`. A backslash escapes. An absurd product is left unfinished."""
-    done, waiting, room = [], [text], _MOST_CHARACTERS
-    for _ in range(_MOST_STEPS):
+    done, waiting, room = [], [text], _MAX_CHARACTERS
+    for _ in range(_MAX_STEPS):
         if not waiting:
             break
         word = waiting.pop()

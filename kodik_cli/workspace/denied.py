@@ -13,7 +13,7 @@ from kodik_cli.workspace.listing import scan_folder
 from kodik_cli.workspace.root import Workspace
 
 # Outside the root, and where no rule is in force, the search ends after so many folders.
-MOST_FOLDERS = 20_000
+MAX_FOLDERS = 20_000
 # Nor does it enter there what tools have made.
 _MADE_NAMES = frozenset((".git", "node_modules", "__pycache__"))
 _MADE_SIGNS = ("pyvenv.cfg", "CACHEDIR.TAG")
@@ -54,7 +54,7 @@ def find_denials(workspace: Workspace) -> Denials:
     while pending:
         folder = pending.popleft()
         is_ruled = folder.startswith(root) and deny_list.reaches(folder)
-        if (seen := seen + 1) > MOST_FOLDERS and not is_ruled:
+        if (seen := seen + 1) > MAX_FOLDERS and not is_ruled:
             continue
         found, changed_ns = known.get(folder), _settled_at(folder)
         if not (found and changed_ns and found.changed_ns == changed_ns):

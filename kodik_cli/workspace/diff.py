@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 _CONTEXT = 3
 # difflib can take the longer side times the square of the shorter, so more is split first.
-_MOST_WORK = 400**3
+_MAX_WORK = 400**3
 
 
 class Block(NamedTuple):
@@ -42,7 +42,7 @@ def _compare(old: list[str], new: list[str], left: range, right: range) -> Itera
     if not ours or not theirs or len(ours) == len(theirs) == 1:
         if ours or theirs:
             yield Block(left, right)
-    elif len(ours) * len(theirs) * min(len(ours), len(theirs)) <= _MOST_WORK:
+    elif len(ours) * len(theirs) * min(len(ours), len(theirs)) <= _MAX_WORK:
         for tag, a, b, c, d in SequenceMatcher(None, ours, theirs).get_opcodes():
             if tag != "equal":
                 yield Block(left[a:b], right[c:d])

@@ -12,10 +12,10 @@ from kodik_cli.errors import ToolError
 from kodik_cli.workspace.braces import expand_braces
 from kodik_cli.workspace.patterns import composed, expand_classes
 
-_MOST_ALTERNATIVES = 200
+_MAX_ALTERNATIVES = 200
 # No name is longer, and with no bound each of many `[` would search to the end.
 _BRACKETS = re.compile(r"(?<!\\)(\[[^\]/]{0,255}+\]+)")
-_MOST_MIXED_BRACKETS = 4
+_MAX_MIXED_BRACKETS = 4
 # In pathspec's regex, a star and all that lies before the next star of the same name.
 _INNER_STAR = re.compile(r"\[\^/\]\*((?:\[\^/\]|[^/])*?)(?=\[\^/\]\*)")
 # Likewise a `**` and all that lies before the next.
@@ -56,8 +56,8 @@ def tool_globs(pattern: str, *, anchored: bool = False) -> Globs:
     # `{py}` is a list of one, but the braces of `{{name}}`, a template's, are plain characters.
     listed = re.sub(r"(?<!\\)\{([^{},]++)(?!\}\})\}", r"\1", listed)
     choices = expand_braces(re.sub(r", +(?=[^{]*\})", ",", listed))
-    if len(choices) > _MOST_ALTERNATIVES:
-        raise ToolError(f"The glob {pattern} has more than {_MOST_ALTERNATIVES} alternatives.")
+    if len(choices) > _MAX_ALTERNATIVES:
+        raise ToolError(f"The glob {pattern} has more than {_MAX_ALTERNATIVES} alternatives.")
     lines = [
         # `src/**.py` is meant as `src/**/*.py`. The prefix keeps a first `#` or `!` plain.
         ("/" if anchored or "/" in choice else "**/")
@@ -75,7 +75,7 @@ def _bracket_readings(glob: str) -> list[str]:
     """`[id]` may be a class or a name, as in a Next.js route. The last takes all as names."""
     parts = _BRACKETS.split(glob)
     named = [re.sub(r"[][]", r"\\\g<0>", part) if at % 2 else part for at, part in enumerate(parts)]
-    if len(parts) // 2 > _MOST_MIXED_BRACKETS:
+    if len(parts) // 2 > _MAX_MIXED_BRACKETS:
         return [glob, "".join(named)]
     pairs = (dict.fromkeys(pair) for pair in zip(parts, named, strict=True))
     return ["".join(reading) for reading in product(*pairs)]

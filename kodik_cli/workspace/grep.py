@@ -18,7 +18,7 @@ from kodik_cli.errors import ToolError
 from kodik_cli.workspace.lines import read_blocks
 from kodik_cli.workspace.patterns import composed, expand_classes
 
-PATIENCE_SECONDS = 120
+TIMEOUT_SECONDS = 120
 # What matches differently, or far more slowly, when a line's neighbours are in sight.
 _NEEDS_SINGLE_LINES = r"\[\^|\(\?[!<>s]|\\[AZzDWS]|[*+?}]\+"
 
@@ -50,7 +50,7 @@ def _either_form(regex: re.Pattern[str], text: str) -> re.Match[str] | None:
 
 def _main(most: str, pattern: str, *paths: str) -> None:
     # The alarm ends a runaway search, also when kodik is no longer there to do it.
-    signal.alarm(PATIENCE_SECONDS)
+    signal.alarm(TIMEOUT_SECONDS)
     regex, write = compile_pattern(pattern), sys.stdout.buffer.write
     for path in paths:
         if most != "count":

@@ -9,8 +9,8 @@ from kodik_cli.cancel import CancelToken
 from kodik_cli.workspace.listing import Folder, walk
 from kodik_cli.workspace.root import Workspace
 
-_MOST_FOLLOWED = 200
-_MOST_NAMED = 5
+_MAX_FOLLOWED = 200
+_MAX_NAMED = 5
 
 
 class LinkedWalk:
@@ -43,7 +43,7 @@ class LinkedWalk:
                     is_walked = target in followed and (bool(above) or is_circle)
                     if is_walked or not target.is_dir():
                         continue
-                    if is_circle or len(followed) > _MOST_FOLLOWED:
+                    if is_circle or len(followed) > _MAX_FOLLOWED:
                         self._passed_over.append(found.prefix + name)
                     else:
                         followed.append(target)
@@ -67,5 +67,5 @@ class LinkedWalk:
         names = sorted(set(self._passed_over))
         if not names:
             return ""
-        listed = ", ".join(names[:_MOST_NAMED]) + ", …" * (len(names) > _MOST_NAMED)
+        listed = ", ".join(names[:_MAX_NAMED]) + ", …" * (len(names) > _MAX_NAMED)
         return f"Links not followed: {listed}. Give one as the path to search it."

@@ -15,8 +15,8 @@ from kodik_cli.workspace.root import Workspace
 if TYPE_CHECKING:
     from kodik_cli.cancel import CancelToken
 
-_MOST_FOLDERS = 10_000
-_MOST_SUGGESTED = 3
+_MAX_FOLDERS = 10_000
+_MAX_SUGGESTED = 3
 
 
 class Folder(NamedTuple):
@@ -164,11 +164,11 @@ def near_paths(workspace: Workspace, wanted: str, cancel: CancelToken | None = N
     wanted = re.sub(r"^@|(#L|:)\d[-L\d]*$", "", wanted).lower()
     paths: list[str] = []
     names: list[str] = []
-    for prefix, folders, files, _ in islice(walk(workspace, cancel=cancel), _MOST_FOLDERS):
+    for prefix, folders, files, _ in islice(walk(workspace, cancel=cancel), _MAX_FOLDERS):
         paths += [f"{prefix}{name}/" for name in folders] + [prefix + name for name in files]
         names += map(str.lower, folders + files)
     name = os.path.basename(wanted)
     alike = process.extract(name, names, scorer=fuzz.ratio, score_cutoff=72, limit=2000)
     scores = {paths[at]: score + fuzz.ratio(wanted, paths[at].lower()) for _, score, at in alike}
-    best = sorted(scores, key=lambda path: (-scores[path], path))[:_MOST_SUGGESTED]
+    best = sorted(scores, key=lambda path: (-scores[path], path))[:_MAX_SUGGESTED]
     return [path for path in best if scores[path] >= scores[best[0]] - 15]

@@ -37,7 +37,7 @@ _SOURCES = {".o": (".c", ".cc", ".cpp", ".cxx", ".S"), ".class": (".java",), ".p
 # How ELF, Mach-O and `ar` files begin.
 _COMPILED = (b"\x7fELF", b"\xcf\xfa\xed\xfe", b"!<arch>\n")
 # Past this many searches of git's index, listing it once is quicker.
-_MOST_SEARCHES = 50
+_MAX_SEARCHES = 50
 
 
 def looks_rebuildable(
@@ -152,7 +152,7 @@ class _Index:
     def holds(self, path: str) -> bool:
         name = os.path.basename(path)
         if name not in self._mentions:
-            spelled = self._spelled if len(self._mentions) < _MOST_SEARCHES else None
+            spelled = self._spelled if len(self._mentions) < _MAX_SEARCHES else None
             self._mentions[name] = spelled is None or os.fsencode(name) in spelled
         return self._mentions[name] and (self._paths is None or path in self._paths)
 

@@ -90,7 +90,7 @@ class Search:
         ended = run_program(self._command(most) + paths, self._cancel)
         if ended.returncode == -signal.SIGALRM:
             raise ToolError(
-                f"The search was stopped after {grep.PATIENCE_SECONDS} seconds. "
+                f"The search was stopped after {grep.TIMEOUT_SECONDS} seconds. "
                 "Simplify the pattern, or narrow it with path or glob."
             )
         # ripgrep's code is 2 for a file that it could not open, too; it then says nothing.

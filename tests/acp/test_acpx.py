@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from tests.support.acp_schema import validate_conversation
-from tests.support.cli import KODIK, PATIENCE
+from tests.support.cli import KODIK, TIMEOUT
 from tests.support.helpers import require, write_files
 from tests.support.mcp_servers import Faulty, use
 from tests.support.model_server import call
@@ -41,7 +41,7 @@ def acpx(root, tmp_path, server):
     def run(*arguments, code=0):
         command = [require("acpx"), "--agent", agent, "--ttl", "1", *arguments]
         done = subprocess.run(
-            command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=PATIENCE
+            command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=TIMEOUT
         )
         assert done.returncode == code, done
         return done.stdout

@@ -8,7 +8,7 @@ from kodik_cli.runtime.control import decide
 from kodik_cli.runtime.handle import SessionHandle
 from kodik_cli.sessions.records import ApprovalAsked, ApprovalGiven
 from kodik_cli.sessions.store import run_lock_file
-from tests.support.cli import KODIK, PATIENCE
+from tests.support.cli import KODIK, TIMEOUT
 from tests.support.helpers import wait_until, write_files
 from tests.support.model_server import call, stall
 from tests.support.sessions import Conversation
@@ -87,7 +87,7 @@ def test_a_message_at_an_approval_replaces_the_turn_and_holds_the_queue(cli, kod
 def test_a_waiting_ask_puts_its_turns_approvals_to_its_own_terminal(cli, server, root):
     server.script(stall(), UNCONFINED, UNCONFINED, "Made.")
     session = cli("ask", "--detach", "first").out.strip()
-    assert server.stalled.wait(PATIENCE)
+    assert server.stalled.wait(TIMEOUT)
     with Terminal(KODIK, "ask", "-c", "--now", "second") as terminal:
         terminal.wait_for("[y]es")
         terminal.type("ask me again\n")
@@ -114,7 +114,7 @@ def test_an_answer_that_comes_too_late_is_not_reported_as_given(database, profil
 def test_a_message_that_its_terminal_left_behind_waits_for_nobody(cli, kodik, server):
     server.script(stall(), UNCONFINED, "I could not.")
     kodik.start("ask", "first")
-    assert server.stalled.wait(PATIENCE)
+    assert server.stalled.wait(TIMEOUT)
     with Terminal(KODIK, "ask", "-c", "second") as terminal:
         terminal.wait_for("is busy")
         cli("session", "stop")

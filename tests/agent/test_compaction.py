@@ -3,7 +3,7 @@ from itertools import count
 
 import pytest
 
-from tests.support.cli import PATIENCE
+from tests.support.cli import TIMEOUT
 from tests.support.helpers import write_files
 from tests.support.model_server import APIS, call, failure, stall, verbatim
 
@@ -122,7 +122,7 @@ def test_compact_stops_a_running_turn_and_drops_its_late_reply(cli, kodik, serve
     cli("ask", TASK)
     server.script(stall("Too late"))
     running = kodik.start("ask", "-c", "more")
-    assert server.stalled.wait(PATIENCE)
+    assert server.stalled.wait(TIMEOUT)
     assert cli("ask", "/compact", "--json").json["compacted"] is True
     assert running.finish(130).out == ""
     assert "Too late" not in cli("session", "read", "last").out
@@ -210,7 +210,7 @@ def test_stop_ends_a_compaction(cli, kodik, server, root):
     cli("ask", TASK)
     server.script(stall())
     compacting = kodik.start("session", "compact")
-    assert server.stalled.wait(PATIENCE)
+    assert server.stalled.wait(TIMEOUT)
     cli("session", "stop")
     compacting.finish(130)
 

@@ -1,6 +1,6 @@
 import threading
 
-from tests.support.cli import PATIENCE
+from tests.support.cli import TIMEOUT
 from tests.support.helpers import write_files
 from tests.support.model_server import call, failure, stall
 
@@ -18,7 +18,7 @@ def test_sub_agents_run_at_once_in_histories_of_their_own(cli, server, root):
             return "Both done."
         if len(request.messages) > 1:
             return f"Wrote {goal}."
-        both_started.wait(PATIENCE)
+        both_started.wait(TIMEOUT)
         return call("edit_file", path=goal, old_string="", new_string="x")
 
     server.script([delegate("implement", "a.txt"), delegate("implement", "b.txt")])
@@ -73,7 +73,7 @@ def test_a_failed_sub_agent_is_reported_to_its_parent(cli, server):
 def test_stopping_the_turn_stops_its_sub_agents(cli, kodik, server):
     server.script(delegate("research", "look"), stall(), "Again.")
     running = kodik.start("ask", "go")
-    assert server.stalled.wait(PATIENCE)
+    assert server.stalled.wait(TIMEOUT)
     cli("session", "stop", "last")
     running.finish(130)
     assert cli("ask", "-c", "again").out == "Again.\n"

@@ -9,7 +9,7 @@ import yaml
 
 from tests.generate.markdown import code_blocks, section
 from tests.support.attempts import fill, write
-from tests.support.cli import KODIK, PATIENCE
+from tests.support.cli import KODIK, TIMEOUT
 from tests.support.helpers import require
 
 
@@ -33,7 +33,7 @@ def recipe(heading, language="bash"):
 
 def run(script, **variables):
     command, env = [require("bash"), "-e", "-c", script], os.environ | variables
-    return subprocess.call(command, stdin=subprocess.DEVNULL, env=env, timeout=2 * PATIENCE)
+    return subprocess.call(command, stdin=subprocess.DEVNULL, env=env, timeout=2 * TIMEOUT)
 
 
 @pytest.mark.peers

@@ -15,8 +15,8 @@ from pathlib import Path
 from tests.benchmarks.measure import interleaved
 from tests.support.cli import KODIK
 
-MOST_ADDED_MS = 150
-MOST_MEGABYTES = 300
+MAX_ADDED_MS = 150
+MAX_MEGABYTES = 300
 QUERIES = (
     "how are model fields validated before saving",
     "where is the CSRF token checked",
@@ -35,8 +35,8 @@ def query_is_quick(tree, empty):
     added = {query: (times[query] - times[""]) * 1000 for query in QUERIES}
     print(f"a search of one file: {times[''] * 1000:.0f} ms")
     for query, milliseconds in added.items():
-        print(f"{query}: {milliseconds:+.0f} ms (at most {MOST_ADDED_MS})")
-    return max(added.values()) <= MOST_ADDED_MS
+        print(f"{query}: {milliseconds:+.0f} ms (at most {MAX_ADDED_MS})")
+    return max(added.values()) <= MAX_ADDED_MS
 
 
 def build_is_lean(tree):
@@ -45,11 +45,9 @@ def build_is_lean(tree):
     _, status, usage = os.wait4(build, 0)
     seconds = time.perf_counter() - started
     megabytes = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
-    print(
-        f"first build: {seconds:.0f} s, {megabytes:.0f} MB (at most {MOST_MEGABYTES})", flush=True
-    )
+    print(f"first build: {seconds:.0f} s, {megabytes:.0f} MB (at most {MAX_MEGABYTES})", flush=True)
     subprocess.run([KODIK, "-C", tree, "index", "status"], check=True)
-    return status == 0 and megabytes <= MOST_MEGABYTES
+    return status == 0 and megabytes <= MAX_MEGABYTES
 
 
 def main(django, large_tree=None):

@@ -22,7 +22,7 @@ from kodik_cli.events import ignore
 from kodik_cli.profile.paths import Profile
 from kodik_cli.profile.settings import Settings
 from kodik_cli.providers.embeddings import connect_embedder
-from kodik_cli.search.index import MOST_LINES, IndexAccess, kind_of, kind_weights, query_words
+from kodik_cli.search.index import MAX_LINES, IndexAccess, kind_of, kind_weights, query_words
 from kodik_cli.search.meaning import build_vectors, find
 from kodik_cli.workspace.root import Workspace
 
@@ -62,13 +62,13 @@ def keyword_search(tree, question):
     scores = defaultdict(float)
     for stem in sorted(filter(None, stems | set(re.findall(r"\w+_\w+", question)))):
         matches = [line.split(":")[:2] for line in ripgrep(tree, "-inF", "-e", stem)]
-        passages = {(path, (int(line) - 1) // MOST_LINES) for path, line in matches}
+        passages = {(path, (int(line) - 1) // MAX_LINES) for path, line in matches}
         rarity = math.log(len(files) / (len({path for path, _ in passages}) or 1))
         for passage in passages:
             scores[passage] += rarity * (2 if stem in passage[0] else 1)
     weights = kind_weights(words)
     best = sorted(scores, key=lambda key: (-scores[key] * weights[kind_of(key[0])], key))
-    return [(path, n * MOST_LINES + 1, (n + 1) * MOST_LINES) for path, n in best[:DEPTH]]
+    return [(path, n * MAX_LINES + 1, (n + 1) * MAX_LINES) for path, n in best[:DEPTH]]
 
 
 def ripgrep(tree, *arguments):

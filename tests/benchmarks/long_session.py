@@ -19,7 +19,7 @@ from pathlib import Path
 from kodik_cli.profile.database import Database
 from kodik_cli.profile.paths import Profile
 from tests.benchmarks.measure import report
-from tests.support.cli import KODIK, PATIENCE
+from tests.support.cli import KODIK, TIMEOUT
 from tests.support.helpers import write_files
 from tests.support.model_server import APIS, ModelServer, call, stall
 from tests.support.sessions import Conversation
@@ -65,7 +65,7 @@ def interruption(server, start, profile, session):
     server.stalled.clear()
     server.script(stall(), "Done.")
     running = start("ask", "-s", session, "go")
-    assert server.stalled.wait(PATIENCE)
+    assert server.stalled.wait(TIMEOUT)
     connection = server.connections[-1]
     start("queue", "add", "-s", session, "this instead").wait()
     sending = start("queue", "send", "-s", session)

@@ -16,7 +16,7 @@ from tests.support.helpers import git
 from tests.support.mcp_servers import configure, real_servers
 from tests.support.model_server import ModelServer
 
-MOST_BYTES = 1500
+MAX_BYTES = 1500
 
 
 def noting_starts(entry, log):
@@ -46,9 +46,9 @@ def measure(scratch, server):
     growth = server.requests[0].size - server.requests[1].size
     times = interleaved({name: partial(kodik, name, "ask", "hi") for name in ("with", "none")}, 41)
     print(f"{len(tools)} tools. A server started: {starts.exists()}. SDK imported: {has_sdk}.")
-    print(f"The request grows by {growth} bytes (under {MOST_BYTES}).")
+    print(f"The request grows by {growth} bytes (under {MAX_BYTES}).")
     is_quick = report("A turn with four servers / with none", *times.values(), 1.1)
-    return is_quick and growth < MOST_BYTES and not has_sdk and not starts.exists()
+    return is_quick and growth < MAX_BYTES and not has_sdk and not starts.exists()
 
 
 def main():

@@ -95,7 +95,7 @@ def test_a_suspended_process_is_named_and_nothing_is_deleted(history, root, hold
 
 
 def test_the_wait_for_a_busy_process_is_told_and_ends(holder, cli, monkeypatch):
-    monkeypatch.setattr(cleanup, "PATIENCE_SECONDS", 0.1)
+    monkeypatch.setattr(cleanup, "TIMEOUT_SECONDS", 0.1)
     err = cli("checkpoint", "gc", code=6).err
     assert "Waiting for" in err and "Gave up" in err
 

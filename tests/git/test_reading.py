@@ -136,5 +136,5 @@ def test_long_output_says_how_to_go_on(read, repo, monkeypatch):
         "1996\n[Cut, of 3,000 lines. Go on with start_line=1997]"
     )
     assert read("show HEAD:long", start_line=3000) == "3000"
-    monkeypatch.setattr("kodik_cli.workspace.git.reading.MOST_COMMITS", 1)
+    monkeypatch.setattr("kodik_cli.workspace.git.reading.MAX_COMMITS", 1)
     assert "Only the latest 1" in read("log")

@@ -2,7 +2,7 @@ import json
 from pathlib import Path
 
 from tests.agent.test_compaction import work
-from tests.support.cli import PATIENCE
+from tests.support.cli import TIMEOUT
 from tests.support.helpers import wait_until, write_files
 from tests.support.mcp_servers import use
 from tests.support.model_server import call, stall
@@ -130,7 +130,7 @@ def test_a_steering_message_is_vetted_too(cli, kodik, server, root, hooks):
     hooks.add("UserPromptSubmit", "grep -q hunter2 && exit 2; true")
     server.script(stall("Half"))
     running = kodik.start("ask", "go")
-    assert server.stalled.wait(PATIENCE)
+    assert server.stalled.wait(TIMEOUT)
     cli("queue", "add", "--steer", "hunter2")
     server.release()
     assert "A hook refused the message" in running.finish().err and len(server.requests) == 1

@@ -12,7 +12,7 @@ from tests.support.helpers import wait_until
 
 # Read now, since each test starts with a cleared environment.
 _KEPT_MODELS = os.environ.get("KODIK_TEST_MODELS")
-_PATIENCE = 900
+_TIMEOUT_SECONDS = 900
 
 
 @pytest.fixture(scope="session")
@@ -26,12 +26,12 @@ def models(tmp_path_factory):
 
 @pytest.fixture
 def run(kodik, profile, models):
-    """The installed command, with the patience that a download and a busy CPU need."""
+    """The installed command, with the time that a download and a busy CPU need."""
     profile.models.symlink_to(models)
 
     def run(*arguments, **options):
         process = kodik.start(*arguments, **options)
-        out, err = process.communicate(timeout=_PATIENCE)
+        out, err = process.communicate(timeout=_TIMEOUT_SECONDS)
         return Run(process.returncode, out.decode(), err.decode())
 
     yield run

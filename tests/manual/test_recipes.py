@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.generate.markdown import code_blocks, section
-from tests.support.cli import KODIK, PATIENCE
+from tests.support.cli import KODIK, TIMEOUT
 from tests.support.helpers import git, require, write_files
 from tests.support.model_server import call, failure
 
@@ -32,7 +32,7 @@ def recipe(heading):
 def run(heading, *arguments, code=0):
     command = [require("bash"), "-c", recipe(heading), "recipe", *arguments]
     done = subprocess.run(
-        command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=PATIENCE
+        command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=TIMEOUT
     )
     assert done.returncode == code, done
     return done.stdout

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from tests.generate.markdown import DOCS, code_blocks
 from tests.manual.scenes import PROJECT, SCENES
-from tests.support.cli import KODIK, PATIENCE
+from tests.support.cli import KODIK, TIMEOUT
 from tests.support.helpers import git, require, write_files
 from tests.support.model_server import ModelServer
 
@@ -60,7 +60,7 @@ def run_page(page, home):
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
-            timeout=PATIENCE,
+            timeout=TIMEOUT,
         )
     assert not server.rejected, server.rejected
     return shell.stdout.replace(str(home), "/home/me").split("\0")[:-1]

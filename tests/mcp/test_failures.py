@@ -23,7 +23,7 @@ pytestmark = pytest.mark.slow
 def test_a_failure_is_that_of_one_call(
     cli, server, profile, faulty, monkeypatch, tool, cause, starts
 ):
-    monkeypatch.setattr("kodik_cli.mcp.connection._PATIENCE_AFTER_RUBBISH", 0.1)
+    monkeypatch.setattr("kodik_cli.mcp.connection._TIMEOUT_AFTER_RUBBISH", 0.1)
     monkeypatch.setenv("SECRET", "hunter2-hunter2")
     entry = faulty.entry(tool_timeout_sec=0.3 if tool == "wait" else 60, env={"TOKEN": "${SECRET}"})
     configure(profile.root / "mcp.json", f=entry)

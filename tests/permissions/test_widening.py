@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import pytest
 
-from kodik_cli.checkpoints.granted import MOST_BYTES
+from kodik_cli.checkpoints.granted import MAX_BYTES
 from kodik_cli.options import Permissions
 from kodik_cli.permissions.narrow import narrowest
 from kodik_cli.profile.config import narrowest_variables
@@ -203,7 +203,7 @@ def test_a_missing_check_is_named_before_the_first_request(cli, server, root):
 
 def test_a_granted_folder_that_is_too_large_to_copy_asks_and_is_named(cli, server, other):
     with (other / "large").open("wb") as file:
-        file.truncate(MOST_BYTES + 1)
+        file.truncate(MAX_BYTES + 1)
     commands = (f"rm {other}/old.txt", f"touch {other}/made")
     server.script(*(call("shell", command=each) for each in commands), "Half done.")
     result = cli("ask", "--allow-write", str(other), "--json", "go", code=4).json

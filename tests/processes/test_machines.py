@@ -18,14 +18,14 @@ from tests.support.jobs import choose_backend, python
 
 
 @pytest.mark.parametrize(
-    ("settings", "cure"),
+    ("settings", "hint"),
     [
         ({"kernel/apparmor_restrict_unprivileged_userns": "1\n"}, "apparmor_parser -r"),
         ({"user/max_user_namespaces": "0\n"}, "sysctl user.max_user_namespaces="),
         ({}, "container"),
     ],
 )
-def test_doctor_says_why_bubblewrap_fails(monkeypatch, tmp_path, settings, cure):
+def test_doctor_says_why_bubblewrap_fails(monkeypatch, tmp_path, settings, hint):
     choose_backend(monkeypatch, "landlock")
     refusal = "bwrap: setting up uid map: Permission denied"
     write_files(tmp_path, settings | {"bwrap": f"#!/bin/sh\necho '{refusal}' >&2; exit 1"})
@@ -33,7 +33,7 @@ def test_doctor_says_why_bubblewrap_fails(monkeypatch, tmp_path, settings, cure)
     monkeypatch.setattr(diagnosis, "_KERNEL_SETTINGS", tmp_path)
     monkeypatch.setattr(diagnosis, "system_program", lambda name: str(tmp_path / name))
     holds, text = sandbox.describe()
-    assert holds and refusal in text and cure in text
+    assert holds and refusal in text and hint in text
 
 
 def test_landlock_with_no_namespace_closes_sockets_and_says_so(monkeypatch, begin):

@@ -289,7 +289,7 @@ def test_a_denied_file_that_appears_during_the_turn_is_masked(begin, root):
 
 @only_bubblewrap
 def test_more_denied_paths_than_can_be_masked_run_nothing(begin, root, monkeypatch):
-    monkeypatch.setattr(bubblewrap, "MOST_MASKS", 1)
+    monkeypatch.setattr(bubblewrap, "MAX_MASKS", 1)
     write_files(root, {".kodikignore": "*.key", "a.key": "", "b.key": ""})
     with pytest.raises(ToolError, match="2 separate paths"):
         begin().run("true")

@@ -19,7 +19,7 @@ from kodik_cli.profile.settings import Settings
 from kodik_cli.providers.local import server, store
 from kodik_cli.providers.local.server import ServerFiles, ensure_server
 from kodik_cli.providers.local.sources import TINY
-from tests.support.cli import PATIENCE
+from tests.support.cli import TIMEOUT
 from tests.support.helpers import require, wait_until, write_files
 from tests.support.hub import Hub, random_granite
 
@@ -62,7 +62,7 @@ def complete(endpoint, **options):
         f"{endpoint.base_url}/completions",
         json=body | options,
         headers={"Authorization": f"Bearer {endpoint.api_key}"},
-        timeout=PATIENCE,
+        timeout=TIMEOUT,
     )
 
 

@@ -109,15 +109,15 @@ def test_the_default_is_the_first_model_with_tools(shown, server, caller):
 
 
 @pytest.mark.parametrize(
-    ("status", "said", "cure"),
+    ("status", "said", "hint"),
     [
         (400, "registry.ollama.ai/library/m:latest does not support tools", "Choose a model"),
         (500, "model requires more system memory (9 GiB) than is available", "context_window"),
     ],
 )
-def test_its_refusals_name_their_cure(shown, server, caller, status, said, cure):
+def test_its_refusals_name_their_cure(shown, server, caller, status, said, hint):
     server.script(failure(status, said))
-    with pytest.raises(ProviderError, match=cure):
+    with pytest.raises(ProviderError, match=hint):
         caller.send()
 
 

@@ -5,7 +5,7 @@ import signal
 import pytest
 
 from kodik_cli.cancel import Cancelled, CancelToken
-from tests.support.cli import PATIENCE
+from tests.support.cli import TIMEOUT
 from tests.support.helpers import wait_until
 from tests.support.model_server import call, failure, stall
 
@@ -21,7 +21,7 @@ def running(kodik, server):
     def start(*arguments):
         server.script(stall())
         process = kodik.start("ask", *arguments)
-        assert server.stalled.wait(PATIENCE)
+        assert server.stalled.wait(TIMEOUT)
         return process
 
     server.respond = "Done."
@@ -125,7 +125,7 @@ def test_queue_run_names_the_item_that_a_kill_cut_off(cli, kodik, server):
     cli("queue", "add", "--id", "k1", "port the parser")
     cli("queue", "add", "then the docs")
     runner = kodik.start("queue", "run")
-    assert server.stalled.wait(PATIENCE)
+    assert server.stalled.wait(TIMEOUT)
     runner.kill()
     runner.wait()
     run = cli("queue", "run", "--json", "-q")

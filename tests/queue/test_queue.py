@@ -9,7 +9,7 @@ import pytest
 from kodik_cli.runtime.control import take_over
 from kodik_cli.runtime.handle import SessionHandle
 from kodik_cli.sessions.records import ApprovalAsked
-from tests.support.cli import PATIENCE
+from tests.support.cli import TIMEOUT
 from tests.support.helpers import wait_until, write_files
 from tests.support.model_server import call, failure, stall
 from tests.support.sessions import Conversation
@@ -30,7 +30,7 @@ def busy(kodik, server, echo):
     """A piped `ask` whose model has not answered yet."""
     server.script(stall("First."))
     process = kodik.start("ask", "start")
-    assert server.stalled.wait(PATIENCE)
+    assert server.stalled.wait(TIMEOUT)
     return process
 
 

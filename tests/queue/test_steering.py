@@ -8,7 +8,7 @@ import pytest
 from kodik_cli.messages import AssistantMessage
 from kodik_cli.sessions.records import Prompt, Record, Response, Summary
 from kodik_cli.sessions.request import build_request
-from tests.support.cli import PATIENCE
+from tests.support.cli import TIMEOUT
 from tests.support.helpers import wait_until, write_files
 from tests.support.model_server import APIS, call, stall
 
@@ -22,7 +22,7 @@ def running(kodik, server):
     def start(*arguments):
         server.script(stall("Half"))
         process = kodik.start("ask", *arguments)
-        assert server.stalled.wait(PATIENCE)
+        assert server.stalled.wait(TIMEOUT)
         return process
 
     server.respond = "Done."

@@ -184,7 +184,7 @@ def test_bad_requests_are_refused(find, tmp_path, monkeypatch):
         find("card", path=tmp_path)
     with pytest.raises(NotFoundError):
         find("card", path="absent")
-    monkeypatch.setattr(files, "MOST_FILES", 3)
+    monkeypatch.setattr(files, "MAX_FILES", 3)
     with pytest.raises(UsageError, match="limits are 3 files"):
         find("card")
     assert find("card", path="shop") == ["shop/billing.py"]

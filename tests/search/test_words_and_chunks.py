@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kodik_cli.search.index import (
-    MOST_LINES,
+    MAX_LINES,
     match_expression,
     query_words,
     split_chunks,
@@ -47,7 +47,7 @@ def test_chunks_are_short_and_cover_each_line_of_text_once(runs):
     lines = [line for line, count in runs for _ in range(count)]
     covered = []
     for start, end, text, _ in split_chunks(lines):
-        assert end - start < MOST_LINES and text == "\n".join(lines[start - 1 : end])
+        assert end - start < MAX_LINES and text == "\n".join(lines[start - 1 : end])
         covered += [number for number in range(start, end + 1) if lines[number - 1].strip()]
     assert covered == [number for number, line in enumerate(lines, 1) if line.strip()]
 

@@ -49,7 +49,7 @@ def piped(digest):
 @pytest.mark.parametrize("neighbours", [0, 150], ids=["rebuilt", "merged"])
 def test_no_byte_of_the_text_stays(start, session, profile, database, monkeypatch, neighbours):
     monkeypatch.setattr(index, "_MERGE_PAGES", 8)
-    monkeypatch.setattr(index, "_MOST_PAGES_TO_REBUILD", 50)
+    monkeypatch.setattr(index, "_MAX_PAGES_TO_REBUILD", 50)
     blobs, words = BlobStore(profile.blobs), random.Random(1)
     other, talk = start("the neighbour"), start(f"about {SECRET}")
     for _ in range(neighbours):
@@ -105,7 +105,7 @@ def test_no_word_stays_in_an_index_that_was_larger_once(root, monkeypatch):
 
 
 def test_a_large_index_survives_thousands_of_deletions(root, monkeypatch):
-    monkeypatch.setattr(index, "_MOST_PAGES_TO_REBUILD", 0)
+    monkeypatch.setattr(index, "_MAX_PAGES_TO_REBUILD", 0)
     with closing(Database.in_memory()) as database:
         Conversation(database, root, "kept").user(random.Random(1).randbytes(3000).hex(" ", 4))
         for _ in range(2100):
@@ -168,7 +168,7 @@ def test_erasing_waits_for_a_reader_and_admits_when_it_gives_up(start, profile, 
     with closing(sqlite3.connect(profile.database_file, check_same_thread=False)) as reader:
         reader.execute("BEGIN").execute("SELECT * FROM records").fetchall()
         delete_session(database, profile, talk.id)
-        assert erase_remains(profile, cancel, patience=0) is False
+        assert erase_remains(profile, cancel, timeout=0) is False
         assert holders(profile)
         threading.Timer(0.1, reader.rollback).start()
         assert erase_remains(profile, cancel) is True

@@ -10,7 +10,7 @@ from kodik_cli.messages import AssistantMessage
 from kodik_cli.profile.database import Database
 from kodik_cli.sessions.log import read_transcript
 from kodik_cli.sessions.records import Note, Pruning, Response, Summary
-from kodik_cli.sessions.search import MOST_RANKED, search_profile, search_transcript
+from kodik_cli.sessions.search import MAX_RANKED, search_profile, search_transcript
 from tests.support.sessions import Conversation
 
 
@@ -107,7 +107,7 @@ def test_scopes(start, session, root):
 
 def test_it_says_when_only_the_newest_were_ranked(start, session):
     old = start("common", where=Path("/old"))
-    start("many").add(*[Response(AssistantMessage("common"))] * MOST_RANKED)
+    start("many").add(*[Response(AssistantMessage("common"))] * MAX_RANKED)
     assert "Only the newest 2,000 matches" in session("search", "common", "--json").err
     narrowed = session("search", "common", "--project", "/old", "--json")
     assert ([hit["session_id"] for hit in narrowed.json], narrowed.err) == ([old.id], "")

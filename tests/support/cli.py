@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 KODIK = str(Path(sys.executable).with_name("kodik"))
-PATIENCE = 60
+TIMEOUT = 60
 
 
 @dataclass
@@ -29,7 +29,7 @@ class Run:
 class Process(subprocess.Popen):
     def finish(self, code=0, stdin=None):
         """Wait for the end, and require the exit code unless it is None."""
-        out, err = self.communicate(stdin, timeout=PATIENCE)
+        out, err = self.communicate(stdin, timeout=TIMEOUT)
         run = Run(self.returncode, out.decode(errors="surrogateescape"), err.decode())
         assert "Traceback" not in run.err and "A bug in kodik" not in run.err, run.err
         assert code is None or run.code == code, run

@@ -5,7 +5,7 @@ import subprocess
 import threading
 from itertools import count
 
-from tests.support.cli import PATIENCE
+from tests.support.cli import TIMEOUT
 from tests.support.helpers import wait_until
 
 
@@ -98,7 +98,7 @@ class Editor:
         self.process.stdin.close()
 
     def wait(self):
-        code = self.process.wait(PATIENCE)
+        code = self.process.wait(TIMEOUT)
         self._reader.join()
         assert self.process.stderr.read().decode() == ""
         return code

@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from tests.support.cli import PATIENCE
+from tests.support.cli import TIMEOUT
 
 
 def do_without(reason):
@@ -36,7 +36,7 @@ def git(root, *arguments):
 
 
 def wait_until(condition):
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + TIMEOUT
     while not (value := condition()):
         assert time.monotonic() < deadline, "the condition never held"
         time.sleep(0.01)

@@ -15,7 +15,7 @@ from kodik_cli.errors import KodikError
 from kodik_cli.memory import sources as front_matter
 from kodik_cli.memory.facts import find_secret
 from kodik_cli.permissions.commands import find_block
-from kodik_cli.permissions.verdict import Hold
+from kodik_cli.permissions.verdict import Confinement
 from kodik_cli.providers.wire.base import EventParser
 from kodik_cli.search.index import split_words
 from kodik_cli.shell.script import parse_script
@@ -87,7 +87,7 @@ def _syntax(name):
 
 
 def _script(text):
-    hold = Hold(confined=False, mounts=False, writable=(), restorable=lambda: False)
+    hold = Confinement(confined=False, mounts=False, writable=(), restorable=lambda: False)
     find_block(parse_script(text, Path("/project")), Path("/project"), hold)
 
 

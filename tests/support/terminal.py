@@ -6,7 +6,7 @@ import time
 import pexpect
 import pyte
 
-from tests.support.cli import PATIENCE
+from tests.support.cli import TIMEOUT
 
 
 class Terminal:
@@ -42,12 +42,12 @@ class Terminal:
     def wait_for(self, wanted):
         """Wait until the screen shows some text, or until a function of its text holds."""
         holds = wanted if callable(wanted) else lambda text: wanted in text
-        deadline = time.monotonic() + PATIENCE
+        deadline = time.monotonic() + TIMEOUT
         while not holds(self.text):
             assert self._read() and time.monotonic() < deadline, f"no {wanted!r} in:\n{self.text}"
 
     def exit_code(self):
-        deadline = time.monotonic() + PATIENCE
+        deadline = time.monotonic() + TIMEOUT
         while self._read():
             assert time.monotonic() < deadline, f"still running:\n{self.text}"
         return self.child.wait()

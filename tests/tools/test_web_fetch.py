@@ -115,11 +115,11 @@ def test_a_long_page_comes_in_parts_that_lose_nothing(fetch, tools):
 
 
 def test_the_size_is_capped_after_unpacking(site, tools):
-    packed = gzip.compress(b"a" * 4 * download.MOST_BYTES, 1)
+    packed = gzip.compress(b"a" * 4 * download.MAX_BYTES, 1)
     site.pages["/v1/page"] = page(packed, "text/plain", content_encoding="gzip")
     time = download.Allowance(tools.context.cancel)
     got = download.download(parse_address(f"{site.url}/page"), tools.authorized.append, time)
-    assert (len(got.body), got.is_cut) == (download.MOST_BYTES, True)
+    assert (len(got.body), got.is_cut) == (download.MAX_BYTES, True)
 
 
 def test_each_redirect_passes_the_gate_before_it_is_followed(fetch, site, tools):

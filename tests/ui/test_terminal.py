@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from kodik_cli.ui.documents import print_markdown
 from kodik_cli.ui.streaming import split_finished
-from tests.support.cli import KODIK, PATIENCE
+from tests.support.cli import KODIK, TIMEOUT
 from tests.support.helpers import write_files
 from tests.support.local_servers import local_servers
 from tests.support.model_server import call, stall
@@ -100,7 +100,7 @@ def test_questions_are_a_menu(server, root):
 def test_on_a_terminal_ask_goes_on_through_the_queue(cli, server, root):
     server.script(stall("First."), "Second.")
     with Terminal(KODIK, "ask", "go") as terminal:
-        assert server.stalled.wait(PATIENCE)
+        assert server.stalled.wait(TIMEOUT)
         cli("queue", "add", "and then")
         server.release()
         assert terminal.exit_code() == 0

@@ -115,7 +115,7 @@ def test_an_inner_list_that_is_met_in_a_turn_ends_it(cli, root, server, name):
 def test_the_search_for_inner_lists_is_bounded_but_a_list_in_force_is_not(root, monkeypatch):
     lists = {f"{folder}/.kodikignore": "key" for folder in ("a", "node_modules/x", "b/c/d")}
     write_files(root, lists | dict.fromkeys(["a/1/2/3/key", "node_modules/x/key", "b/c/d/key"], ""))
-    monkeypatch.setattr(denied, "MOST_FOLDERS", 4)
+    monkeypatch.setattr(denied, "MAX_FOLDERS", 4)
     assert find_denials(Workspace(root)).paths == [root / "a/1/2/3/key"]
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from kodik_cli.commands.completers.path_index import is_subsequence
-from kodik_cli.commands.completers.paths import MOST_MATCHES, match_paths
+from kodik_cli.commands.completers.paths import MAX_MATCHES, match_paths
 from kodik_cli.context.mention_paths import fold
 from kodik_cli.context.mention_syntax import GIT, SESSION, TERMINAL, quote, unfinished_name
 from kodik_cli.profile.paths import Profile
@@ -50,7 +50,7 @@ def complete_mention(prefix: str, cwd: Path, workspace: Workspace, profile: Prof
         from kodik_cli.commands.completers.revisions import match_revisions
 
         labels = match_revisions(unfinished_name(typed.removeprefix(GIT)), workspace.root)
-        return [Match("git", name, label) for name, label in labels.items()][:MOST_MATCHES]
+        return [Match("git", name, label) for name, label in labels.items()][:MAX_MATCHES]
     kinds = [
         Match(kind[:-1], "", label) for kind, label in _KINDS.items() if kind.startswith(typed)
     ]
@@ -72,7 +72,7 @@ def match_sessions(query: str, workspace: Workspace, profile: Profile) -> list[M
     from kodik_cli.profile.database import Database
     from kodik_cli.sessions.store import recent_sessions
 
-    limit = _SEARCHED_SESSIONS if query else MOST_MATCHES
+    limit = _SEARCHED_SESSIONS if query else MAX_MATCHES
     with closing(Database.open(profile)) as database:
         here = recent_sessions(database, workspace.root, limit)
         anywhere = recent_sessions(database, None, limit)
@@ -83,7 +83,7 @@ def match_sessions(query: str, workspace: Workspace, profile: Profile) -> list[M
     ids = [key for key in labels if key.startswith(wanted)]
     ids += [key for key, label in labels.items() if wanted in fold(label)]
     ids += [session.id for session in here if wanted in fold(workspace.root.name)]
-    return [Match("session", key, labels[key]) for key in dict.fromkeys(ids)][:MOST_MATCHES]
+    return [Match("session", key, labels[key]) for key in dict.fromkeys(ids)][:MAX_MATCHES]
 
 
 def format_candidates(candidates: list[Match], *, as_json: bool) -> str:

@@ -28,7 +28,7 @@ _END = b"\xffend"
 _WORD = re.compile(r"[A-Z]*[^A-Z/._\- ]+|[A-Z]+")
 
 # Without a marker, the workspace may be a whole home directory.
-MOST_PATHS = 300_000
+MAX_PATHS = 300_000
 # Each sieve passes on this many paths, the shortest first.
 _SHORTLIST = 200
 _RULE_FILES = (".gitignore", ".kodikignore", ".git/info/exclude")
@@ -280,7 +280,7 @@ class _Scanner:
     def _walk(self, stale: set[str]) -> None:
         """From the root, since one that starts in an ignored folder would list all of it."""
         on_the_way = {path[: slash.end()] for path in stale for slash in re.finditer("/", path)}
-        room = MOST_PATHS
+        room = MAX_PATHS
         for found in walk(self._workspace):
             folder, subfolders, files, _ = found
             rules = {folder + name: self._stamp(folder + name) for name in _RULE_FILES}

@@ -23,7 +23,7 @@ from kodik_cli.profile.paths import Profile
 from kodik_cli.workspace.ignore import Repository
 from kodik_cli.workspace.root import Workspace, as_stored
 
-_MOST_FILES = 100
+_MAX_FILES = 100
 # In a larger tree git is too slow for a key press, and its answer is kept for a while.
 _SMALL_TREE = 10_000
 _KEPT_SECONDS = 120
@@ -37,7 +37,7 @@ FROM records WHERE id IN (
 ) ORDER BY id DESC
 """
 
-MOST_MATCHES = 50
+MAX_MATCHES = 50
 # What a bare `@` shows of each, so that files get a place too.
 _FIRST_RECENT = 10
 _FIRST_FOLDERS = 20
@@ -49,7 +49,7 @@ def recent_files(workspace: Workspace, profile: Profile, tree_size: int) -> list
     dated = [*_touched(workspace, profile), *_changed(workspace, profile, tree_size)]
     dated.sort(key=lambda pair: -pair[0])
     paths = dict.fromkeys(path for _, path in dated if not os.path.isabs(path))
-    return list(paths)[:_MOST_FILES]
+    return list(paths)[:_MAX_FILES]
 
 
 def _touched(workspace: Workspace, profile: Profile) -> Iterator[tuple[float, str]]:
@@ -89,7 +89,7 @@ def _git_status(root: Path) -> list[str]:
     status = run_git(root, "status", "--porcelain", "-z", "--no-renames", "-uall", "--", ".")
     # Each entry is two letters, a space and a path from the repository's top.
     skipped = 3 + len(os.path.join(root, "")) - len(repository.top)
-    entries = os.fsdecode(status or b"").split("\0")[: 10 * _MOST_FILES]
+    entries = os.fsdecode(status or b"").split("\0")[: 10 * _MAX_FILES]
     return [entry[skipped:] for entry in entries if entry]
 
 
@@ -116,7 +116,7 @@ def match_paths(query: str, cwd: Path, workspace: Workspace, profile: Profile) -
             and workspace.root / path not in listed
             and _is_offered(path, workspace)
         )
-        matches += islice(found, MOST_MATCHES - len(matches))
+        matches += islice(found, MAX_MATCHES - len(matches))
     if not matches and query.rfind("/") == 0:
         # Nothing in the workspace fits, so this may be the start of an absolute path.
         return [PathMatch(name) for name in _entries(query, Path("/"), cwd, workspace).values()]
@@ -139,8 +139,8 @@ def _entries(query: str, place: Path, cwd: Path, workspace: Workspace) -> dict[P
         if locate(folder + slash + name, cwd, workspace.root) == place / name
     )
     # Dot files go last, as they are seldom meant.
-    shown = sorted(islice(names, 4 * MOST_MATCHES), key=lambda name: name.startswith("."))
-    return {place / name: folder + slash + name for name in shown[:MOST_MATCHES]}
+    shown = sorted(islice(names, 4 * MAX_MATCHES), key=lambda name: name.startswith("."))
+    return {place / name: folder + slash + name for name in shown[:MAX_MATCHES]}
 
 
 def _search(query: str, cwd: Path, workspace: Workspace, profile: Profile) -> dict[str, bool]:
@@ -157,7 +157,7 @@ def _search(query: str, cwd: Path, workspace: Workspace, profile: Profile) -> di
             if wanted in search_key(path) or is_subsequence(wanted, search_key(name_of(path)))
         ]
         nearby = "" if cwd == workspace.root else workspace.display(cwd) + "/"
-        others = rank(query.lstrip("/"), index.shortlist(wanted, MOST_MATCHES), nearby)
+        others = rank(query.lstrip("/"), index.shortlist(wanted, MAX_MATCHES), nearby)
     else:
         pinned = list(islice((p for p in recent if _is_offered(p, workspace)), _FIRST_RECENT))
         others = list(_overview(index))

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     import onnxruntime
     from tokenizers import CompiledTokenizer, Encoding
 
-_MOST_TOKENS = 256
+_MAX_TOKENS = 256
 
 
 class LocalEmbedder:
@@ -61,7 +61,7 @@ class LocalEmbedder:
         from tokenizers import Truncation
 
         tokens = self._tokenizer.encode(
-            valid_unicode(text), padding=None, truncation=Truncation(_MOST_TOKENS)
+            valid_unicode(text), padding=None, truncation=Truncation(_MAX_TOKENS)
         )
         try:
             return self._encode(tokens)

@@ -20,7 +20,7 @@ from kodik_cli.text import valid_unicode
 from kodik_cli.values import value
 
 _LONGEST_EVENT = 64 * 1024 * 1024
-_MOST_STRAY_BYTES = 1024 * 1024
+_MAX_STRAY_BYTES = 1024 * 1024
 
 Json = dict[str, Any]
 
@@ -99,7 +99,7 @@ class EventParser:
             return [data] if data else []
         if name == b"data":
             self._data += value.removeprefix(b" ") + b"\n"
-        elif name not in (b"", b"event", b"id", b"retry") and len(self.stray) < _MOST_STRAY_BYTES:
+        elif name not in (b"", b"event", b"id", b"retry") and len(self.stray) < _MAX_STRAY_BYTES:
             self.stray += line + b"\n"
         return []
 

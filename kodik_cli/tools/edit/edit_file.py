@@ -25,7 +25,7 @@ _NOT_KNOWN = {
     "stale": "has changed since you read it",
 }
 
-_MOST_FAILURES = 3
+_MAX_FAILURES = 3
 
 
 class Edit(Arguments):
@@ -141,7 +141,7 @@ class EditFiles(EditingTool):
                 notes += [f"{label}: {note}" for note in edit.plan(context, changes)]
             except ToolError as error:
                 failures.append(f"{label}: {error}")
-                if len(failures) == _MOST_FAILURES:
+                if len(failures) == _MAX_FAILURES:
                     break
         if failures:
             advice = (

@@ -21,7 +21,7 @@ from kodik_cli.tools.edit.syntax import new_errors
 from kodik_cli.tools.files.text_view import knowledge
 from kodik_cli.workspace.diff import Diff
 
-_MOST_PLACES = 8
+_MAX_PLACES = 8
 _ATTEMPTS = 20
 
 _OPENING = r"(?:#+|//+|/\*+|\{/\*|<!--|--|;+|%+)"
@@ -148,9 +148,9 @@ def _outcome(file: FileChange, diff: Diff) -> str:
         return f"Created {file.name} (+{diff.added})."
     if file.path.suffix == ".ipynb" or not diff.blocks:
         return f"Edited {file.name}."
-    spans = [(block.new.start + 1, block.new.stop) for block in diff.blocks[:_MOST_PLACES]]
+    spans = [(block.new.start + 1, block.new.stop) for block in diff.blocks[:_MAX_PLACES]]
     places = ", ".join(f"{first}-{last}" if last > first else str(first) for first, last in spans)
-    more = ", …" * (len(diff.blocks) > _MOST_PLACES)
+    more = ", …" * (len(diff.blocks) > _MAX_PLACES)
     return f"Edited {file.name} (+{diff.added} -{diff.removed}) at line {places}{more}."
 
 

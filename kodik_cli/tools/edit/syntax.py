@@ -10,9 +10,9 @@ from kodik_cli.codec import load_toml
 
 _LARGEST_TEXT = 1_000_000
 # Python's parser takes up to a kilobyte of memory for each.
-_MOST_PYTHON_TOKENS = 200_000
+_MAX_PYTHON_TOKENS = 200_000
 # Python 3.11 reads an f-string anew for each of its fields.
-_MOST_BRACES_TIMES_LENGTH = 1_000_000_000
+_MAX_BRACES_TIMES_LENGTH = 1_000_000_000
 # The YAML parser is written in Python, and far slower than the others.
 _LARGEST_YAML = 100_000
 # It looks at every open level for every token.
@@ -59,8 +59,8 @@ def _python(text: str) -> Problem | None:
     import sys
     import warnings
 
-    if text.count("{") * len(text) > _MOST_BRACES_TIMES_LENGTH or (
-        len(text) > _MOST_PYTHON_TOKENS and len(re.findall(r"\w+|\S", text)) > _MOST_PYTHON_TOKENS
+    if text.count("{") * len(text) > _MAX_BRACES_TIMES_LENGTH or (
+        len(text) > _MAX_PYTHON_TOKENS and len(re.findall(r"\w+|\S", text)) > _MAX_PYTHON_TOKENS
     ):
         return None
     try:

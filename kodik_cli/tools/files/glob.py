@@ -17,7 +17,7 @@ from kodik_cli.tools.files.text_view import Page
 from kodik_cli.workspace.links import LinkedWalk
 from kodik_cli.workspace.listing import require_path, resolve_links
 
-_MOST_PATHS = 200
+_MAX_PATHS = 200
 
 
 class Glob(Tool):
@@ -42,7 +42,7 @@ class Glob(Tool):
         tree = LinkedWalk(context.workspace, folder, context.cancel, context.profile.base)
         paths = sorted(set(self._matches(context, tree, pattern)))
         page = Page(context)
-        for path in paths[:_MOST_PATHS]:
+        for path in paths[:_MAX_PATHS]:
             page.add(path)
         note = ""
         if not paths:

@@ -22,7 +22,7 @@ from kodik_cli.tools.files.text_view import Page, parse_ranges, remaining, show_
 from kodik_cli.workspace.lines import TextStream, open_regular
 from kodik_cli.workspace.listing import list_folder, require_path
 
-_MOST_PICTURES = 4
+_MAX_PICTURES = 4
 
 _OUTPUT_BYTES = 2000
 
@@ -34,7 +34,7 @@ def show_document(
 ) -> ToolOutput:
     result = Page(context)
     total, pages = read_document(
-        path, media_type, spans, context.cancel, room=result.room, pictures=_MOST_PICTURES
+        path, media_type, spans, context.cancel, room=result.room, pictures=_MAX_PICTURES
     )
     note = f"The document has {counted(total, 'page')}."
     if not pages:

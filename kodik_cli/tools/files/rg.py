@@ -21,10 +21,10 @@ from kodik_cli.workspace.listing import require_path
 from kodik_cli.workspace.root import is_secret_file
 from kodik_cli.workspace.search import Search
 
-_MOST_SHOWN = 200
-_MOST_COUNTED_FILES = 1000
+_MAX_SHOWN = 200
+_MAX_COUNTED_FILES = 1000
 _LEAST_PER_FILE = 5
-_MOST_CONTEXT = 50
+_MAX_CONTEXT = 50
 _LINE_WIDTH = 300
 
 
@@ -105,10 +105,10 @@ class Rg(Tool):
         )
         searched = self._files(context, context.workspace.resolve(self.path or "."))
         files = searched.paths
-        counts = dict(islice(search.counts(files), _MOST_COUNTED_FILES))
+        counts = dict(islice(search.counts(files), _MAX_COUNTED_FILES))
         total = sum(counts.values())
         found = f"{counted(total, 'matching line')} in {counted(len(counts), 'file')}"
-        if len(counts) == _MOST_COUNTED_FILES:
+        if len(counts) == _MAX_COUNTED_FILES:
             found = f"at least {found}"
 
         page = Page(context)
@@ -116,7 +116,7 @@ class Rg(Tool):
             note = f"No matches in {counted(len(files), 'file')}."
             note += searched.unread() + self._advice(files)
         elif self.files_only:
-            for path in islice(counts, _MOST_SHOWN):
+            for path in islice(counts, _MAX_SHOWN):
                 page.add(context.workspace.display(Path(path)))
             is_cut = len(page.lines) < len(counts)
             note = f"{len(page.lines)} files shown, of {found}. Narrow the search." * is_cut
@@ -145,11 +145,11 @@ class Rg(Tool):
 
         When not all fit, each file gets a share, so that one cannot crowd out the others.
         """
-        share = _MOST_SHOWN
-        if sum(counts.values()) > _MOST_SHOWN:
-            share = max(_LEAST_PER_FILE, _MOST_SHOWN // len(counts))
-        margin, shown = min(self.context, _MOST_CONTEXT), 0
-        for path, offsets in search.positions(list(counts)[:_MOST_SHOWN], share).items():
+        share = _MAX_SHOWN
+        if sum(counts.values()) > _MAX_SHOWN:
+            share = max(_LEAST_PER_FILE, _MAX_SHOWN // len(counts))
+        margin, shown = min(self.context, _MAX_CONTEXT), 0
+        for path, offsets in search.positions(list(counts)[:_MAX_SHOWN], share).items():
             name, previous = context.workspace.display(Path(path)), None
             for number, line in _lines_around(context, path, offsets, margin):
                 if previous is None and context.for_model:
@@ -161,7 +161,7 @@ class Rg(Tool):
                 if not page.add(f"{place}{mark}{_window(line, offsets.get(number))}"):
                     return shown
                 shown, previous = shown + (number in offsets), number
-            if shown >= _MOST_SHOWN:
+            if shown >= _MAX_SHOWN:
                 break
         return shown
 

@@ -28,7 +28,7 @@ from kodik_cli.workspace.root import Workspace, is_secret_file
 if TYPE_CHECKING:
     from tree_sitter import Language
 
-_PATIENCE_SECONDS = 300
+_TIMEOUT_SECONDS = 300
 _FILES_A_RUN = 1000
 # More would make a command that nobody could read before approving it.
 _FILES_A_COMMAND = 40
@@ -49,7 +49,7 @@ _GRAMMARS = {
 }
 CHECKED_SUFFIXES = (*_PARSED, *_SHELL, *_GRAMMARS)
 
-_MOST_PROBLEMS = 200
+_MAX_PROBLEMS = 200
 _FAILURE_BYTES = 1500
 
 
@@ -87,8 +87,8 @@ def _lists_its_files(linter: Linter, root: Path) -> bool:
 
 
 def _in_time(context: ToolContext) -> AbstractContextManager[CancelToken]:
-    late = ToolError(f"It did not finish in {_PATIENCE_SECONDS} s. Give fewer paths.")
-    return context.cancel.within(_PATIENCE_SECONDS, late)
+    late = ToolError(f"It did not finish in {_TIMEOUT_SECONDS} s. Give fewer paths.")
+    return context.cancel.within(_TIMEOUT_SECONDS, late)
 
 
 def _run_directly(
@@ -243,7 +243,7 @@ class _Report:
             advice = "That does not mean the code is clean. The setting lint_command names one."
             return ToolOutput(f"{first}. {advice}\n{statuses}".rstrip(), summary=first.lower())
         room = max(size - len(os.fsencode(statuses)) - 100, 0)
-        shown = head("\n".join([*self._problems[:_MOST_PROBLEMS], ""]), room).split("\n")[:-1]
+        shown = head("\n".join([*self._problems[:_MAX_PROBLEMS], ""]), room).split("\n")[:-1]
         if hidden := len(self._problems) - len(shown):
             shown.append(f"[{hidden:,} more. Give fewer paths to see them.]")
         summary = counted(len(self._problems), "problem")

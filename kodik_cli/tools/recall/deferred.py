@@ -14,8 +14,8 @@ from kodik_cli.tools.base import InternalTool
 from kodik_cli.tools.context import ToolContext
 from kodik_cli.tools.definition import Traits
 
-_MOST_SCHEMAS = 5
-_MOST_NAMES = 150
+_MAX_SCHEMAS = 5
+_MAX_NAMES = 150
 
 
 class ToolSearch(InternalTool):
@@ -37,12 +37,12 @@ class ToolSearch(InternalTool):
             problems += _expand([name for name in stand_ins if name not in named], context)
             found = self._matches(specs)
         if not found:
-            names = f"Nothing matches. The deferred tools are: {some_of(specs, _MOST_NAMES)}."
+            names = f"Nothing matches. The deferred tools are: {some_of(specs, _MAX_NAMES)}."
             raise ToolError("\n".join([*problems, names]))
-        shown, others = found[:_MOST_SCHEMAS], found[_MOST_SCHEMAS:]
+        shown, others = found[:_MAX_SCHEMAS], found[_MAX_SCHEMAS:]
         lines = ["Call with use_tool:", *(_describe(specs[name]) for name in shown)]
         if others:
-            lines.append(f"These match too; ask by name: {some_of(others, _MOST_NAMES)}.")
+            lines.append(f"These match too; ask by name: {some_of(others, _MAX_NAMES)}.")
         return ToolOutput(
             "\n".join(lines + problems),
             summary=", ".join(shown),

@@ -25,7 +25,7 @@ from kodik_cli.tools.base import InternalTool
 from kodik_cli.tools.context import RESULT_LINES, ToolContext
 from kodik_cli.tools.definition import Traits
 
-_MOST_SUGGESTIONS = 10
+_MAX_SUGGESTIONS = 10
 
 
 class Memory(InternalTool):
@@ -93,7 +93,7 @@ def _forget(context: ToolContext, sources: Sources, entry: Entry) -> ToolOutput:
 
 
 def _near(name: str, entries: list[Entry]) -> str:
-    if found := search_entries(entries, name)[:_MOST_SUGGESTIONS]:
+    if found := search_entries(entries, name)[:_MAX_SUGGESTIONS]:
         return " These mention it:\n" + "\n".join(entry.index_line for entry in found)
     return did_you_mean(name, (entry.name for entry in entries))
 

@@ -134,7 +134,7 @@ def with_scratch_paths(command: str, root: Path, scratch: Scratch, *, confined: 
     named = {_start(str(Path(*path.parts[:3]))) for path in paths if path.is_relative_to(TMP)}
     texts = [range(*found.span(2)) for found in _HERE_TEXT.finditer(command)]
 
-    def respell(found: re.Match[str]) -> str:
+    def rewrite_paths(found: re.Match[str]) -> str:
         rest = re.match(r"[^\s'\"`;&|<>()]*", command[found.start() :])
         real = scratch.locate(Path(rest[0] if rest else found[0]))
         is_made = Path(found[0]) != TMP and os.path.lexists(folder + found[0].removeprefix("/tmp"))
@@ -144,7 +144,7 @@ def with_scratch_paths(command: str, root: Path, scratch: Scratch, *, confined: 
         is_moved = is_file and scratch.contains(real) and (confined or is_made)
         return folder + found[0].removeprefix("/tmp") if is_moved else found[0]
 
-    return _IN_TMP.sub(respell, command)
+    return _IN_TMP.sub(rewrite_paths, command)
 
 
 def _unspelled(script: Script) -> Iterator[Path]:

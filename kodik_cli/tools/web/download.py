@@ -20,9 +20,9 @@ from kodik_cli.sandbox.proxy import relay
 
 T = TypeVar("T")
 
-MOST_BYTES = 2 * 1024 * 1024
+MAX_BYTES = 2 * 1024 * 1024
 SECONDS = 30
-_MOST_REDIRECTS = 8
+_MAX_REDIRECTS = 8
 # Tells zlib to take both gzip's header and its own.
 _EITHER_HEADER = 32
 _HEADERS = {"accept": "text/markdown, text/html;q=0.9, */*;q=0.5"}
@@ -113,7 +113,7 @@ def download(
     connect: Callable[[int], socket.socket | None] = lambda port: None,
 ) -> Download:
     """`url` itself has been authorized already. `connect` reaches the sandbox's own servers."""
-    for _ in range(_MOST_REDIRECTS + 1):
+    for _ in range(_MAX_REDIRECTS + 1):
         port = url.port or (80 if url.scheme == "http" else 443)
         if server := classify(url.host) == "loopback" and connect(port):
             page = time.spend(partial(_get_from_own, url, server))
@@ -126,7 +126,7 @@ def download(
             return page
         url = parse_address(page.location, url)
         authorize(Effects(url=str(url)))
-    raise ToolError(f"The address redirects more than {_MOST_REDIRECTS} times.")
+    raise ToolError(f"The address redirects more than {_MAX_REDIRECTS} times.")
 
 
 def _resolve(url: http.URL, cancel: CancelToken) -> list[str]:
@@ -176,9 +176,7 @@ def _get(url: http.URL, target: http.URL, proxy: str | None, cancel: CancelToken
             return Download(url, response.status_code, "", headers["location"], b"", False)
         body = _read(response.iter_raw(), headers.get("content-encoding", "").lower())
     kind = headers.get("content-type", "")
-    return Download(
-        url, response.status_code, kind, None, body[:MOST_BYTES], len(body) > MOST_BYTES
-    )
+    return Download(url, response.status_code, kind, None, body[:MAX_BYTES], len(body) > MAX_BYTES)
 
 
 def _read(chunks: Iterable[bytes], encoding: str) -> bytes:
@@ -190,8 +188,8 @@ def _read(chunks: Iterable[bytes], encoding: str) -> bytes:
     body = bytearray()
     try:
         for chunk in chunks:
-            body += unpacker.decompress(chunk, MOST_BYTES + 1 - len(body)) if is_packed else chunk
-            if len(body) > MOST_BYTES or unpacker.eof:
+            body += unpacker.decompress(chunk, MAX_BYTES + 1 - len(body)) if is_packed else chunk
+            if len(body) > MAX_BYTES or unpacker.eof:
                 break
     except zlib.error:
         raise ToolError(f"The page claims to be packed as {encoding}, but is damaged.") from None

@@ -16,7 +16,7 @@ from kodik_cli.text import byte_size, fence, head, one_line, valid_unicode
 from kodik_cli.tools.base import Tool
 from kodik_cli.tools.context import RESULT_LINES, ToolContext
 from kodik_cli.tools.definition import Traits
-from kodik_cli.tools.web.download import MOST_BYTES, Allowance, download, parse_address
+from kodik_cli.tools.web.download import MAX_BYTES, Allowance, download, parse_address
 
 _NOT_TEXT = re.compile(r"(image|audio|video|font)/(?!svg)|application/(pdf|zip|gzip)")
 _NOT_CONTENT = "head, script, style, noscript, template, svg, iframe, nav, [hidden]"
@@ -116,7 +116,7 @@ class WebFetch(Tool):
                 f"Part {number} of {len(parts)}. Next: the address with #part={number + 1}"
             )
         elif page.is_cut:
-            lines.append(f"The page goes on, but only its first {MOST_BYTES >> 20} MiB are read.")
+            lines.append(f"The page goes on, but only its first {MAX_BYTES >> 20} MiB are read.")
         return ToolOutput("\n".join(lines), summary=byte_size(len(text.encode())))
 
 

@@ -11,7 +11,7 @@ from rich.text import Text
 from kodik_cli.text import one_line, printable
 
 _ROWS = 7
-_PATIENCE_SECONDS = 2
+_TIMEOUT_SECONDS = 2
 _WORD = re.compile(r'(?:^/\S*|(?<!\S)@(?:\w+:)?(?:"[^"\n]*|\S*))\Z')
 _ARGUMENT = re.compile(r"(/\S+) +(.*)\Z")
 
@@ -77,7 +77,7 @@ class Menu:
 
     def chosen(self, *, unless_typed: bool) -> tuple[str, Choice] | None:
         """What is typed and what is to replace it. A quick key gets what a slow one would."""
-        if self._search and wait([self._search], _PATIENCE_SECONDS).not_done:
+        if self._search and wait([self._search], _TIMEOUT_SECONDS).not_done:
             return None
         typed, choices = self._current()
         is_typed = not self._place and any(typed == choice.text for choice in choices)

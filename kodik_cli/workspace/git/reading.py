@@ -23,7 +23,7 @@ from kodik_cli.workspace.git.withholding import Withheld
 from kodik_cli.workspace.programs import find_program
 from kodik_cli.workspace.root import Workspace
 
-MOST_COMMITS = 50
+MAX_COMMITS = 50
 # The user's settings must not make the listing and the output differ.
 _SETTINGS = (
     *("color.ui=never", "core.quotePath=false", "diff.relative=false", "log.follow=false"),
@@ -209,14 +209,14 @@ class _Reading:
             self._pass_over_unchanged_lfs_files()
         options, notes = [*command.selecting, *revisions], []
         is_capped = command.verb == "log" and not command.has("-n", "--max-count")
-        options += [f"-n{MOST_COMMITS}"] * is_capped
+        options += [f"-n{MAX_COMMITS}"] * is_capped
         while self._withheld.add(self._changes([*options, *self._pathspecs(paths)])):
             if command.has("--follow"):
                 raise ToolError("--follow leads to a file that is withheld. Leave it out.")
         selection = [*options, *self._pathspecs(paths)]
         text = self._run([*command.layout, *selection])
         if is_capped and self._has_more_commits(options, paths):
-            notes.append(f"Only the latest {MOST_COMMITS} commits; -n and --skip reach more")
+            notes.append(f"Only the latest {MAX_COMMITS} commits; -n and --skip reach more")
         # To say that a search met a withheld file would tell what that holds.
         return GitOutput(text, notes + list(self._withheld.notes()) * (not command.has("-S", "-G")))
 
@@ -290,8 +290,8 @@ class _Reading:
                 yield [next(entries, "") for _ in range(1 + (status[1] in "RC"))]
 
     def _has_more_commits(self, options: list[str], paths: list[str]) -> bool:
-        listing = [*options, f"-n{MOST_COMMITS + 1}", "-s", "--format=%H", *self._pathspecs(paths)]
-        return len(set(self._verb(listing).split())) > MOST_COMMITS
+        listing = [*options, f"-n{MAX_COMMITS + 1}", "-s", "--format=%H", *self._pathspecs(paths)]
+        return len(set(self._verb(listing).split())) > MAX_COMMITS
 
     def _pass_over_unchanged_lfs_files(self) -> None:
         """With the filter off, git would take a file that was only touched for a changed one."""
