@@ -34,7 +34,7 @@ def read_content(path: Path) -> Content:
 def digest_before_turn(path: str, context: AgentContext) -> str:
     """Of a file that this turn has changed."""
     from kodik_cli.checkpoints.journal import Batch
-    from kodik_cli.checkpoints.store import Store
+    from kodik_cli.tree.store import Store
 
     env, log = context.turn.env, context.log
     file, batch = env.workspace.root / path, Batch.of_turn(log.session.database, log.turn)

@@ -7,8 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from kodik_cli.checkpoints.state import is_scratch
 from kodik_cli.errors import UsageError
+from kodik_cli.tree.state import is_scratch
 from kodik_cli.workspace.ignore import GitIgnore
 from kodik_cli.workspace.rebuildable import Tracked, looks_rebuildable
 

@@ -3,8 +3,8 @@
 from kodik_cli.attempts.pack import Version
 from kodik_cli.attempts.snapshot import changed_files
 from kodik_cli.attempts.store import Attempt
-from kodik_cli.checkpoints.patch import Blob, blob_of, file_patch, is_private
-from kodik_cli.checkpoints.state import State
+from kodik_cli.tree.patch import Blob, blob_of, file_patch, is_private
+from kodik_cli.tree.state import State
 from kodik_cli.workspace.root import Workspace
 
 

@@ -12,15 +12,15 @@ from kodik_cli.atomic import remove_tree
 from kodik_cli.attempts.pack import Version
 from kodik_cli.attempts.snapshot import Changes
 from kodik_cli.cancel import CancelToken
-from kodik_cli.checkpoints.apply import apply_steps, remove_scraps
-from kodik_cli.checkpoints.journal import Batch, Change
+from kodik_cli.checkpoints.journal import Batch
 from kodik_cli.checkpoints.observe import recover
-from kodik_cli.checkpoints.state import ABSENT, State, hash_content, read_state
-from kodik_cli.checkpoints.store import Store
 from kodik_cli.editing.writing import Writer
 from kodik_cli.errors import ConflictError
 from kodik_cli.events import Emit, ignore
 from kodik_cli.profile.paths import Profile
+from kodik_cli.tree.apply import apply_steps, remove_scraps
+from kodik_cli.tree.state import ABSENT, Change, State, hash_content, read_state
+from kodik_cli.tree.store import Store
 from kodik_cli.workspace.root import Workspace
 
 # A stop waits until all is written.

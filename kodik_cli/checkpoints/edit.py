@@ -4,18 +4,19 @@ import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from kodik_cli.checkpoints.journal import Batch, Change
-from kodik_cli.checkpoints.state import (
+from kodik_cli.checkpoints.journal import Batch
+from kodik_cli.editing.write_steps import Write
+from kodik_cli.tree.state import (
     ABSENT,
     UNKNOWN,
+    Change,
     Keep,
     State,
     ancestors,
     hash_content,
     read_state,
 )
-from kodik_cli.checkpoints.store import Store
-from kodik_cli.editing.write_steps import Write
+from kodik_cli.tree.store import Store
 
 
 class Edit:

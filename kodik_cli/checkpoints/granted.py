@@ -6,10 +6,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from kodik_cli.checkpoints.edit import Edit
-from kodik_cli.checkpoints.journal import Batch, Change
+from kodik_cli.checkpoints.journal import Batch
 from kodik_cli.checkpoints.observe import unscanned
-from kodik_cli.checkpoints.state import ABSENT, Keep, read_state
-from kodik_cli.checkpoints.store import Store
+from kodik_cli.tree.state import ABSENT, Change, Keep, read_state
+from kodik_cli.tree.store import Store
 
 # All of a folder is read around each command, so it has to be small.
 MAX_ENTRIES = 2000

@@ -10,10 +10,10 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import BinaryIO
 
-from kodik_cli.checkpoints.journal import Batch, Change, by_path, losses
-from kodik_cli.checkpoints.snapshot import Snapshot, uncopied_in
-from kodik_cli.checkpoints.state import ABSENT, LARGEST_COPY, State, open_file
-from kodik_cli.checkpoints.store import Store
+from kodik_cli.checkpoints.journal import Batch, by_path, losses
+from kodik_cli.tree.snapshot import Snapshot, uncopied_in
+from kodik_cli.tree.state import ABSENT, LARGEST_COPY, Change, State, open_file
+from kodik_cli.tree.store import Store
 
 # macOS gives a process 256 descriptors.
 _MAX_FILES = 128

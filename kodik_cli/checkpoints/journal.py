@@ -2,33 +2,16 @@
 
 import os
 import re
+import sqlite3
 import stat
 from collections.abc import Iterable, Sequence
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
-from kodik_cli.checkpoints.state import ABSENT, DISCARDED, UNKNOWN, State
 from kodik_cli.profile.database import Database
+from kodik_cli.tree.state import ABSENT, DISCARDED, UNKNOWN, Change, State, git_folder_of
 
-# Why a change that a scan found may not be this session's, or not safe to take back.
-Doubt = Literal["background", "overlap", "killed", "moved"]
-
-_GIT_FOLDER = re.compile(r".*?/\.git(?=/|$)", re.DOTALL)
 # Of all that lies in a `.git`, people count only these among their files.
 _GIT_SETTINGS = re.compile(r"/\.git/(?:.*/)?(?:config|hooks/[^/]*|info/exclude)$|/\.git$")
-
-
-class Change(NamedTuple):
-    path: str
-    before: State
-    after: State
-    doubt: Doubt | None = None
-    pending: bool = False
-
-    @property
-    def covered(self) -> bool:
-        """Whether it can be taken back. Of what was made but not copied, only a file can."""
-        is_removable = self.after.known or self.after.is_uncopied_file or self.pending
-        return self.before.known and (is_removable or self.before != ABSENT)
 
 
 class Start(NamedTuple):
@@ -175,12 +158,6 @@ def not_covered(changes: Iterable[Change]) -> list[str]:
     return sorted(names)
 
 
-def git_folder_of(path: str) -> str | None:
-    """The `.git` that the path is, or is in."""
-    match = _GIT_FOLDER.match(path) if "/.git" in path else None
-    return match[0] if match else None
-
-
 def needed_copies(database: Database) -> set[str]:
     """The digests of all that some restore or undo would write."""
     states = (State.decode(row[0]) for row in database.query("SELECT DISTINCT before FROM changes"))
@@ -200,11 +177,6 @@ def forget_copies(database: Database, digests: Iterable[str]) -> list[str]:
     return sorted({os.fsdecode(row["path"]) for row in rows})
 
 
-def display(path: str, root: os.PathLike[str]) -> str:
-    """From the root, or absolute outside it."""
-    return path.removeprefix(os.path.join(root, "")) or "./"
-
-
 def _select(database: Database, condition: str, parameters: Sequence[object]) -> list[Change]:
     rows = database.query(
         "SELECT path, before, after, doubt, pending FROM changes"
@@ -215,3 +187,59 @@ def _select(database: Database, condition: str, parameters: Sequence[object]) ->
         Change(os.fsdecode(path), State.decode(before), State.decode(after), doubt, bool(pending))
         for path, before, after, doubt, pending in rows
     ]
+
+
+class Restore(NamedTuple):
+    is_undo: bool
+    # What it rewinds.
+    files: bool
+    chat: bool
+    head_before: int | None
+    head_after: int | None
+    undoable: bool = True
+
+
+def begin_restore(database: Database, session_id: str, restore: Restore) -> Batch:
+    """The session's last batch if that is this very restore, cut short: one undo covers both."""
+    rows = database.query(
+        "SELECT * FROM restores WHERE NOT finished"
+        " AND batch_id = (SELECT max(id) FROM batches WHERE session_id = ?)",
+        [session_id],
+    )
+    if rows and _parse(rows[0])._replace(undoable=restore.undoable) == restore:
+        batch = Batch(database, rows[0]["batch_id"])
+        database.query(
+            "UPDATE restores SET undoable = undoable OR ? WHERE batch_id = ?",
+            (restore.undoable, batch.id),
+        )
+        return batch
+    batch = Batch.begin(database, session_id)
+    database.query(
+        f"INSERT INTO restores (batch_id, {', '.join(Restore._fields)})"
+        " VALUES (?, ?, ?, ?, ?, ?, ?)",
+        (batch.id, *restore),
+    )
+    return batch
+
+
+def finish_restore(batch: Batch, *, undoes: int | None) -> None:
+    batch.database.query("UPDATE restores SET finished = 1 WHERE batch_id = ?", [batch.id])
+    batch.database.query("UPDATE restores SET undoable = 0 WHERE batch_id = ?", [undoes])
+
+
+def last_undoable(database: Database, session_id: str) -> tuple[int, Restore] | None:
+    """With its batch's id. An undo that was cut short is passed over, so the next finishes it."""
+    rows = database.query(
+        "SELECT * FROM restores JOIN batches ON id = batch_id"
+        " WHERE session_id = ? AND undoable AND (finished OR NOT is_undo) ORDER BY id DESC LIMIT 1",
+        [session_id],
+    )
+    if not rows:
+        return None
+    restore = _parse(rows[0])
+    # The head moves only as a restore finishes.
+    return rows[0]["batch_id"], restore._replace(chat=restore.chat and rows[0]["finished"])
+
+
+def _parse(row: sqlite3.Row) -> Restore:
+    return Restore(*(row[field] for field in Restore._fields))

@@ -6,28 +6,31 @@ from contextlib import closing
 from pathlib import Path
 
 from kodik_cli.cancel import CancelToken
-from kodik_cli.checkpoints.budget import bounds_for
-from kodik_cli.checkpoints.journal import Batch, Change, Doubt, by_path, git_folder_of
-from kodik_cli.checkpoints.repair import repair_store
+from kodik_cli.checkpoints.cleanup import repair_store
+from kodik_cli.checkpoints.journal import Batch, by_path
 from kodik_cli.checkpoints.repositories import without_gits_work
-from kodik_cli.checkpoints.scan import Scan, TooLargeError
-from kodik_cli.checkpoints.snapshot import Snapshot, differences, digests_in
-from kodik_cli.checkpoints.state import (
-    ABSENT,
-    REBUILDABLE,
-    UNKNOWN,
-    Keep,
-    State,
-    ancestors,
-    hash_content,
-    read_state,
-)
-from kodik_cli.checkpoints.store import Store
 from kodik_cli.checkpoints.turn_lock import TurnLock, folder_for
 from kodik_cli.events import Emit
 from kodik_cli.profile.database import Database
 from kodik_cli.profile.memory_log import memory_writes
 from kodik_cli.profile.paths import Profile
+from kodik_cli.tree.policy import bounds_for
+from kodik_cli.tree.scan import Scan, TooLargeError
+from kodik_cli.tree.snapshot import Snapshot, differences, digests_in
+from kodik_cli.tree.state import (
+    ABSENT,
+    REBUILDABLE,
+    UNKNOWN,
+    Change,
+    Doubt,
+    Keep,
+    State,
+    ancestors,
+    git_folder_of,
+    hash_content,
+    read_state,
+)
+from kodik_cli.tree.store import Store
 from kodik_cli.workspace.root import Workspace
 
 

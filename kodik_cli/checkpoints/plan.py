@@ -7,8 +7,22 @@ from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
-from kodik_cli.checkpoints.journal import Change, by_path, git_folder_of, losses, not_covered
-from kodik_cli.checkpoints.state import ABSENT, Keep, State, ancestors, read_state, stamp_of
+from kodik_cli.checkpoints.journal import by_path, losses, not_covered
+from kodik_cli.profile.disk import is_full
+from kodik_cli.stamps import stamp_of
+from kodik_cli.tree.state import (
+    ABSENT,
+    UNKNOWN,
+    Change,
+    Content,
+    Keep,
+    State,
+    ancestors,
+    git_folder_of,
+    hash_content,
+    read_state,
+)
+from kodik_cli.tree.store import Store
 from kodik_cli.workspace.rebuildable import Tracked, is_compiled, is_ignored
 
 _CHANGED_SINCE = "somebody else has changed it since"
@@ -24,6 +38,8 @@ _DOUBTS = {
     "moved": "it may have been moved from a place that is not covered",
 }
 _NEW_FOLDER = State("folder", 0o755)
+
+_NO_ROOM = "the disk has no room for a copy of it"
 
 
 class Plan(NamedTuple):
@@ -215,3 +231,31 @@ def _is_occupied(folder: str, steps: dict[str, Change]) -> bool:
     except OSError:
         return True
     return any(child is None or child.after != ABSENT for child in children)
+
+
+def plan_with_copies(changes: Sequence[Change], store: Store) -> Plan:
+    """A restore is the way out of a full disk. There, and only there, it may do without a copy,
+    and only of what is surely the session's own work.
+    """
+    skipped = set()
+
+    def keep(content: Content) -> str:
+        size = len(content) if isinstance(content, bytes) else os.fstat(content.fileno()).st_size
+        # The database's journal may need as much again.
+        if store.has_room_for(2 * size):
+            return store.put(content)
+        skipped.add(digest := hash_content(content))
+        return digest
+
+    was_full = is_full(store.directory)
+    plan = plan_reversal(changes, keep)
+    missing = set(store.lacking(skipped))
+    uncopied = {step.path for step in plan.steps if step.before.key in missing}
+    obstacles = uncopied & plan.conflicts.keys() if was_full else uncopied
+    return plan._replace(
+        steps=[
+            step._replace(before=UNKNOWN) if step.path in obstacles else step for step in plan.steps
+        ],
+        conflicts=plan.conflicts | dict.fromkeys(sorted(obstacles), _NO_ROOM),
+        discarded=sorted(uncopied - obstacles),
+    )

@@ -8,11 +8,10 @@ from pathlib import Path
 
 from kodik_cli.cancel import CancelToken
 from kodik_cli.checkpoints import journal
-from kodik_cli.checkpoints.budget import bounds_for
-from kodik_cli.checkpoints.cleanup import collect_if_due
+from kodik_cli.checkpoints.cleanup import collect_if_due, repair_store
 from kodik_cli.checkpoints.edit import Edit
 from kodik_cli.checkpoints.held import HeldFiles, at_risk
-from kodik_cli.checkpoints.journal import Batch, Change, Doubt
+from kodik_cli.checkpoints.journal import Batch
 from kodik_cli.checkpoints.observe import (
     attributed_changes,
     doubt_moves,
@@ -20,12 +19,7 @@ from kodik_cli.checkpoints.observe import (
     unscanned,
     without_memory_writes,
 )
-from kodik_cli.checkpoints.repair import repair_store
 from kodik_cli.checkpoints.repositories import damaged_repositories
-from kodik_cli.checkpoints.scan import Scan, TooLargeError
-from kodik_cli.checkpoints.snapshot import Snapshot, differences, generation_of
-from kodik_cli.checkpoints.state import Keep, hash_content
-from kodik_cli.checkpoints.store import Store
 from kodik_cli.checkpoints.turn_lock import TurnLock, folder_for
 from kodik_cli.editing.write_steps import Write
 from kodik_cli.events import Emit, Notice
@@ -33,6 +27,11 @@ from kodik_cli.profile.database import Database
 from kodik_cli.profile.disk import is_on_network, make_reserve, release_reserve_if_needed
 from kodik_cli.profile.paths import Profile
 from kodik_cli.text import some_of
+from kodik_cli.tree.policy import bounds_for
+from kodik_cli.tree.scan import Scan, TooLargeError
+from kodik_cli.tree.snapshot import Snapshot, differences, generation_of
+from kodik_cli.tree.state import Change, Doubt, Keep, display, hash_content
+from kodik_cli.tree.store import Store
 from kodik_cli.workspace.root import Workspace
 
 # Once something has been written, recording it must not stop with the turn.
@@ -201,7 +200,7 @@ class Recorder:
         return self._displayed(journal.not_covered(self._batch.changes()))
 
     def _displayed(self, paths: list[str]) -> list[str]:
-        return [journal.display(path, self._workspace.root) for path in paths]
+        return [display(path, self._workspace.root) for path in paths]
 
     def _prepare_store(self) -> int:
         """Its generation. A command may have filled the disk, or deleted the store."""

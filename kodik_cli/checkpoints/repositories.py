@@ -11,10 +11,9 @@ from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 
-from kodik_cli.checkpoints.journal import Change, git_folder_of
-from kodik_cli.checkpoints.snapshot import Snapshot, digests_in
-from kodik_cli.checkpoints.state import ABSENT, State, ancestors
-from kodik_cli.checkpoints.store import Store
+from kodik_cli.tree.snapshot import Snapshot, digests_in
+from kodik_cli.tree.state import ABSENT, Change, State, ancestors, git_folder_of
+from kodik_cli.tree.store import Store
 from kodik_cli.workspace.git.query import run_git
 
 _OBJECT = re.compile(r"objects/([0-9a-f]{2}/[0-9a-f]{38,}|pack/pack-\w+\.(pack|idx))")

@@ -12,10 +12,10 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from kodik_cli.checkpoints.snapshot import Snapshot, load_snapshot, save_snapshot
-from kodik_cli.checkpoints.store import Store
 from kodik_cli.profile.blobs import digest_of
 from kodik_cli.profile.locks import is_locked, try_lock
+from kodik_cli.tree.snapshot import Snapshot, load_snapshot, save_snapshot
+from kodik_cli.tree.store import Store
 
 _IDLE, _WATCHING, _OVERLAPPED = range(3)
 

@@ -8,8 +8,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from kodik_cli.checkpoints.cleanup import collect
-from kodik_cli.checkpoints.journal import changed_files, display, doubtful_files, not_covered
-from kodik_cli.checkpoints.store import Store
+from kodik_cli.checkpoints.journal import changed_files, doubtful_files, not_covered
 from kodik_cli.commands.invocation import Invocation
 from kodik_cli.commands.tree import SessionOption, Verbs
 from kodik_cli.commands.turn_options import (
@@ -31,6 +30,8 @@ from kodik_cli.sessions.log import read_records
 from kodik_cli.sessions.records import Prompt
 from kodik_cli.sessions.store import Session
 from kodik_cli.text import byte_size, counted, one_line
+from kodik_cli.tree.state import display
+from kodik_cli.tree.store import Store
 from kodik_cli.ui.output import edit_text
 from kodik_cli.ui.restores import RestorePrinter
 from kodik_cli.values import value

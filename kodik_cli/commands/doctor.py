@@ -8,7 +8,7 @@ from collections.abc import Callable
 from functools import partial
 
 from kodik_cli import __version__
-from kodik_cli.checkpoints.repair import describe_store
+from kodik_cli.checkpoints.cleanup import describe_store
 from kodik_cli.commands.invocation import Invocation
 from kodik_cli.commands.tree import Verbs
 from kodik_cli.errors import KodikError, StorageError, explain

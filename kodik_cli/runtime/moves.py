@@ -11,8 +11,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from kodik_cli.checkpoints.journal import recorded_turns
-from kodik_cli.checkpoints.snapshot import load_snapshot, save_snapshot
-from kodik_cli.checkpoints.store import Store
 from kodik_cli.checkpoints.turn_lock import folder_for
 from kodik_cli.events import Emit, Notice
 from kodik_cli.profile.blobs import digest_of
@@ -25,6 +23,8 @@ from kodik_cli.sessions.folders import folders_at, tie
 from kodik_cli.sessions.moves import Move, record_move, sessions_of, set_workspace
 from kodik_cli.sessions.store import Session, is_running, sub_sessions
 from kodik_cli.text import counted
+from kodik_cli.tree.snapshot import load_snapshot, save_snapshot
+from kodik_cli.tree.store import Store
 from kodik_cli.workspace.identity import stamp_of
 
 

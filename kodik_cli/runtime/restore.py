@@ -12,15 +12,16 @@ from typing import NamedTuple
 
 from kodik_cli.cancel import CancelToken
 from kodik_cli.checkpoints import journal
-from kodik_cli.checkpoints.apply import apply_steps, backdate_binaries, remove_scraps, verify_copies
-from kodik_cli.checkpoints.journal import Batch, Change, display, recorded_turns
+from kodik_cli.checkpoints.journal import (
+    Batch,
+    Restore,
+    begin_restore,
+    finish_restore,
+    last_undoable,
+    recorded_turns,
+)
 from kodik_cli.checkpoints.observe import recover
-from kodik_cli.checkpoints.patch import patch_for
-from kodik_cli.checkpoints.plan import Plan, plan_reversal, sparing_output
-from kodik_cli.checkpoints.restore_log import Restore, begin_restore, finish_restore, last_undoable
-from kodik_cli.checkpoints.room import plan_with_copies
-from kodik_cli.checkpoints.state import DISCARDED, hash_content
-from kodik_cli.checkpoints.store import Store
+from kodik_cli.checkpoints.plan import Plan, plan_reversal, plan_with_copies, sparing_output
 from kodik_cli.editing.writing import Writer
 from kodik_cli.errors import ConflictError, NotFoundError
 from kodik_cli.events import Emit, Notice
@@ -41,6 +42,10 @@ from kodik_cli.sessions.records import (
 from kodik_cli.sessions.store import Session
 from kodik_cli.text import counted, some_of
 from kodik_cli.tools.definition import builtin_tools
+from kodik_cli.tree.apply import apply_steps, backdate_binaries, remove_scraps, verify_copies
+from kodik_cli.tree.patch import patch_for
+from kodik_cli.tree.state import DISCARDED, Change, display, hash_content
+from kodik_cli.tree.store import Store
 from kodik_cli.workspace.bounds import require_root
 from kodik_cli.workspace.root import Workspace
 

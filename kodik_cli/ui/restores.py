@@ -3,10 +3,9 @@
 from pathlib import Path
 from typing import Any
 
-from kodik_cli.checkpoints.journal import display
-from kodik_cli.checkpoints.state import ABSENT
 from kodik_cli.runtime.restore import RefusedError, RestoreReport
 from kodik_cli.text import some_of
+from kodik_cli.tree.state import ABSENT, display
 from kodik_cli.ui.output import Output
 from kodik_cli.workspace.git.query import commit_since
 

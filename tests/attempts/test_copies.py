@@ -8,8 +8,8 @@ import pytest
 
 from kodik_cli.attempts.listing import list_tree
 from kodik_cli.attempts.snapshot import Snapshot
-from kodik_cli.checkpoints.state import hash_content, read_state
 from kodik_cli.editing.file_locks import alone
+from kodik_cli.tree.state import hash_content, read_state
 from tests.support.attempts import fill, tree_of
 
 

@@ -8,10 +8,10 @@ from kodik_cli.attempts.merge import merge
 from kodik_cli.attempts.pack import FOLDER, Version
 from kodik_cli.attempts.snapshot import Difference
 from kodik_cli.attempts.three_way import merge_texts
-from kodik_cli.checkpoints import apply
 from kodik_cli.checkpoints.journal import Batch
 from kodik_cli.events import ignore
 from kodik_cli.sessions.store import create_session
+from kodik_cli.tree import apply
 from tests.support.attempts import fill, tree_of
 
 

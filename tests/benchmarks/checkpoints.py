@@ -16,13 +16,13 @@ from pathlib import Path
 
 from kodik_cli.cancel import CancelToken
 from kodik_cli.checkpoints.recorder import Recorder
-from kodik_cli.checkpoints.store import Store
 from kodik_cli.events import Progress, ignore
 from kodik_cli.profile.database import Database
 from kodik_cli.profile.paths import Profile
 from kodik_cli.sandbox.choice import detect_backend
 from kodik_cli.sessions.store import create_session, new_id
 from kodik_cli.text import byte_size
+from kodik_cli.tree.store import Store
 from kodik_cli.workspace.root import Workspace
 from tests.benchmarks.measure import interleaved, report
 

@@ -13,8 +13,8 @@ from hypothesis.stateful import RuleBasedStateMachine, precondition, rule, run_s
 
 from kodik_cli.cancel import CancelToken
 from kodik_cli.checkpoints.cleanup import collect
-from kodik_cli.checkpoints.store import Store
 from kodik_cli.runtime.restore import RefusedError
+from kodik_cli.tree.store import Store
 from tests.support.helpers import write_files
 from tests.support.history import History, tree
 

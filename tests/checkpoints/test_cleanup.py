@@ -4,9 +4,9 @@ import pytest
 
 from kodik_cli.checkpoints import cleanup
 from kodik_cli.checkpoints.cleanup import collect, forget_session
-from kodik_cli.checkpoints.store import Store
 from kodik_cli.profile.blobs import digest_of
 from kodik_cli.runtime.restore import RefusedError
+from kodik_cli.tree.store import Store
 from tests.support.helpers import write_files
 
 

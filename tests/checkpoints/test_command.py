@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from kodik_cli.checkpoints import budget
 from kodik_cli.commands.main import run
+from kodik_cli.tree import policy as budget
 from tests.support.cli import Run
 from tests.support.helpers import wait_until, write_files
 from tests.support.jobs import choose_backend

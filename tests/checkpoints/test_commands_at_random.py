@@ -5,7 +5,8 @@ import random
 
 import pytest
 
-from kodik_cli.checkpoints import budget, scan, state
+from kodik_cli.tree import policy as budget
+from kodik_cli.tree import scan, state
 from tests.support.helpers import git, write_files
 from tests.support.history import tree
 from tests.support.jobs import choose_backend

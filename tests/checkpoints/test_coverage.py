@@ -7,13 +7,15 @@ import threading
 
 import pytest
 
+from kodik_cli import stamps as signatures
 from kodik_cli.cancel import Cancelled
-from kodik_cli.checkpoints import budget, scan, signatures
-from kodik_cli.checkpoints.store import Store
 from kodik_cli.events import Notice, Progress
 from kodik_cli.profile.database import Database
 from kodik_cli.profile.paths import Profile
 from kodik_cli.runtime.restore import RefusedError
+from kodik_cli.tree import policy as budget
+from kodik_cli.tree import scan
+from kodik_cli.tree.store import Store
 from tests.support.helpers import git, write_files
 from tests.support.history import History, tree
 

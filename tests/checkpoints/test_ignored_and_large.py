@@ -5,9 +5,10 @@ import sys
 
 import pytest
 
-from kodik_cli.checkpoints import budget, scan
-from kodik_cli.checkpoints.store import Store
 from kodik_cli.runtime.restore import RefusedError
+from kodik_cli.tree import policy as budget
+from kodik_cli.tree import scan
+from kodik_cli.tree.store import Store
 from tests.support.helpers import git, require, write_files
 from tests.support.history import tree
 

@@ -4,12 +4,14 @@ import json
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from kodik_cli.atomic import write_atomically
-from kodik_cli.checkpoints.journal import Change
-from kodik_cli.checkpoints.scope import Zone
-from kodik_cli.checkpoints.state import ABSENT, REBUILDABLE, State, ancestors
+from kodik_cli.tree.state import ABSENT, REBUILDABLE, Change, State, ancestors
+
+# "extra" is ignored or denied. It and "git" are covered within bounds of their own, so that their
+# bulk cannot crowd the project out. In "rebuildable", only what git tracks is covered.
+Zone = Literal["project", "extra", "git", "rebuildable"]
 
 
 class Entry(NamedTuple):

@@ -1,6 +1,6 @@
-"""One number for all the stamps in a folder. Nearly all of a scan's time is spent here.
+"""Telling from its status whether a file has changed, for one file or for a whole folder.
 
-It takes an `lstat` a file, which threads only slow down. So a large tree is shared among
+A scan takes an `lstat` a file, which threads only slow down. So a large tree is shared among
 processes that run this file as a script, and it imports nothing of kodik's.
 """
 
@@ -16,6 +16,20 @@ Listing = tuple[str, str]
 
 _FILES_PER_PROCESS = 10_000
 _MAX_PROCESSES = 8
+
+
+def stamp_of(status: os.stat_result) -> str:
+    """Differs whenever the file has been written, replaced or given another mode."""
+    return str(hash(stamp_fields(status)))
+
+
+def is_fresh(status: os.stat_result, now_ns: int) -> bool:
+    """Tell whether another write could still fall in the same tick of the file system's clock.
+
+    The stamp of such a file cannot vouch for its content. Take `now_ns` before the status.
+    """
+    tick = 20_000_000 if status.st_ctime_ns % 1_000_000_000 else 2_000_000_000
+    return status.st_ctime_ns + tick >= now_ns
 
 
 def stamp_at(path: str) -> int:

@@ -9,16 +9,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from kodik_cli.checkpoints.journal import Change
-from kodik_cli.checkpoints.large import copy_content
-from kodik_cli.checkpoints.scan import report_progress
-from kodik_cli.checkpoints.state import ABSENT, hash_content, read_state
-from kodik_cli.checkpoints.store import Store
 from kodik_cli.editing.write_steps import StaleError, Write
 from kodik_cli.editing.writing import Writer
 from kodik_cli.errors import ConflictError
 from kodik_cli.events import Emit
 from kodik_cli.profile.blobs import digest_of
+from kodik_cli.tree.scan import report_progress
+from kodik_cli.tree.state import ABSENT, Change, hash_content, read_state
+from kodik_cli.tree.store import Store, copy_content
 from kodik_cli.workspace.rebuildable import Tracked, is_compiled, is_ignored
 
 # Always the same name, so that the next attempt can remove what a killed one left.

@@ -3,15 +3,18 @@
 import os
 import stat
 import time
+from collections import deque
 from contextlib import suppress
+from itertools import islice
 
 from kodik_cli.cancel import CancelToken
-from kodik_cli.checkpoints import survey
-from kodik_cli.checkpoints.budget import Bounds, Unread, choose
-from kodik_cli.checkpoints.scope import Place, Rules, Zone
-from kodik_cli.checkpoints.signatures import present_signatures, signature_of
-from kodik_cli.checkpoints.snapshot import Entry, Folder, Snapshot, generation_of
-from kodik_cli.checkpoints.state import (
+from kodik_cli.events import Emit, Progress
+from kodik_cli.profile.disk import free_bytes
+from kodik_cli.profile.paths import Profile
+from kodik_cli.stamps import present_signatures, signature_of, stamp_at, stamp_of
+from kodik_cli.tree.policy import Bounds, Place, Rules, Unread, choose
+from kodik_cli.tree.snapshot import Entry, Folder, Snapshot, Zone, generation_of
+from kodik_cli.tree.state import (
     LARGE_FILE,
     REBUILDABLE_FILE,
     REBUILDABLE_FOLDER,
@@ -20,17 +23,48 @@ from kodik_cli.checkpoints.state import (
     hash_content,
     is_scratch,
     read_content,
-    stamp_of,
     unknown_state,
 )
-from kodik_cli.events import Emit, Progress
-from kodik_cli.profile.disk import free_bytes
-from kodik_cli.profile.paths import Profile
 from kodik_cli.workspace.rebuildable import Tracked, is_rebuildable_file
 from kodik_cli.workspace.root import Workspace
 
+_MAX_SURVEYED = 1_000_000
+_MAX_FOLDERS = 20_000
+_SAMPLED_FILES = 128
+
 _PROGRESS_FILES = 1000
 _NO_FOLDER = Folder("")
+
+
+def survey(path: str, cancel: CancelToken) -> tuple[Folder, int]:
+    """With the number of entries met.
+
+    A folder's stamp tells of every file that comes, goes or is replaced there. Only a write in
+    place needs the file's own, so a few files stand for the rest.
+    """
+    folders, entries = [path], 0
+    files: list[str] = []
+    waiting = deque(folders)
+    while waiting and entries < _MAX_SURVEYED:
+        cancel.check()
+        with suppress(OSError), os.scandir(waiting.popleft()) as listing:
+            for entry in islice(listing, _MAX_SURVEYED - entries):
+                entries += 1
+                if entry.is_dir(follow_symlinks=False):
+                    folders.append(entry.path)
+                    waiting.append(entry.path)
+                elif len(files) < _SAMPLED_FILES:
+                    files.append(entry.path)
+    watched = [*folders[:_MAX_FOLDERS], *files]
+    return Folder(_state(watched), watched=watched), entries
+
+
+def is_unchanged(surveyed: Folder) -> bool:
+    return surveyed.state == _state(list(surveyed.watched))
+
+
+def _state(watched: list[str]) -> str:
+    return State("unknown_folder", stat.S_IFDIR, str(hash(tuple(map(stamp_at, watched))))).encode()
 
 
 class TooLargeError(Exception):
@@ -116,9 +150,9 @@ class Scan:
             return {top.path: Folder(State("unknown_folder").encode())}
         last, entries_left = self._last.get(top.path), self._entries_left
         if last and last.watched:
-            if survey.is_unchanged(last):
+            if is_unchanged(last):
                 return {top.path: last}
-            folder, entries = survey.survey(top.path, self._cancel)
+            folder, entries = survey(top.path, self._cancel)
             if entries > entries_left:
                 return {top.path: folder}
         unread = len(self._unread)
@@ -128,7 +162,7 @@ class Scan:
             self._entries_left = entries_left
             del self._unread[unread:]
             self._listed.pop(top.path, None)
-            return {top.path: survey.survey(top.path, self._cancel)[0]}
+            return {top.path: survey(top.path, self._cancel)[0]}
 
     def _visit(self, place: Place) -> Folder:
         last, signature = self._last.get(place.path), self._signatures.get(place.path)

@@ -10,9 +10,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from kodik_cli.checkpoints.journal import Change, display, git_folder_of
-from kodik_cli.checkpoints.state import Content, State, read_state
-from kodik_cli.checkpoints.store import Store
+from kodik_cli.tree.state import Change, Content, State, display, git_folder_of, read_state
+from kodik_cli.tree.store import Store
 from kodik_cli.workspace.diff import Diff
 from kodik_cli.workspace.root import Workspace, is_secret_file
 

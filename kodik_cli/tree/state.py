@@ -2,14 +2,15 @@
 
 import hashlib
 import os
+import re
 import stat
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from typing import BinaryIO, Literal, NamedTuple, cast
 
-from kodik_cli.checkpoints.signatures import stamp_fields
 from kodik_cli.editing.file_locks import open_plain_file
+from kodik_cli.stamps import stamp_of
 
 Kind = Literal["absent", "file", "link", "folder", "unknown", "unknown_folder"]
 # A large file comes open, so that it is never whole in memory.
@@ -17,6 +18,10 @@ Content = bytes | BinaryIO
 # Takes content and returns its digest, having stored it or not.
 Keep = Callable[[Content], str]
 
+# Why a change that a scan found may not be this session's, or not safe to take back.
+Doubt = Literal["background", "overlap", "killed", "moved"]
+
+_GIT_FOLDER = re.compile(r".*?/\.git(?=/|$)", re.DOTALL)
 LARGE_FILE = 10 * 1024**2
 # No larger file is ever copied.
 LARGEST_COPY = 16 * 1024**3
@@ -60,6 +65,31 @@ REBUILDABLE = (REBUILDABLE_FILE, REBUILDABLE_FOLDER)
 DISCARDED = State("unknown", key="discarded")
 
 
+class Change(NamedTuple):
+    path: str
+    before: State
+    after: State
+    doubt: Doubt | None = None
+    pending: bool = False
+
+    @property
+    def covered(self) -> bool:
+        """Whether it can be taken back. Of what was made but not copied, only a file can."""
+        is_removable = self.after.known or self.after.is_uncopied_file or self.pending
+        return self.before.known and (is_removable or self.before != ABSENT)
+
+
+def git_folder_of(path: str) -> str | None:
+    """The `.git` that the path is, or is in."""
+    match = _GIT_FOLDER.match(path) if "/.git" in path else None
+    return match[0] if match else None
+
+
+def display(path: str, root: os.PathLike[str]) -> str:
+    """From the root, or absolute outside it."""
+    return path.removeprefix(os.path.join(root, "")) or "./"
+
+
 def hash_content(content: Content) -> str:
     """The `Keep` that stores nothing."""
     if isinstance(content, bytes):
@@ -69,11 +99,6 @@ def hash_content(content: Content) -> str:
     while chunk := content.read(1024**2):
         digest.update(chunk)
     return digest.hexdigest()
-
-
-def stamp_of(status: os.stat_result) -> str:
-    """Differs whenever the file has been written, replaced or given another mode."""
-    return str(hash(stamp_fields(status)))
 
 
 def unknown_state(status: os.stat_result) -> State:
