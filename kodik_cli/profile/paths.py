@@ -1,10 +1,12 @@
 """Where a profile keeps each thing."""
 
 import os
+import re
+import zlib
 from pathlib import Path
 from typing import NamedTuple
 
-from kodik_cli.errors import UsageError
+from kodik_cli.errors import StorageError, UsageError
 
 # Set for a hook. A kodik that the hook starts runs no hooks, or it might do so for ever.
 IN_HOOK = "KODIK_IN_HOOK"
@@ -29,6 +31,14 @@ class HookSource(NamedTuple):
             return b"hooks" in file.read(2_000_000).replace(b"\0", b"").lower()
 
 
+class Origin(NamedTuple):
+    """The real workspace, for a process that works on a copy of it."""
+
+    root: Path
+    # Where the process reaches it, since the copy may be mounted at `root`.
+    reached_at: Path
+
+
 class Profile:
     def __init__(self, base: Path, cache_base: Path, name: str | None = None) -> None:
         self.name = name
@@ -38,8 +48,13 @@ class Profile:
         self.cache = cache_base / "profiles" / name if name else cache_base
         # Downloaded models are large, so all profiles share them.
         self.models = cache_base / "models"
+        # For what gets into commands and Makefiles unquoted: copies, and temporary files.
+        self._unspaced_base = _unspaced(cache_base)
+        self.unspaced = self._unspaced_base / self.cache.relative_to(cache_base)
         # All that kodik keeps. Commands, scans and searches stay out of it.
-        self.own_folders = (base, cache_base)
+        self.own_folders = tuple(dict.fromkeys((base, cache_base, self._unspaced_base)))
+        # Set in a process that works on a copy of the workspace.
+        self.origin: Origin | None = None
         # The logs of edits under way. Any profile settles what another left when it was killed.
         self.write_logs = base / "writing"
         self.config_file = self.root / "config.toml"
@@ -65,6 +80,10 @@ class Profile:
         """Call before the first write: a profile is private from its first instant."""
         for directory in (self.base, self.root, self.cache):
             directory.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if self.unspaced != self.cache:
+            self._unspaced_base.mkdir(mode=0o700, parents=True, exist_ok=True)
+            if self._unspaced_base.lstat().st_uid != os.geteuid():
+                raise StorageError(f"{self._unspaced_base} belongs to another user.")
 
     def with_scratch(self, directory: Path) -> "Profile":
         """This profile, except that what a session stores goes to `directory`."""
@@ -92,3 +111,12 @@ class Profile:
     def scratch(self, session_id: str) -> Path:
         """What /tmp means to the session's tools and commands."""
         return self.task_directory(session_id) / "tmp"
+
+
+def _unspaced(cache: Path) -> Path:
+    """Return the cache, or a stand-in for it if a shell would split or expand its path."""
+    name = f"kodik-{os.geteuid()}-{zlib.crc32(os.fsencode(cache)):08x}"
+    for place in (cache, os.path.expanduser(f"~/.cache/{name}")):
+        if re.fullmatch(r"[\w/.@+-]+", real := os.path.realpath(place)):
+            return Path(real)
+    return Path(os.path.realpath("/var/tmp"), name)
