@@ -102,7 +102,6 @@ class ToolData:
     instrumented: bool = False
     # A sub-agent's transcript.
     session_id: str | None = None
-    loaded_tools: tuple[str, ...] = ()
     next_cursor: str | None = None
     # Each of these two replaces the session's list.
     todos: list[dict[str, Any]] | None = None

@@ -3,15 +3,24 @@
 import sqlite3
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 from kodik_cli.errors import StorageError
 from kodik_cli.profile.disk import journal_mode, release_reserve_if_needed
+from kodik_cli.profile.locks import locked
 from kodik_cli.profile.paths import Profile
 
 # Script N brings the format from N - 1 to N. A released script never changes.
-_MIGRATIONS = ("sessions.sql", "history.sql", "checkpoints.sql", "folders.sql")
+_MIGRATIONS = (
+    "sessions.sql",
+    "history.sql",
+    "checkpoints.sql",
+    "folders.sql",
+    "records.sql",
+)
+# The scripts that convert the bodies of records. An imported session goes through these too.
+_RECORD_MIGRATIONS = ("records.sql",)
 FORMAT_VERSION = len(_MIGRATIONS)
 _BUSY_SECONDS = 60
 
@@ -42,8 +51,6 @@ class Database:
             )
         mode = journal_mode(profile.root)
         if version < FORMAT_VERSION or database.query("PRAGMA journal_mode")[0][0] != mode:
-            from kodik_cli.profile.locks import locked
-
             # SQLite does not wait for other writers when it changes the journal mode.
             with locked(profile.root / "migrate.lock"):
                 database._use_journal(mode)
@@ -90,8 +97,21 @@ class Database:
     def _migrate(self) -> None:
         if self.version == FORMAT_VERSION:
             return
-        folder = Path(__file__).with_name("migrations")
-        scripts = "".join((folder / name).read_text() for name in _MIGRATIONS[self.version :])
+        scripts = _read_scripts(_MIGRATIONS[self.version :])
         self._connection.executescript(
             f"BEGIN IMMEDIATE; {scripts} PRAGMA user_version={FORMAT_VERSION}; COMMIT;"
         )
+
+
+def migrate_records(records: Sequence[tuple[str, str]]) -> list[str]:
+    """Return the bodies of one session's records, given by kind and body, in today's format."""
+    with closing(sqlite3.connect(":memory:")) as connection:
+        connection.execute("CREATE TABLE records (id INTEGER PRIMARY KEY, session_id, kind, body)")
+        connection.executemany("INSERT INTO records VALUES (NULL, '', ?, ?)", records)
+        connection.executescript(_read_scripts(_RECORD_MIGRATIONS))
+        return [body for [body] in connection.execute("SELECT body FROM records ORDER BY id")]
+
+
+def _read_scripts(names: Sequence[str]) -> str:
+    folder = Path(__file__).with_name("migrations")
+    return "".join((folder / name).read_text() for name in names)

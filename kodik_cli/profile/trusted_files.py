@@ -5,10 +5,11 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from kodik_cli.atomic import write_atomically
+from kodik_cli.atomic import remove_tree, write_atomically
 from kodik_cli.codec import dumps, load_json
 from kodik_cli.events import Emit, Notice
 from kodik_cli.profile.blobs import digest_of
+from kodik_cli.profile.locks import locked
 from kodik_cli.profile.paths import Profile
 
 
@@ -61,9 +62,7 @@ class Trust:
 
     def _digests(self) -> dict[str, str]:
         with suppress(FileNotFoundError, ValueError):
-            record = self._record.read_text()
-            # Version 0.1.0 wrote one bare digest, that of the settings.
-            return load_json(record) if record[:1] == "{" else {".kodik/config.toml": record}
+            return dict(load_json(self._record.read_text()))
         return {}
 
     def _save(self, digests: Mapping[str, str]) -> None:
@@ -88,4 +87,22 @@ def lending_trust(profile: Profile, root: Path, copy: Path) -> Iterator[None]:
 
 
 def _record_file(profile: Profile, root: Path) -> Path:
-    return profile.root / "trust" / digest_of(os.fsencode(root))
+    folder, former = profile.root / "trusted", profile.root / "trust"
+    if former.is_dir():
+        with locked(profile.root / "migrate.lock"), suppress(FileNotFoundError):
+            _migrate(former, folder)
+    return folder / digest_of(os.fsencode(root))
+
+
+def _migrate(former: Path, folder: Path) -> None:
+    """Convert what 0.1.0 and 0.2.0 stored, and remove their folder.
+
+    Settings are read with no database open, so the folder's name tells the format instead.
+    """
+    for file in filter(Path.is_file, former.iterdir()):
+        record = file.read_bytes()
+        if not record.startswith(b"{"):
+            # 0.1.0 trusted only the settings, and stored their bare digest.
+            record = dumps({".kodik/config.toml": os.fsdecode(record)}).encode()
+        write_atomically(folder / file.name, record)
+    remove_tree(former)

@@ -36,12 +36,10 @@ from kodik_cli.sessions.records import (
     Outcome,
     Prompt,
     Record,
-    Response,
     Setup,
 )
 from kodik_cli.sessions.store import Session
 from kodik_cli.text import counted, some_of
-from kodik_cli.tools.definition import builtin_tools
 from kodik_cli.tree.apply import apply_steps, backdate_binaries, remove_scraps, verify_copies
 from kodik_cli.tree.patch import patch_for
 from kodik_cli.tree.state import DISCARDED, Change, display, hash_content
@@ -109,18 +107,9 @@ def unrecorded_turns(database: Database, session_id: str, first_record: int = 0)
 
 
 def _may_have_written(database: Database, records: Iterable[Record]) -> bool:
-    # 0.1.0 recorded no kind with a call, and had no tools but the built-in ones.
-    old_kinds, tools = {}, builtin_tools()
     for record in records:
         match record.body:
-            case Response(message):
-                old_kinds = {
-                    c.id: tools[c.name].traits.kind for c in message.calls if c.name in tools
-                }
-            case CallStart(call_id, kind) if (kind or old_kinds.get(call_id)) in (
-                "edit",
-                "command",
-            ):
+            case CallStart(tool_kind="edit" | "command"):
                 return True
             case CallResult(output=output) if output.data.session_id:
                 with suppress(NotFoundError):

@@ -8,12 +8,12 @@ from typing import Annotated, Any, NoReturn
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, TypeAdapter, ValidationError
 
-from kodik_cli.codec import DEEPEST, load_json
+from kodik_cli.codec import DEEPEST, dumps, load_json
 from kodik_cli.encoding import decode_text
 from kodik_cli.errors import UsageError
 from kodik_cli.options import MODES
 from kodik_cli.profile.blobs import BlobStore, digest_of
-from kodik_cli.profile.database import Database
+from kodik_cli.profile.database import Database, migrate_records
 from kodik_cli.profile.paths import Profile
 from kodik_cli.sessions.copying import ID, Original, write_family
 from kodik_cli.sessions.export import EXPORT_BYTES, FORMAT, FORMAT_VERSION
@@ -117,9 +117,12 @@ def _original(session: _Session) -> Original:
     _require(session.mode in MODES, f"there is no mode {one_line(session.mode)!r}")
     # The folder is replaced wherever it is found, so it must be no ordinary text.
     _require(session.folder.endswith(f"/{session.id}/files"), "a session's folder is not its own")
+    for record in session.records:
+        _require(record.kind in BODY_TYPES, f"there is no kind of record {one_line(record.kind)!r}")
+    bodies = migrate_records([(record.kind, dumps(record.body)) for record in session.records])
     records = [
-        NewRecord(record.turn, "imported", record.created_at, _body(record))
-        for record in session.records
+        NewRecord(record.turn, "imported", record.created_at, _body(record.kind, body))
+        for record, body in zip(session.records, bodies, strict=True)
     ]
     title = one_line(session.title, TITLE_LIMIT) or "Untitled"
     return Original(
@@ -127,9 +130,8 @@ def _original(session: _Session) -> Original:
     )
 
 
-def _body(record: _Record) -> Body:
-    _require(record.kind in BODY_TYPES, f"there is no kind of record {one_line(record.kind)!r}")
-    body = _adapter(record.kind).validate_python(record.body)
+def _body(kind: str, text: str) -> Body:
+    body = _adapter(kind).validate_python(load_json(text))
     if isinstance(body, Setup):
         _require(body.mode in MODES, f"there is no mode {one_line(body.mode)!r}")
     if isinstance(body, Outcome):

@@ -68,8 +68,7 @@ class CallStart:
 
     kind: ClassVar = "call_start"
     call_id: str
-    # None in what 0.1.0 stored.
-    tool_kind: ToolKind | None = None
+    tool_kind: ToolKind = "command"
 
 
 @value

@@ -48,7 +48,7 @@ def select_sessions(database: Database, condition: str, *values: object) -> list
     return [
         Session(*(row[name] for name in Session._fields))._replace(
             workspace=Path(os.fsdecode(row["workspace"])),
-            project=Path(os.fsdecode(row["project"] or row["workspace"])),
+            project=Path(os.fsdecode(row["project"])),
             pinned=bool(row["pinned"]),
             archived=bool(row["archived"]),
         )

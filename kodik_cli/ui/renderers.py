@@ -59,8 +59,7 @@ def closing_line(result: dict[str, Any]) -> str:
 
 def changes(result: dict[str, Any]) -> list[str]:
     parts = []
-    # A result that 0.1.0 stored has no `doubtful_files`.
-    if certain := sorted({*result["changed_files"]} - {*result.get("doubtful_files", ())}):
+    if certain := sorted({*result["changed_files"]} - {*result["doubtful_files"]}):
         parts.append(f"changed {_some(certain)}")
     if result.get("verified"):
         parts.append(f"verified by `{result['verified_by']}`")
@@ -69,7 +68,7 @@ def changes(result: dict[str, Any]) -> list[str]:
 
 def reservations(result: dict[str, Any]) -> list[str]:
     lines = []
-    if doubtful := result.get("doubtful_files"):
+    if doubtful := result["doubtful_files"]:
         lines.append(f"Changed meanwhile, perhaps by somebody else: {_some(doubtful)}")
     if result["not_covered"]:
         lines.append(f"Not covered by the checkpoint: {_some(result['not_covered'])}")

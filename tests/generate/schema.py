@@ -47,15 +47,13 @@ def output_schema():
     members = _members(TurnResult) | _LOOSE
     del members["extra"]
     failure = {"status": Literal["failed", "stopped"], "exit_code": int, "error": Failure}
-    # A result that 0.1.0 stored is printed as it was.
-    required = [name for name in members if name != "doubtful_files"]
     schema = {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         "title": "The document of `kodik ask --json`, or a line of `kodik ask --events`",
         "anyOf": [_ref("result"), _ref("event")],
         "$defs": {
             "result": {"anyOf": [_ref("turn"), _ref("failure")]},
-            "turn": _object(members | _EXTRAS) | {"required": required},
+            "turn": _object(members | _EXTRAS) | {"required": list(members)},
             "failure": {"description": "No turn began."} | _object(failure),
             "error": _object(_members(Failure) | {"code": Literal[_error_codes()]}),
             "event": {

@@ -103,6 +103,15 @@ def test_trust_from_0_1_0_covers_the_settings_and_nothing_more(cli, profile, roo
     digest = hashlib.sha256((root / ".kodik/config.toml").read_bytes()).hexdigest()
     write_files(profile.root, {f"trust/{name}": digest})
     assert (servers(cli), lint_command(cli)) == ([], "make lint")
+    assert not (profile.root / "trust").exists()
     cli("mcp", "remove", "--workspace", "f")
     cli("mcp", "add", "--workspace", "mine", "x")
     assert (servers(cli), lint_command(cli)) == (["mine"], "make lint")
+
+
+def test_trust_from_0_2_0_is_kept_and_can_be_revoked(cli, profile, root, faulty):
+    cli("config", "trust")
+    (profile.root / "trusted").rename(profile.root / "trust")
+    assert servers(cli) == ["f"]
+    cli("config", "trust", "--revoke")
+    assert servers(cli) == []

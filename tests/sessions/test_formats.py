@@ -1,6 +1,9 @@
 """Profiles that earlier versions made keep working, and one from a later version is left alone."""
 
+import json
+import sqlite3
 import tarfile
+from contextlib import closing
 from functools import partial
 
 import pytest
@@ -65,6 +68,58 @@ def test_its_sessions_go_on_with_their_queue_images_and_memory(project, server):
     assert server.requests[1].images == 1
     assert "Tuesdays" in kodik("memory", "show", "release").out
     assert "short functions" in kodik("memory", "show", "--global", "style").out
+
+
+def stored(project, kind, condition="1"):
+    with closing(sqlite3.connect(project.with_name("profile") / "kodik.db")) as database:
+        sql = f"SELECT body FROM records WHERE kind = ? AND {condition} ORDER BY id"
+        return [json.loads(body) for [body] in database.execute(sql, [kind])]
+
+
+def test_its_records_are_converted_once(project, command):
+    before = [body["result"] for body in stored(project, "outcome")]
+    command("session", "list")
+    kinds = [body["tool_kind"] for body in stored(project, "call_start")]
+    assert kinds == ["dialogue", "read", "edit", "edit"]
+    for old, new in zip(before, stored(project, "outcome"), strict=True):
+        assert new["result"].items() >= (old | {"doubtful_files": [], "kept": []}).items()
+
+
+@pytest.mark.parametrize(("name", "exit_code"), [("notes", 0), ("work", 6)])
+def test_a_turn_with_no_journal_is_judged_by_its_calls(project, command, name, exit_code):
+    with closing(sqlite3.connect(project.with_name("profile") / "kodik.db")) as database, database:
+        database.execute("DELETE FROM batches")
+        database.execute("DELETE FROM changes")
+        database.execute("UPDATE records SET body = json_set(body, '$.result.changed_files', '')")
+    command("checkpoint", "restore", "-s", name, "1", code=exit_code)
+
+
+@pytest.mark.parametrize("left_out", [{}, {"tool_kind": None}])
+def test_an_old_export_is_converted_as_it_is_imported(project, command, left_out):
+    export = command("session", "export", "work", "--json").json
+    for record in export["sessions"][0]["records"]:
+        body = record["body"]
+        if record["kind"] == "call_start":
+            record["body"] = {"call_id": body["call_id"]} | left_out
+        elif record["kind"] == "call_result":
+            body["output"]["data"]["loaded_tools"] = ["web_fetch"]
+        elif record["kind"] == "outcome":
+            del body["result"]["doubtful_files"], body["result"]["kept"]
+    (project / "old.json").write_text(json.dumps(export | {"version": 1}))
+    command("session", "import", "old.json")
+    imported = partial(stored, project, condition="origin = 'imported'")
+    assert [body["tool_kind"] for body in imported("call_start")] == ["read", "edit"]
+    [outcome] = imported("outcome")
+    assert (outcome["result"]["doubtful_files"], outcome["result"]["kept"]) == ([], [])
+
+
+def test_a_field_that_is_no_longer_kept_does_not_stop_a_session(project, command):
+    with closing(sqlite3.connect(project.with_name("profile") / "kodik.db")) as database, database:
+        database.execute(
+            "UPDATE records SET body = json_set(body, '$.output.data.loaded_tools', json('[1]'))"
+            " WHERE kind = 'call_result'"
+        )
+    assert "three times" in command("session", "read", "work").out
 
 
 def test_a_newer_format_is_refused_and_not_touched(command, root, database):

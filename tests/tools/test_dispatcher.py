@@ -38,21 +38,6 @@ def test_an_unknown_kind_of_record_is_a_clear_error(cli, server, database):
     )
 
 
-@pytest.mark.parametrize(
-    ("step", "exit_code"),
-    [
-        (call("glob", pattern="*"), 0),
-        (call("edit_file", path="a", old_string="x", new_string=""), 6),
-    ],
-)
-def test_a_call_recorded_with_no_kind_is_judged_by_its_tool(cli, server, database, step, exit_code):
-    server.script(step, "Done.")
-    cli("ask", "go")
-    database.query("UPDATE records SET body = json_remove(body, '$.tool_kind')")
-    database.query("DELETE FROM batches")
-    cli("checkpoint", "restore", "1", code=exit_code)
-
-
 def test_tools_load_while_the_model_is_slow_and_not_otherwise(root):
     script = """
 import sys, time

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from kodik_cli.codec import dumps
 from kodik_cli.errors import ToolError
-from kodik_cli.messages import ToolData, ToolOutput, ToolSpec
+from kodik_cli.messages import ToolOutput, ToolSpec
 from kodik_cli.text import some_of
 from kodik_cli.tools.base import InternalTool
 from kodik_cli.tools.context import ToolContext
@@ -46,7 +46,6 @@ class ToolSearch(InternalTool):
         return ToolOutput(
             "\n".join(lines + problems),
             summary=", ".join(shown),
-            data=ToolData(loaded_tools=tuple(shown)),
         )
 
     def _matches(self, specs: Mapping[str, ToolSpec]) -> list[str]:
