@@ -16,6 +16,7 @@ from kodik_cli.jobs.kept import Kept, find_kept, running_kept, start_kept
 from kodik_cli.jobs.launcher import Launcher, Setup
 from kodik_cli.profile.memory_log import is_as_logged, memory_writes
 from kodik_cli.profile.paths import Profile
+from kodik_cli.sandbox.backend import Sandbox
 from kodik_cli.sandbox.choice import NO_OWN_NETWORK
 from kodik_cli.sandbox.gateway import listening_sockets
 from kodik_cli.terminals.store import Recording, remove_old_agent_buffers
@@ -140,8 +141,8 @@ class Jobs:
         self._launcher.setup = setup
 
     @property
-    def mounts(self) -> bool:
-        return bool(self._launcher.backend and self._launcher.backend.mounts)
+    def backend(self) -> type[Sandbox] | None:
+        return self._launcher.backend
 
     def run(
         self,

@@ -88,14 +88,14 @@ class Launcher:
         if sandbox is None:
             child, confinement = start(arguments, environment), None
         else:
-            mounts, network = sandbox.mounts, self.setup.network
-            layout = self._layout(command, local_ports, masks=mounts)
+            backend, network = type(sandbox), self.setup.network
+            layout = self._layout(command, local_ports, masks="denied" in backend.masks)
             hint = partial(
-                sandbox_hint, mounts=mounts, layout=layout, network=network, command=command.text
+                sandbox_hint, backend=backend, layout=layout, network=network, command=command.text
             )
             writes_git = layout.git_writable
             with open_repository(root, layout.denied) if writes_git else ExitStack() as opened:
-                watch = TamperWatch(root, mounts and not writes_git)
+                watch = TamperWatch(root, is_held="git" in backend.read_only and not writes_git)
                 child = sandbox.launch(arguments, environment, layout, start)
                 confinement = Sandboxed(watch, hint, layout, opened.pop_all())
         if terminal:

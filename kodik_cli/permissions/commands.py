@@ -92,7 +92,7 @@ def _recursive_danger(part: Part, root: Path, confinement: Confinement) -> str |
         places = places_of(target, part.folders, follows=program != "rm")
         is_sure = target.exact and (None not in part.folders or os.path.isabs(target.text))
         name = target.text.removesuffix("/…").replace("…", "$(…)") or "a variable's value"
-        if confinement.mounts or (confinement.confined and (removes or target.is_temporary)):
+        if confinement.keeps_modes or (confinement.confined and (removes or target.is_temporary)):
             if removes and any(map(root.is_relative_to, places)):
                 return f"{program} would take the whole workspace with {name}"
         elif not is_sure or not all(map(is_inside, places)):
@@ -182,7 +182,7 @@ class CommandRules:
         backend = None if effects.unsandboxed else facts.backend()
         confinement = Confinement(
             confined=backend is not None,
-            mounts=bool(backend and backend.mounts),
+            keeps_modes=bool(backend and "outside" in backend.read_only),
             writable=self._writable,
             restorable=lambda: facts.keeps_checkpoints() and not facts.uncopied(),
             is_scratch=lambda path: facts.scratch().contains(facts.scratch().locate(path)),

@@ -58,8 +58,8 @@ class Confinement(NamedTuple):
 
     # A sandbox lets it write only in the workspace, the scratch folder and `writable`.
     confined: bool
-    # The sandbox gives it a view of its own, so it cannot change modes or owners elsewhere either.
-    mounts: bool
+    # It cannot change modes or owners elsewhere either.
+    keeps_modes: bool
     writable: Sequence[Path]
     # Whether a checkpoint would bring back every file of the workspace. It may take a scan.
     restorable: Callable[[], bool]

@@ -2,7 +2,7 @@
 
 import os
 import socket
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from pathlib import Path
 from subprocess import Popen
 from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple, Protocol
@@ -11,6 +11,11 @@ if TYPE_CHECKING:
     from kodik_cli.sandbox.hosts import Host
 
 Access = Literal["hidden", "read", "write"]
+# "outside": the modes and owners of files outside the workspace, as well as their content.
+# "git": `.git` and the rest of `PROTECTED`. "protected": what the user protects.
+ReadOnly = Literal["outside", "git", "protected"]
+# "denied": what `.kodikignore` denies. "tmp": the machine's /tmp, behind the scratch folder.
+Masked = Literal["denied", "tmp"]
 
 # From the home directory.
 CREDENTIALS = (
@@ -118,9 +123,13 @@ class Sandbox(Protocol):
     """Holds the commands of one turn."""
 
     name: ClassVar[str]
-    # Commands get their own view of the files. So it can mask a path or keep it read-only inside
-    # the workspace, and a masked path looks absent.
+    # It works by mount namespaces, so a copy can be mounted at the workspace's path around it.
     mounts: ClassVar[bool]
+    # What it surely holds, beyond what every back end does. A masked path looks absent.
+    read_only: ClassVar[Collection[ReadOnly]]
+    masks: ClassVar[Collection[Masked]]
+    # A pattern for what a program prints when this back end has refused it a write.
+    write_error: ClassVar[str]
 
     def __init__(
         self, scratch: Path, *, network: bool, on_refused: OnRefused = tell_nobody

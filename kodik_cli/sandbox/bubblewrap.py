@@ -13,6 +13,7 @@ from kodik_cli.sandbox.backend import (
     Access,
     Layout,
     OnRefused,
+    Sandbox,
     Start,
     access_to,
     existing,
@@ -42,9 +43,12 @@ _SYSTEM: Mounts = {
 _NOTHING = ("/bin/sh", "-c", ":")
 
 
-class Bubblewrap:
+class Bubblewrap(Sandbox):
     name = "bubblewrap"
     mounts = True
+    read_only = ("outside", "git", "protected")
+    masks = ("denied", "tmp")
+    write_error = r"Read-only file system|\bEROFS\b"
 
     def __init__(
         self, scratch: Path, *, network: bool, on_refused: OnRefused = tell_nobody

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from kodik_cli.sandbox.backend import PROTECTED, Access, Layout, access_to
+from kodik_cli.sandbox.backend import PROTECTED, Access, Layout, Sandbox, access_to
 from kodik_cli.sandbox.gateway import listening_ports
 
 _READ_ONLY = re.compile(r"Read-only file system|\bEROFS\b", re.IGNORECASE)
@@ -61,14 +61,14 @@ _ASK = "If the command needs more, call shell again with unsandboxed=true, which
 def sandbox_hint(
     output: str,
     exit_code: int,
-    mounts: bool,
+    backend: type[Sandbox],
     layout: Layout,
     network: bool,
     command: str = "",
 ) -> str:
     if exit_code and "ERR_PNPM_UNEXPECTED_STORE" in output:
         return _OTHER_STORE
-    if layout.git_writable and mounts:
+    if layout.git_writable and "git" in backend.read_only:
         output = _DELETED_BRANCH.sub("", output[-_EXAMINED:])
         if _UNSAVED_SETTINGS.search(output):
             return _SAVE_OUTSIDE
@@ -82,10 +82,10 @@ def sandbox_hint(
     text = "\n".join(lines)
     signs = _CAUSES | _GIT_CAUSES if layout.git_writable else _CAUSES
     causes = (cause for sign, cause in signs.items() if re.search(sign, text))
-    cause = _file_cause(lines, mounts, layout) or next(causes, "")
+    cause = _file_cause(lines, backend, layout) or next(causes, "")
     if not cause and not network:
         cause = _network_cause(text, command, layout)
-    if not cause and not mounts and _NO_SOCKET.search(text):
+    if not cause and not backend.masks and _NO_SOCKET.search(text):
         cause = "it closes unix sockets" if network else "it closes such sockets"
     return cause and f"The sandbox may have caused this: {cause}. {_ASK}"
 
@@ -104,7 +104,7 @@ def _network_cause(text: str, command: str, layout: Layout) -> str:
     return ""
 
 
-def _file_cause(lines: list[str], mounts: bool, layout: Layout) -> str:
+def _file_cause(lines: list[str], backend: type[Sandbox], layout: Layout) -> str:
     suspects = [
         one for one in lines if any(p.search(one) for p in (_READ_ONLY, _REFUSED, _MISSING))
     ]
@@ -114,7 +114,7 @@ def _file_cause(lines: list[str], mounts: bool, layout: Layout) -> str:
     rules.update((path, "hidden") for path in layout.denied)
     for line in suspects[-20:]:
         for path in _paths(line, layout.root):
-            if cause := _path_cause(path, line, rules, mounts, layout):
+            if cause := _path_cause(path, line, rules, backend, layout):
                 return cause
     # A tool may name no path, or one from another folder. Little else is mounted read-only.
     if any(map(_READ_ONLY.search, suspects)):
@@ -123,24 +123,24 @@ def _file_cause(lines: list[str], mounts: bool, layout: Layout) -> str:
 
 
 def _path_cause(
-    path: Path, line: str, rules: dict[Path, Access], mounts: bool, layout: Layout
+    path: Path, line: str, rules: dict[Path, Access], backend: type[Sandbox], layout: Layout
 ) -> str:
     access = access_to(path, rules)
     if _MISSING.search(line):
         is_masked = access == "hidden" or (access == "read" and path.parts[1:2] in _REPLACED)
-        return f"it hides {path}" if mounts and is_masked and os.path.exists(path) else ""
+        return f"it hides {path}" if backend.masks and is_masked and os.path.exists(path) else ""
     if access == "hidden":
         return f"it hides {path}"
     if any(path.is_relative_to(layout.root / name) for name in PROTECTED):
         if layout.git_writable and path.is_relative_to(layout.root / ".git"):
             return "it keeps git's hooks and settings read-only"
         return f"it keeps {path} read-only"
-    # A read-only mount has an error of its own.
-    if access == "read" and (_READ_ONLY.search(line) or not mounts) and _user_may_write(path):
+    is_refused = re.search(backend.write_error, line, re.IGNORECASE)
+    if access == "read" and is_refused and _user_may_write(path):
         cause = f"it allows no writing to {path}, which the user can change with --allow-write"
         return cause + "; temporary files belong in $TMPDIR" * path.is_relative_to("/tmp")
     hidden = (one for one in rules if rules[one] == "hidden" and layout.root in one.parents)
-    if not mounts and any(path.parent in one.parents for one in hidden):
+    if not backend.masks and any(path.parent in one.parents for one in hidden):
         return (
             "it adds or removes nothing directly in a folder above credentials, such as this root"
         )

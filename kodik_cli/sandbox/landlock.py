@@ -22,6 +22,7 @@ from kodik_cli.sandbox.backend import (
     Access,
     Layout,
     OnRefused,
+    Sandbox,
     Start,
     access_to,
     existing,
@@ -89,9 +90,12 @@ def abi() -> int:
         return 0
 
 
-class Landlock:
+class Landlock(Sandbox):
     name = "landlock"
     mounts = False
+    read_only = masks = ()
+    # It says this of reads and writes alike.
+    write_error = r"Permission denied|\bEACCES\b"
 
     def __init__(
         self, scratch: Path, *, network: bool, on_refused: OnRefused = tell_nobody

@@ -6,11 +6,18 @@ import socket
 import subprocess
 import tempfile
 from pathlib import Path
-from typing import ClassVar
 
 from kodik_cli.errors import ToolError
 from kodik_cli.processes.programs import SYSTEM_FOLDERS, system_program
-from kodik_cli.sandbox.backend import Access, Layout, OnRefused, Start, access_to, tell_nobody
+from kodik_cli.sandbox.backend import (
+    Access,
+    Layout,
+    OnRefused,
+    Sandbox,
+    Start,
+    access_to,
+    tell_nobody,
+)
 from kodik_cli.sandbox.gateway import Gateway
 from kodik_cli.sandbox.git_writing import git_write_rules
 from kodik_cli.sandbox.hosts import EVERY_HOST
@@ -25,9 +32,13 @@ def srt_program() -> str:
     return os.path.expanduser(os.environ.get("KODIK_SRT") or system_program("srt"))
 
 
-class Srt:
-    name: ClassVar[str] = "srt"
-    mounts: ClassVar[bool] = False
+class Srt(Sandbox):
+    name = "srt"
+    mounts = False
+    # It is asked to keep `.git` read-only, but is trusted only as far as the probe has seen.
+    read_only = masks = ()
+    # The first two on Linux, and the others on macOS.
+    write_error = r"Read-only file system|\bEROFS\b|Operation not permitted|\bEPERM\b"
 
     def __init__(
         self, scratch: Path, *, network: bool, on_refused: OnRefused = tell_nobody

@@ -25,10 +25,11 @@ _HOOK_FILES = (".claude/settings.json", ".claude/settings.local.json")
 
 
 class TamperWatch:
-    def __init__(self, root: Path, mounts: bool) -> None:
+    def __init__(self, root: Path, *, is_held: bool) -> None:
+        """With `is_held`, the sandbox keeps those that exist read-only."""
         self.began_ns = time.time_ns()
         self._root = root
-        self._names = [name for name in PROTECTED if not (mounts and _is_mountable(root / name))]
+        self._names = [name for name in PROTECTED if not (is_held and _is_mountable(root / name))]
         # A new file of hooks is untrusted, but one that is gone would take its guards along.
         self._names += [name for name in _HOOK_FILES if os.path.exists(root / name)]
         self._seen = self._look()

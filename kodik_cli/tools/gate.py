@@ -226,7 +226,7 @@ class Gate:
     def _guarding(self, effects: Effects) -> AbstractContextManager[None]:
         if self.protection and (effects.command or effects.unknown or effects.awaits_command):
             backend, is_free = self.backend(), effects.unsandboxed or effects.unknown
-            has_mounts = bool(backend and backend.mounts and not is_free)
+            has_mounts = bool(backend and "protected" in backend.read_only and not is_free)
             return self.protection.guarding(has_mounts=has_mounts)
         return nullcontext()
 

@@ -102,7 +102,7 @@ class ChangeTracker:
 
     def _git_is_read_only(self) -> bool:
         backend = self._reach().backend()
-        return bool(backend and backend.mounts and not self._git_was_opened)
+        return bool(backend and "git" in backend.read_only and not self._git_was_opened)
 
     def _start_recorder(self) -> "Recorder":
         from kodik_cli.checkpoints.recorder import Recorder

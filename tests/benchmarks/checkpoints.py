@@ -41,7 +41,7 @@ def turn(profile, root, emit=ignore):
         busy=lambda: False,
         cancel=CancelToken(),
         emit=emit,
-        git_is_read_only=lambda: bool((backend := detect_backend()) and backend.mounts),
+        git_is_read_only=lambda: bool((found := detect_backend()) and "git" in found.read_only),
     )
     yield recorder
     recorder.finish()

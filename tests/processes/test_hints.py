@@ -5,16 +5,24 @@ import socket
 import pytest
 
 from kodik_cli.sandbox.backend import Layout
+from kodik_cli.sandbox.bubblewrap import Bubblewrap
 from kodik_cli.sandbox.hints import sandbox_hint
+from kodik_cli.sandbox.landlock import Landlock
+from kodik_cli.sandbox.srt import Srt
 from tests.support.helpers import write_files
 from tests.support.jobs import free_port
 
 
-@pytest.fixture(params=[True, False], ids=["mounts", "no mounts"])
-def hint(request, root, home):
+@pytest.fixture(params=[Bubblewrap, Landlock, Srt])
+def backend(request):
+    return request.param
+
+
+@pytest.fixture
+def hint(backend, root, home):
     write_files(home, {".ssh/id": ""})
     layout = Layout(root, hidden=(home / ".ssh",), readable=(), denied=())
-    return lambda output, code=1: sandbox_hint(output, code, request.param, layout, network=False)
+    return lambda output, code=1: sandbox_hint(output, code, backend, layout, network=False)
 
 
 @pytest.mark.parametrize(
@@ -46,12 +54,13 @@ def test_a_package_managers_own_trouble_gets_its_cure(hint):
     assert "pnpm install" in hint(" ERR_PNPM_UNEXPECTED_STORE  Unexpected store location")
 
 
-def test_the_hint_names_the_path(hint, home):
+def test_the_hint_names_the_path(hint, backend, home):
+    error = "Permission denied" if backend is Landlock else "Read-only file system"
     assert f"hides {home}/.ssh/id" in hint(f"cat: {home}/.ssh/id: Permission denied")
-    assert f"{home}/new" in hint(f"touch: cannot touch '{home}/new': Read-only file system", 0)
+    assert f"{home}/new" in hint(f"touch: cannot touch '{home}/new': {error}", 0)
 
 
 def test_an_approved_push_may_lack_the_users_keys(root):
     layout = Layout(root, hidden=(), readable=(), denied=(), git_verbs=("push",))
     refusal = "git@host: Permission denied (publickey)."
-    assert "keys" in sandbox_hint(refusal, 128, True, layout, network=True)
+    assert "keys" in sandbox_hint(refusal, 128, Bubblewrap, layout, network=True)

@@ -45,9 +45,6 @@ _SHORT_SILENCE, _LONG_SILENCE = 0.4, 5
 _IN_TMP = re.compile(r"(?:(?<![\w./~$})-])|(?<=\s-\w))/tmp(?:/[^/\s'\"`;&|<>()]*)?(?![\w.-])")
 _HERE_TEXT = re.compile(r"""(?ms)<<-?[ \t]*['"\\]?(\w+)[^\n]*\n(.*?)^\t*\1$""")
 
-_REFUSED_WRITE = re.compile(r"Read-only file system|\bEROFS\b")
-# Landlock says this of reads and writes alike.
-_DENIED = re.compile(r"Permission denied|\bEACCES\b")
 _PATH = re.compile(r"""['"‘](/[^'"’\n]+)['"’]|(?<![\w./])(/[^\s'"`:]+)""")
 _EXAMINED = 8000
 
@@ -89,10 +86,10 @@ def _status(job: Job, exit_code: int | None) -> str:
 def _is_granted_more(job: Job, output: str, refused: list[str], context: ToolContext) -> bool:
     jobs = context.jobs()
     # A run that waits for approvals from elsewhere should not stall over a mere offer.
-    if job.confinement is None or context.person is None:
+    if job.confinement is None or jobs.backend is None or context.person is None:
         return False
     before = jobs.setup
-    if offer := offer_for(output, refused, job.confinement.layout, mounts=jobs.mounts):
+    if offer := offer_for(output, refused, job.confinement.layout, jobs.backend.write_error):
         context.authorize(Effects(offer=offer))
     return jobs.setup != before
 
@@ -160,13 +157,13 @@ def _start(path: str) -> str:
     return re.sub(rf"[*?\[${UNSURE}…].*", "*", path).rstrip("/")
 
 
-def offer_for(output: str, refused: Sequence[str], layout: Layout, *, mounts: bool) -> Offer | None:
+def offer_for(
+    output: str, refused: Sequence[str], layout: Layout, write_error: str
+) -> Offer | None:
     if refused:
         reason = f"The command failed after the sandbox refused it {', '.join(refused)}."
         return Offer(reason, (host_grant(refused), NETWORK))
-    for line in filter(
-        (_REFUSED_WRITE if mounts else _DENIED).search, output[-_EXAMINED:].split("\n")
-    ):
+    for line in filter(re.compile(write_error).search, output[-_EXAMINED:].split("\n")):
         # The first path is often the program's own.
         for quoted, bare in _PATH.findall(line)[-1:]:
             folder = nearest_folder(path := Path(os.path.realpath(quoted or bare)))
@@ -227,8 +224,8 @@ class Shell(Tool):
         return result
 
     def _script(self, context: ToolContext) -> str | None:
-        workspace = context.workspace
-        has_own_tmp = context.jobs().mounts and not self.unsandboxed
+        workspace, backend = context.workspace, context.jobs().backend
+        has_own_tmp = backend and "tmp" in backend.masks and not self.unsandboxed
         if has_own_tmp or "/tmp" not in self.command or workspace.scratch is None:
             return None
         scratch, confined = workspace.scratch(), not self.unsandboxed
