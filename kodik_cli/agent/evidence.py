@@ -4,20 +4,10 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
+from kodik_cli.agent.checking import CheckResult, run_check
 from kodik_cli.agent.prepared import AgentContext
+from kodik_cli.agent.result import Verdict
 from kodik_cli.sessions.records import CallResult, Outcome
-from kodik_cli.values import value
-
-
-@value
-class Verdict:
-    """The command that verified the work, or why none did."""
-
-    command: str | None = None
-    doubt: str | None = None
-
-    def members(self) -> dict[str, object]:
-        return {"verified": not self.doubt, "verified_by": self.command}
 
 
 class Evidence:
@@ -25,7 +15,7 @@ class Evidence:
         self.check = context.turn.options.check
         self.has_edited = False
         # None until the check has run since the last edit.
-        self.check_passed: bool | None = None
+        self.checked: CheckResult | None = None
         self._context = context
         self._root = context.turn.env.workspace.root
         self._log = context.log
@@ -49,25 +39,23 @@ class Evidence:
         )
         if edited:
             self._edited |= edited
-            self.has_edited, self.check_passed = True, None
+            self.has_edited, self.checked = True, None
         return edited
 
-    def run_check(self) -> str | None:
-        """The output of the user's check, if there is one and it fails."""
-        if self.check is None:
-            return None
-        from kodik_cli.agent.checking import run_check
-
-        turn, _, gate, _, cancel, emit = self._context
-        output = run_check(self.check, gate, turn.env, turn.result_bytes, cancel, emit)
-        self._newly_changed()
-        self.check_passed = output is None
-        return output
+    def run_check(self) -> CheckResult | None:
+        """Run the user's check, if there is one."""
+        if self.check is not None:
+            turn, _, gate, _, cancel, emit = self._context
+            self.checked = run_check(self.check, gate, turn.env, turn.result_bytes, cancel, emit)
+            self._newly_changed()
+        return self.checked
 
     def check_verdict(self) -> Verdict:
-        if self.check_passed is None:
+        if self.checked is None:
             return Verdict(doubt="the check did not run")
-        return Verdict(self.check) if self.check_passed else Verdict(doubt=f"`{self.check}` failed")
+        if not self.checked.passed:
+            return Verdict(doubt=f"`{self.check}` failed")
+        return Verdict(self.check)
 
     def marked_files(self, edited_earlier: Iterable[str] = ()) -> list[str]:
         """Instrumentation may date from an earlier turn, which asked the user to reproduce."""

@@ -9,10 +9,10 @@ from dataclasses import replace
 from itertools import takewhile
 from typing import Any, NamedTuple
 
-from kodik_cli.agent.evidence import Evidence, Verdict
+from kodik_cli.agent.evidence import Evidence
 from kodik_cli.agent.instrumentation import ABSENT, MARKER, digest_before_turn, read_content
 from kodik_cli.agent.prepared import AgentContext
-from kodik_cli.agent.result import TurnResult
+from kodik_cli.agent.result import TurnResult, Verdict
 from kodik_cli.events import Notice
 from kodik_cli.messages import ToolOutput
 from kodik_cli.sessions.records import Body, CallResult, Outcome
@@ -139,7 +139,8 @@ class Investigation:
     def conclude(self, result: TurnResult) -> None:
         """Put the verdict into the turn's result, and name what is left undone."""
         verdict, emit = self._verdict(), self._context.emit
-        result.extra |= {"hypotheses": self._context.log.state.hypotheses, **verdict.members()}
+        result.hypotheses = self._context.log.state.hypotheses
+        result.set_verdict(verdict)
         if not (result.questions or result.error):
             for gap in self._gaps():
                 emit(Notice(gap, "warning"))

@@ -2,13 +2,17 @@
 
 import json
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from types import EllipsisType
+from typing import TYPE_CHECKING, Any, Literal
 
 from kodik_cli.cancel import Cancelled
 from kodik_cli.codec import dumps
 from kodik_cli.errors import LimitError, explain
 from kodik_cli.messages import Usage
 from kodik_cli.values import value
+
+if TYPE_CHECKING:
+    from kodik_cli.attempts.store import AttemptResult
 
 Status = Literal[
     "done", "detached", "failed", "denied", "question", "limit", "unverified", "stopped"
@@ -18,6 +22,10 @@ Result = dict[str, Any]
 EXIT_CODES: dict[Status, int] = {"done": 0, "denied": 4, "question": 5, "unverified": 8}
 # After any other status, queued messages wait.
 QUEUE_GOES_ON = ("done", "denied", "unverified")
+OPTIONAL_MEMBERS = (
+    *("plan", "hypotheses", "verified", "verified_by", "data"),
+    *("item", "attempts", "receipt", "conflicts"),
+)
 _STOP_MESSAGES = {
     "replace": "A newer message replaced this turn.",
     "compact": "The turn was stopped to compact the session.",
@@ -30,6 +38,14 @@ _STOP_MESSAGES = {
 class Failure:
     code: str
     message: str
+
+
+@value
+class Verdict:
+    """The command that verified the work, or why none did."""
+
+    command: str | None = None
+    doubt: str | None = None
 
 
 @value
@@ -60,8 +76,22 @@ class TurnResult:
     questions: list[dict[str, Any]] = field(default_factory=list)
     usage: Usage = field(default_factory=Usage)
     error: Failure | None = None
-    # Members that only some modes and options have.
-    extra: dict[str, Any] = field(default_factory=dict)
+    # Only some modes and options have the rest. The JSON leaves out those that are at their
+    # default, which is `...` where null is a value.
+    plan: dict[str, Any] | EllipsisType | None = ...
+    hypotheses: list[dict[str, Any]] | None = None
+    verified: bool | None = None
+    verified_by: str | EllipsisType | None = ...
+    data: Any = ...
+    item: str | None = None
+    attempts: "list[AttemptResult] | None" = None
+    receipt: Receipt | None = None
+    conflicts: list[str] | None = None
+    # What commands left in ignored paths, and was not applied. Every isolated turn prints it.
+    left_behind: list[str] = field(default_factory=list)
+
+    def set_verdict(self, verdict: Verdict) -> None:
+        self.verified, self.verified_by = not verdict.doubt, verdict.command
 
     def fail(self, cause: BaseException) -> "TurnResult":
         self.answer = ""
@@ -76,6 +106,11 @@ class TurnResult:
         return self
 
     def to_json(self) -> Result:
-        members: dict[str, Any] = json.loads(dumps(self))
-        extra = members.pop("extra")
-        return {**members, **extra}
+        members = dict(vars(self))
+        for name in OPTIONAL_MEMBERS:
+            if members[name] is getattr(TurnResult, name):
+                del members[name]
+        if self.attempts is None and not self.left_behind:
+            del members["left_behind"]
+        result: Result = json.loads(dumps(members))
+        return result

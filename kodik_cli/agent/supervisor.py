@@ -238,11 +238,11 @@ class MainSupervisor(Supervisor):
         )
 
     def _failing_check(self, answer: str) -> str | None:
-        output = self._evidence.run_check()
-        if output is None:
+        checked = self._evidence.run_check()
+        if checked is None or checked.passed:
             return None
         return (
-            f"The check `{self._evidence.check}` failed.\n{fence(output)}\n"
+            f"The check `{checked.command}` failed.\n{fence(checked.output)}\n"
             "Fix the cause, without weakening the check, then give your whole answer again."
         )
 

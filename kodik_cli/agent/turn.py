@@ -1,102 +1,136 @@
 """One turn, from its recorded prompt to its recorded outcome."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
+from contextlib import closing
 from functools import partial
 
 from kodik_cli.agent.agent import Agent
+from kodik_cli.agent.checking import CheckResult, run_check
 from kodik_cli.agent.delegation import run_sub_agent
 from kodik_cli.agent.evidence import Evidence
 from kodik_cli.agent.loop import run_loop
 from kodik_cli.agent.meter import Meter, ran_out
 from kodik_cli.agent.prepared import AgentContext, PreparedTurn, parse_answer
 from kodik_cli.agent.repair import answer_open_calls
-from kodik_cli.agent.result import EXIT_CODES, Receipt, TurnResult
+from kodik_cli.agent.result import EXIT_CODES, Receipt, TurnResult, Verdict
 from kodik_cli.agent.supervisor import MainSupervisor
 from kodik_cli.cancel import Cancelled, CancelToken
 from kodik_cli.codec import dumps
-from kodik_cli.errors import LimitError
+from kodik_cli.errors import LimitError, UnverifiedError
 from kodik_cli.events import Emit, Notice
 from kodik_cli.ports import Approve, Person
 from kodik_cli.sessions.records import Outcome
 from kodik_cli.sessions.state import TurnLog
+from kodik_cli.tools.definition import WRITING_MODES
 from kodik_cli.tools.gate import Gate
 
 # Records the next message that steers the turn, if there is one, and returns the turn with it.
 TakeSteering = Callable[[], PreparedTurn | None]
 
 
-class Turn:
+class BaseTurn(ABC):
+    """What a turn in the workspace and an isolated one share: how each begins and ends."""
+
+    def __init__(self, prepared: PreparedTurn, log: TurnLog, meter: Meter, emit: Emit) -> None:
+        self._prepared, self._log, self._meter, self._emit = prepared, log, meter, emit
+        self._options = prepared.options
+        self._check = self._options.check if prepared.mode in WRITING_MODES else None
+        self._result = TurnResult(log.session.session_id, prepared.mode, model=prepared.model.name)
+        self._failed_before: bool | None = None
+
+    def run(self) -> TurnResult:
+        """Do the work and record its outcome. A failure or a stop is a result too."""
+        try:
+            self._work()
+        except Cancelled as stop:
+            seconds = self._options.budget.seconds
+            timed_out = stop.reason == "limit"
+            self._result.fail(ran_out(f"{seconds:g} s", "--timeout") if timed_out else stop)
+        except UnverifiedError as error:
+            self._result.status, self._result.exit_code = "unverified", error.exit_code
+            self._result.set_verdict(Verdict(doubt=str(error)))
+            self._emit(Notice(str(error), "warning"))
+        except Exception as error:
+            self._result.fail(error)
+        result = self._result
+        try:
+            result.checkpoint, result.usage = self._log.turn, self._meter.usage
+            self._account(result)
+            head = self._head()
+            head.commit(*answer_open_calls(head), Outcome(result.to_json()))
+        except Exception as error:
+            # The next turn closes this one, as it would after a kill.
+            result.fail(error)
+        return result
+
+    @abstractmethod
+    def _work(self) -> None:
+        """Put the answer and the status into the result, or raise."""
+
+    @abstractmethod
+    def _account(self, result: TurnResult) -> None:
+        """Add what was observed to the result, however the work has ended."""
+
+    def _head(self) -> TurnLog:
+        """Return the log that gets the outcome."""
+        return self._log
+
+    def _check_before(self, run: Callable[[str], CheckResult]) -> None:
+        """Find out whether the check fails without the work. `run` gets a label for it."""
+        self._failed_before = not run("Check before").passed
+        if not self._failed_before:
+            text = "The check passed before any work, so it cannot show that the task was done."
+            self._emit(Notice(text, "warning"))
+
+    def _receipt(self, passed: bool | None, protected_unchanged: bool | None) -> Receipt:
+        return Receipt(self._check, self._failed_before, passed, protected_unchanged)
+
+
+class Turn(BaseTurn):
+    """A turn that works on the files where they are."""
+
     def __init__(
         self,
         prepared: PreparedTurn,
         log: TurnLog,
         person: Person | None,
         approve: Approve,
+        take_steering: TakeSteering,
         cancel: CancelToken,
         emit: Emit,
         meter: Meter | None = None,
     ) -> None:
         """An attempt comes with a `meter`, since its budget is shared."""
         env, options = prepared.env, prepared.options
-        self._prepared = prepared
-        self._log = log
-        self._cancel = cancel
-        self._emit = emit
+        super().__init__(prepared, log, meter or Meter(options.budget, emit), emit)
+        self._take_steering, self._cancel = take_steering, cancel
         readable = prepared.prompt_context.readable
         self._gate = Gate(env, log, options.permissions, readable, approve, cancel, emit)
-        self._meter = meter or Meter(options.budget, emit)
-        self._failed_before: bool | None = None
         context = AgentContext(prepared, log, self._gate, self._meter, cancel, emit)
         self.agent = Agent(context, prepared.mode, partial(run_sub_agent, context), person)
         self._evidence = Evidence(context)
         self._supervisor = MainSupervisor(context, self._evidence, person is not None)
 
-    def run(self, take_steering: TakeSteering = lambda: None) -> TurnResult:
-        """A failure or a stop is a result too."""
-        prepared, log = self._prepared, self._log
-        result = TurnResult(log.session.session_id, prepared.mode, model=prepared.model.name)
-        try:
-            try:
-                self._check_before()
-                self.agent.run_inline_commands(prepared)
-                steer = partial(self._steer, take_steering)
-                result.answer = run_loop(self.agent, self._supervisor, steer)
-            finally:
-                self._gate.close()
-            self._judge(result)
-        except Cancelled as stop:
-            seconds = prepared.options.budget.seconds
-            timed_out = stop.reason == "limit"
-            result.fail(ran_out(f"{seconds:g} s", "--timeout") if timed_out else stop)
-        except Exception as error:
-            result.fail(error)
-        try:
-            self._account(result)
-            log.commit(*answer_open_calls(log), Outcome(result.to_json()))
-        except Exception as error:
-            # The next turn closes this one, as it would after a kill.
-            result.fail(error)
-        return result
+    def _work(self) -> None:
+        turn, options = self._prepared, self._options
+        with closing(self._gate):
+            # An isolated turn has done this once for all its attempts.
+            if self._check and options.permissions.protect and not options.isolation.on:
+                how = self._gate, turn.env, turn.result_bytes, self._cancel, self._emit
+                self._check_before(partial(run_check, self._check, *how))
+            self.agent.run_inline_commands(turn)
+            self._result.answer = run_loop(self.agent, self._supervisor, self._steer)
+        self._judge(self._result)
 
-    def _check_before(self) -> None:
-        """Under `--protect`. An isolated turn has done this once for all its attempts."""
-        turn, options = self._prepared, self._prepared.options
-        if options.check and options.permissions.protect and not options.isolation.on:
-            from kodik_cli.agent.checking import PASSED_BEFORE, run_check
-
-            how = self._gate, turn.env, turn.result_bytes, self._cancel, self._emit
-            self._failed_before = run_check(options.check, *how, "Check before") is not None
-            if not self._failed_before:
-                self._emit(Notice(PASSED_BEFORE, "warning"))
-
-    def _steer(self, take_steering: TakeSteering) -> bool:
+    def _steer(self) -> bool:
         """A turn that cannot ask the model again leaves the message in the queue."""
         try:
             self._meter.check()
         except LimitError:
             return False
         is_steered = False
-        while not self._cancel.reason and (steered := take_steering()):
+        while not self._cancel.reason and (steered := self._take_steering()):
             self.agent.run_inline_commands(steered)
             self._supervisor.reopen()
             is_steered = True
@@ -106,39 +140,37 @@ class Turn:
         result.questions = self._supervisor.questions
         if result.questions:
             result.status = "question"
-        elif self._evidence.check_passed is False:
+        elif self._evidence.checked and not self._evidence.checked.passed:
             result.status = "unverified"
         elif self._gate.denied:
             result.status = "denied"
         result.exit_code = EXIT_CODES[result.status]
         if self._prepared.schema and not result.questions:
-            result.extra["data"] = parse_answer(result.answer)
-            result.answer = dumps(result.extra["data"])
+            result.data = parse_answer(result.answer)
+            result.answer = dumps(result.data)
 
     def _account(self, result: TurnResult) -> None:
-        result.checkpoint = self._log.turn
         result.changed_files = self._gate.changes.changed_files()
         result.doubtful_files = self._gate.changes.doubtful_files()
         result.not_covered = self._gate.changes.not_covered()
         result.kept = self._gate.kept()
-        result.denied, result.usage = self._gate.denied, self._meter.usage
-        check, protection = self._evidence.check, self._gate.protection
-        if check or protection:
-            passed = self._evidence.check_passed
+        result.denied = self._gate.denied
+        checked, protection = self._evidence.checked, self._gate.protection
+        if self._check or protection:
             unchanged = protection.is_unchanged if protection else None
-            result.extra["receipt"] = Receipt(check, self._failed_before, passed, unchanged)
-        if self._prepared.schema:
-            result.extra.setdefault("data", None)
+            result.receipt = self._receipt(checked.passed if checked else None, unchanged)
+        if self._prepared.schema and result.data is ...:
+            result.data = None
         if self._prepared.mode == "plan":
             has_ended_well = result.error is None
-            result.extra["plan"] = self._supervisor.plan if has_ended_well else None
+            result.plan = self._supervisor.plan if has_ended_well else None
         if investigation := self._supervisor.investigation:
             investigation.conclude(result)
             return
         self._name_leftovers()
         if self._evidence.check:
             verdict = self._evidence.check_verdict()
-            result.extra |= verdict.members()
+            result.set_verdict(verdict)
             if verdict.doubt and (result.changed_files or result.status == "unverified"):
                 self._emit(Notice(f"The fix is unverified: {verdict.doubt}.", "warning"))
 

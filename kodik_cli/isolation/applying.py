@@ -70,7 +70,8 @@ def _checked_merge(attempt: Attempt, copier: Copier) -> Merge:
             return merged
         if checks == _MAX_CHECKS:
             break
-        if not copier.passes(facts.options, snapshot, merged.changes, "Check of the merged tree"):
+        label = "Check of the merged tree"
+        if not copier.check(facts.options, snapshot, merged.changes, label).passed:
             raise _unverified(attempt, has_moved=fingerprint(stamps) != facts.fingerprint)
         snapshot.discard()
         checked, moved_before = stamps, moved

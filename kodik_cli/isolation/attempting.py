@@ -159,7 +159,7 @@ class Attempting:
 
     def _record(self, ended: Ended, race: CancelToken) -> None:
         attempt, result = ended
-        verified = bool(self._options.check and result.extra.get("verified"))
+        verified = bool(self._options.check and result.verified)
         attempt.update(status=result.status, verified=verified, usage=result.usage)
         with self._lock:
             self.ended.append(ended)

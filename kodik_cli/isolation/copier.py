@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager, ExitStack, closing, contextmanage
 from itertools import count
 from pathlib import Path
 
+from kodik_cli.agent.checking import CheckResult
 from kodik_cli.atomic import remove_tree
 from kodik_cli.attempts.copies import Copy, Method, choose_method
 from kodik_cli.attempts.listing import list_tree
@@ -107,12 +108,16 @@ class Copier:
         tree = copy.tree if self.method == "elsewhere" else self.root
         return Order(profile, self._session_id, self.root, tree, options, work)
 
-    def passes(self, options: TurnOptions, snapshot: Snapshot, changes: Changes, why: str) -> bool:
-        """Whether the check does, in a copy of its own."""
+    def check(
+        self, options: TurnOptions, snapshot: Snapshot, changes: Changes, label: str
+    ) -> CheckResult:
+        """Run the check in a copy of its own."""
         copy = Copy(self._folder / next(self._names))
         try:
             with self.worker(copy, snapshot, changes, self.cancel) as worker:
-                return bool(worker.run(self.order(copy, options, why), {}, self.cancel, self.emit))
+                order = self.order(copy, options, label)
+                checked: CheckResult = worker.run(order, {}, self.cancel, self.emit)
+                return checked
         finally:
             self._background.submit(remove_tree, copy.folder)
 

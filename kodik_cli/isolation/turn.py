@@ -3,23 +3,22 @@
 import os
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 
-from kodik_cli.agent.checking import PASSED_BEFORE
-from kodik_cli.agent.meter import Meter, ran_out
-from kodik_cli.agent.repair import answer_open_calls
-from kodik_cli.agent.result import Receipt, TurnResult
+from kodik_cli.agent.meter import Meter
+from kodik_cli.agent.result import TurnResult, Verdict
+from kodik_cli.agent.turn import BaseTurn
 from kodik_cli.attempts.merge import ClashError, merge
 from kodik_cli.attempts.protected import Protected
 from kodik_cli.attempts.snapshot import Changes, Snapshot
 from kodik_cli.attempts.store import Attempt
-from kodik_cli.cancel import Cancelled, CancelToken
+from kodik_cli.cancel import CancelToken
 from kodik_cli.checkpoints.journal import Batch
-from kodik_cli.errors import UnverifiedError
 from kodik_cli.events import Emit, Notice
 from kodik_cli.isolation.attempting import Attempting, Ended, TurnContext
 from kodik_cli.isolation.copier import Copier
 from kodik_cli.isolation.resuming import mark_followed, resume
-from kodik_cli.sessions.records import Note, Outcome
+from kodik_cli.sessions.records import Note
 from kodik_cli.sessions.state import TurnLog
 from kodik_cli.text import some_of
 from kodik_cli.tools.definition import WRITING_MODES
@@ -35,51 +34,32 @@ def run_isolated(place: TurnContext, cancel: CancelToken, emit: Emit) -> TurnRes
     return _IsolatedTurn(place._replace(prepared=prepared), previous, cancel, emit).run()
 
 
-class _IsolatedTurn:
+class _IsolatedTurn(BaseTurn):
     def __init__(
         self, place: TurnContext, previous: Attempt | None, cancel: CancelToken, emit: Emit
     ) -> None:
-        self._place, self._previous, self._cancel, self._emit = place, previous, cancel, emit
         prepared = place.prepared
-        self._options = prepared.options
+        super().__init__(prepared, place.log, Meter(prepared.options.budget, emit), emit)
+        self._place, self._previous, self._cancel = place, previous, cancel
         # A question about an attempt's changes is answered in a copy, and nothing more.
         self._writes = prepared.mode in WRITING_MODES
-        self._check = self._options.check if self._writes else None
-        self._meter = Meter(self._options.budget, emit)
-        self._result = TurnResult(place.handle.id, prepared.mode, model=prepared.model.name)
         self._ended: list[Ended] = []
         self._chosen: Ended | None = None
-        self._failed_before: bool | None = None
 
-    def run(self) -> TurnResult:
-        """A failure or a stop is a result too."""
-        handle, prepared, log, *_ = self._place
+    def _work(self) -> None:
+        handle, root = self._place.handle, self._prepared.env.workspace.root
+        # Also when nothing is applied, so that a restore knows that this turn changed nothing.
+        batch = Batch.begin(handle.database, handle.id, self._log.turn)
         try:
-            # Also when nothing is applied, so that a restore knows that this turn changed nothing.
-            batch = Batch.begin(handle.database, handle.id, log.turn)
-            root = prepared.env.workspace.root
             with closing(Copier(handle, root, self._cancel, self._emit)) as copier:
                 self._attempt(copier, batch)
-        except Cancelled as stop:
-            timed_out = stop.reason == "limit"
-            seconds = self._options.budget.seconds
-            self._result.fail(ran_out(f"{seconds:g} s", "--timeout") if timed_out else stop)
-        except UnverifiedError as error:
-            self._result.status, self._result.exit_code = "unverified", error.exit_code
-            self._result.extra |= {"verified": False, "verified_by": None}
-            self._emit(Notice(str(error), "warning"))
         except ClashError as error:
-            self._result.fail(error).extra["conflicts"] = error.paths
-        except Exception as error:
-            self._result.fail(error)
-        try:
-            self._account()
-            # Its state is that of all the branches, and the open calls are the head's alone.
-            head = TurnLog(log.session, log.turn)
-            head.commit(*answer_open_calls(head), Outcome(self._result.to_json()))
-        except Exception as error:
-            self._result.fail(error)
-        return self._result
+            self._result.conflicts = error.paths
+            raise
+
+    def _head(self) -> TurnLog:
+        """Read the log anew: its state is that of all the branches, and not of the head alone."""
+        return TurnLog(self._log.session, self._log.turn)
 
     def _attempt(self, copier: Copier, batch: Batch) -> None:
         if self._previous:
@@ -89,13 +69,11 @@ class _IsolatedTurn:
         copier.name_limits(snapshot, self._options)
         seed = self._seed(snapshot)
         if self._check:
-            self._failed_before = not copier.passes(self._options, snapshot, {}, "Check before")
-            if not self._failed_before:
-                self._emit(Notice(PASSED_BEFORE, "warning"))
+            self._check_before(partial(copier.check, self._options, snapshot, {}))
         attempting = Attempting(self._place, copier, self._meter)
         self._ended = attempting.ended
         self._chosen = chosen = attempting.run(snapshot, seed)
-        self._result = replace(chosen.result, changed_files=[], extra=dict(chosen.result.extra))
+        self._result = replace(chosen.result, changed_files=[])
         if not chosen.passed:
             self._cancel.check()
         elif self._writes and self._options.isolation.applies:
@@ -121,9 +99,8 @@ class _IsolatedTurn:
             self._emit(Notice(f"The agent is asked to resolve the clash in {names}."))
         return merged.changes
 
-    def _account(self) -> None:
-        result, handle = self._result, self._place.handle
-        result.checkpoint, result.usage = self._place.log.turn, self._meter.usage
+    def _account(self, result: TurnResult) -> None:
+        handle = self._place.handle
         result.doubtful_files = []
         # Only the workspace is copied.
         changed = (
@@ -131,10 +108,11 @@ class _IsolatedTurn:
         )
         result.not_covered = sorted(set(filter(os.path.isabs, changed)))
         result.denied = [denial for _, each in self._ended for denial in each.denied]
-        result.extra["attempts"] = [each.attempt.describe() for each in self._ended]
-        if self._check:
-            result.extra = {"verified": False, "verified_by": None} | result.extra
-        result.extra["receipt"] = self._receipt()
+        result.attempts = [each.attempt.describe() for each in self._ended]
+        if self._check and result.verified is None:
+            result.set_verdict(Verdict(doubt="the check did not run"))
+        passed = result.verified if self._check else None
+        result.receipt = self._receipt(passed, self._protected_unchanged())
         attempt = self._chosen and self._chosen.attempt
         if attempt and not attempt.facts.applied and handle.is_kept:
             where = f"{attempt.number} -s {handle.id}"
@@ -148,11 +126,8 @@ class _IsolatedTurn:
         elif attempt and attempt.facts.applied and attempt.facts.changed_files:
             self._emit(Notice(f"Attempt {attempt.number} is applied."))
 
-    def _receipt(self) -> Receipt:
-        own = self._chosen and self._chosen.result.extra.get("receipt")
-        settings = self._place.prepared.env.settings
-        unchanged = None
-        if Protected.of(self._options.permissions.protect, settings).lists:
-            unchanged = own.protected_unchanged if own else True
-        passed = bool(self._result.extra["verified"]) if self._check else None
-        return Receipt(self._check, self._failed_before, passed, unchanged)
+    def _protected_unchanged(self) -> bool | None:
+        if not Protected.of(self._options.permissions.protect, self._prepared.env.settings).lists:
+            return None
+        own = self._chosen and self._chosen.result.receipt
+        return own.protected_unchanged if own else True

@@ -11,7 +11,7 @@ from functools import partial
 from importlib import import_module
 from typing import Any
 
-from kodik_cli.agent.checking import run_check
+from kodik_cli.agent.checking import CheckResult, run_check
 from kodik_cli.agent.meter import Meter
 from kodik_cli.agent.prepared import PreparedTurn
 from kodik_cli.agent.result import TurnResult
@@ -53,7 +53,7 @@ class Worker:
             if isinstance(order.work, Task):
                 return self._outward(self._attempt(order.work))
             assert order.options.check
-            return self._run_alone(order.options.check, order.work) is None
+            return self._run_alone(order.options.check, order.work)
 
     def emit(self, event: Event) -> None:
         self._parent.emit(self._outward(event))
@@ -71,13 +71,15 @@ class Worker:
         from kodik_cli.attempts.elsewhere import own_programs, require_own_code
 
         _, _, root, tree, options, _ = self._order
-        if (setup := options.isolation.setup) and (output := self._run_alone(setup, "Set-up")):
-            raise KodikError(f"The set-up command `{setup}` failed in the copy.\n{output}")
+        if (setup := options.isolation.setup) and not (
+            run := self._run_alone(setup, "Set-up")
+        ).passed:
+            raise KodikError(f"The set-up command `{setup}` failed in the copy.\n{run.output}")
         os.environ["PATH"] = os.pathsep.join([*own_programs(tree), *os.get_exec_path()])
         if options.check:
             require_own_code(options.check, root, tree, os.environ)
 
-    def _run_alone(self, command: str, title: str) -> str | None:
+    def _run_alone(self, command: str, title: str) -> CheckResult:
         profile, session_id, _, tree, options, _ = self._order
         env = load_environment(profile, tree, str(tree), options, ignore)
         # Nobody restores a copy to how it was before its set-up or its lone check.
@@ -105,8 +107,8 @@ class Worker:
             prepared = replace(prepared, model=SeenAtRoot(prepared.model, root, tree))
         person, meter = _RemotePerson(self) if task.has_person else None, _SharedMeter(self)
         try:
-            turn = Turn(prepared, log, person, log.approve, cancel, self.emit, meter)
-            result = turn.run(partial(log.take_steering, prepared))
+            steer = partial(log.take_steering, prepared)
+            result = Turn(prepared, log, person, log.approve, steer, cancel, self.emit, meter).run()
         finally:
             for child in sub_sessions(self._database, session_id):
                 self.call("transcript", child, read_records(self._database, child.id))

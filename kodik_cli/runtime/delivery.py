@@ -187,7 +187,7 @@ class Sender:
     def _detached(self, item: Item, exit_code: int = 0) -> Result:
         session_id, options = self._target.handle.id, item.options
         result = TurnResult(session_id, options.mode, "detached", exit_code, model=options.model)
-        result.extra["item"] = item.id
+        result.item = item.id
         self._emit(SessionStarted(session_id, "", options.mode or "", options.model or ""))
         self._emit(Finished(result.to_json()))
         return result.to_json()

@@ -100,7 +100,7 @@ class Runner:
             past_hooks = partial(self._past_hooks, cancel, emit)
             steering = partial(take_steering, self._handle, prepared, log, emit, past_hooks)
             isolated = self._run_isolated(prepared, log, person, approver, steering, cancel, emit)
-            result = isolated or Turn(prepared, log, person, approver, cancel, emit).run(steering)
+            result = isolated or Turn(prepared, log, person, approver, steering, cancel, emit).run()
             self._last = result.to_json()
             if not self._handle.is_kept:
                 self._last |= {"session_id": None, "checkpoint": None}

@@ -87,7 +87,7 @@ def dry_run(
     if target.is_new:
         create_session(database, handle.id, target.root, draft.text, prepared.mode)
     log = TurnLog(SessionLog(database, handle.id), new_id())
-    prefix = Turn(prepared, log, None, lambda *_: None, cancel, emit).agent.prefix
+    prefix = Turn(prepared, log, None, lambda *_: None, lambda: None, cancel, emit).agent.prefix
     pending: list[Body] = [*answer_open_calls(log), prepared.prompt]
     for record in pending:
         log.state.absorb(record)

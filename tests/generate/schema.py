@@ -3,11 +3,13 @@
 import json
 from collections.abc import Sequence
 from dataclasses import fields, is_dataclass
+from functools import reduce
+from operator import or_
 from types import NoneType, UnionType
 from typing import Any, Literal, TypedDict, Union, get_args, get_origin
 
 from kodik_cli import errors
-from kodik_cli.agent.result import Failure, Receipt, TurnResult
+from kodik_cli.agent.result import OPTIONAL_MEMBERS, Failure, TurnResult
 from kodik_cli.agent.supervisor import DisobedienceError
 from kodik_cli.attempts.store import AttemptResult
 from kodik_cli.events import FOR_SCREENS, Event, Finished, event_to_json
@@ -28,32 +30,30 @@ class _Denial(TypedDict):
 
 _SCALARS = {str: "string", int: "integer", float: "number", bool: "boolean", NoneType: "null"}
 # The shapes of the members that `TurnResult` keeps as plain dictionaries.
-_LOOSE = {"denied": list[_Denial], "kept": list[_Kept], "questions": list[Asked]}
-# What `TurnResult.extra` can hold.
-_EXTRAS = {
+_LOOSE = {
+    "denied": list[_Denial],
+    "kept": list[_Kept],
+    "questions": list[Asked],
     "plan": GeneratePlan | None,
     "hypotheses": list[Hypothesis],
-    "verified": bool,
-    "verified_by": str | None,
-    "data": Any,
-    "item": str,
     "attempts": list[AttemptResult],
-    "receipt": Receipt,
-    "conflicts": list[str],
 }
 
 
 def output_schema():
-    members = _members(TurnResult) | _LOOSE
-    del members["extra"]
+    members = {
+        field.name: _LOOSE.get(field.name) or _printed(field) for field in fields(TurnResult)
+    }
     failure = {"status": Literal["failed", "stopped"], "exit_code": int, "error": Failure}
+    absent = ("left_behind", *OPTIONAL_MEMBERS)
+    required = [name for name in members if name not in absent]
     schema = {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         "title": "The document of `kodik ask --json`, or a line of `kodik ask --events`",
         "anyOf": [_ref("result"), _ref("event")],
         "$defs": {
             "result": {"anyOf": [_ref("turn"), _ref("failure")]},
-            "turn": _object(members | _EXTRAS) | {"required": list(members)},
+            "turn": _object(members) | {"required": required},
             "failure": {"description": "No turn began."} | _object(failure),
             "error": _object(_members(Failure) | {"code": Literal[_error_codes()]}),
             "event": {
@@ -62,6 +62,13 @@ def output_schema():
         },
     }
     return {"docs/schema.json": _layout(schema, 0) + "\n"}
+
+
+def _printed(field):
+    """The type of a member of the result, without the default that is left out."""
+    if field.name not in OPTIONAL_MEMBERS or field.type is Any:
+        return field.type
+    return reduce(or_, (part for part in get_args(field.type) if part is not type(field.default)))
 
 
 def _event(kind):
