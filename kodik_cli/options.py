@@ -57,6 +57,8 @@ class Isolation:
     needs_check: bool = False
     # For a copy that goes without the workspace's dependencies.
     setup: str | None = None
+    # The globs of ignored paths in which what commands leave is applied too.
+    deliver: tuple[str, ...] = ()
 
     @property
     def takes_steering(self) -> bool:

@@ -134,6 +134,14 @@ class OutcomeOptions:
         str | None,
         Option("--setup", metavar="COMMAND", help="Without bubblewrap, get each copy ready so."),
     ] = None
+    deliver: Annotated[
+        list[str] | None,
+        Option(
+            "--deliver",
+            metavar="GLOB",
+            help="Isolate, and also deliver what commands leave in these ignored paths.",
+        ),
+    ] = None
     schema: Annotated[
         str | None, Option("--schema", metavar="FILE", help="A JSON Schema for the answer.")
     ] = None
@@ -165,13 +173,14 @@ class OutcomeOptions:
             raise UsageError("--escalate needs a model.")
         needs_check = bool(attempts or self.escalate)
         return Isolation(
-            on=self.isolate or self.no_apply or needs_check,
+            on=self.isolate or self.no_apply or needs_check or bool(self.deliver),
             applies=not self.no_apply,
             attempts=attempts or 1,
             jobs=min(jobs or 1, attempts or 1),
             escalate=tuple(self.escalate or ()),
             needs_check=needs_check,
             setup=self.setup,
+            deliver=tuple(map(_glob_to_deliver, self.deliver or ())),
         )
 
     def budget(self) -> Budget:
@@ -232,6 +241,18 @@ def _host(text: str) -> str:
     from kodik_cli.sandbox.hosts import parse_host
 
     return str(parse_host(text))
+
+
+def _glob_to_deliver(glob: str) -> str:
+    from kodik_cli.workspace.globs import Globs
+
+    if not glob.strip() or ".." in glob.split("/"):
+        raise UsageError(
+            f"--deliver takes a glob that starts at the workspace's root, not {glob!r}."
+        )
+    if problems := Globs([glob]).problems:
+        raise UsageError(f"--deliver: {problems[0]}")
+    return glob
 
 
 def _positive(flag: str, kind: type[Number], text: str | None) -> Number | None:

@@ -29,4 +29,5 @@ def settled(
 def joint_isolation(everyones: Sequence[Isolation]) -> Isolation:
     """A joined message is held back if any of its parts is, and tries as the first such does."""
     first = next((each for each in everyones if each.on), everyones[0])
-    return replace(first, applies=all(each.applies for each in everyones))
+    deliver = tuple(dict.fromkeys(glob for each in everyones for glob in each.deliver))
+    return replace(first, applies=all(each.applies for each in everyones), deliver=deliver)

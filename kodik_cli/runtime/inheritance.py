@@ -69,6 +69,7 @@ def _all_given(options: TurnOptions) -> list[str]:
     names = ("mode", "model", "reasoning", "check")
     valued = (f"--{name} {given}" for name in names if (given := getattr(options, name)))
     held = [f"--protect {glob}" for globs in options.permissions.protect for glob in globs]
+    held += [f"--deliver {glob}" for glob in options.isolation.deliver]
     held += ["--isolate"] * options.isolation.on + ["--no-apply"] * (not options.isolation.applies)
     return [*valued, *held, *_given(options)]
 
@@ -81,6 +82,7 @@ def held_back(own: TurnOptions, old: TurnOptions) -> TurnOptions:
         on=own.isolation.on or old.isolation.on,
         applies=own.isolation.applies and old.isolation.applies,
         setup=own.isolation.setup or old.isolation.setup,
+        deliver=tuple(dict.fromkeys((*old.isolation.deliver, *own.isolation.deliver))),
     )
     return replace(own, isolation=isolation, permissions=replace(own.permissions, protect=protect))
 

@@ -332,6 +332,7 @@ def test_wrong_usage_is_refused_before_any_request(cli, server):
         "--attempts 0 --check true": "above 0",
         "--attempts 101 --check true": "at most",
         "--jobs 2": "needs --attempts",
+        "--deliver ../dist": "starts at the workspace's root",
         "--no-apply --ephemeral": "keeps no attempt",
         "--protect [a": "is broken",
         "--protect ../a": "workspace's root",
