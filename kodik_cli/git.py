@@ -3,11 +3,12 @@
 import os
 import re
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from kodik_cli.cancel import CancelToken
+from kodik_cli.processes.programs import run
 
 if TYPE_CHECKING:
     from subprocess import CompletedProcess
@@ -83,22 +84,21 @@ def call_git(
     cancel: CancelToken | None = None,
 ) -> "CompletedProcess[bytes]":
     """`emptied` names more settings to switch off, and `index` stands in for the real index."""
-    import subprocess
+    from subprocess import CompletedProcess
 
     command = [program, "--no-pager", "--no-optional-locks", *_settings(emptied), *arguments]
-    pipe = subprocess.PIPE
-    process = subprocess.Popen(
-        command, cwd=folder, env=_environment(index), stdin=pipe, stdout=pipe, stderr=pipe
-    )
-    with process, cancel.on_cancel(process.kill) if cancel else nullcontext():
-        try:
-            output, errors = process.communicate(stdin, _TIMEOUT_SECONDS)
-        except subprocess.TimeoutExpired:
-            process.kill()
-            output, errors = b"", b"git gave no answer in %d seconds." % _TIMEOUT_SECONDS
-    if cancel:
-        cancel.check()
-    return subprocess.CompletedProcess(command, process.returncode, output, errors)
+    variables = _environment(index)
+    try:
+        return run(
+            command,
+            stdin=stdin,
+            timeout=_TIMEOUT_SECONDS,
+            cancel=cancel,
+            environment=variables,
+            cwd=folder,
+        )
+    except TimeoutError as error:
+        return CompletedProcess(command, -9, b"", str(error).encode())
 
 
 def split_names(output: bytes | None) -> list[str]:

@@ -65,7 +65,7 @@ class Ending(NamedTuple):
     stderr: str
 
 
-def run_program(
+def _run_handler(
     handler: Handler,
     stdin: bytes,
     root: Path,
@@ -317,7 +317,7 @@ class Hooks:
             if script := self._untrusted_script(hook):
                 hint = "Read it, then run `kodik config trust`"
                 return failure(hook, f"did not run: {script} is not trusted as it is now. {hint}")
-            ending = run_program(hook.handler, stdin, root, self._environment(), seconds, cancel)
+            ending = _run_handler(hook.handler, stdin, root, self._environment(), seconds, cancel)
         except OSError as error:
             return failure(hook, f"could not start: {error.strerror}")
         return answer_of(hook, ending, seconds)

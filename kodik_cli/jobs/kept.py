@@ -2,7 +2,6 @@
 
 import os
 import signal
-import sys
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from kodik_cli.codec import decode, dumps, load_json
 from kodik_cli.errors import ConflictError
+from kodik_cli.processes.programs import start_python
 from kodik_cli.profile.paths import Profile
 from kodik_cli.terminals.store import find_buffer, is_live, keeper_file, normal_name
 from kodik_cli.values import value
@@ -34,18 +34,10 @@ class Kept:
 def start_kept(root: Path, profile: Profile, setup: "Setup", command: "Command") -> "Job":
     """The keeper stands for the command: it passes on input, output and the exit status."""
     import pickle
-    import subprocess
 
     from kodik_cli.jobs.job import Job
 
-    child = subprocess.Popen(
-        [sys.executable, "-P", "-m", "kodik_cli.jobs.keeper"],
-        bufsize=0,
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        start_new_session=True,
-    )
+    child = start_python("kodik_cli.jobs.keeper")
     job = Job(command, child)
     assert child.stdin is not None
     pickle.dump((job.id, root, profile, setup._replace(network=True), command), child.stdin)

@@ -1,14 +1,13 @@
 """PDF and DOCX files: telling one by its bytes, and getting the text of its pages."""
 
 import json
-import sys
 from base64 import b64decode
 from pathlib import Path
 from typing import NamedTuple
 
 from kodik_cli.cancel import CancelToken
 from kodik_cli.errors import ToolError
-from kodik_cli.workspace.programs import run_program
+from kodik_cli.processes.programs import python_command, run
 
 PDF = "application/pdf"
 DOCX = "application/vnd.openxmlformats-officedocument.wordprocessingml.document"
@@ -60,9 +59,7 @@ def read_document(
     """The pages in `spans`, up to the one that fills `room` characters or the last picture."""
     wanted = [[span.start, span.stop] for span in spans]
     request = json.dumps([str(path), media_type, wanted, room, pictures])
-    # Without -P, Python would import from the current directory, which is the project's.
-    command = [sys.executable, "-P", "-m", "kodik_cli.media.extraction", request]
-    ended = run_program(command, cancel)
+    ended = run(python_command("kodik_cli.media.extraction", request), cancel=cancel)
     if ended.returncode < 0:
         raise DocumentError(path.name, f"its reader crashed or took over {TIMEOUT_SECONDS} s")
     if ended.returncode:

@@ -1,10 +1,10 @@
 """Starting another kodik on this profile, which outlives this one."""
 
 import os
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from kodik_cli.processes.programs import start_python
 from kodik_cli.profile.paths import Profile
 from kodik_cli.text import one_line
 
@@ -13,22 +13,12 @@ def start_kodik(
     profile: Profile, arguments: Sequence[str], lock: int, log: Path, cwd: Path | None = None
 ) -> None:
     """It inherits the descriptor `lock`, and its stderr replaces `log`."""
-    import subprocess
-
-    command = [sys.executable, "-P", "-m", "kodik_cli", *arguments, "--lock-fd", str(lock)]
-    command += ["--profile", profile.name] if profile.name else []
+    words = [*arguments, "--lock-fd", str(lock)]
+    words += ["--profile", profile.name] if profile.name else []
     home = {"KODIK_HOME": str(profile.base)} if os.environ.get("KODIK_HOME") else {}
-    with log.open("wb") as stderr:
-        subprocess.Popen(
-            command,
-            cwd=cwd,
-            env=os.environ | home,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.DEVNULL,
-            stderr=stderr,
-            pass_fds=[lock],
-            start_new_session=True,
-        )
+    start_python(
+        "kodik_cli", *words, log=log, environment=os.environ | home, cwd=cwd, pass_fds=[lock]
+    )
 
 
 def last_line(log: Path) -> str:

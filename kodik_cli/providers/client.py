@@ -1,7 +1,7 @@
 """Requests to one endpoint: retried when that may help, explained when it does not."""
 
+import os
 import re
-import subprocess
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -14,6 +14,7 @@ from kodik_cli.cancel import CancelToken
 from kodik_cli.codec import TooDeepError, load_json
 from kodik_cli.errors import ProviderError, UsageError
 from kodik_cli.events import Emit, Notice
+from kodik_cli.processes.programs import run
 from kodik_cli.providers import http
 from kodik_cli.providers.endpoints import Endpoint
 from kodik_cli.providers.keys import masker, printed_keys
@@ -258,22 +259,19 @@ def forget(command: str) -> None:
 
 def _run(command: str, setting: str, cancel: CancelToken) -> str:
     # Not in the workspace, whose files could stand in for what the command means to run.
-    folder = Path.home() if Path.home().is_dir() else "/"
-    pipe = subprocess.PIPE
-    child = subprocess.Popen(
-        command, shell=True, cwd=folder, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe
-    )
-    late = UsageError(f"The command in {setting} did not end within {_SECONDS} s.")
+    folder = Path.home() if Path.home().is_dir() else Path("/")
     try:
-        with cancel.within(_SECONDS, late) as limited:
-            output, errors = limited.wait_for(child.communicate)
-    finally:
-        child.kill()
+        shell = ["/bin/sh", "-c", command]
+        child = run(shell, timeout=_SECONDS, cancel=cancel, environment=os.environ, cwd=folder)
+    except TimeoutError:
+        raise UsageError(f"The command in {setting} did not end within {_SECONDS} s.") from None
     if child.returncode:
-        said = one_line(errors.decode(errors="replace")[-400:], 400).rstrip(".") or "no message"
+        said = (
+            one_line(child.stderr.decode(errors="replace")[-400:], 400).rstrip(".") or "no message"
+        )
         raise UsageError(f"The command in {setting} exited with {child.returncode}: {said}.")
     # Password managers print notes below the secret.
-    key = output.decode("utf-8-sig", "replace").strip().partition("\n")[0].strip()
+    key = child.stdout.decode("utf-8-sig", "replace").strip().partition("\n")[0].strip()
     if not (key and key.isascii() and key.isprintable()):
         raise UsageError(f"The command in {setting} must print the key on its first line.")
     return key

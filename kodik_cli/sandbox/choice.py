@@ -1,7 +1,6 @@
 """Choosing the sandbox's back end, and saying what it leaves open."""
 
 import os
-import subprocess
 import sys
 from contextlib import closing
 from functools import cache
@@ -9,7 +8,7 @@ from importlib import import_module
 from pathlib import Path
 
 from kodik_cli.errors import UsageError
-from kodik_cli.processes.programs import system_program
+from kodik_cli.processes.programs import run, system_program
 from kodik_cli.sandbox.backend import Sandbox
 
 # The best first. Each is the class of that name in the module of that name.
@@ -87,7 +86,7 @@ def why_not_bubblewrap() -> str:
         then = f" {_APPARMOR}" if is_restricted else ""
         return f"bubblewrap is not installed; your system's package has that name.{then}"
     trial = [bwrap, "--ro-bind", "/", "/", "--proc", "/proc", "--unshare-pid", "--unshare-net"]
-    ran = subprocess.run([*trial, "/bin/sh", "-c", ":"], capture_output=True, env={}, check=False)
+    ran = run([*trial, "/bin/sh", "-c", ":"], environment={})
     if ran.returncode == 0:
         return ""
     said = f'bubblewrap fails with "{" ".join(ran.stderr.decode(errors="replace").split())}".'

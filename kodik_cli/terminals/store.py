@@ -11,6 +11,7 @@ from typing import NamedTuple
 from kodik_cli.atomic import write_atomically
 from kodik_cli.errors import ConflictError, UsageError
 from kodik_cli.events import Emit, Notice
+from kodik_cli.processes.programs import run
 from kodik_cli.profile.locks import is_locked, try_lock
 from kodik_cli.profile.paths import Profile
 
@@ -59,18 +60,11 @@ def _tmux(*arguments: str) -> bytes | None:
     # Most users run no tmux, and completion should not pay for a process to learn that.
     if not os.path.exists(_socket()):
         return None
-    import subprocess
-
     try:
-        return subprocess.run(
-            ["tmux", "-u", *arguments],
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            timeout=_TIMEOUT_SECONDS,
-            check=True,
-        ).stdout
-    except (OSError, subprocess.SubprocessError):
+        ended = run(["tmux", "-u", *arguments], timeout=_TIMEOUT_SECONDS, environment=os.environ)
+    except OSError:
         return None
+    return None if ended.returncode else ended.stdout
 
 
 def _socket() -> str:

@@ -7,7 +7,6 @@ the text that is shown, do not depend on which one ran.
 import os
 import re
 import signal
-import sys
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -15,10 +14,10 @@ from pathlib import Path
 
 from kodik_cli.cancel import CancelToken
 from kodik_cli.errors import ToolError
+from kodik_cli.processes.programs import find_program, python_command, run
 from kodik_cli.workspace import grep
 from kodik_cli.workspace.lines import read_blocks
 from kodik_cli.workspace.patterns import composed
-from kodik_cli.workspace.programs import find_program, run_program
 
 # Well within what Linux and macOS allow a command line.
 _BATCH_BYTES = 400_000
@@ -76,18 +75,17 @@ class Search:
 
     def _ripgrep_accepts(self) -> bool:
         trial = [*self._command(None), os.devnull]
-        return bool(self._ripgrep) and run_program(trial, self._cancel).returncode < 2
+        return bool(self._ripgrep) and run(trial, cancel=self._cancel).returncode < 2
 
     def _command(self, most: int | None) -> list[str]:
         """To report `most` positions a file, or with None its count. The files follow."""
         if self._ripgrep is None:
-            # Without -P, Python would import from the current directory, which is the project's.
-            return [sys.executable, "-P", "-m", grep.__name__, str(most or "count"), self._pattern]
+            return python_command(grep.__name__, str(most or "count"), self._pattern)
         report = [*_POSITIONS, f"--max-count={most}"] if most else ["--count"]
         return [self._ripgrep, *_RIPGREP, *report, "--regexp", self._pattern, "--"]
 
     def _output(self, paths: list[str], most: int | None = None) -> bytes:
-        ended = run_program(self._command(most) + paths, self._cancel)
+        ended = run(self._command(most) + paths, cancel=self._cancel)
         if ended.returncode == -signal.SIGALRM:
             raise ToolError(
                 f"The search was stopped after {grep.TIMEOUT_SECONDS} seconds. "

@@ -9,7 +9,6 @@ and ends. Clients take turns at all this under `turn.lock`.
 import json
 import os
 import subprocess
-import sys
 import threading
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,6 +16,7 @@ from typing import Any, NamedTuple
 from kodik_cli.cancel import CancelToken
 from kodik_cli.errors import ProviderError
 from kodik_cli.events import Emit, Notice
+from kodik_cli.processes.programs import start_python
 from kodik_cli.profile.locks import locked, try_lock
 from kodik_cli.profile.paths import Profile
 from kodik_cli.profile.settings import Settings
@@ -108,20 +108,16 @@ def _spawn(
     files.offer.unlink(missing_ok=True)
     hidden = secret_variables(settings) | {"HF_TOKEN"}
     inherited = {name: value for name, value in os.environ.items() if name not in hidden}
-    # -P keeps the current directory off the import path.
-    host = [sys.executable, "-P", "-m", "kodik_cli.providers.local.host"]
-    with files.log.open("wb") as log:
-        process = subprocess.Popen(
-            [*host, files.offer, json.dumps(order)],
-            cwd=files.folder,
-            # Threads that spin while they wait are several times slower on a busy machine.
-            env={"OMP_WAIT_POLICY": "PASSIVE"} | inherited,
-            stdin=subprocess.DEVNULL,
-            stdout=log,
-            stderr=log,
-            pass_fds=[alive],
-            start_new_session=True,
-        )
+    process = start_python(
+        "kodik_cli.providers.local.host",
+        str(files.offer),
+        json.dumps(order),
+        log=files.log,
+        # Threads that spin while they wait are several times slower on a busy machine.
+        environment={"OMP_WAIT_POLICY": "PASSIVE"} | inherited,
+        cwd=files.folder,
+        pass_fds=[alive],
+    )
     # A long chat outlives many servers, and must not collect their zombies.
     threading.Thread(target=process.wait, daemon=True).start()
     return process

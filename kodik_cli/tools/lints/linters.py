@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from kodik_cli.encoding import read_text
-from kodik_cli.workspace.programs import comes_from
+from kodik_cli.processes.programs import comes_from
 
 _PYTHON = (".py", ".pyi")
 _TYPESCRIPT = (".ts", ".tsx", ".mts", ".cts")

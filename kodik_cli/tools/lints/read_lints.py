@@ -15,6 +15,7 @@ from kodik_cli.encoding import read_text
 from kodik_cli.errors import ToolError, UsageError
 from kodik_cli.messages import ToolOutput
 from kodik_cli.ports import Effects
+from kodik_cli.processes.programs import comes_from, find_program, run
 from kodik_cli.text import counted, head, one_line, tail
 from kodik_cli.tools.base import Tool
 from kodik_cli.tools.context import ToolContext
@@ -22,7 +23,6 @@ from kodik_cli.tools.definition import Traits
 from kodik_cli.tools.edit.syntax import Problem, first_error
 from kodik_cli.tools.lints.linters import LINTERS, Finding, Linter, read_findings
 from kodik_cli.workspace.listing import list_files, require_path
-from kodik_cli.workspace.programs import comes_from, find_program, run_program
 from kodik_cli.workspace.root import Workspace, is_secret_file
 
 if TYPE_CHECKING:
@@ -96,7 +96,7 @@ def _run_directly(
 ) -> Run:
     exit_code, output = 0, ""
     for start in range(0, len(files), _FILES_A_RUN):
-        ended = run_program([*arguments, *files[start : start + _FILES_A_RUN]], cancel, root)
+        ended = run([*arguments, *files[start : start + _FILES_A_RUN]], cancel=cancel, cwd=root)
         output += os.fsdecode(ended.stdout + ended.stderr)
         exit_code = max(exit_code, abs(ended.returncode))
     return exit_code, output
@@ -125,7 +125,7 @@ def _by_bash(root: Path, path: Path, cancel: CancelToken) -> Problem | None:
     bash = find_program("bash", root)
     if bash is None or "zsh" in read_text(path).partition("\n")[0]:
         return None
-    ended = run_program([bash, "-O", "extglob", "-n", str(path)], cancel)
+    ended = run([bash, "-O", "extglob", "-n", str(path)], cancel=cancel)
     said = ended.stderr.decode(errors="replace").partition(": line ")[2].partition("\n")[0]
     line, _, message = said.partition(": ")
     return Problem(int(line), 1, message) if ended.returncode and line.isdigit() else None

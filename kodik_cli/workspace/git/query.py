@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from kodik_cli.git import LIST_DRIVERS, call_git, find_work_tree, git_folders, split_names
+from kodik_cli.processes.programs import find_program
 from kodik_cli.text import one_line
-from kodik_cli.workspace.programs import find_program
 
 
 def run_git(root: Path, *arguments: str) -> bytes | None:

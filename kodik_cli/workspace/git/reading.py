@@ -18,9 +18,9 @@ from typing import NamedTuple
 from kodik_cli.cancel import CancelToken
 from kodik_cli.errors import ToolError
 from kodik_cli.git import LIST_DRIVERS, call_git, find_work_tree, git_folders, split_names
+from kodik_cli.processes.programs import find_program
 from kodik_cli.text import one_line
 from kodik_cli.workspace.git.withholding import Withheld
-from kodik_cli.workspace.programs import find_program
 from kodik_cli.workspace.root import Workspace
 
 MAX_COMMITS = 50
