@@ -8,7 +8,6 @@ from pathlib import Path
 
 from kodik_cli.errors import StorageError
 from kodik_cli.profile.disk import journal_mode, release_reserve_if_needed
-from kodik_cli.profile.locks import locked
 from kodik_cli.profile.paths import Profile
 
 # Script N brings the format from N - 1 to N. A released script never changes.
@@ -51,6 +50,8 @@ class Database:
             )
         mode = journal_mode(profile.root)
         if version < FORMAT_VERSION or database.query("PRAGMA journal_mode")[0][0] != mode:
+            from kodik_cli.profile.locks import locked
+
             # SQLite does not wait for other writers when it changes the journal mode.
             with locked(profile.root / "migrate.lock"):
                 database._use_journal(mode)
