@@ -10,11 +10,13 @@ from kodik_cli.commands.invocation import Invocation
 from kodik_cli.commands.tree import Verbs
 from kodik_cli.encoding import decode_text
 from kodik_cli.errors import ConflictError, NotFoundError, UsageError
-from kodik_cli.memory.bank import hint_at_import, import_memories, open_bank
+from kodik_cli.memory.bank import hint_at_import, import_memories, open_bank, way_back
 from kodik_cli.memory.entries import FOREIGN_FOLDERS, Entry, load_entries, named
 from kodik_cli.memory.facts import ENTRY_BYTES, Fact, checked, personal_in
+from kodik_cli.memory.history import EntryVersion, load_versions
 from kodik_cli.memory.sources import Scope, Sources
 from kodik_cli.providers.keys import redactor
+from kodik_cli.sessions.listing import timestamp
 from kodik_cli.text import counted, did_you_mean
 
 verbs = Verbs()
@@ -75,18 +77,70 @@ def update(
     with open_bank(sources, _scope(shared), invocation.cancel) as bank:
         entry = bank.put(fact, _find(bank.entries, name))
     _warn_of_personal_data(invocation, entry)
-    invocation.output.done(_describe(entry), f"Updated {entry.name} in {entry.path}.")
+    invocation.output.done(
+        _describe(entry), f"Updated {entry.name} in {entry.path}.\n{way_back(entry)}"
+    )
 
 
-@verbs.add("forget", "kodik memory forget test-db")
-def forget(invocation: Invocation, name: Name, shared: Global = False) -> None:
+@verbs.add("forget", "kodik memory forget test-db", "kodik memory forget --purge my-phone")
+def forget(
+    invocation: Invocation,
+    name: Name,
+    purge: Annotated[
+        bool, Option("--purge", help="Also erase its earlier versions, for good.")
+    ] = False,
+    shared: Global = False,
+) -> None:
     """Delete an entry."""
-    sources = _sources(invocation)
-    _require_in(sources, _scope(shared), name)
-    with open_bank(sources, _scope(shared), invocation.cancel) as bank:
-        entry = _find(bank.entries, name)
-        bank.remove(entry)
-    invocation.output.done(_describe(entry), f"Forgot {entry.name}: {entry.description}")
+    sources, scope = _sources(invocation), _scope(shared)
+    versions = load_versions(sources, scope, name) if purge else []
+    if versions and not named(load_entries(sources, scope), name):
+        entry = versions[0].entry
+    else:
+        _require_in(sources, scope, name)
+        with open_bank(sources, scope, invocation.cancel) as bank:
+            entry = _find(bank.entries, name)
+            bank.remove(entry)
+    for version in load_versions(sources, scope, entry.name) if purge else ():
+        version.erase()
+    ending = "No version of it is kept." if purge else way_back(entry)
+    invocation.output.done(_describe(entry), f"Forgot {entry.name}: {entry.description}\n{ending}")
+
+
+@verbs.add("history", "kodik memory history", "kodik memory history test-db --json")
+def history(
+    invocation: Invocation,
+    name: Annotated[str | None, Argument(metavar="EARLIER", help="Only this entry's.")] = None,
+    shared: Global = False,
+) -> None:
+    """List the versions that were forgotten or replaced."""
+    scopes: list[Scope] = ["global"] if shared else ["project", "global"]
+    versions = [
+        _describe(entry) | {"version": number, "replaced_at": timestamp(at), "content": entry.text}
+        for scope in scopes
+        for entry, number, at in load_versions(_sources(invocation), scope, name)
+    ]
+    columns = ("name", "version", "scope", "replaced_at", "description")
+    rows = ([version[column] for column in columns] for version in versions)
+    invocation.output.table(versions, [column.removesuffix("_at") for column in columns], rows)
+
+
+@verbs.add("restore", "kodik memory restore test-db", "kodik memory restore test-db 2")
+def restore(
+    invocation: Invocation,
+    name: Annotated[str, Argument(metavar="EARLIER", help="The entry's name.")],
+    number: Annotated[
+        int, Argument(metavar="N", min=1, help="The version in `history`; 1 is the newest.")
+    ] = 1,
+    shared: Global = False,
+) -> None:
+    """Bring back an entry that was forgotten or replaced."""
+    sources, scope = _sources(invocation), _scope(shared)
+    # Checked before the bank is opened, which would create its folder, and again under its lock.
+    _version(sources, scope, name, number)
+    with open_bank(sources, scope, invocation.cancel) as bank:
+        entry = bank.restore(_version(sources, scope, name, number))
+    invocation.output.done(_describe(entry), f"Restored {entry.name}: {entry.description}")
 
 
 @verbs.add("list", "kodik memory list")
@@ -198,7 +252,7 @@ def _warn_of_personal_data(invocation: Invocation, entry: Entry) -> None:
     if personal := personal_in(Fact(entry.name, entry.text, entry.description)):
         invocation.output.warn(
             f"The memory {entry.name} seems to hold {personal}. Memory is sent to the model's "
-            "provider and may be committed. `kodik memory forget` removes it."
+            "provider and may be committed. `kodik memory forget --purge` erases it."
         )
 
 
@@ -220,6 +274,18 @@ def _find(entries: Sequence[Entry], name: str) -> Entry:
         return entry
     near = did_you_mean(name, (entry.name for entry in entries)) or " See `kodik memory list`."
     raise NotFoundError(f"There is no memory {name!r}.{near}")
+
+
+def _version(sources: Sources, scope: Scope, name: str, number: int) -> EntryVersion:
+    versions = load_versions(sources, scope, name)
+    if number <= len(versions):
+        return versions[number - 1]
+    if not versions and load_versions(sources, "global", name):
+        raise NotFoundError(f"{name} was a global memory. Add --global.")
+    raise NotFoundError(
+        f"The memory {name!r} has {counted(len(versions), 'earlier version')}. "
+        "See `kodik memory history`."
+    )
 
 
 def _describe(entry: Entry) -> dict[str, object]:

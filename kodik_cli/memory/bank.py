@@ -4,10 +4,11 @@ import errno
 import fcntl
 import os
 import re
+import shlex
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
-from itertools import count
+from itertools import chain, count
 from pathlib import Path
 from typing import NamedTuple
 
@@ -25,6 +26,7 @@ from kodik_cli.memory.entries import (
     named,
 )
 from kodik_cli.memory.facts import Fact, Redactor, checked
+from kodik_cli.memory.history import EntryVersion, keep_version
 from kodik_cli.memory.sources import Scope, Sources, parse, render
 from kodik_cli.profile.blobs import digest_of
 from kodik_cli.profile.memory_log import log_memory_write
@@ -48,13 +50,13 @@ class Folder:
     def names(self) -> list[str]:
         return os.listdir(self._descriptor)
 
-    def write(self, name: str, text: str) -> None:
+    def write(self, name: str, data: bytes) -> None:
         """Atomic and durable. A link of that name is replaced, not followed."""
         here, scratch = self._descriptor, f".kodik-{os.urandom(6).hex()}.tmp"
         flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
         try:
             with open(os.open(scratch, flags, 0o666, dir_fd=here), "wb") as file:
-                file.write(text.encode())
+                file.write(data)
                 file.flush()
                 os.fsync(file.fileno())
             os.replace(scratch, name, src_dir_fd=here, dst_dir_fd=here)
@@ -68,16 +70,18 @@ class Folder:
 
 
 @contextmanager
-def locked_folder(base: Path, path: Path, cancel: CancelToken) -> Iterator[Folder]:
-    """Create and lock `path`, following no link below `base`.
+def _locked_folder(
+    base: Path, names: Sequence[str], goal: Path, cancel: CancelToken
+) -> Iterator[Folder]:
+    """Create and lock the folder that `names` lead to from `base`, following no link on the way.
 
     The lock is on the folder itself, so it holds across profiles and leaves no file behind.
     """
     with ExitStack() as stack:
         descriptor = os.open(base, os.O_RDONLY | os.O_DIRECTORY)
         stack.callback(os.close, descriptor)
-        for name in path.relative_to(base).parts:
-            descriptor = _enter(descriptor, name, path)
+        for name in names:
+            descriptor = _enter(descriptor, name, goal)
             stack.callback(os.close, descriptor)
         while not _try_lock(descriptor):
             cancel.sleep(0.01)
@@ -127,33 +131,55 @@ class Bank:
     def put(self, fact: Fact, old: Entry | None = None) -> Entry:
         """Save a fact that has been `checked`, in place of `old` or as a new entry."""
         path = old.path if old else self._free_path(fact.name)
-        _require_allowed(self._sources, path)
         text = entry_text(fact, old, self._scope)
-        self.write(path, text)
-        self.changed.add(path.parent)
-        entry = make_entry(path, self._scope, parse(text))
-        self.entries = [*(other for other in self.entries if other.path != path), entry]
+        return self._store(make_entry(path, self._scope, parse(text)), text.encode(), old)
+
+    def restore(self, version: EntryVersion) -> Entry:
+        """Bring an earlier version back. What it replaces goes to the history in its turn."""
+        copy = version.entry
+        old = self.find(copy.name)
+        path = old.path if old else self._free_path(copy.name, preferred=copy.path.name)
+        entry = make_entry(path, self._scope, copy.document)
+        self._store(entry, copy.path.read_bytes(), old)
+        version.erase()
         return entry
 
     def remove(self, entry: Entry) -> None:
-        # From both of a worktree's folders, or the main one's copy would show through.
-        for place, folder in self._folders.items():
-            if entry.path.name in folder.names():
-                log_memory_write(self._sources.profile, place / entry.path.name, None)
-                folder.remove(entry.path.name)
+        # From both of a worktree's folders, or the main one's copy would show through. That copy
+        # goes first, so that the newest version in the history is the one that counted.
+        for place, folder in reversed(self._folders.items()):
+            path = place / entry.path.name
+            if path == entry.path or self._is_readable(path):
+                keep_version(self._sources, self._scope, path)
+                log_memory_write(self._sources.profile, path, None)
+                folder.remove(path.name)
                 self.changed.add(place)
         self.entries.remove(entry)
 
-    def write(self, path: Path, text: str) -> None:
-        log_memory_write(self._sources.profile, path, text.encode())
-        self._folders[path.parent].write(path.name, text)
+    def write(self, path: Path, data: bytes) -> None:
+        log_memory_write(self._sources.profile, path, data)
+        self._folders[path.parent].write(path.name, data)
 
-    def _free_path(self, name: str) -> Path:
+    def _store(self, entry: Entry, data: bytes, old: Entry | None) -> Entry:
+        _require_allowed(self._sources, entry.path)
+        if old:
+            keep_version(self._sources, self._scope, old.path)
+        self.write(entry.path, data)
+        self.changed.add(entry.path.parent)
+        self.entries = [*(other for other in self.entries if other.path != entry.path), entry]
+        return entry
+
+    def _is_readable(self, path: Path) -> bool:
+        with suppress(UsageError, OSError):
+            return bool(self._sources.read(path, self._scope))
+        return False
+
+    def _free_path(self, name: str, preferred: str = "") -> Path:
         stem = head(re.sub(r"\W+", "-", name.lower()).strip("-"), 200)
         names = (name for folder in self._folders.values() for name in folder.names())
         taken = {fold_text(file) for file in (*names, INDEX_FILE)}
         files = (f"{stem}-{number}.md" if number > 1 else f"{stem}.md" for number in count(1))
-        file = next(file for file in files if fold_text(file) not in taken)
+        file = next(f for f in chain([preferred], files) if f and fold_text(f) not in taken)
         return [*self._folders][-1] / file
 
 
@@ -172,19 +198,29 @@ def open_bank(sources: Sources, scope: Scope, cancel: CancelToken) -> Iterator[B
             for place in bank.changed:
                 entries = load_entries(sources, scope, place) if len(folders) > 1 else bank.entries
                 lines = sorted(entry.index_line + "\n" for entry in entries)
-                bank.write(place / INDEX_FILE, "".join(lines))
+                bank.write(place / INDEX_FILE, "".join(lines).encode())
     _suggest_consolidation(sources, scope, before, len(bank.entries))
 
 
 def _suggest_consolidation(sources: Sources, scope: Scope, before: int, now: int) -> None:
     size = f"The {scope} memory has {now} entries"
-    command = f"`kodik memory consolidate{' --global' * (scope == 'global')}`"
+    command = f"`kodik memory consolidate{_flag(scope)}`"
     if now > INDEX_LINES:
         sources.warn(
             f"{size}, and the model sees the newest {INDEX_LINES}. Forget some, or run {command}."
         )
     elif now // _GROWTH > before // _GROWTH:
         sources.emit(Notice(f"{size}. {command} merges repeats and contradictions."))
+
+
+def way_back(entry: Entry) -> str:
+    """Return a sentence that says how to undo the entry's last change."""
+    command = f"kodik memory restore{_flag(entry.scope)} {shlex.quote(entry.name)}"
+    return f"`{command}` takes that back."
+
+
+def _flag(scope: Scope) -> str:
+    return " --global" if scope == "global" else ""
 
 
 def entry_text(fact: Fact, old: Entry | None, scope: Scope) -> str:
@@ -207,11 +243,11 @@ def _locked(
 ) -> AbstractContextManager[Folder]:
     _require_allowed(sources, place / INDEX_FILE)
     if scope == "project":
-        return locked_folder(place.parent.parent, place, cancel)
+        return _locked_folder(sources.reach(place).parents[1], place.parts[-2:], place, cancel)
     # A link in the profile is the user's own, perhaps into their dotfiles.
     sources.profile.create()
     real = Path(os.path.realpath(place))
-    return locked_folder(real.parent, real, cancel)
+    return _locked_folder(real.parent, [real.name], real, cancel)
 
 
 def _require_allowed(sources: Sources, path: Path) -> None:
@@ -253,7 +289,9 @@ def hint_at_import(sources: Sources, *, once: bool = False) -> None:
     ]
     if not waiting:
         return
-    paths = b"\0".join(os.fsencode(entry.path) for entry in waiting)
+    paths = b"\0".join(
+        os.fsencode(sources.origin.root / sources.show(each.path)) for each in waiting
+    )
     told = sources.profile.cache / "hints" / digest_of(paths)[:32]
     if once and told.exists():
         return

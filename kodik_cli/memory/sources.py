@@ -6,13 +6,14 @@ import re
 import stat
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
 from kodik_cli.encoding import decode_text
 from kodik_cli.errors import UsageError
 from kodik_cli.events import Emit, Notice
-from kodik_cli.profile.paths import Profile
+from kodik_cli.profile.paths import Origin, Profile
 from kodik_cli.text import byte_size, valid_unicode
 from kodik_cli.values import value
 from kodik_cli.workspace.git.worktrees import project_of
@@ -20,6 +21,7 @@ from kodik_cli.workspace.root import Workspace, is_secret_file
 
 Scope = Literal["project", "global"]
 _LARGEST_FILE = 4_000_000
+_MEMORY = ".kodik/memory"
 
 _BLOCK = r"(?ms)\s*^---[ \t]*\n(.*?)^(?:---|\.\.\.)[ \t]*$"
 _FIELD = r"""["']?(\w(?: *+[\w.-]++)*+) *+["']?[ \t]*:(.*)"""
@@ -43,6 +45,8 @@ class Sources:
         # For `doctor`: what is wrong with each file, and which file is used in another's place.
         self.problems: dict[Path, list[str]] = {}
         self.replaced: dict[Path, Path] = {}
+        # An attempt's copy has no memory of its own: it uses that of the real workspace.
+        self.origin = profile.origin or Origin(workspace.root, workspace.root)
         self._warned: set[str] = set()
         self._real_folders: dict[str, str] = {}
 
@@ -53,38 +57,48 @@ class Sources:
             else self.profile.root / name
         )
 
+    @cached_property
+    def project(self) -> Path:
+        """Return the folder whose memory this workspace shares: its own, or its main worktree."""
+        return project_of(*self.origin)
+
     def memory_folders(self, scope: Scope) -> list[Path]:
-        """A linked git worktree has its own, then the main one's. New entries go to the last."""
-        own = self.folder(scope, "memory")
+        """Return a linked worktree's own folder, then the main one's, where new entries go."""
         if scope == "global":
-            return [own]
-        shared = project_of(self.workspace.root) / ".kodik" / "memory"
-        return [own, shared] if own != shared and os.path.lexists(own) else [shared]
+            return [self.folder(scope, "memory")]
+        own, shared = self.origin.root / _MEMORY, self.project / _MEMORY
+        return [own, shared] if own != shared and os.path.lexists(self.reach(own)) else [shared]
+
+    def reach(self, path: Path) -> Path:
+        """Return the path by which this process opens a file, which may be of the real memory."""
+        root, reached_at = self.origin
+        return reached_at / path.relative_to(root) if self._is_outside_copy(path) else path
 
     def children(self, folder: Path, scope: Scope) -> list[Path]:
-        """What a folder holds, by name, less hidden files. Nothing when there is no folder."""
+        """Return what a folder holds, by name, less hidden files. A missing one holds nothing."""
         names: list[str] = []
-        if os.path.isdir(folder):
+        if os.path.isdir(reached := self.reach(folder)):
             with self.skipping(folder):
                 self._check_links(folder, scope)
-                names = sorted(os.listdir(folder))
+                names = sorted(os.listdir(reached))
         return [folder / name for name in names if not name.startswith(".")]
 
     def read(self, path: Path, scope: Scope) -> str:
         """The text with `\\n` line endings; empty for a file that `.kodikignore` denies."""
-        if self._is_linked(str(path)):
+        reached = self.reach(path)
+        if self._is_linked(str(reached)):
             self._check_links(path, scope)
             is_denied = self.workspace.is_denied(path)
         else:
             is_denied = self.workspace.deny_list.denies(str(path))
         if is_denied:
             return ""
-        status = os.stat(path)
+        status = os.stat(reached)
         if not stat.S_ISREG(status.st_mode):
             raise UsageError("it is not a regular file")
         if status.st_size > _LARGEST_FILE:
             raise UsageError(f"it is larger than {byte_size(_LARGEST_FILE)}")
-        with open(path, "rb", buffering=0) as file:
+        with open(reached, "rb", buffering=0) as file:
             decoded = decode_text(file.read())
         if decoded is None:
             raise UsageError("it is not text")
@@ -113,11 +127,15 @@ class Sources:
             self.emit(Notice(text, "warning"))
 
     def show(self, path: Path) -> str:
+        if self._is_outside_copy(path):
+            return valid_unicode(str(path.relative_to(self.origin.root)))
         return valid_unicode(self.workspace.display(path))
 
     def why_closed(self, path: Path, top: Path) -> str | None:
         """What keeps a project's file from pulling in `path`, which has to lie beneath `top`."""
-        real = Path(os.path.realpath(path))
+        real = Path(os.path.realpath(self.reach(path)))
+        if self._is_outside_copy(path) and real.is_relative_to(self.origin.reached_at):
+            real = self.origin.root / real.relative_to(self.origin.reached_at)
         if not real.is_relative_to(top):
             return "a place outside the workspace"
         in_profile = self.profile.base.is_relative_to(top) and real.is_relative_to(
@@ -130,10 +148,15 @@ class Sources:
 
     def top_for(self, path: Path) -> Path:
         """The AGENTS.md of an outer project may pull in the files of that project."""
+        if self._is_outside_copy(path):
+            return self.origin.root
         return self.workspace.root if self.workspace.contains(path) else self.workspace.outermost
 
+    def _is_outside_copy(self, path: Path) -> bool:
+        return bool(self.profile.origin) and path.is_relative_to(self.origin.root / _MEMORY)
+
     def _check_links(self, path: Path, scope: Scope) -> None:
-        is_checked = scope == "project" and self._is_linked(str(path))
+        is_checked = scope == "project" and self._is_linked(str(self.reach(path)))
         if is_checked and (place := self.why_closed(path, self.top_for(path))):
             raise UsageError(f"it links to {place}")
 

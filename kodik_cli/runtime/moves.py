@@ -101,7 +101,7 @@ def _rebased(path: str, old: Path, new: Path) -> str:
 def _move_index_and_draft(profile: Profile, old: Path, new: Path) -> None:
     """The index can be made again, but its embeddings cost time or money."""
     before, after = (digest_of(os.fsencode(root)) for root in (old, new))
-    renames = [(profile.root / "drafts" / before, after)]
+    renames = [(profile.root / kept / before, after) for kept in ("drafts", "memory-history")]
     indexes = profile.cache / "index"
     if not any(indexes.glob(f"{after[:32]}-*.db")):
         # The database goes after its log.

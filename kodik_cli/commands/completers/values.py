@@ -76,6 +76,16 @@ def _memories(place: Place) -> dict[str, str]:
     return {entry.name: entry.description for entry in entries + load_entries(sources, "global")}
 
 
+def _earlier_memories(place: Place) -> dict[str, str]:
+    from kodik_cli.events import ignore
+    from kodik_cli.memory.history import load_versions
+    from kodik_cli.memory.sources import Sources
+
+    sources = Sources(place.workspace, place.profile, ignore)
+    versions = load_versions(sources, "global" if "--global" in place.given else "project")
+    return {entry.name: entry.description for entry, *_ in reversed(versions)}
+
+
 def _models(place: Place) -> dict[str, str]:
     """Those that can be named without asking a server."""
     from kodik_cli.providers.local.sources import ALIASES
@@ -147,6 +157,7 @@ def _tools(place: Place) -> dict[str, str]:
 
 SOURCES: dict[str, Callable[[Place], dict[str, str]]] = {
     "CP": _checkpoints,
+    "EARLIER": _earlier_memories,
     "ITEM": _queue_items,
     "KEY": _settings,
     "MEMORY": _memories,

@@ -6,7 +6,7 @@ from typing import Literal
 from kodik_cli.context.skills import load_skills
 from kodik_cli.errors import KodikError, ToolError
 from kodik_cli.events import Notice, ignore
-from kodik_cli.memory.bank import open_bank
+from kodik_cli.memory.bank import open_bank, way_back
 from kodik_cli.memory.consolidation import search_entries
 from kodik_cli.memory.entries import Entry, load_entries, named
 from kodik_cli.memory.facts import Fact, checked_from_agent
@@ -76,7 +76,7 @@ class Memory(InternalTool):
                 return ToolOutput(f"{problem}\n{fence(old.text)}", False, read_hashes=_seen(old))
             entry = bank.put(fact, old)
         done = f"{'Updated' if old else 'Saved'} {scope} memory {entry.name}: {entry.description}"
-        context.emit(Notice(done))
+        context.emit(Notice(f"{done}\n{way_back(entry)}" if old else done))
         if old and not known and old.text != entry.text:
             done += f"\nIt replaced this text. If any still holds, save both:\n{fence(old.text)}"
         return ToolOutput(done, read_hashes=_seen(entry))
@@ -87,7 +87,7 @@ def _forget(context: ToolContext, sources: Sources, entry: Entry) -> ToolOutput:
         if entry not in bank.entries:
             raise ToolError(f"{entry.name} has just changed. Read it again.")
         bank.remove(entry)
-    done = f"Forgot {entry.scope} memory {entry.name}: {entry.description}"
+    done = f"Forgot {entry.scope} memory {entry.name}: {entry.description}\n{way_back(entry)}"
     context.emit(Notice(done))
     return ToolOutput(done)
 

@@ -9,39 +9,44 @@ from kodik_cli.git import find_work_tree, git_folders, text_of
 from kodik_cli.workspace.bounds import below_home
 
 
-def project_of(root: Path) -> Path:
-    """In a linked worktree, the same folder of the main one. Else `root` itself."""
-    if linked := linked_worktree(root):
+def project_of(root: Path, reached_at: Path | None = None) -> Path:
+    """In a linked worktree, the same folder of the main one. Else `root` itself.
+
+    `reached_at` is where the workspace's own files are while a copy is mounted over `root`.
+    """
+    if linked := linked_worktree(root, reached_at):
         top, main = linked
         if os.path.isdir(shared := main / root.relative_to(top)):
             return shared
     return root
 
 
-def linked_worktree(root: Path) -> tuple[Path, Path] | None:
+def linked_worktree(root: Path, reached_at: Path | None = None) -> tuple[Path, Path] | None:
     """The top of the linked worktree that holds `root`, if one does, and that of the main one."""
     for top in (root, *below_home(root)):
-        if os.path.exists(top / ".git"):
-            return (top, main) if (main := _main_worktree(top)) else None
+        link = (reached_at if reached_at and top == root else top) / ".git"
+        if os.path.exists(link):
+            return (top, main) if (main := _main_worktree(top, link)) else None
     return None
 
 
-def _main_worktree(top: Path) -> Path | None:
+def _main_worktree(top: Path, link: Path) -> Path | None:
     """A bare repository has none, and stands in for it."""
     with suppress(OSError, ValueError):
-        private = _pointed_at(top / ".git")
+        private = _pointed_at(link, top)
         # The repository must point back, or any folder could claim another project's memory.
-        if _pointed_at(private / "gitdir") == top / ".git" and private.parent.name == "worktrees":
+        back = _pointed_at(private / "gitdir", private)
+        if back == top / ".git" and private.parent.name == "worktrees":
             common = private.parent.parent
             return common.parent if common.name == ".git" else common
     return None
 
 
-def _pointed_at(file: Path) -> Path:
+def _pointed_at(file: Path, folder: Path) -> Path:
     if not file.is_file():
         raise FileNotFoundError(file)
     target = os.fsdecode(file.read_bytes()).removeprefix("gitdir:").strip()
-    return Path(os.path.realpath(file.parent / target))
+    return Path(os.path.realpath(folder / target))
 
 
 def current_branch(root: Path) -> str | None:
