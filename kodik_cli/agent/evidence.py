@@ -67,7 +67,7 @@ class Evidence:
 
     def _is_ignored(self, path: str) -> bool:
         """As the log of `pytest > run.log` is."""
-        from kodik_cli.workspace.rebuildable import ignored_steps
+        from kodik_cli.workspace.generated import ignored_steps
 
         root = self._root
         return not os.path.isabs(path) and any(

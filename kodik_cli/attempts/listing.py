@@ -9,8 +9,8 @@ from typing import Literal, NamedTuple
 
 from kodik_cli.errors import UsageError
 from kodik_cli.tree.state import is_scratch
+from kodik_cli.workspace.generated import Tracked, looks_rebuildable
 from kodik_cli.workspace.ignore import GitIgnore
-from kodik_cli.workspace.rebuildable import Tracked, looks_rebuildable
 
 MAX_ENTRIES = 250_000
 # An ignored file or folder past either of these is not copied.

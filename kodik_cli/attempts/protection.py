@@ -16,9 +16,9 @@ from kodik_cli.atomic import write_atomically
 from kodik_cli.attempts.listing import Listing, list_tree
 from kodik_cli.attempts.merge import parents
 from kodik_cli.attempts.pack import FOLDER
-from kodik_cli.attempts.protected import Protected
 from kodik_cli.attempts.snapshot import Changes, Snapshot, changed_files, overwrite
 from kodik_cli.cancel import CancelToken
+from kodik_cli.checkpoints.protected import Protected
 from kodik_cli.errors import ToolError
 from kodik_cli.events import Emit, Notice
 from kodik_cli.profile.paths import Profile

@@ -15,9 +15,9 @@ from kodik_cli.atomic import remove_tree, write_atomically
 from kodik_cli.attempts.copies import Copy
 from kodik_cli.attempts.listing import Bulk, list_tree
 from kodik_cli.attempts.pack import Pack, version_at, write_pack
-from kodik_cli.attempts.protected import Protected
 from kodik_cli.attempts.snapshot import Changes, Difference, changed_files, compare
 from kodik_cli.cancel import CancelToken
+from kodik_cli.checkpoints.protected import Protected
 from kodik_cli.codec import decode, dumps
 from kodik_cli.errors import ConflictError, NotFoundError, StorageError
 from kodik_cli.messages import Usage

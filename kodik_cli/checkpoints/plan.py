@@ -23,7 +23,7 @@ from kodik_cli.tree.state import (
     read_state,
 )
 from kodik_cli.tree.store import Store
-from kodik_cli.workspace.rebuildable import Tracked, is_compiled, is_ignored
+from kodik_cli.workspace.generated import Tracked, is_compiled, is_ignored
 
 _CHANGED_SINCE = "somebody else has changed it since"
 _CHANGED_BETWEEN = "it holds a change that was not recorded as this session's"

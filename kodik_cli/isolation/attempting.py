@@ -12,10 +12,10 @@ from kodik_cli.agent.prepared import PreparedTurn
 from kodik_cli.agent.result import TurnResult
 from kodik_cli.agent.turn import TakeSteering
 from kodik_cli.attempts.copies import Copy
-from kodik_cli.attempts.protected import Protected
 from kodik_cli.attempts.snapshot import Changes, Snapshot, fingerprint, stamps_of
 from kodik_cli.attempts.store import Attempt, Facts
 from kodik_cli.cancel import Cancelled, CancelToken
+from kodik_cli.checkpoints.protected import Protected
 from kodik_cli.codec import dumps
 from kodik_cli.errors import LimitError, UsageError
 from kodik_cli.events import CallBegan, CallEnded, Event, Notice, Reasoning, Text, from_attempt

@@ -9,11 +9,11 @@ from kodik_cli.agent.meter import Meter
 from kodik_cli.agent.result import TurnResult, Verdict
 from kodik_cli.agent.turn import BaseTurn
 from kodik_cli.attempts.merge import ClashError, merge
-from kodik_cli.attempts.protected import Protected
 from kodik_cli.attempts.snapshot import Changes, Snapshot
 from kodik_cli.attempts.store import Attempt
 from kodik_cli.cancel import CancelToken
 from kodik_cli.checkpoints.journal import Batch
+from kodik_cli.checkpoints.protected import Protected
 from kodik_cli.events import Emit, Notice
 from kodik_cli.isolation.attempting import Attempting, Ended, TurnContext
 from kodik_cli.isolation.copier import Copier

@@ -19,7 +19,7 @@ from kodik_cli.shell.operands import (
 from kodik_cli.shell.parts import Part, Script
 from kodik_cli.shell.words import Word
 from kodik_cli.shell.wrappers import find_roots
-from kodik_cli.workspace.rebuildable import is_rebuildable
+from kodik_cli.workspace.generated import is_rebuildable
 
 _REMOVERS = ("rm", "unlink", "trash")
 _OVERWRITERS = ("shred", "truncate", "tee")

@@ -28,7 +28,7 @@ def with_defaults(options: TurnOptions, env: Environment, mode: str, emit: Emit)
         isolation = settled(isolation, check, env, mode, emit)
     isolation = replace(isolation, setup=isolation.setup or settings.setup)
     if options.permissions.protect or settings.protect:
-        from kodik_cli.attempts.protected import settle_globs
+        from kodik_cli.checkpoints.protected import settle_globs
 
         protect = settle_globs(options.permissions.protect, env.workspace, settings, emit)
         options = replace(options, permissions=replace(options.permissions, protect=protect))

@@ -216,8 +216,8 @@ class Gate:
         return Verdict("allow") if ruling.approves and not is_final else verdict
 
     def _protect(self) -> "Protection":
-        from kodik_cli.attempts.protected import Protected
         from kodik_cli.attempts.protection import Protection
+        from kodik_cli.checkpoints.protected import Protected
 
         env = self._env
         protected = Protected.of(self._options.protect, env.settings)

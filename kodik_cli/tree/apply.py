@@ -17,7 +17,7 @@ from kodik_cli.profile.blobs import digest_of
 from kodik_cli.tree.scan import report_progress
 from kodik_cli.tree.state import ABSENT, Change, hash_content, read_state
 from kodik_cli.tree.store import Store, copy_content
-from kodik_cli.workspace.rebuildable import Tracked, is_compiled, is_ignored
+from kodik_cli.workspace.generated import Tracked, is_compiled, is_ignored
 
 # Always the same name, so that the next attempt can remove what a killed one left.
 _SCRATCH = ".kodik-restore.tmp"

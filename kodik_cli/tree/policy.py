@@ -9,8 +9,8 @@ from typing import NamedTuple
 from kodik_cli.stamps import stamp_at
 from kodik_cli.tree.snapshot import Zone
 from kodik_cli.tree.state import State
+from kodik_cli.workspace.generated import looks_rebuildable
 from kodik_cli.workspace.ignore import GitIgnore
-from kodik_cli.workspace.rebuildable import looks_rebuildable
 from kodik_cli.workspace.root import Workspace
 
 MIB = 1024 * 1024

@@ -25,7 +25,7 @@ from kodik_cli.tree.state import (
     read_content,
     unknown_state,
 )
-from kodik_cli.workspace.rebuildable import Tracked, is_rebuildable_file
+from kodik_cli.workspace.generated import Tracked, is_rebuildable_file
 from kodik_cli.workspace.root import Workspace
 
 _MAX_SURVEYED = 1_000_000
