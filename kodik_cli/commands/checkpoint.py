@@ -26,6 +26,7 @@ from kodik_cli.runtime.restore import (
     list_checkpoints,
     unrecorded_turns,
 )
+from kodik_cli.sessions.deletion import free_scratch_folders
 from kodik_cli.sessions.log import read_records
 from kodik_cli.sessions.records import Prompt
 from kodik_cli.sessions.store import Session
@@ -178,6 +179,7 @@ def gc(invocation: Invocation, session_id: SessionOption = None) -> None:
     """Free the space of copies that no checkpoint needs. All sessions share one store."""
     with closing(Store(invocation.profile)) as store:
         collected = collect(invocation.database, store, invocation.cancel, invocation.output.emit)
+    free_scratch_folders(invocation.profile)
     freed, kept, expired = collected
     message = f"Freed {byte_size(freed)}; the store holds {byte_size(kept)}."
     if expired:

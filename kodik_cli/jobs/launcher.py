@@ -139,7 +139,7 @@ class Launcher:
         parent = Path(os.path.realpath(tempfile.gettempdir()))
         if any(map(parent.is_relative_to, (self._workspace.root, *self.setup.writable))):
             self._profile.create()
-            parent = self._profile.cache
+            parent = self._profile.unspaced
         return Path(tempfile.mkdtemp(prefix="kodik-", dir=parent))
 
     def _layout(self, command: Command, local_ports: Sequence[int], *, masks: bool) -> Layout:
@@ -162,7 +162,7 @@ class Launcher:
             temporary=setup.temporary,
             git_verbs=command.git_verbs,
             known_files=tuple(setup.known_files),
-            caches=self._profile.cache / "toolchains",
+            caches=self._profile.unspaced / "toolchains",
             hosts=self._expanded((*setup.hosts, *(f"localhost:{port}" for port in local_ports))),
         )
 

@@ -55,6 +55,7 @@ class Database:
             # SQLite does not wait for other writers when it changes the journal mode.
             with locked(profile.root / "migrate.lock"):
                 database._use_journal(mode)
+                profile.move_scratch_folders()
                 database._migrate()
         return database
 

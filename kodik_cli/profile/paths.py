@@ -3,6 +3,7 @@
 import os
 import re
 import zlib
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -63,6 +64,8 @@ class Profile:
         self.checkpoints = self.root / "checkpoints"
         self.tasks = self.root / "tasks"
         self.terminals = self.root / "terminals"
+        # Holds the sessions' scratch folders, if their own folders' paths will not do in a shell.
+        self.scratches = None if _is_plain(str(self.tasks)) else self.unspaced / "tmp"
 
     @classmethod
     def locate(cls, name: str | None = None) -> "Profile":
@@ -84,6 +87,7 @@ class Profile:
             self._unspaced_base.mkdir(mode=0o700, parents=True, exist_ok=True)
             if self._unspaced_base.lstat().st_uid != os.geteuid():
                 raise StorageError(f"{self._unspaced_base} belongs to another user.")
+            self.unspaced.mkdir(mode=0o700, parents=True, exist_ok=True)
 
     def with_scratch(self, directory: Path) -> "Profile":
         """This profile, except that what a session stores goes to `directory`."""
@@ -91,6 +95,7 @@ class Profile:
 
         profile = copy(self)
         profile.blobs, profile.tasks = directory / "blobs", directory / "tasks"
+        profile.scratches = None
         return profile
 
     def hook_sources(self, root: Path | None, *, other_agents: bool) -> list[HookSource]:
@@ -110,13 +115,28 @@ class Profile:
 
     def scratch(self, session_id: str) -> Path:
         """What /tmp means to the session's tools and commands."""
-        return self.task_directory(session_id) / "tmp"
+        own = self.task_directory(session_id) / "tmp"
+        is_in_place = own.is_dir() and not own.is_symlink()
+        return own if is_in_place or not self.scratches else self.scratches / session_id
+
+    def move_scratch_folders(self) -> None:
+        """Migrate those whose paths will not do in a shell. One on another disk stays in use."""
+        for old in self.tasks.glob("*/tmp"):
+            if self.scratches and not old.is_symlink():
+                with suppress(OSError):
+                    self.scratches.mkdir(mode=0o700, parents=True, exist_ok=True)
+                    # The conversation, and the files themselves, may name the old path.
+                    old.symlink_to(old.rename(self.scratches / old.parent.name))
+
+
+def _is_plain(path: str) -> bool:
+    return bool(re.fullmatch(r"[\w/.@+-]+", path))
 
 
 def _unspaced(cache: Path) -> Path:
     """Return the cache, or a stand-in for it if a shell would split or expand its path."""
     name = f"kodik-{os.geteuid()}-{zlib.crc32(os.fsencode(cache)):08x}"
     for place in (cache, os.path.expanduser(f"~/.cache/{name}")):
-        if re.fullmatch(r"[\w/.@+-]+", real := os.path.realpath(place)):
+        if _is_plain(real := os.path.realpath(place)):
             return Path(real)
     return Path(os.path.realpath("/var/tmp"), name)

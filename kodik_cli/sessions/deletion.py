@@ -52,6 +52,8 @@ def delete_session(database: Database, profile: Profile, session_id: str) -> Non
     for path in (path for folder in folders for path in folder.glob("*")):
         if path.suffix != ".lock":
             remove_tree(path)
+    for member in family:
+        remove_tree(profile.scratch(member))
     with database.transaction():
         for member in family:
             uses = database.query("SELECT * FROM blob_uses WHERE session_id = ?", [member])
@@ -61,6 +63,13 @@ def delete_session(database: Database, profile: Profile, session_id: str) -> Non
     for folder in folders:
         remove_tree(folder)
     _sweep_blobs(database, profile, released)
+
+
+def free_scratch_folders(profile: Profile) -> None:
+    """Remove those that lie apart from their session's folder, and have outlasted it."""
+    for folder in profile.scratches.glob("*") if profile.scratches else ():
+        if not profile.task_directory(folder.name).exists():
+            remove_tree(folder)
 
 
 def delete_snapshot(database: Database, snapshot_id: str) -> None:

@@ -6,17 +6,13 @@ import socket
 import pytest
 
 from kodik_cli.sandbox import choice as sandbox
-from kodik_cli.sandbox.srt import Srt, srt_program
+from kodik_cli.sandbox.srt import Srt
 from tests.support.helpers import git, require, write_files
 from tests.support.jobs import choose_backend
-
-# Found before the tests clear the environment.
-PROGRAM = srt_program()
 
 
 def test_it_holds_what_the_others_hold(monkeypatch, begin, root, home):
     require("curl")
-    monkeypatch.setenv("KODIK_SRT", PROGRAM)
     monkeypatch.setenv("a.b", "odd")
     choose_backend(monkeypatch, "srt")
     write_files(home, {".ssh/id": "classified", ".npmrc": "fund=false\n_auth=classified\n"})

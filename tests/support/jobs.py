@@ -13,12 +13,18 @@ import pytest
 from kodik_cli.cancel import CancelToken
 from kodik_cli.jobs.jobs import Jobs
 from kodik_cli.sandbox.choice import detect_backend
+from kodik_cli.sandbox.srt import srt_program
 from kodik_cli.workspace.root import Workspace
 from tests.support.helpers import do_without
 from tests.support.tools import Toolbox
 
+BACKENDS = ["bubblewrap", "landlock", pytest.param("srt", marks=pytest.mark.slow)]
+# Found before the tests clear the environment.
+_SRT = srt_program()
+
 
 def choose_backend(monkeypatch, backend):
+    monkeypatch.setenv("KODIK_SRT", _SRT)
     monkeypatch.setenv("KODIK_SANDBOX_BACKEND", backend)
     if backend != "none" and detect_backend() is None:
         do_without(f"{backend} does not work here")

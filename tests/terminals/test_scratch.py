@@ -6,7 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.jobs import choose_backend
+from kodik_cli.profile.paths import Profile
+from tests.support.helpers import write_files
+from tests.support.jobs import BACKENDS, choose_backend
 from tests.support.model_server import call
 
 
@@ -57,6 +59,42 @@ def test_it_is_one_sessions_own_and_goes_with_it(cli, server, monkeypatch, profi
     assert "not exist" in server.requests[-1].last and profile.scratch(session).is_dir()
     cli("session", "delete", session, "--yes")
     assert not profile.scratch(session).exists()
+
+
+@pytest.fixture
+def spaced(home, monkeypatch):
+    monkeypatch.setenv("KODIK_HOME", str(home / "Application Support"))
+    return Profile.locate()
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_space_in_the_profiles_path_does_not_reach_commands(
+    cli, server, monkeypatch, spaced, name, backend
+):
+    choose_backend(monkeypatch, backend)
+    server.script(
+        call("edit_file", path=f"/tmp/{name}.sh", content="echo from a tool\n"),
+        call("shell", command=f"sh /tmp/{name}.sh > $TMPDIR/{name}"),
+        call("read_file", path=f"/tmp/{name}"),
+        "Done.",
+    )
+    session = cli("ask", "--json", "go").json["session_id"]
+    assert results(server)[1] == "Exit code 0." and "from a tool" in results(server)[2]
+    write_files(spaced.scratches, {"of-no-session/file": ""})
+    cli("checkpoint", "gc")
+    assert os.listdir(spaced.scratches) == [session]
+    cli("session", "delete", session, "--yes")
+    assert os.listdir(spaced.scratches) == []
+
+
+def test_an_upgrade_moves_scratch_files_out_of_such_a_path(cli, spaced):
+    old = spaced.task_directory("earlier") / "tmp"
+    write_files(old, {"notes": "kept"})
+    assert spaced.scratch("earlier") == old
+    cli("session", "list")
+    new = spaced.scratch("earlier")
+    assert " " not in str(new)
+    assert (new / "notes").read_text() == (old / "notes").read_text() == "kept"
 
 
 def test_the_machines_own_files_there_still_ask(cli, server, monkeypatch, home, name):
