@@ -168,12 +168,12 @@ class MentionParser:
         """Whether words after an `@` are a misspelt name with spaces, and no sentence."""
         if " " not in name or name[0] in "\"'" or self._locate(name.split(" ")[0]):
             return False
-        from difflib import get_close_matches
+        from rapidfuzz.fuzz import ratio
 
         for place in places(name, self._cwd, self._root):
             if os.path.isdir(place.parent) and os.access(place.parent, os.R_OK):
                 spaced = [entry for entry in os.listdir(place.parent) if " " in entry]
-                if " " not in place.name or get_close_matches(place.name, spaced, cutoff=0.8):
+                if " " not in place.name or any(ratio(place.name, each) >= 80 for each in spaced):
                     return True
         return False
 

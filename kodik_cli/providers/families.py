@@ -2,7 +2,6 @@
 
 import re
 from dataclasses import replace
-from itertools import takewhile
 from typing import Literal
 
 from kodik_cli.values import value
@@ -31,7 +30,7 @@ _GPT = Family(_DEEP, 400_000, 128_000, writes_patches=True, dearer_above=272_000
 _CLAUDE = Family(_DEEP, 200_000, 128_000, thinking="default")
 _OLDER_CLAUDE = Family(f"none minimal {_DEEP}", 200_000, 64_000, thinking="budget")
 
-# The first pattern that is found in a model's name decides. Each starts with plain letters.
+# The first pattern that is found in a model's name decides.
 _FAMILIES = {
     r"gpt-oss": Family(_USUAL, writes_patches=True),
     r"gpt-4\.1": Family("", 1_047_576, 32_768, writes_patches=True),
@@ -62,8 +61,4 @@ _FAMILIES = {
 
 def family_of(model: str) -> Family:
     name = model.lower()
-    for pattern, family in _FAMILIES.items():
-        # Compiling every pattern would cost each turn a millisecond.
-        if "".join(takewhile(str.isalpha, pattern)) in name and re.search(pattern, name):
-            return family
-    return Family()
+    return next((f for pattern, f in _FAMILIES.items() if re.search(pattern, name)), Family())

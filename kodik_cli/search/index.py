@@ -8,7 +8,7 @@ import time
 import unicodedata
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import lru_cache
 from itertools import pairwise
 from pathlib import Path
@@ -22,6 +22,7 @@ from kodik_cli.profile.disk import journal_mode
 from kodik_cli.profile.locks import locked
 from kodik_cli.profile.paths import Profile
 from kodik_cli.search.files import Source, Stamp, read_source, scan
+from kodik_cli.stamps import is_fresh
 from kodik_cli.workspace.root import Workspace
 
 MAX_LINES = 80
@@ -75,8 +76,7 @@ IN_SCOPE = "(files.path = :scope OR files.path >= :first AND files.path < :beyon
 
 _COMMIT_SECONDS = 2.0
 _QUIET_SECONDS = 0.5
-# File times are coarse: a file this fresh may be written again and keep its time.
-_SETTLING_NANOSECONDS = 2_000_000_000
+
 
 T = TypeVar("T")
 
@@ -222,7 +222,11 @@ class Index:
     def _index_file(self, path: bytes, stamp: Stamp) -> bool:
         """Whether its content was new."""
         size, changed = stamp
-        is_settled = time.time_ns() - changed > _SETTLING_NANOSECONDS
+        now = time.time_ns()
+        with suppress(OSError):
+            if is_fresh(os.lstat(self.workspace.root / os.fsdecode(path)), now):
+                # No file has this time, so the next search reads it again.
+                changed = 0
         source = read_source(self.workspace, path)
         known = self.database.execute("SELECT digest FROM files WHERE path = ?", [path]).fetchone()
         # No RETURNING: it needs SQLite 3.35, and RHEL 9 has 3.34.
@@ -230,7 +234,7 @@ class Index:
             """INSERT INTO files (path, size, changed, digest, kind) VALUES (?, ?, ?, ?, ?)
             ON CONFLICT (path) DO UPDATE
             SET size = excluded.size, changed = excluded.changed, digest = excluded.digest""",
-            [path, size, changed * is_settled, source.digest, kind_of(os.fsdecode(path))],
+            [path, size, changed, source.digest, kind_of(os.fsdecode(path))],
         )
         if known == (source.digest,):
             return False

@@ -64,7 +64,7 @@ class Searcher:
 @pytest.fixture
 def find(root, profile, monkeypatch):
     # Files that were written a moment ago are trusted as old ones are.
-    monkeypatch.setattr(index, "_SETTLING_NANOSECONDS", -(10**9))
+    monkeypatch.setattr(index, "is_fresh", lambda status, now: False)
     write_files(root, PROJECT)
     return Searcher(root, profile)
 

@@ -18,6 +18,7 @@ from kodik_cli import __version__
 from kodik_cli.atomic import write_atomically
 from kodik_cli.context.mention_paths import fold
 from kodik_cli.profile.paths import Profile
+from kodik_cli.stamps import is_fresh
 from kodik_cli.workspace.ignore import Repository
 from kodik_cli.workspace.listing import resolve_links, walk
 from kodik_cli.workspace.root import Workspace
@@ -34,7 +35,6 @@ _SHORTLIST = 200
 _RULE_FILES = (".gitignore", ".kodikignore", ".git/info/exclude")
 _CODEC = ("utf-8", "surrogatepass")
 _UNSETTLED = -1
-_SECOND = 1_000_000_000
 
 
 class Cache:
@@ -312,13 +312,14 @@ class _Scanner:
             self.listings.pop(path, None)
 
     def _stamp(self, path: str) -> int:
-        changed = _changed_at(os.path.join(self._root, path))
-        # A second change within the clock's tick would leave the time as it is.
-        tick = _SECOND // 10 if changed % _SECOND else 2 * _SECOND
-        return changed if changed < self._began - tick else _UNSETTLED
+        try:
+            status = os.stat(os.path.join(self._root, path))
+        except OSError:
+            return 0
+        return _UNSETTLED if is_fresh(status, self._began) else status.st_ctime_ns
 
 
-def _changed_at(path: str, folder: int | None = None) -> int:
+def _changed_at(path: str, folder: int) -> int:
     try:
         return os.stat(path, dir_fd=folder).st_ctime_ns
     except OSError:
