@@ -7,6 +7,7 @@ from typing import Any, Literal, Protocol
 from kodik_cli.cancel import CancelToken
 from kodik_cli.events import Approval, Emit
 from kodik_cli.messages import Reply, Request, ToolKind
+from kodik_cli.options import MODES
 from kodik_cli.values import value
 
 
@@ -45,6 +46,30 @@ class Offer:
 
     reason: str
     grants: tuple[Grant, ...]
+
+
+# What a turn may lack. A tool that needs it is then withheld.
+Need = Literal["user", "learner", "memory", "skills", "main_agent", "deferred_tools"]
+
+
+@value
+class Traits:
+    """Describes a tool. Code outside a tool asks about these, and never about its name."""
+
+    kind: ToolKind = "command"
+    modes: tuple[str, ...] = MODES
+    # When requests only name it. `tool_search` then gives its schema, and `use_tool` calls it.
+    deferred: Literal["never", "small_window", "always"] = "never"
+    # Calls that follow one another in a reply run at once.
+    parallel: bool = False
+    # Calling it again would not bring the result back, so pruning leaves that alone.
+    keeps_result: bool = False
+    needs: tuple[Need, ...] = ()
+    # Its description ends in the names of the deferred tools.
+    lists_deferred: bool = False
+    # The tool whose place it takes for models that write patches. Either may be called, and
+    # switching that tool off switches this one off too.
+    patch_form_of: str = ""
 
 
 @value

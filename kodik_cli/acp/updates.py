@@ -25,11 +25,12 @@ from kodik_cli.events import (
     Text,
 )
 from kodik_cli.messages import ToolCall
+from kodik_cli.ports import Traits
 from kodik_cli.sessions.markdown import describe_attachment
 from kodik_cli.sessions.records import CallResult, Outcome, Prompt, Record, Response
 from kodik_cli.sessions.store import new_id
 from kodik_cli.text import one_line, some_of
-from kodik_cli.tools.definition import Traits, builtin_tools
+from kodik_cli.tools.definition import builtin_tools
 from kodik_cli.tools.spellings import real_call
 from kodik_cli.ui.renderers import questions_text
 

@@ -13,7 +13,7 @@ from kodik_cli.context.skills import slash_name
 from kodik_cli.errors import LimitError, ProviderError, ToolError
 from kodik_cli.events import Notice
 from kodik_cli.messages import Reply, ToolCall
-from kodik_cli.ports import Model
+from kodik_cli.ports import Model, Traits
 from kodik_cli.profile.trusted_files import Trust
 from kodik_cli.providers.client import Client
 from kodik_cli.providers.discovery import chat_models
@@ -21,7 +21,7 @@ from kodik_cli.providers.endpoints import locate
 from kodik_cli.providers.select import connect
 from kodik_cli.text import counted, some_of
 from kodik_cli.tools.agent_tools import command_veto, narrowed, tool_problems
-from kodik_cli.tools.definition import WRITING_MODES, Traits
+from kodik_cli.tools.definition import WRITING_MODES
 
 _LISTING_SECONDS = 10
 

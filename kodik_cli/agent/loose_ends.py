@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 from kodik_cli.agent.prepared import AgentContext
 from kodik_cli.encoding import decode_text
 from kodik_cli.messages import ToolOutput
+from kodik_cli.ports import Traits
 from kodik_cli.text import one_line, some_of
-from kodik_cli.tools.definition import Traits
 
 if TYPE_CHECKING:
     from kodik_cli.jobs.job import Job

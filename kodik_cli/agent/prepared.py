@@ -12,12 +12,12 @@ from kodik_cli.context.prompt_context import PromptContext
 from kodik_cli.errors import UsageError
 from kodik_cli.events import Emit
 from kodik_cli.options import TurnOptions
-from kodik_cli.ports import Model
+from kodik_cli.ports import Model, Need
 from kodik_cli.sessions.records import Prompt
 from kodik_cli.sessions.state import TurnLog
 from kodik_cli.text import fence, one_line
 from kodik_cli.tools.context import RESULT_BYTES, Environment
-from kodik_cli.tools.definition import Need, ToolSource
+from kodik_cli.tools.definition import ToolSource
 from kodik_cli.tools.gate import Gate
 from kodik_cli.tools.toolset import Toolset
 from kodik_cli.values import value

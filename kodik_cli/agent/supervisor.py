@@ -12,10 +12,10 @@ from kodik_cli.agent.prepared import AgentContext
 from kodik_cli.errors import KodikError
 from kodik_cli.events import Notice
 from kodik_cli.messages import Reply, ToolCall, ToolData, ToolOutput
+from kodik_cli.ports import Traits
 from kodik_cli.sessions.records import CallResult, Outcome, Response
 from kodik_cli.sessions.request import from_kodik
 from kodik_cli.text import fence
-from kodik_cli.tools.definition import Traits
 
 if TYPE_CHECKING:
     from kodik_cli.agent.investigation import Investigation

@@ -6,9 +6,8 @@ from typing import ClassVar
 from pydantic import BaseModel, ConfigDict, model_validator
 
 from kodik_cli.messages import ToolOutput
-from kodik_cli.ports import Effects
+from kodik_cli.ports import Effects, Traits
 from kodik_cli.tools.context import ToolContext
-from kodik_cli.tools.definition import Traits
 
 
 class Arguments(BaseModel):

@@ -1,43 +1,23 @@
-"""A tool as data. Code outside a tool asks about these traits, and never about its name."""
+"""A tool as data, which a request can list with no import of the tool's code."""
 
 import json
 from collections.abc import Callable, Mapping
 from functools import cache, partial
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 from kodik_cli.cancel import CancelToken
-from kodik_cli.messages import ToolKind, ToolSpec
-from kodik_cli.options import MODES
+from kodik_cli.messages import ToolSpec
+from kodik_cli.ports import Traits
 from kodik_cli.values import value
 
 if TYPE_CHECKING:
     from kodik_cli.tools.base import Tool
 
 WRITING_MODES = ("code", "debug")
-# What a turn may lack. A tool that needs it is then withheld.
-Need = Literal["user", "learner", "memory", "skills", "main_agent", "deferred_tools"]
 
 SPECS_FILE = Path(__file__).with_name("specs.json")
-
-
-@value
-class Traits:
-    kind: ToolKind = "command"
-    modes: tuple[str, ...] = MODES
-    # When requests only name it. `tool_search` then gives its schema, and `use_tool` calls it.
-    deferred: Literal["never", "small_window", "always"] = "never"
-    # Calls that follow one another in a reply run at once.
-    parallel: bool = False
-    # Calling it again would not bring the result back, so pruning leaves that alone.
-    keeps_result: bool = False
-    needs: tuple[Need, ...] = ()
-    # Its description ends in the names of the deferred tools.
-    lists_deferred: bool = False
-    # The tool whose place it takes for models that write patches. Either may be called, and
-    # switching that tool off switches this one off too.
-    patch_form_of: str = ""
 
 
 @value

@@ -1,6 +1,7 @@
 """One call of an MCP server's tool."""
 
 import re
+from collections.abc import Callable
 from typing import Any
 
 from pydantic import model_validator
@@ -8,7 +9,9 @@ from pydantic import model_validator
 from kodik_cli.codec import dumps
 from kodik_cli.errors import ToolError
 from kodik_cli.mcp.config import Server
+from kodik_cli.mcp.connection import Connection
 from kodik_cli.mcp.listing import ServerTool
+from kodik_cli.mcp.results import content_of
 from kodik_cli.media.images import as_picture
 from kodik_cli.messages import Image, ToolOutput
 from kodik_cli.ports import Effects
@@ -18,7 +21,6 @@ from kodik_cli.text import byte_size, counted, fence, head, one_line
 from kodik_cli.tools.base import Tool
 from kodik_cli.tools.context import RESULT_LINES, ToolContext
 from kodik_cli.tools.definition import WRITING_MODES
-from kodik_cli.tools.mcp_source import connect_to
 
 # Room in a result for the lines around the server's text.
 _FRAME_BYTES = 1000
@@ -26,7 +28,9 @@ _FRAME_LINES = 20
 _MAX_IMAGES = 8
 
 
-def tool_class(server: Server, tool: ServerTool) -> type[Tool]:
+def tool_class(
+    server: Server, tool: ServerTool, connect: Callable[[ToolContext], Connection]
+) -> type[Tool]:
     class Call(Tool):
         arguments: dict[str, Any]
 
@@ -46,7 +50,7 @@ def tool_class(server: Server, tool: ServerTool) -> type[Tool]:
             return dumps(self.arguments, indent=2)
 
         def run(self, context: ToolContext) -> ToolOutput:
-            return _run(server, tool.name, self.arguments, context)
+            return _run(server, connect(context), tool.name, self.arguments, context)
 
     return Call
 
@@ -60,10 +64,13 @@ def _is_filler(tool: ServerTool, name: str, value: object) -> bool:
     return isinstance(kind, str) and kind != "null"
 
 
-def _run(server: Server, name: str, arguments: dict[str, Any], context: ToolContext) -> ToolOutput:
-    from kodik_cli.mcp.results import content_of
-
-    connection = connect_to(server, context)
+def _run(
+    server: Server,
+    connection: Connection,
+    name: str,
+    arguments: dict[str, Any],
+    context: ToolContext,
+) -> ToolOutput:
     # The mode went by the cached list, which the server's may have left behind.
     tool = next((each for each in connection.tools(context.cancel) if each.name == name), None)
     if tool is None:

@@ -12,10 +12,11 @@ from kodik_cli.mcp.config import Server
 from kodik_cli.mcp.listing import ServerTool, by_full_name, cached_listing, fingerprint
 from kodik_cli.messages import ToolSpec
 from kodik_cli.options import MODES
+from kodik_cli.ports import Traits
 from kodik_cli.providers.keys import masker, secret_variables
 from kodik_cli.text import did_you_mean
 from kodik_cli.tools.context import Environment
-from kodik_cli.tools.definition import WRITING_MODES, ToolDefinition, ToolSource, Traits
+from kodik_cli.tools.definition import WRITING_MODES, ToolDefinition, ToolSource
 
 if TYPE_CHECKING:
     from kodik_cli.mcp.connection import Connection
@@ -82,4 +83,4 @@ def _stand_in(server: Server, env: Environment) -> ToolSource:
 def _load(server: Server, tool: ServerTool) -> type["Tool"]:
     from kodik_cli.tools.mcp_call import tool_class
 
-    return tool_class(server, tool)
+    return tool_class(server, tool, partial(connect_to, server))

@@ -12,17 +12,10 @@ from importlib import import_module
 from kodik_cli.cancel import CancelToken
 from kodik_cli.errors import ToolError, UsageError
 from kodik_cli.messages import ToolCall, ToolKind, ToolSpec
-from kodik_cli.ports import Model
+from kodik_cli.ports import Model, Need, Traits
 from kodik_cli.profile.settings import Settings
 from kodik_cli.text import did_you_mean, some_of
-from kodik_cli.tools.definition import (
-    WRITING_MODES,
-    Need,
-    ToolDefinition,
-    ToolSource,
-    Traits,
-    builtin_tools,
-)
+from kodik_cli.tools.definition import WRITING_MODES, ToolDefinition, ToolSource, builtin_tools
 
 _MAX_BYTES = 1200
 

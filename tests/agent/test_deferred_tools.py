@@ -4,8 +4,9 @@ import pytest
 
 from kodik_cli.errors import ToolError
 from kodik_cli.messages import ToolSpec
+from kodik_cli.ports import Traits
 from kodik_cli.profile.settings import Settings
-from kodik_cli.tools.definition import ToolDefinition, Traits, builtin_tools
+from kodik_cli.tools.definition import ToolDefinition, builtin_tools
 from kodik_cli.tools.toolset import Toolset
 from tests.support.model_server import APIS, call
 from tests.support.tools import Toolbox

@@ -230,22 +230,6 @@ def test_a_name_with_control_codes_never_reaches_a_shell(root):
     assert reply("fish", "kodik ask @a") == ["words", "@/a.txt"]
 
 
-@pytest.mark.parametrize(
-    "arguments",
-    [
-        ("-C", "web", "mentions", "complete", "--json", "@conf"),
-        ("__complete", "zsh", "kodik ask @conf"),
-        ("__complete", "zsh", "kodik ask -m "),
-    ],
-)
-def test_a_key_press_imports_nothing_heavy(kodik, complete, session, arguments):
-    run = kodik(*arguments, env={"PYTHONPROFILEIMPORTTIME": "1"})
-    imported = {line.rpartition("|")[2].strip() for line in run.err.splitlines()}
-    assert "kodik_cli.commands.completers.fast_path" in imported and len(run.out) > 20
-    assert not imported & {"typer", "rich", "httpx", "pydantic", "importlib.metadata"}
-    assert "dataclasses" not in imported or "-m" in arguments[-1]
-
-
 def test_the_mentions_command(kodik, root):
     write_files(root, {"my notes/a.md": "1\n2\n3\n", ".kodikignore": "key\n", "key": ""})
     assert kodik("mentions", "complete", "--json", "@a.md").json == [

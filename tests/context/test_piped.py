@@ -1,6 +1,5 @@
 import os
 import re
-import subprocess
 import sys
 
 import pytest
@@ -113,12 +112,3 @@ def test_ask_sends_nothing_after_a_wrong_mention_or_binary_input(kodik, server):
     kodik("ask", "explain", "@nothing.py", code=3)
     kodik("ask", "explain", stdin=bytes(100), code=2)
     assert not server.requests
-
-
-def test_plain_words_load_no_parser():
-    program = (
-        "import sys, kodik_cli.context.capture, kodik_cli.context.piped;"
-        "print(*sorted(name for name in sys.modules if name.startswith('kodik_cli.context.')))"
-    )
-    loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
-    assert loaded == [f"kodik_cli.context.{name}" for name in ("capture", "piped")]

@@ -6,8 +6,9 @@ from importlib import import_module
 from pkgutil import walk_packages
 
 from kodik_cli import tools
+from kodik_cli.ports import Traits
 from kodik_cli.tools import base
-from kodik_cli.tools.definition import SPECS_FILE, Traits
+from kodik_cli.tools.definition import SPECS_FILE
 
 # The dispatcher checks these bounds, and tells the model of one that a call breaks.
 _BOUNDS = ("minLength", "maxLength", "minimum", "maximum", "additionalProperties")

@@ -14,7 +14,7 @@ SOURCE = """
 from kodik_cli.messages import ToolData, ToolOutput
 from kodik_cli.ports import Effects
 from kodik_cli.tools.base import Tool
-from kodik_cli.tools.definition import Traits
+from kodik_cli.ports import Traits
 
 
 class Stamp(Tool):

@@ -7,11 +7,12 @@ from pydantic import Field
 from kodik_cli.context.agent_types import BUILT_IN
 from kodik_cli.errors import ToolError
 from kodik_cli.messages import ToolData, ToolOutput
+from kodik_cli.ports import Traits
 from kodik_cli.sessions.transcript import list_hypotheses
 from kodik_cli.text import counted, fence
 from kodik_cli.tools.base import Arguments, InternalTool
 from kodik_cli.tools.context import ToolContext
-from kodik_cli.tools.definition import WRITING_MODES, Traits
+from kodik_cli.tools.definition import WRITING_MODES
 
 _MARKS = {"pending": " ", "in_progress": ">", "completed": "x"}
 

@@ -5,11 +5,10 @@ from dataclasses import replace
 from pydantic import Field
 
 from kodik_cli.messages import ToolData, ToolOutput
-from kodik_cli.ports import Question
+from kodik_cli.ports import Question, Traits
 from kodik_cli.text import counted
 from kodik_cli.tools.base import Arguments, InternalTool
 from kodik_cli.tools.context import ToolContext
-from kodik_cli.tools.definition import Traits
 
 _GUIDANCE = "A wrong answer is no failure: it shows what to explain next, and in another way."
 

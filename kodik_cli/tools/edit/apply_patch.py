@@ -5,8 +5,9 @@ from pydantic.json_schema import SkipJsonSchema
 
 from kodik_cli.editing.changes import Changes, FileChange
 from kodik_cli.errors import ToolError
+from kodik_cli.ports import Traits
 from kodik_cli.tools.context import ToolContext
-from kodik_cli.tools.definition import WRITING_MODES, Traits
+from kodik_cli.tools.definition import WRITING_MODES
 from kodik_cli.tools.edit.edit_file import Edit, guarding_notebook, require_text
 from kodik_cli.tools.edit.editing import EditingTool, refuse_placeholders
 from kodik_cli.tools.edit.patch_format import FilePatch, apply_hunks, parse_patch

@@ -12,10 +12,11 @@ from kodik_cli.editing.changes import Changes, FileChange
 from kodik_cli.editing.notebook import Notebook
 from kodik_cli.editing.replace import as_seen, excerpt, replace_text, rewrite_text
 from kodik_cli.errors import ToolError
+from kodik_cli.ports import Traits
 from kodik_cli.text import valid_unicode
 from kodik_cli.tools.base import Arguments
 from kodik_cli.tools.context import ToolContext
-from kodik_cli.tools.definition import WRITING_MODES, Traits
+from kodik_cli.tools.definition import WRITING_MODES
 from kodik_cli.tools.edit.editing import EditingTool, how_known, refuse_placeholders
 from kodik_cli.workspace.listing import missing_path
 

@@ -3,9 +3,10 @@ from typing import Literal
 from kodik_cli.editing.changes import Changes
 from kodik_cli.editing.notebook import EMPTY_NOTEBOOK, Notebook
 from kodik_cli.errors import ToolError
+from kodik_cli.ports import Traits
 from kodik_cli.text import counted, valid_unicode
 from kodik_cli.tools.context import ToolContext
-from kodik_cli.tools.definition import WRITING_MODES, Traits
+from kodik_cli.tools.definition import WRITING_MODES
 from kodik_cli.tools.edit.editing import EditingTool, refuse_placeholders
 from kodik_cli.workspace.listing import missing_path
 

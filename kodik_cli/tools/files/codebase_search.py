@@ -3,14 +3,13 @@ from pathlib import Path
 
 from kodik_cli.events import Notice
 from kodik_cli.messages import ToolOutput
-from kodik_cli.ports import Effects, Embedder
+from kodik_cli.ports import Effects, Embedder, Traits
 from kodik_cli.search.index import IndexAccess
 from kodik_cli.search.meaning import HINT, find
 from kodik_cli.search.query import Hit
 from kodik_cli.text import counted, fence, one_line, valid_unicode
 from kodik_cli.tools.base import Tool
 from kodik_cli.tools.context import ToolContext
-from kodik_cli.tools.definition import Traits
 from kodik_cli.workspace.lines import numbered
 
 _HITS = 8

@@ -8,11 +8,10 @@ from pydantic import Field
 
 from kodik_cli.errors import ToolError
 from kodik_cli.messages import ToolData, ToolOutput
-from kodik_cli.ports import Effects
+from kodik_cli.ports import Effects, Traits
 from kodik_cli.text import counted, one_line
 from kodik_cli.tools.base import Tool
 from kodik_cli.tools.context import ToolContext
-from kodik_cli.tools.definition import Traits
 from kodik_cli.tools.files.text_view import Page
 from kodik_cli.workspace.links import LinkedWalk
 from kodik_cli.workspace.listing import require_path, resolve_links

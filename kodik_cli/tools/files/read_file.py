@@ -12,12 +12,11 @@ from kodik_cli.errors import KodikError, ToolError
 from kodik_cli.media.documents import DocumentPage, read_document, sniff_document
 from kodik_cli.media.images import IMAGE_BYTES, Picture, as_picture
 from kodik_cli.messages import Image, ToolData, ToolOutput
-from kodik_cli.ports import Effects
+from kodik_cli.ports import Effects, Traits
 from kodik_cli.profile.blobs import BlobStore
 from kodik_cli.text import byte_size, counted, head, tail
 from kodik_cli.tools.base import Tool
 from kodik_cli.tools.context import ToolContext
-from kodik_cli.tools.definition import Traits
 from kodik_cli.tools.files.text_view import Page, parse_ranges, remaining, show_text, spelled_ranges
 from kodik_cli.workspace.lines import TextStream, open_regular
 from kodik_cli.workspace.listing import list_folder, require_path

@@ -2,11 +2,10 @@ from pydantic import Field
 
 from kodik_cli.errors import ToolError
 from kodik_cli.messages import ToolOutput
-from kodik_cli.ports import Effects
+from kodik_cli.ports import Effects, Traits
 from kodik_cli.text import counted, one_line
 from kodik_cli.tools.base import Tool
 from kodik_cli.tools.context import ToolContext
-from kodik_cli.tools.definition import Traits
 from kodik_cli.tools.files.text_view import Page
 from kodik_cli.workspace.git.reading import read_git
 

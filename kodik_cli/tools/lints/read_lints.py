@@ -14,12 +14,11 @@ from kodik_cli.cancel import CancelToken
 from kodik_cli.encoding import read_text
 from kodik_cli.errors import ToolError, UsageError
 from kodik_cli.messages import ToolOutput
-from kodik_cli.ports import Effects
+from kodik_cli.ports import Effects, Traits
 from kodik_cli.processes.programs import comes_from, find_program, run
 from kodik_cli.text import counted, head, one_line, tail
 from kodik_cli.tools.base import Tool
 from kodik_cli.tools.context import ToolContext
-from kodik_cli.tools.definition import Traits
 from kodik_cli.tools.edit.syntax import Problem, first_error
 from kodik_cli.tools.lints.linters import LINTERS, Finding, Linter, read_findings
 from kodik_cli.workspace.listing import list_files, require_path

@@ -9,10 +9,10 @@ from pydantic import Field
 from kodik_cli.codec import dumps
 from kodik_cli.errors import ToolError
 from kodik_cli.messages import ToolOutput, ToolSpec
+from kodik_cli.ports import Traits
 from kodik_cli.text import some_of
 from kodik_cli.tools.base import InternalTool
 from kodik_cli.tools.context import ToolContext
-from kodik_cli.tools.definition import Traits
 
 _MAX_SCHEMAS = 5
 _MAX_NAMES = 150

@@ -12,6 +12,7 @@ from kodik_cli.memory.entries import Entry, load_entries, named
 from kodik_cli.memory.facts import Fact, checked_from_agent
 from kodik_cli.memory.sources import Scope, Sources
 from kodik_cli.messages import ToolData, ToolOutput
+from kodik_cli.ports import Traits
 from kodik_cli.profile.blobs import digest_of
 from kodik_cli.profile.database import Database
 from kodik_cli.providers.keys import redactor
@@ -23,7 +24,6 @@ from kodik_cli.sessions.transcript import Transcript
 from kodik_cli.text import did_you_mean, fence, one_line
 from kodik_cli.tools.base import InternalTool
 from kodik_cli.tools.context import RESULT_LINES, ToolContext
-from kodik_cli.tools.definition import Traits
 
 _MAX_SUGGESTIONS = 10
 

@@ -19,7 +19,7 @@ from kodik_cli.jobs.kept import Kept, runs, stop_kept
 from kodik_cli.messages import ToolData, ToolOutput
 from kodik_cli.permissions.git_commands import written_verbs
 from kodik_cli.permissions.grants import NETWORK, folder_grant, host_grant, nearest_folder
-from kodik_cli.ports import Effects, Offer
+from kodik_cli.ports import Effects, Offer, Traits
 from kodik_cli.sandbox.backend import Layout, access_to
 from kodik_cli.shell.operands import named_paths
 from kodik_cli.shell.parts import Script
@@ -29,7 +29,7 @@ from kodik_cli.terminals.store import read_terminal
 from kodik_cli.text import one_line, valid_unicode
 from kodik_cli.tools.base import Tool
 from kodik_cli.tools.context import RESULT_LINES, ToolContext
-from kodik_cli.tools.definition import WRITING_MODES, Traits
+from kodik_cli.tools.definition import WRITING_MODES
 from kodik_cli.workspace.braces import expand_braces
 from kodik_cli.workspace.git.hooks import hook_warning
 from kodik_cli.workspace.scratch import TMP, Scratch

@@ -11,11 +11,10 @@ from urllib.parse import urljoin
 from kodik_cli.encoding import MARKS, Decoded, decode_text, guess_note
 from kodik_cli.errors import ToolError
 from kodik_cli.messages import ToolOutput
-from kodik_cli.ports import Effects
+from kodik_cli.ports import Effects, Traits
 from kodik_cli.text import byte_size, fence, head, one_line, valid_unicode
 from kodik_cli.tools.base import Tool
 from kodik_cli.tools.context import RESULT_LINES, ToolContext
-from kodik_cli.tools.definition import Traits
 from kodik_cli.tools.web.download import MAX_BYTES, Allowance, download, parse_address
 
 _NOT_TEXT = re.compile(r"(image|audio|video|font)/(?!svg)|application/(pdf|zip|gzip)")
