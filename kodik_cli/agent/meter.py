@@ -92,7 +92,7 @@ class Meter:
         """Raise if no further request may be made."""
         budget = self._budget
         tokens = self.usage.input_tokens + self.usage.output_tokens + self._unreported_tokens
-        if self.steps >= budget.steps:
+        if budget.steps is not None and self.steps >= budget.steps:
             raise ran_out(counted(budget.steps, "step"), "--max-steps")
         if budget.tokens is not None and tokens >= budget.tokens:
             raise ran_out(counted(budget.tokens, "token"), "--max-tokens")

@@ -11,7 +11,7 @@ from kodik_cli.codec import dumps, load_json
 from kodik_cli.context.prompt_context import PromptContext
 from kodik_cli.errors import UsageError
 from kodik_cli.events import Emit
-from kodik_cli.options import TurnOptions
+from kodik_cli.options import ResolvedOptions
 from kodik_cli.ports import Model, Need
 from kodik_cli.sessions.records import Prompt
 from kodik_cli.sessions.state import TurnLog
@@ -93,7 +93,7 @@ def _refuse(constant: str) -> NoReturn:
 @value
 class PreparedTurn:
     env: Environment
-    options: TurnOptions
+    options: ResolvedOptions
     mode: str
     model: Model
     prompt_context: PromptContext

@@ -116,7 +116,7 @@ class Turn(BaseTurn):
         turn, options = self._prepared, self._options
         with closing(self._gate):
             # An isolated turn has done this once for all its attempts.
-            if self._check and options.permissions.protect and not options.isolation.on:
+            if self._check and self._gate.protection and not options.isolation.on:
                 how = self._gate, turn.env, turn.result_bytes, self._cancel, self._emit
                 self._check_before(partial(run_check, self._check, *how))
             self.agent.run_inline_commands(turn)

@@ -165,7 +165,7 @@ def send(
     """Stop the running turn and send a message now, by default the first.
 
     The other pending messages join it, under the narrowest of their permissions. It keeps the
-    stopped turn's --check and --reasoning unless it has its own. A held message is sent only this
+    stopped turn's check, reasoning, isolation and protected files. A held message is sent only this
     way. On an idle session the turn runs here.
     """
     target = _target(invocation, session)

@@ -11,7 +11,15 @@ from kodik_cli.codec import load_json
 from kodik_cli.commands.invocation import Invocation
 from kodik_cli.encoding import read_text
 from kodik_cli.errors import UsageError
-from kodik_cli.options import EFFORTS, MODES, Budget, Isolation, Permissions, TurnOptions
+from kodik_cli.options import (
+    DEFAULT_STEPS,
+    EFFORTS,
+    MODES,
+    Budget,
+    Isolation,
+    Permissions,
+    TurnOptions,
+)
 from kodik_cli.profile.config import permission_variables
 from kodik_cli.tools.toolset import require_tool
 from kodik_cli.values import value
@@ -149,7 +157,9 @@ class OutcomeOptions:
     max_steps: Annotated[
         str | None,
         Option(
-            "--max-steps", metavar="N", help=f"Most requests to the model; {Budget.steps} if unset."
+            "--max-steps",
+            metavar="N",
+            help=f"Most requests to the model; {DEFAULT_STEPS} if unset.",
         ),
     ] = None
     max_tokens: Annotated[
@@ -185,11 +195,10 @@ class OutcomeOptions:
 
     def budget(self) -> Budget:
         return Budget(
-            _positive("--max-steps", int, self.max_steps) or Budget.steps,
+            _positive("--max-steps", int, self.max_steps),
             _positive("--max-tokens", int, self.max_tokens),
             _positive("--max-cost", float, self.max_cost),
             _positive("--timeout", float, self.timeout),
-            steps_given=self.max_steps is not None,
         )
 
 

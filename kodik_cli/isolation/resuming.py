@@ -1,16 +1,15 @@
 """Going on with an attempt that was not applied, since the conversation stands on its changes."""
 
 import json
-from dataclasses import replace
 from typing import NamedTuple
 
 from kodik_cli.atomic import write_atomically
 from kodik_cli.attempts.store import Attempt, Attempts
 from kodik_cli.codec import decode, dumps
 from kodik_cli.events import Emit, Notice
-from kodik_cli.options import TurnOptions
+from kodik_cli.options import ResolvedOptions
+from kodik_cli.runtime.combining import continuing
 from kodik_cli.runtime.handle import SessionHandle
-from kodik_cli.runtime.inheritance import held_back, publish_options, published_options
 from kodik_cli.sessions.records import Note, Prompt
 from kodik_cli.sessions.state import TurnLog
 from kodik_cli.values import value
@@ -27,7 +26,7 @@ class _Mark:
 
 class Resumed(NamedTuple):
     attempt: Attempt
-    options: TurnOptions
+    options: ResolvedOptions
 
 
 def mark_followed(handle: SessionHandle, turn: str, attempt: Attempt) -> None:
@@ -36,7 +35,9 @@ def mark_followed(handle: SessionHandle, turn: str, attempt: Attempt) -> None:
     write_atomically(attempt.folder.with_name(f"{turn}.json"), dumps(mark).encode(), mode=0o600)
 
 
-def resume(handle: SessionHandle, log: TurnLog, options: TurnOptions, emit: Emit) -> Resumed | None:
+def resume(
+    handle: SessionHandle, log: TurnLog, options: ResolvedOptions, emit: Emit
+) -> Resumed | None:
     """If the turn does not go on from the last one's attempt, the model is told so."""
     attempts = Attempts(handle.directory)
     # A summary by hand has a turn's id of its own, and no message.
@@ -56,10 +57,9 @@ def resume(handle: SessionHandle, log: TurnLog, options: TurnOptions, emit: Emit
         )
         return None
     emit(Notice(f"Going on from attempt {attempt.number}, still isolated."))
-    options = _inherit(options, attempt.facts.options)
+    options = continuing(options, attempt.facts.options)
     with handle.queue.lock():
-        if published := published_options(handle.directory):
-            publish_options(handle.directory, _inherit(published, options))
+        handle.publish_options(options)
     return Resumed(attempt, options)
 
 
@@ -67,8 +67,3 @@ def forget_marks(attempts: Attempts, attempt: Attempt) -> None:
     """Once an applied attempt is dropped, nothing may take its changes for lost."""
     if attempt.facts.applied:
         (attempts.folder / f"{attempt.facts.turn}.json").unlink(missing_ok=True)
-
-
-def _inherit(own: TurnOptions, old: TurnOptions) -> TurnOptions:
-    """What judged and held the attempt back goes on doing so. What it was allowed does not."""
-    return replace(held_back(own, old), check=own.check or old.check)

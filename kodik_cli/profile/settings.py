@@ -8,7 +8,7 @@ from typing import Any, Literal, get_args, get_origin
 
 from kodik_cli.codec import TooDeepError, load_json, load_toml
 from kodik_cli.errors import UsageError
-from kodik_cli.options import Budget, Effort
+from kodik_cli.options import DEFAULT_STEPS, Effort
 from kodik_cli.values import value
 
 Api = Literal["chat", "responses", "messages", "ollama"]
@@ -71,7 +71,7 @@ class Settings:
     setup: str | None = None
     protect: tuple[str, ...] = ()
     max_cost: float | None = None
-    max_steps: int = Budget.steps
+    max_steps: int = DEFAULT_STEPS
     block: tuple[str, ...] = ()
     disabled_tools: tuple[str, ...] = ()
     lint_command: str | None = None

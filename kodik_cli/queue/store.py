@@ -27,7 +27,7 @@ from kodik_cli.values import value
 # What a message steers when it is sent while the session is still getting a turn ready.
 NEXT_TURN = "next"
 
-_FORMAT = 1
+_FORMAT = 2
 # The file is rewritten once this share of its items has been sent.
 _MAX_SENT = 1 / 8
 
@@ -235,6 +235,8 @@ class Queue:
             document = load_json(decoded.text if decoded else data, deepest=2 * DEEPEST)
             if document["format"] > _FORMAT:
                 raise StorageError(f"{self._file} is from a newer kodik. Upgrade kodik.")
+            if document["format"] == 1:
+                _migrate_steps(document["items"])
             return [decode(Item, item) for item in document["items"]]
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise StorageError(f"{self._file} is damaged ({error}). Mend or move it.") from None
@@ -243,3 +245,11 @@ class Queue:
         document = dumps({"format": _FORMAT, "items": items}, indent=1).encode()
         write_atomically(self._file, document, mode=0o600)
         self._parsed = document, items
+
+
+def _migrate_steps(items: list[dict[str, Any]]) -> None:
+    """Convert the items of format 1, which held the default as if `--max-steps` had given it."""
+    for item in items:
+        budget = item["options"].get("budget", {})
+        if budget.get("steps") == 200 and not budget.get("steps_given"):
+            del budget["steps"]

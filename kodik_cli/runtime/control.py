@@ -10,8 +10,8 @@ from kodik_cli.ports import Decision
 from kodik_cli.profile.database import Database
 from kodik_cli.profile.paths import Profile
 from kodik_cli.runtime.channel import BETWEEN_TURNS
+from kodik_cli.runtime.combining import cutting_in
 from kodik_cli.runtime.handle import SessionHandle
-from kodik_cli.runtime.inheritance import inherit
 from kodik_cli.sessions.log import SessionLog, was_approved
 from kodik_cli.sessions.records import ApprovalAsked
 
@@ -56,8 +56,9 @@ def push_through(handle: SessionHandle, item_id: str, cancel: CancelToken, emit:
             if handle.acquire():
                 handle.hand_over()
             elif turn := handle.open_turn():
-                if turn != cut:
-                    inherit(handle.directory, handle.queue, item, emit)
+                if turn != cut and (old := handle.published_options()):
+                    own = [each.options for each in handle.queue.joined_by(item)]
+                    handle.queue.change(item.id, options=cutting_in(own, old.given, emit))
                 handle.signal("replace", cut := turn)
         cancel.sleep(POLL_SECONDS)
 

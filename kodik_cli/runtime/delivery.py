@@ -10,7 +10,7 @@ from kodik_cli.cancel import Cancelled, CancelToken
 from kodik_cli.errors import ConflictError, KodikError, LimitError
 from kodik_cli.events import Approval, Emit, Event, Finished, Notice, SessionStarted
 from kodik_cli.messages import Draft
-from kodik_cli.options import Permissions, TurnOptions
+from kodik_cli.options import TurnOptions
 from kodik_cli.ports import Person
 from kodik_cli.providers.keys import redactor
 from kodik_cli.queue.store import NEXT_TURN, Item
@@ -87,7 +87,7 @@ class Sender:
                 item = None if runs_here else self._enqueue(draft, options, sending)
             if item is None:
                 return self._run(draft, options, sending)
-            return self._see_through(item, options.permissions, sending)
+            return self._see_through(item, sending, options.permissions.wait_approval)
         except _NameTakenError as taken:
             rival = SessionHandle(handle.profile, handle.database, taken.session_id)
         except KodikError:
@@ -123,7 +123,7 @@ class Sender:
             raise ConflictError(f"Session {handle.id} is busy. Drop --no-queue to wait for it.")
         if self.person and sending.waits:
             # The runner may have no terminal, so this process will ask in its place.
-            options = replace(options, permissions=replace(options.permissions, wait_approval=True))
+            options = options.with_values({"permissions.wait_approval": True})
         item = new_item(self._target, draft, options, self._emit)
         if sending.steers:
             item = steering(handle, item, self._emit)
@@ -141,9 +141,7 @@ class Sender:
             self._emit(Notice(f"Session {handle.id} is busy; the message is queued as {item.id}."))
         return item
 
-    def _see_through(
-        self, item: Item, permissions: Permissions, sending: SendOptions
-    ) -> list[Result]:
+    def _see_through(self, item: Item, sending: SendOptions, waits_by_itself: bool) -> list[Result]:
         handle = self._target.handle
         try:
             if item.urgent:
@@ -163,9 +161,11 @@ class Sender:
                 ) from None
             raise
         finally:
-            if item.options.permissions != permissions and (left := handle.queue.get(item.id)):
+            answers_for_it = item.options.permissions.wait_approval and not waits_by_itself
+            if answers_for_it and (left := handle.queue.get(item.id)):
                 # The message stays behind, with nobody to answer for it.
-                handle.queue.change(item.id, options=replace(left.options, permissions=permissions))
+                options = left.options.with_values({"permissions.wait_approval": False})
+                handle.queue.change(item.id, options=options)
 
     def _answer_to(self, item: Item) -> Result:
         from kodik_cli.runtime.watch import relay_turn, wait_for_start

@@ -6,13 +6,15 @@ from typing import Any, NamedTuple
 
 from kodik_cli.agent.repair import close_killed_turn, killed_result
 from kodik_cli.agent.result import Result
+from kodik_cli.atomic import write_atomically
+from kodik_cli.codec import DEEPEST, decode, dumps, load_json
 from kodik_cli.errors import KodikError, UsageError
+from kodik_cli.options import ResolvedOptions
 from kodik_cli.profile.database import Database
 from kodik_cli.profile.locks import try_lock
 from kodik_cli.profile.paths import Profile
 from kodik_cli.queue.store import Item, Queue
 from kodik_cli.runtime.channel import Signal, events_file, send_signal
-from kodik_cli.runtime.inheritance import options_file
 from kodik_cli.sessions.log import SessionLog, latest_record, turn_result
 from kodik_cli.sessions.records import ApprovalAsked, Outcome, Prompt, Record, Setup
 from kodik_cli.sessions.store import (
@@ -43,6 +45,8 @@ class SessionHandle:
         self.mcp_servers: dict[str, dict[str, Any]] = {}
         # The workspace, for a turn that works on a copy of it at another path.
         self.copy_of: Path | None = None
+        # The open turn's options. It is written, read and removed under the queue's lock.
+        self._options_file = self.directory / "options.json"
         self._lock: int | None = None
         self._found_waiting: set[str] = set()
         self._handed_over: list[Item] | None = None
@@ -99,7 +103,19 @@ class SessionHandle:
                 descriptor, self._lock = self._lock, None
                 unlock(self.profile, self.id, descriptor)
                 events_file(self.directory).unlink(missing_ok=True)
-                options_file(self.directory).unlink(missing_ok=True)
+                self._options_file.unlink(missing_ok=True)
+
+    def publish_options(self, options: ResolvedOptions) -> None:
+        # Renaming over a file would make ext4 flush it.
+        self._options_file.unlink(missing_ok=True)
+        write_atomically(self._options_file, dumps(options).encode(), mode=0o600, durable=False)
+
+    def published_options(self) -> ResolvedOptions | None:
+        """Return the open turn's options. An apply by hand is a turn that has none."""
+        if not (self.open_turn() and self._options_file.exists()):
+            return None
+        document = load_json(self._options_file.read_bytes(), deepest=2 * DEEPEST)
+        return decode(ResolvedOptions, document)
 
     def step_aside(self) -> None:
         """Let go after work that was no turn. Whoever queued meanwhile counts on a runner."""

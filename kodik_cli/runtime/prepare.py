@@ -15,15 +15,15 @@ from kodik_cli.errors import UsageError
 from kodik_cli.events import Emit, Notice
 from kodik_cli.mcp.config import load_servers
 from kodik_cli.messages import Draft
-from kodik_cli.options import TurnOptions
+from kodik_cli.options import ResolvedOptions, TurnOptions
 from kodik_cli.ports import Model
 from kodik_cli.profile.config import environment_with, load_settings
 from kodik_cli.profile.paths import IN_HOOK, Profile
 from kodik_cli.profile.trusted_files import Trust
 from kodik_cli.providers.keys import redactor
 from kodik_cli.providers.select import connect
-from kodik_cli.runtime.defaults import with_defaults
 from kodik_cli.runtime.handle import SessionHandle, Target
+from kodik_cli.runtime.resolving import resolve
 from kodik_cli.sessions.records import Prompt
 from kodik_cli.sessions.request import from_kodik
 from kodik_cli.text import valid_unicode
@@ -166,14 +166,13 @@ def _blank_turn(
     profile, workspace, settings, cwd = env.profile, env.workspace, env.settings, env.cwd
     name = _model_name(target.handle, env, options)
     model = connect(name, settings, profile, cancel, emit, offline=offline)
-    options = with_defaults(options, env, mode, emit)
     # Only a level that was asked for sticks, so that a changed setting reaches other sessions.
     level = options.reasoning or target.handle.last_reasoning()
-    options = replace(
-        options, reasoning=level or settings.reasoning, memory=options.memory and settings.memory
-    )
-    if options.memory and declines_memory(draft.text):
-        options = replace(options, memory=False)
+    # An attempt runs with the options of its turn, whatever the settings in its copy say.
+    if not isinstance(options, ResolvedOptions):
+        memory = options.memory and not declines_memory(draft.text)
+        known = {"mode": mode, "model": name or model.name, "reasoning": level, "memory": memory}
+        options = resolve(options, known, env, emit)
     prompt_context = PromptContext(
         workspace,
         profile,

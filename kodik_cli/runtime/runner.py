@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import replace
 from functools import partial
 from typing import cast
 
@@ -14,20 +13,18 @@ from kodik_cli.cancel import CancelToken, Reason
 from kodik_cli.errors import KodikError, explain
 from kodik_cli.events import Emit, Event, Finished, Notice, SessionStarted
 from kodik_cli.messages import Draft
-from kodik_cli.options import TurnOptions, joint_check
+from kodik_cli.options import TurnOptions
 from kodik_cli.ports import Person
-from kodik_cli.profile.config import narrowest_variables
 from kodik_cli.queue.store import Item
 from kodik_cli.runtime.approvals import Approver
 from kodik_cli.runtime.channel import Signal, between_turns, listening, publishing
+from kodik_cli.runtime.combining import join
 from kodik_cli.runtime.handle import Target
-from kodik_cli.runtime.inheritance import publish_options
 from kodik_cli.runtime.prepare import prepare_turn
 from kodik_cli.runtime.steering import take_steering
 from kodik_cli.sessions.log import SessionLog
 from kodik_cli.sessions.state import TurnLog
 from kodik_cli.sessions.store import new_id
-from kodik_cli.tools.definition import WRITING_MODES
 
 
 class _QueueChangedError(Exception):
@@ -65,9 +62,7 @@ class Runner:
         with handle.queue.lock():
             if items and handle.queue.next_items()[: len(items)] != list(items):
                 raise _QueueChangedError
-            model = prepared.options.model or prepared.env.settings.model or prepared.model.name
-            options = replace(prepared.options, mode=prepared.mode, model=model)
-            publish_options(handle.directory, options)
+            handle.publish_options(prepared.options)
             with handle.queue.taking(items, turn):
                 log = self._log = self._open_log(turn)
                 log.commit(prepared.prompt)
@@ -196,31 +191,7 @@ def _merge(items: Sequence[Item], emit: Emit) -> tuple[Draft, TurnOptions]:
     first, *others = items
     if not others:
         return first.draft, first.options
-    from kodik_cli.isolation.settling import joint_isolation
-    from kodik_cli.permissions.narrow import narrowest
-
-    everyones = [item.options for item in items]
     attachments = dict.fromkeys(each for item in items for each in item.draft.attachments)
     text = "\n\n".join(item.draft.text for item in items)
-    options = replace(
-        first.options,
-        check=_joint_check(everyones, emit),
-        isolation=joint_isolation([each.isolation for each in everyones]),
-        reasoning=next((each.reasoning for each in everyones if each.reasoning), None),
-        permissions=narrowest([each.permissions for each in everyones]),
-        environment=narrowest_variables([each.environment for each in everyones]),
-        without=tuple({tool: None for each in everyones for tool in each.without}),
-        no_input=any(each.no_input for each in everyones),
-        memory=all(each.memory for each in everyones),
-        project_context=all(each.project_context for each in everyones),
-    )
+    options = join([item.options for item in items], emit)
     return Draft(text, first.draft.cwd, tuple(attachments)), options
-
-
-def _joint_check(everyones: Sequence[TurnOptions], emit: Emit) -> str | None:
-    """A joined message is done only when the check of each of its parts passes."""
-    checks = [each.check for each in everyones if each.check]
-    if checks and everyones[0].mode not in WRITING_MODES:
-        emit(Notice("The joined message runs no commands, so it goes without --check.", "warning"))
-        return None
-    return joint_check(checks) if checks else None

@@ -7,13 +7,13 @@ from kodik_cli.agent.prepared import PreparedTurn
 from kodik_cli.agent.result import TurnResult
 from kodik_cli.errors import KodikError, explain
 from kodik_cli.events import Emit, Notice, Steered
+from kodik_cli.options import TurnOptions
 from kodik_cli.profile.trusted_files import Trust
 from kodik_cli.queue.store import NEXT_TURN, Item
+from kodik_cli.runtime.combining import inherited, lacking
 from kodik_cli.runtime.handle import SessionHandle
-from kodik_cli.runtime.inheritance import flags_beyond_turn, held_back, published_options
 from kodik_cli.runtime.prepare import with_message
 from kodik_cli.sessions.state import TurnLog
-from kodik_cli.tools.definition import WRITING_MODES
 
 _LEAD = "The user sent this while you were working. Take it into account, and finish the task."
 
@@ -22,23 +22,23 @@ def steering(handle: SessionHandle, item: Item, emit: Emit) -> Item:
     """The item, aimed at the running turn if there is one. Call it under the queue's lock."""
     if handle.is_held or not handle.is_running():
         return item
-    turn = handle.open_turn()
-    own, old = item.options, published_options(handle.directory) if turn else None
-    if old and not old.isolation.takes_steering:
+    turn, own, old = handle.open_turn(), item.options, handle.published_options()
+    # Those of a turn that is still getting ready are not known.
+    running = old or TurnOptions(own.mode, own.model)
+    if not running.isolation.takes_steering:
         emit(Notice("Attempts are running at once, so the message waits, and is isolated too."))
-    elif flags := flags_beyond_turn(old, own):
+    elif flags := lacking(running, own, exact=["first", "least", "checks"]):
         text = f"A steering message runs with the turn's options, so without {', '.join(flags)}."
         emit(Notice(text, "warning"))
-    if old and (old.isolation.on or old.permissions.protect):
+    if old:
         # For when it gets a turn of its own.
-        check = old.check if own.mode in WRITING_MODES else None
-        own = replace(held_back(own, old), check=own.check or check)
+        own = own.with_values(inherited(own, old.given.usable_in(own.mode)))
     return replace(item, options=own, steers=turn or NEXT_TURN)
 
 
 def must_wait(handle: SessionHandle) -> bool:
-    """Whether a steering message has to wait for the running turn's end."""
-    options = published_options(handle.directory) if handle.open_turn() else None
+    """Tell whether a steering message has to wait for the running turn's end."""
+    options = handle.published_options()
     return options is not None and not options.isolation.takes_steering
 
 

@@ -2,9 +2,7 @@ from functools import partial
 
 import pytest
 
-from kodik_cli.options import Permissions
 from kodik_cli.permissions.addresses import classify
-from kodik_cli.permissions.narrow import narrowest
 from kodik_cli.profile.paths import Profile
 from tests.support.helpers import write_files
 from tests.support.judging import Judge
@@ -120,13 +118,3 @@ def test_classify():
     }
     expected = {host: kind for kind, names in hosts.items() for host in names.split()}
     assert {host: classify(host) for host in expected} == expected
-
-
-def test_narrowest_keeps_what_all_grant():
-    first = Permissions(allow=("a*", "b*"), allow_read=("/x", "/y"), network=True)
-    second = Permissions(allow=("b*",), allow_read=("/x/deep",), network=True, no_sandbox=True)
-    common = Permissions(allow=("b*",), allow_read=("/x/deep",), network=True)
-    assert narrowest([first, second]) == narrowest([second, first]) == common
-    assert narrowest([first, Permissions(yes=True, network=True)]) == first
-    assert narrowest([Permissions(yes=True)] * 2) == Permissions(yes=True)
-    assert narrowest([]) == Permissions()

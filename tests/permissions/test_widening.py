@@ -7,9 +7,6 @@ from contextlib import suppress
 import pytest
 
 from kodik_cli.checkpoints.granted import MAX_BYTES
-from kodik_cli.options import Permissions
-from kodik_cli.permissions.narrow import narrowest
-from kodik_cli.profile.config import narrowest_variables
 from kodik_cli.shell.missing import missing_programs
 from tests.support.cli import KODIK
 from tests.support.helpers import require, write_files
@@ -163,18 +160,6 @@ def test_allowing_all_leaves_the_mode_and_the_users_bans(cli, server, root, othe
 )
 def test_a_doubtful_option_is_a_usage_error(cli, server, arguments):
     cli("ask", *arguments, code=2)
-
-
-def test_joined_messages_get_what_all_of_them_grant():
-    everything = Permissions(yes=True, network=True, no_sandbox=True, allow_all=True)
-    first = Permissions(yes=True, allow_write=("/x", "/y"), allow_host=("a", "b"))
-    second = Permissions(allow_write=("/x/deep",), allow_host=("b",))
-    assert narrowest([everything, first]) == first
-    assert narrowest([first, second, everything]) == second
-    wide = {"KODIK_NETWORK": "1", "KODIK_ALLOW_HOST": "a", "KODIK_MAX_STEPS": "9"}
-    narrow = {"KODIK_NETWORK": "0", "KODIK_MAX_STEPS": "3"}
-    expected = {"KODIK_NETWORK": "False", "KODIK_ALLOW_HOST": "[]", "KODIK_MAX_STEPS": "3"}
-    assert narrowest_variables([wide, narrow]) == expected
 
 
 @pytest.mark.parametrize(

@@ -9,8 +9,6 @@ from tests.support.cli import TIMEOUT
 from tests.support.helpers import wait_until
 from tests.support.model_server import call, failure, stall
 
-pytestmark = pytest.mark.slow
-
 STRICT = ("--check", "test -f DONE", "--reasoning", "high")
 
 
@@ -33,6 +31,8 @@ def effort(server):
 
 
 def test_a_sent_item_keeps_the_check_and_reasoning_and_no_permission(cli, running, server, root):
+    # A setting is neither kept nor lost: it applies to both turns.
+    cli("config", "set", "max_steps", "50")
     running(*STRICT, "--yes", "--max-cost", "5", "make it")
     server.script(call("shell", command="touch DONE", unsandboxed=True))
     cli("queue", "add", "in Rust")
@@ -43,6 +43,7 @@ def test_a_sent_item_keeps_the_check_and_reasoning_and_no_permission(cli, runnin
     assert effort(server) == "high" and not (root / "DONE").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("own", "code", "reasoning", "warning"),
     [
@@ -60,6 +61,7 @@ def test_now_inherits_what_it_lacks_and_can_use(
     assert warning in told and ("goes without" in told) == bool(warning)
 
 
+@pytest.mark.slow
 def test_a_message_that_replaces_a_turn_at_an_approval_keeps_its_check(cli, kodik, server):
     server.script(call("shell", command="touch DONE", unsandboxed=True))
     server.respond = "Done."
@@ -69,6 +71,7 @@ def test_a_message_that_replaces_a_turn_at_an_approval_keeps_its_check(cli, kodi
     assert effort(server) == "high"
 
 
+@pytest.mark.slow
 def test_a_message_that_waits_its_turn_inherits_nothing(cli, running, server):
     running("--check", "true", "make it")
     cli("queue", "add", "later")
@@ -77,6 +80,7 @@ def test_a_message_that_waits_its_turn_inherits_nothing(cli, running, server):
     assert server.requests[-1].last == "later" and "verified" not in result
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("last", "code"), [("true", 0), ("test -f DONE", 8)])
 def test_joined_messages_must_pass_all_their_checks(cli, server, last, code):
     server.respond = "Done."
@@ -87,6 +91,7 @@ def test_joined_messages_must_pass_all_their_checks(cli, server, last, code):
     cli("queue", "send", code=code)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("number", "code"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
 def test_an_interrupted_follower_prints_no_result(cli, kodik, running, number, code):
     running("work")
@@ -98,6 +103,7 @@ def test_an_interrupted_follower_prints_no_result(cli, kodik, running, number, c
     assert cli("session", "status", "--json").json["status"] == "running"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "command",
     [
@@ -119,6 +125,7 @@ def test_an_interrupted_wait_does_not_say_stopped(cli, running, monkeypatch, com
     assert (result["status"], result["exit_code"]) == ("detached", 130)
 
 
+@pytest.mark.slow
 def test_queue_run_names_the_item_that_a_kill_cut_off(cli, kodik, server):
     server.script("Done.", stall(), "Second.")
     cli("ask", "start")
@@ -134,6 +141,7 @@ def test_queue_run_names_the_item_that_a_kill_cut_off(cli, kodik, server):
     assert cli("queue", "run", "--json").json["cut_off"] == []
 
 
+@pytest.mark.slow
 def test_a_long_queue_sends_each_item_once_across_runs(cli, server):
     server.respond = lambda request: request.last
     cli("ask", "start")

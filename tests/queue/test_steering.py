@@ -12,8 +12,6 @@ from tests.support.cli import TIMEOUT
 from tests.support.helpers import wait_until, write_files
 from tests.support.model_server import APIS, call, stall
 
-pytestmark = pytest.mark.slow
-
 WAITING = "touch began; until test -f go; do sleep 0.02; done; echo finished"
 
 
@@ -38,6 +36,7 @@ def turns(cli):
     return [each["message"] for each in cli("checkpoint", "list", "--json").json]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("api", APIS)
 def test_it_arrives_after_the_running_command_and_before_the_queue(cli, kodik, server, root, api):
     server.script(call("shell", command=WAITING), "Renamed.")
@@ -68,6 +67,7 @@ def test_it_has_the_turns_check_and_permissions_and_not_its_own(cli, kodik, runn
     first.finish(8)
 
 
+@pytest.mark.slow
 def test_it_joins_an_attempt_and_the_next_attempt_begins_with_it(cli, kodik, running, server, root):
     write_files(root, {".kodik/commands/name.md": "call it !`echo join$((1 + 1))`"})
     cli("config", "trust")
@@ -85,6 +85,7 @@ def test_it_joins_an_attempt_and_the_next_attempt_begins_with_it(cli, kodik, run
     assert typed(cli) == ["make it", "/name"] and turns(cli) == ["make it"]
 
 
+@pytest.mark.slow
 def test_after_attempts_that_ran_at_once_it_is_still_isolated_checked_and_protected(
     cli, kodik, running, server, root
 ):
@@ -103,6 +104,18 @@ def test_after_attempts_that_ran_at_once_it_is_still_isolated_checked_and_protec
     assert not (root / "bad").exists()
 
 
+@pytest.mark.slow
+def test_one_that_outlives_its_turn_and_its_sender_keeps_the_guards(cli, running, server, root):
+    first = running("--check", "test ! -e kept", "--protect", "kept", "one")
+    cli("ask", "-c", "--steer", "--detach", "two")
+    cli("session", "stop")
+    first.finish(130)
+    server.script(call("edit_file", path="kept", old_string="", new_string="x"))
+    result = cli("queue", "run", "--json").json
+    assert result["verified"] and not (root / "kept").exists()
+
+
+@pytest.mark.slow
 def test_on_an_idle_session_it_is_an_ordinary_message(cli, server):
     server.respond = "Done."
     cli("ask", "--steer", "one")
@@ -112,6 +125,7 @@ def test_on_an_idle_session_it_is_an_ordinary_message(cli, server):
     assert turns(cli) == ["one", "two", "three"]
 
 
+@pytest.mark.slow
 def test_a_turn_with_no_step_left_leaves_it_at_the_front_of_the_queue(cli, running, server):
     first = running("--max-steps", "1", "one")
     cli("queue", "add", "three")
@@ -122,6 +136,7 @@ def test_a_turn_with_no_step_left_leaves_it_at_the_front_of_the_queue(cli, runni
     assert turns(cli) == ["one", "two", "three"]
 
 
+@pytest.mark.slow
 def test_it_reaches_a_turn_that_is_still_starting_and_leaves_an_approval_open(cli, server, root):
     server.script(call("shell", command="touch made", unsandboxed=True))
     server.respond = "Done."
@@ -135,6 +150,7 @@ def test_it_reaches_a_turn_that_is_still_starting_and_leaves_an_approval_open(cl
     assert typed(cli) == ["one", "two", "three"] and turns(cli) == ["one"]
 
 
+@pytest.mark.slow
 def test_one_that_cannot_be_sent_is_held_and_the_turn_goes_on(cli, running, server):
     other = cli("ask", "other", "--json").json["session_id"]
     first = running("one")
@@ -146,6 +162,7 @@ def test_one_that_cannot_be_sent_is_held_and_the_turn_goes_on(cli, running, serv
     assert "holds 1 message back" in cli("queue", "run").err
 
 
+@pytest.mark.slow
 def test_each_is_recorded_once_whenever_the_runner_is_killed(cli, running, server):
     chance, sent = random.Random(1), []
     for attempt in range(4):

@@ -288,7 +288,7 @@ class ChatLoop:
             accepted.set()
 
         if self._is_following():
-            options = replace(options, permissions=replace(options.permissions, wait_approval=True))
+            options = options.with_values({"permissions.wait_approval": True})
         # When this chat already shows the session's turns, that is where the answer will appear.
         sending = SendOptions(waits=len(self._workers) == 1, stays=True, steers=line.steers)
         sender = Sender(self._own_target(), self._person, cancel, self._emit, on_accept)

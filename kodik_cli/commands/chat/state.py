@@ -1,7 +1,7 @@
 """What a chat knows between messages: its session, its options, and the status line's figures."""
 
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from kodik_cli.agent.meter import count
@@ -22,7 +22,6 @@ from kodik_cli.sessions.request import build_request
 from kodik_cli.sessions.store import Session, get_session
 from kodik_cli.text import counted
 from kodik_cli.tools.context import Environment
-from kodik_cli.tools.definition import WRITING_MODES
 from kodik_cli.ui.renderers import dollars
 
 _FOLDER_WIDTH = 30
@@ -69,9 +68,7 @@ class ChatState:
 
     def message_options(self) -> TurnOptions:
         """A chat moves between modes, and its check and schema rest in those that take none."""
-        options, mode = self.options, self.mode
-        check = options.check if mode in WRITING_MODES else None
-        return replace(options, check=check, schema=None if mode == "plan" else options.schema)
+        return self.options.usable_in(self.mode)
 
     def switch_to(self, target: Target) -> None:
         self.target, self.offers_plan = target, False
