@@ -4,6 +4,7 @@ import json
 import os
 import socket
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -26,6 +27,7 @@ from kodik_cli.sandbox.toolchains import Toolchains
 
 # srt runs outside the sandbox, and these could lead it to code that a command wrote.
 _ONLY_INSIDE = ("PATH", "NODE_OPTIONS", "NODE_PATH", "BASH_ENV", "ENV", "RIPGREP_CONFIG_PATH")
+_IN_FOLDER = ("/bin/sh", "-c", 'cd "$0" && exec "$@"')
 
 
 def srt_program() -> str:
@@ -81,7 +83,13 @@ class Srt(Sandbox):
         command = [system_program("env"), *assignments, *arguments]
         beside = program.with_name("node")
         node = str(beside) if beside.exists() else system_program("node")
-        return start([node, str(program), "--settings", file.name, "--", *command], outside)
+        srt = [node, str(program), "--settings", file.name, "--"]
+        if sys.platform == "linux":
+            # There srt mounts over a dozen names in its folder, whether or not they exist. That
+            # stops `git add`, and fails in a repository that has no `hooks`.
+            (empty := self._scratch / "empty").mkdir(exist_ok=True)
+            srt = [*_IN_FOLDER, str(empty), *srt, *_IN_FOLDER, str(layout.root)]
+        return start([*srt, *command], outside)
 
     def reaches_hosts(self) -> bool:
         return True
