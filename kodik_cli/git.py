@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from kodik_cli.cancel import CancelToken
-from kodik_cli.processes.programs import run
+from kodik_cli.processes.programs import find_program, run
 
 if TYPE_CHECKING:
     from subprocess import CompletedProcess
@@ -19,16 +19,15 @@ _INHERITED = (
     *("PATH", "HOME", "XDG_CONFIG_HOME", "LD_LIBRARY_PATH", "TZ"),
     *("GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM"),
 )
+# Before git 2.36, "false" would be the name of a program. Submodules have settings of their own.
+_NO_HOOKS = ("core.fsmonitor=", f"core.hooksPath={os.devnull}", "diff.ignoreSubmodules=dirty")
 # These go by `-c`, since git before 2.31 ignores GIT_CONFIG_COUNT without a word.
 _HARMLESS = (
-    # Before 2.36, "false" would be the name of a program.
-    "core.fsmonitor=",
-    f"core.hooksPath={os.devnull}",
+    *_NO_HOOKS,
     "core.splitIndex=false",
     "log.showSignature=false",
     *(f"gpg.{kind}program={os.devnull}" for kind in ("", "x509.", "ssh.")),
     "protocol.allow=never",
-    "diff.ignoreSubmodules=dirty",
 )
 _EMPTY = "KODIK_EMPTY"
 # Lists the settings that name a program for git to run on a file's content.
@@ -99,6 +98,31 @@ def call_git(
         )
     except TimeoutError as error:
         return CompletedProcess(command, -9, b"", str(error).encode())
+
+
+def distrusting_variables(copy: Path, original: Path) -> dict[str, str]:
+    """Return the variables under which git runs nothing that a command put in a copy's `.git`.
+
+    They switch hooks off, and override each text that the original's settings do not have.
+    """
+    trusted, overrides = _read_settings(original, copy), {}
+    for key, value in _read_settings(copy, copy).items():
+        is_inert = key.startswith("user.") or re.fullmatch(r"true|false|\d*", value)
+        if value != trusted.get(key) and not is_inert:
+            overrides[key] = trusted.get(key, "")
+    overrides |= dict(setting.split("=") for setting in _NO_HOOKS)
+    first = int(count) if (count := os.environ.get("GIT_CONFIG_COUNT", "")).isdecimal() else 0
+    variables = {"GIT_CONFIG_COUNT": str(first + len(overrides))}
+    for number, (key, value) in enumerate(overrides.items(), first):
+        variables |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
+    return variables
+
+
+def _read_settings(folder: Path, root: Path) -> dict[str, str]:
+    if not (program := find_program("git", root)):
+        return {}
+    listing = split_names(call_git(program, folder, ["config", "--null", "--list"]).stdout)
+    return {key: value for key, _, value in (entry.partition("\n") for entry in listing)}
 
 
 def split_names(output: bytes | None) -> list[str]:

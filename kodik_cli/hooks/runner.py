@@ -20,6 +20,7 @@ from kodik_cli.cancel import Cancelled, CancelToken
 from kodik_cli.codec import load_json
 from kodik_cli.errors import KodikError
 from kodik_cli.events import Emit, Notice
+from kodik_cli.git import distrusting_variables
 from kodik_cli.hooks.files import Hook, hooks_in_force
 from kodik_cli.hooks.format import GUARD_EVENTS, Handler, Printed, Specific, faults, matches
 from kodik_cli.hooks.scripts import fingerprint
@@ -335,6 +336,8 @@ class Hooks:
         environment = command_environment(secret_variables(self.env.settings))
         # It belongs to the Claude Code that started kodik, if one did.
         environment.pop("CLAUDE_ENV_FILE", None)
+        if origin := self.env.profile.origin:
+            environment |= distrusting_variables(self.env.workspace.root, origin.reached_at)
         return environment | {
             "CLAUDE_PROJECT_DIR": str(self.env.workspace.root),
             IN_HOOK: "1",

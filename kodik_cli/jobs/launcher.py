@@ -9,6 +9,7 @@ from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+from kodik_cli.git import git_folders, work_trees
 from kodik_cli.jobs.job import Command, Job, Sandboxed
 from kodik_cli.processes.process import Watchdog, command_environment
 from kodik_cli.processes.programs import system_program
@@ -149,6 +150,9 @@ class Launcher:
         for folder in filter(None, (setup.output_directory, setup.temporary)):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         granted = [path for path in setup.readable if not self._workspace.is_denied(path)]
+        if origin := self._profile.origin:
+            # The copy's repository borrows these.
+            granted += (git_folders(top)[-1] / "objects" for top in work_trees(origin.reached_at))
         # Finding them takes a walk of the tree.
         denials = find_denials(self._workspace) if masks else Denials([], [])
         return Layout(

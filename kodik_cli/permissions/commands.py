@@ -150,12 +150,14 @@ class CommandRules:
         settings: Settings,
         permissions: Permissions,
         facts: Facts,
+        is_copy: bool,
     ) -> None:
         self._workspace = workspace
         self._paths = paths
         self._settings = settings
         self._permissions = permissions
         self._facts = facts
+        self._is_copy = is_copy
         self._writable = [Path(folder) for folder in permissions.allow_write]
         self._allow = (*settings.allow, *permissions.allow)
 
@@ -194,7 +196,9 @@ class CommandRules:
         if unmatched == [] or self._permissions.yes:
             return
         if confinement.confined and not effects.typed:
-            yield from git_commands.objections(script, root, unmatched, facts.scratch().locate)
+            yield from git_commands.objections(
+                script, root, unmatched, facts.scratch().locate, is_copy=self._is_copy
+            )
         lost = removals.irreversible(whole, root, self._writable, facts.uncopied)
         if reason := " ".join(
             filter(None, (self._why_lost(lost), self._why_commands_ask(effects)))

@@ -77,6 +77,7 @@ KNOWN_VERBS = frozenset(
     {*_HARMLESS, *_WRITING.split(), "reflog"}
     | {*_READING_SUBCOMMANDS, *_WRITING_OPTIONS, *_WRITING_OPERANDS}
 )
+_LOCAL_VERBS = KNOWN_VERBS - {"push", "lfs"}
 
 _MAX_ALIASES = 8
 # What stands for a verb that only the running shell knows.
@@ -152,10 +153,14 @@ def with_aliases(script: Script, root: Path) -> Script:
 
 
 def objections(
-    script: Script, root: Path, unmatched: Sequence[Part] | None, locate: Locate
+    script: Script, root: Path, unmatched: Sequence[Part] | None, locate: Locate, *, is_copy: bool
 ) -> Iterator[Verdict]:
     """`unmatched` holds the parts that no `allow` pattern covers, or is None if none could."""
+    # A copy's repository is thrown away with it, unless some of that lies outside the copy.
+    is_disposable = is_copy and all(root in each.parents for each in _repository_folders(root))
     for verb, part in git_writes(script, root, locate):
+        if is_disposable and verb in _LOCAL_VERBS:
+            continue
         missed = [each for each in part.walk() if each in (unmatched or ())]
         if unmatched is None or missed:
             reason = f"git {verb} writes to the repository, and no restore takes that back."
@@ -178,9 +183,13 @@ def git_writes(script: Script, root: Path, locate: Locate = Path) -> list[GitWri
     """Other repositories, such as a clone in /tmp, are plain files to the sandbox."""
     if not any(part.program == "git" for part in script.walk()):
         return []
-    if not (own_folders := [folder for top in work_trees(root) for folder in git_folders(top)]):
+    if not (own_folders := _repository_folders(root)):
         return []
     return _Reader(root, own_folders, locate).writes(script)
+
+
+def _repository_folders(root: Path) -> list[Path]:
+    return [folder for top in work_trees(root) for folder in git_folders(top)]
 
 
 class _Reader:

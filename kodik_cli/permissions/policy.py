@@ -34,6 +34,7 @@ class Policy:
         self._settings = settings
         self._permissions = permissions
         self._facts = facts
+        self._is_copy = profile.origin is not None
 
     def judge(
         self,
@@ -117,5 +118,10 @@ class Policy:
         from kodik_cli.permissions.commands import CommandRules
 
         return CommandRules(
-            self._workspace, self._paths, self._settings, self._permissions, self._facts
+            self._workspace,
+            self._paths,
+            self._settings,
+            self._permissions,
+            self._facts,
+            self._is_copy,
         )
