@@ -40,11 +40,11 @@ def _run(arguments: list[str]) -> int:
         )
         return 1
     if arguments[:1] == ["__complete"]:
-        from kodik_cli.commands.completers.fast_path import answer_shell
+        from kodik_cli.commands.completers.shells import answer_shell
 
         return answer_shell(*arguments[1:])
     if "mentions" in arguments and "complete" in arguments:
-        from kodik_cli.commands.completers.fast_path import answer_mentions_complete
+        from kodik_cli.commands.completers.shells import answer_mentions_complete
 
         if (exit_code := answer_mentions_complete(arguments)) is not None:
             return exit_code

@@ -21,7 +21,9 @@ AttachmentKind = Literal[
     "git",
     "editor",
 ]
-
+# The targets of piped input, and of an image that an editor sent.
+PIPED = "<stdin>"
+PASTED = "<pasted>"
 
 # A "dialogue" tool speaks to the user, to kodik or to a sub-agent, and touches no file itself.
 ToolKind = Literal["read", "edit", "command", "dialogue"]

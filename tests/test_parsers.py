@@ -8,7 +8,7 @@ from pathspec import GitIgnoreSpec
 
 from kodik_cli.editing.notebook import Notebook
 from kodik_cli.errors import ToolError
-from kodik_cli.memory import sources as front_matter
+from kodik_cli.memory import sources
 from kodik_cli.providers.wire.base import EventParser
 from kodik_cli.shell import script
 from kodik_cli.tools.files.text_view import parse_ranges, spelled_ranges
@@ -43,7 +43,7 @@ def test_events_do_not_depend_on_where_the_stream_is_split():
 
 def test_front_matter_reads_back_what_it_wrote():
     for text in texts("front matter"):
-        assert front_matter.parse(front_matter.render({"a": text}, "b", {})).fields == {"a": text}
+        assert sources.parse(sources.render({"a": text}, "b", {})).fields == {"a": text}
 
 
 def test_a_notebook_holds_the_source_that_it_was_given():
@@ -86,7 +86,7 @@ def test_what_fuzzing_found():
     glob, folder = "**/a/" * 20 + "b", "a/" * 60
     assert Globs([glob]).covers(folder + "b") and not Globs([glob]).covers(folder + "c")
     assert Patterns([glob[:-1] + "b/c"]).judge(folder, ["c"], are_folders=False) == {}
-    assert front_matter.parse('---\na: "\\U99999999"\n---').fields == {"a": "\\U99999999"}
+    assert sources.parse('---\na: "\\U99999999"\n---').fields == {"a": "\\U99999999"}
     with pytest.raises(ToolError, match="is not a range"):
         parse_ranges(spelled_ranges("1" * 5000))
     product = "{" + "a," * 10_000 + "}" + "b" * 20_000

@@ -29,10 +29,9 @@ from kodik_cli.profile.paths import Profile
 from kodik_cli.runtime.control import POLL_SECONDS
 from kodik_cli.runtime.handle import Target
 from kodik_cli.runtime.moves import follow
-from kodik_cli.sessions.folders import take_note
 from kodik_cli.sessions.listing import list_sessions, timestamp
 from kodik_cli.sessions.moves import moves_around
-from kodik_cli.sessions.store import get_session
+from kodik_cli.sessions.store import get_session, take_note
 from kodik_cli.text import valid_unicode
 from kodik_cli.workspace.bounds import find_root
 

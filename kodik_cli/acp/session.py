@@ -15,7 +15,7 @@ from kodik_cli.acp.updates import Updates
 from kodik_cli.acp.view import BUILT_IN_COMMANDS, Choices, View
 from kodik_cli.agent.result import Result
 from kodik_cli.cancel import Cancelled, CancelToken
-from kodik_cli.context.from_editor import EditorCollector
+from kodik_cli.context.attachments import EditorCollector
 from kodik_cli.errors import KodikError, UsageError, explain
 from kodik_cli.events import Emit, Event, Finished, Notice, SessionStarted, Text
 from kodik_cli.messages import Draft

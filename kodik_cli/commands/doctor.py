@@ -21,7 +21,7 @@ from kodik_cli.providers.select import NoModelError, connect
 from kodik_cli.runtime.setup_files import SetupFile, setup_files, text_files
 from kodik_cli.sandbox import choice as sandbox
 from kodik_cli.text import some_of
-from kodik_cli.tools.lints.linters import describe_linters
+from kodik_cli.tools.lints import describe_linters
 
 verbs = Verbs()
 

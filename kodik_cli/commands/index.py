@@ -27,8 +27,7 @@ from kodik_cli.search.meaning import (
     read_status,
     start_builder,
 )
-from kodik_cli.search.query import MAX_HITS
-from kodik_cli.search.vectors import embed_query
+from kodik_cli.search.query import MAX_HITS, embed_query
 from kodik_cli.text import byte_size, counted, one_line
 
 verbs = Verbs()

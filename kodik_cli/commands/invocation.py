@@ -16,9 +16,8 @@ from kodik_cli.profile.config import load_settings
 from kodik_cli.profile.database import Database
 from kodik_cli.profile.paths import Profile
 from kodik_cli.profile.settings import BOOLEANS, Settings
-from kodik_cli.sessions.folders import take_note
 from kodik_cli.sessions.moves import Move, moves_around, renames_from
-from kodik_cli.sessions.store import Session, find_session, get_session, running_here
+from kodik_cli.sessions.store import Session, find_session, get_session, running_here, take_note
 from kodik_cli.ui.output import Output
 from kodik_cli.values import value
 from kodik_cli.workspace.bounds import find_root

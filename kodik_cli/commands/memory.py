@@ -10,10 +10,16 @@ from kodik_cli.commands.invocation import Invocation
 from kodik_cli.commands.tree import Verbs
 from kodik_cli.encoding import decode_text
 from kodik_cli.errors import ConflictError, NotFoundError, UsageError
-from kodik_cli.memory.bank import hint_at_import, import_memories, open_bank, way_back
+from kodik_cli.memory.bank import (
+    EntryVersion,
+    hint_at_import,
+    import_memories,
+    load_versions,
+    open_bank,
+    way_back,
+)
 from kodik_cli.memory.entries import FOREIGN_FOLDERS, Entry, load_entries, named
 from kodik_cli.memory.facts import ENTRY_BYTES, Fact, checked, personal_in
-from kodik_cli.memory.history import EntryVersion, load_versions
 from kodik_cli.memory.sources import Scope, Sources
 from kodik_cli.providers.keys import redactor
 from kodik_cli.sessions.listing import timestamp

@@ -12,8 +12,7 @@ from kodik_cli.agent.result import Result
 from kodik_cli.codec import dumps
 from kodik_cli.commands.invocation import Invocation
 from kodik_cli.commands.turn_options import read_given_file
-from kodik_cli.context.capture import capture, reword
-from kodik_cli.context.piped import read_piped
+from kodik_cli.context.capture import capture, read_piped, reword
 from kodik_cli.errors import LimitError, UsageError
 from kodik_cli.events import Emit, Finished, event_to_json
 from kodik_cli.messages import Draft
@@ -193,7 +192,7 @@ def deliver(
     try:
         return sender.deliver(draft, options, sending)
     except NoModelError:
-        from kodik_cli.commands.first_model import offer_embedded_model
+        from kodik_cli.commands.models import offer_embedded_model
 
         model = sender.person and offer_embedded_model(invocation, sender.person, sender.cancel)
         if not model:

@@ -11,12 +11,11 @@ from pathlib import Path
 from kodik_cli.atomic import write_atomically
 from kodik_cli.cancel import CancelToken
 from kodik_cli.context.excerpts import DENIED, fetch, nearest_entries, read_range
-from kodik_cli.context.piped import PIPED
 from kodik_cli.encoding import guess_note
 from kodik_cli.errors import UsageError
 from kodik_cli.events import Emit, Notice
 from kodik_cli.media.documents import DocumentError, read_document
-from kodik_cli.messages import Attachment
+from kodik_cli.messages import PASTED, PIPED, Attachment
 from kodik_cli.profile.database import Database
 from kodik_cli.profile.paths import Profile
 from kodik_cli.text import counted, fence, head, printable, valid_unicode
@@ -24,8 +23,6 @@ from kodik_cli.values import value
 from kodik_cli.workspace.lines import numbered
 from kodik_cli.workspace.root import Workspace
 
-# The target of an image that an editor sent.
-PASTED = "<pasted>"
 INLINE_BYTES = 64 * 1024
 FOLDER_ENTRIES = 200
 TERMINAL_LINES = 200

@@ -9,7 +9,6 @@ from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
-from kodik_cli.context.mention_paths import locate, places, starts_in_folder, starts_spaced_name
 from kodik_cli.context.mention_syntax import (
     GIT,
     SESSION,
@@ -18,12 +17,16 @@ from kodik_cli.context.mention_syntax import (
     clause_end,
     cut_readings,
     is_wide,
+    locate,
     looks_like_path,
     next_at_sign,
     opens_quote,
+    places,
     quote,
     readings,
     spaced_readings,
+    starts_in_folder,
+    starts_spaced_name,
     whole_readings,
 )
 from kodik_cli.errors import KodikError, NotFoundError, UsageError

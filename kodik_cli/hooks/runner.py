@@ -21,9 +21,8 @@ from kodik_cli.codec import load_json
 from kodik_cli.errors import KodikError
 from kodik_cli.events import Emit, Notice
 from kodik_cli.git import distrusting_variables
-from kodik_cli.hooks.files import Hook, hooks_in_force
+from kodik_cli.hooks.files import Hook, fingerprint, hooks_in_force
 from kodik_cli.hooks.format import GUARD_EVENTS, Handler, Printed, Specific, faults, matches
-from kodik_cli.hooks.scripts import fingerprint
 from kodik_cli.processes.process import Process, Watchdog, command_environment, end_processes
 from kodik_cli.processes.programs import system_program
 from kodik_cli.profile.paths import IN_HOOK, HookSource

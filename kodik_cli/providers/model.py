@@ -1,8 +1,8 @@
-"""A model behind any of the protocols."""
+"""A model behind any of the protocols, and smaller images for a gateway that refuses large ones."""
 
 import re
 from base64 import b64encode
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
@@ -11,19 +11,60 @@ from urllib.parse import urlsplit
 from kodik_cli.cancel import CancelToken
 from kodik_cli.errors import ContextOverflowError, ProviderError
 from kodik_cli.events import Emit, Notice
-from kodik_cli.media.shrinker import Shrinker
-from kodik_cli.messages import AssistantMessage, Image, Replay, Reply, Request
+from kodik_cli.messages import AssistantMessage, Image, Message, Replay, Reply, Request
 from kodik_cli.profile.blobs import BlobStore
 from kodik_cli.profile.settings import Api
 from kodik_cli.providers.client import Client
 from kodik_cli.providers.endpoints import Endpoint
 from kodik_cli.providers.facts import Facts, cost_of, how_to_widen
 from kodik_cli.providers.families import family_of
-from kodik_cli.providers.fitting import Fitting, Lessons, load_lessons, save_lessons
+from kodik_cli.providers.fitting import (
+    BodyEncoder,
+    Fitting,
+    Lessons,
+    load_lessons,
+    save_lessons,
+    with_new_ids,
+)
 from kodik_cli.providers.http import NetworkError
 from kodik_cli.providers.refusals import Refusal
 from kodik_cli.providers.wire.base import Json, ReplyReader, Target, body_of, wire_of
-from kodik_cli.providers.wire.history import BodyEncoder, with_new_ids
+
+# Below this an image is no longer worth sending, and is hardly what the gateway objects to.
+_LEAST_BYTES = 20_000
+_DIVISOR = 3
+
+
+class Shrinker:
+    """The copies live in memory. The session keeps the originals, for a server that takes them."""
+
+    def __init__(self, read_blob: Callable[[str], bytes]) -> None:
+        self._read_blob = read_blob
+        self._copies: dict[Image, Image] = {}
+        self._data: dict[str, bytes] = {}
+
+    def shrink(self, images: Sequence[Image]) -> list[Image]:
+        """Cuts the largest to a third, and the others to that size. Returns those that it cut."""
+        sizes = {image: len(self.read(self._copies.get(image, image))) for image in images}
+        from kodik_cli.media.images import fit_image
+
+        limit = max(sizes.values(), default=0) // _DIVISOR
+        shrunk = []
+        for image in (image for image, size in sizes.items() if _LEAST_BYTES <= limit < size):
+            picture = fit_image(self._read_blob(image.digest), image.media_type, limit)
+            if len(picture.data) <= limit:
+                copy = Image(f"{image.digest}-{limit}", picture.media_type, image.name)
+                self._data[copy.digest], self._copies[image] = picture.data, copy
+                shrunk.append(image)
+        return shrunk
+
+    def apply(self, message: Message) -> Message:
+        if not self._copies or isinstance(message, AssistantMessage) or not message.images:
+            return message
+        return replace(message, images=tuple(self._copies.get(one, one) for one in message.images))
+
+    def read(self, image: Image) -> bytes:
+        return self._data.get(image.digest) or self._read_blob(image.digest)
 
 
 @lru_cache(maxsize=4)

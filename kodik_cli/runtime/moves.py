@@ -19,9 +19,8 @@ from kodik_cli.profile.locks import locked
 from kodik_cli.profile.paths import Profile
 from kodik_cli.profile.trusted_files import move_trust
 from kodik_cli.queue.store import Queue
-from kodik_cli.sessions.folders import folders_at, tie
 from kodik_cli.sessions.moves import Move, record_move, sessions_of, set_workspace
-from kodik_cli.sessions.store import Session, is_running, sub_sessions
+from kodik_cli.sessions.store import Session, folders_at, is_running, sub_sessions, tie
 from kodik_cli.text import counted
 from kodik_cli.tree.snapshot import load_snapshot, save_snapshot
 from kodik_cli.tree.store import Store

@@ -93,8 +93,7 @@ def _server_problem(server: mcp.Server) -> str | None:
 
 
 def _hooks(profile: Profile, root: Path) -> Iterator[SetupFile]:
-    from kodik_cli.hooks.files import survey_hooks
-    from kodik_cli.hooks.scripts import code_in
+    from kodik_cli.hooks.files import code_in, survey_hooks
 
     others = load_settings(profile, root, ignore).other_agents
     survey = survey_hooks(profile, root, other_agents=others)

@@ -14,14 +14,15 @@ from kodik_cli.ports import Embedder
 from kodik_cli.profile.detached import last_line, start_kodik
 from kodik_cli.profile.locks import is_locked, try_lock
 from kodik_cli.search.index import Index, IndexAccess
-from kodik_cli.search.query import Hit, search
-from kodik_cli.search.vectors import (
+from kodik_cli.search.query import (
+    Hit,
     Meaning,
     adopt,
     count_chunks,
     count_missing,
     embed_query,
     pending,
+    search,
     store,
 )
 

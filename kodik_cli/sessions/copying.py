@@ -1,18 +1,24 @@
-"""Independent copies of a session, with its sub-agents' transcripts and its long texts."""
+"""Independent copies of a session: in the profile, or as one file of Markdown or JSON."""
 
 import re
 import shutil
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from base64 import b64encode
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from kodik_cli.atomic import write_atomically
-from kodik_cli.codec import decode
+from kodik_cli.codec import decode, dumps
+from kodik_cli.errors import UsageError
+from kodik_cli.messages import Attachment
+from kodik_cli.profile.blobs import BlobStore
 from kodik_cli.profile.database import Database
 from kodik_cli.profile.paths import Profile
-from kodik_cli.sessions.log import NewRecord, SessionLog, read_records
-from kodik_cli.sessions.records import CallResult, Note, Outcome, Record, Response
+from kodik_cli.sessions.log import NewRecord, SessionLog, blob_digests, read_records
+from kodik_cli.sessions.markdown import to_markdown
+from kodik_cli.sessions.records import CallResult, Note, Outcome, Prompt, Record, Response
+from kodik_cli.sessions.snapshots import find_snapshot
 from kodik_cli.sessions.store import (
     TITLE_LIMIT,
     Session,
@@ -23,11 +29,16 @@ from kodik_cli.sessions.store import (
     rename_session,
     sub_sessions,
 )
+from kodik_cli.sessions.transcript import Transcript
 from kodik_cli.text import one_line
 
 NOT_APPLIED = Note("What you changed in the last turn was not applied: the files are as before.")
 
 ID = "[a-f][0-9a-f]{11}"
+
+FORMAT = "kodik-session"
+FORMAT_VERSION = 2
+EXPORT_BYTES = 64 * 1024 * 1024
 
 
 def ends_unapplied(records: Sequence[Record | NewRecord]) -> bool:
@@ -142,3 +153,70 @@ def _copies(
         yield record._replace(turn=ids[record.turn], body=body)
     if ends_unapplied(records):
         yield records[-1]._replace(turn=ids[records[-1].turn], body=NOT_APPLIED)
+
+
+def export_markdown(database: Database, transcript: Transcript) -> str:
+    """The messages, and then every snapshot that they attach."""
+    budget = _Budget()
+    attachments = (item for entry in transcript.entries for item in entry.attachments)
+    parts = [budget.take(to_markdown(transcript, transcript.entries))]
+    parts += [
+        budget.take("\n---\n\n" + to_markdown(snapshot, snapshot.entries))
+        for snapshot in _snapshots(database, attachments)
+    ]
+    return "".join(parts)
+
+
+def export_json(database: Database, profile: Profile, session: Session) -> str:
+    budget, blobs = _Budget(), BlobStore(profile.blobs)
+    family = read_family(database, profile, session)
+    bodies = [record.body for original in family for record in original.records]
+    digests = sorted({digest for body in bodies for digest in blob_digests(body)})
+    attachments = (item for body in bodies if isinstance(body, Prompt) for item in body.attachments)
+    document = {
+        "format": FORMAT,
+        "version": FORMAT_VERSION,
+        "sessions": [_session(original, budget) for original in family],
+        "snapshots": list(_snapshots(database, attachments)),
+        "blobs": {digest: budget.take_file(blobs.path(digest)) for digest in digests},
+    }
+    return _Budget().take(dumps(document) + "\n")
+
+
+class _Budget:
+    """Counts as the export grows, so that one past the limit is refused before it is built."""
+
+    def __init__(self) -> None:
+        self._left = EXPORT_BYTES
+
+    def take(self, text: str) -> str:
+        self._spend(len(text.encode(errors="replace")))
+        return text
+
+    def take_file(self, source: Path | bytes) -> str:
+        self._spend(source.stat().st_size if isinstance(source, Path) else len(source))
+        return b64encode(source.read_bytes() if isinstance(source, Path) else source).decode()
+
+    def _spend(self, size: int) -> None:
+        self._left -= size
+        if self._left < 0:
+            raise UsageError(
+                "With what is attached to it, the session is past the 64 MiB of an export.\n"
+                "`kodik session read` prints its messages, or a snapshot's, at any size."
+            )
+
+
+def _session(original: Original, budget: _Budget) -> dict[str, Any]:
+    records = [
+        {"turn": turn, "created_at": created_at, "kind": body.kind, "body": body}
+        for turn, _, created_at, body in original.records
+    ]
+    files = {name: budget.take_file(source) for name, source in sorted(original.files.items())}
+    return original._asdict() | {"records": records, "files": files}
+
+
+def _snapshots(database: Database, attachments: Iterable[Attachment]) -> Iterator[Transcript]:
+    """Those that have not been deleted."""
+    for snapshot_id in dict.fromkeys(item.snapshot_id for item in attachments):
+        if snapshot_id and (snapshot := find_snapshot(database, snapshot_id)):
+            yield snapshot

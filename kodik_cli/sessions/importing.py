@@ -15,8 +15,14 @@ from kodik_cli.options import MODES
 from kodik_cli.profile.blobs import BlobStore, digest_of
 from kodik_cli.profile.database import Database, migrate_records
 from kodik_cli.profile.paths import Profile
-from kodik_cli.sessions.copying import ID, Original, write_family
-from kodik_cli.sessions.export import EXPORT_BYTES, FORMAT, FORMAT_VERSION
+from kodik_cli.sessions.copying import (
+    EXPORT_BYTES,
+    FORMAT,
+    FORMAT_VERSION,
+    ID,
+    Original,
+    write_family,
+)
 from kodik_cli.sessions.log import NewRecord, blob_digests
 from kodik_cli.sessions.records import BODY_TYPES, Body, Outcome, Prompt, Setup, Summary
 from kodik_cli.sessions.snapshots import SNAPSHOT_BYTES, SNAPSHOT_ID, adopt_snapshot, size_of

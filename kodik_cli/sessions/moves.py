@@ -4,8 +4,15 @@ import os
 from pathlib import Path
 
 from kodik_cli.profile.database import Database
-from kodik_cli.sessions.folders import Folder, known_at, register, select_folders
-from kodik_cli.sessions.store import Session, named_session, select_sessions
+from kodik_cli.sessions.store import (
+    Folder,
+    Session,
+    known_at,
+    named_session,
+    register,
+    select_folders,
+    select_sessions,
+)
 from kodik_cli.values import value
 from kodik_cli.workspace import identity
 from kodik_cli.workspace.git.worktrees import project_of

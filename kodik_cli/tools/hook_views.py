@@ -14,8 +14,7 @@ from kodik_cli.errors import ToolError
 from kodik_cli.messages import ToolCall, ToolOutput
 from kodik_cli.tools.base import Tool
 from kodik_cli.tools.definition import builtin_tools
-from kodik_cli.tools.edit.apply_patch import ApplyPatch
-from kodik_cli.tools.edit.patch_format import FilePatch, Hunk, write_patch
+from kodik_cli.tools.edit.apply_patch import ApplyPatch, FilePatch, Hunk, write_patch
 from kodik_cli.tools.spellings import Given, real_call
 from kodik_cli.workspace.root import Workspace
 

@@ -30,7 +30,6 @@ _FOR_CHANGES = (
     "kodik_cli.checkpoints.recorder",
     "kodik_cli.permissions.commands",
     "kodik_cli.shell.script",
-    "kodik_cli.permissions.commands",
 )
 
 

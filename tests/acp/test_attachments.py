@@ -1,7 +1,7 @@
 import pytest
 
+from kodik_cli.context.attachments import EditorCollector
 from kodik_cli.context.capture import compose
-from kodik_cli.context.from_editor import EditorCollector
 from kodik_cli.errors import UsageError
 from kodik_cli.events import ignore
 from kodik_cli.messages import Draft

@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from kodik_cli.context.capture import capture, reword
-from kodik_cli.context.mention_paths import spellings
+from kodik_cli.context.mention_syntax import spellings
 from kodik_cli.errors import NotFoundError
 from kodik_cli.sessions.store import create_session
 from kodik_cli.workspace.root import Workspace

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from kodik_cli.cancel import Cancelled
-from kodik_cli.context import piped
+from kodik_cli.context import capture
 from kodik_cli.context.capture import compose
 from kodik_cli.errors import UsageError
 from kodik_cli.events import ignore
@@ -23,7 +23,7 @@ def send(tmp_path, monkeypatch, workspace, profile, cancel):
         (tmp_path / "input").write_bytes(data)
         with (tmp_path / "input").open() as stdin:
             monkeypatch.setattr(sys, "stdin", stdin)
-            attachment = piped.read_piped(profile, cancel, ignore)
+            attachment = capture.read_piped(profile, cancel, ignore)
         draft = Draft("why?", str(workspace.root), (attachment,) if attachment else ())
         site = {"workspace": workspace, "profile": profile, "emit": ignore}
         return compose(draft, files=tmp_path / "files", window=window, **site)
@@ -76,27 +76,27 @@ def test_an_image_is_attached_and_other_binary_is_refused(send):
 
 
 def test_input_past_the_limit_is_refused_before_it_ends(writer, monkeypatch, profile, cancel):
-    monkeypatch.setattr(piped, "MAX_PIPED_BYTES", 10)
+    monkeypatch.setattr(capture, "MAX_PIPED_BYTES", 10)
     writer.write(b"more than ten bytes")
     with pytest.raises(UsageError, match="is over"):
-        piped.read_piped(profile, cancel, ignore)
+        capture.read_piped(profile, cancel, ignore)
 
 
 def test_silence_is_explained_and_late_input_is_kept(writer, monkeypatch, profile, cancel):
-    monkeypatch.setattr(piped, "SILENT_SECONDS", 0)
+    monkeypatch.setattr(capture, "SILENT_SECONDS", 0)
 
     def answer(notice):
         writer.write(notice.text.encode())
         writer.close()
 
-    digest = piped.read_piped(profile, cancel, answer).digest
+    digest = capture.read_piped(profile, cancel, answer).digest
     assert "--no-stdin" in (profile.blobs / digest[:2] / digest[2:]).read_text()
 
 
 def test_the_wait_can_be_cancelled(writer, monkeypatch, profile, cancel):
-    monkeypatch.setattr(piped, "SILENT_SECONDS", 0)
+    monkeypatch.setattr(capture, "SILENT_SECONDS", 0)
     with pytest.raises(Cancelled):
-        piped.read_piped(profile, cancel, lambda notice: cancel.cancel("stop"))
+        capture.read_piped(profile, cancel, lambda notice: cancel.cancel("stop"))
 
 
 def test_ask_takes_piped_text_as_data_and_a_mention_as_a_grant(kodik, server, root, home):

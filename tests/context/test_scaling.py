@@ -6,9 +6,9 @@ import pytest
 from PIL import Image as Pillow
 
 from kodik_cli.media.images import SENT_BYTES, as_picture
-from kodik_cli.media.shrinker import Shrinker
 from kodik_cli.messages import Image, UserMessage
 from kodik_cli.profile.blobs import BlobStore
+from kodik_cli.providers.model import Shrinker
 from tests.support.helpers import write_files
 from tests.support.images import PNG, picture
 from tests.support.tools import Toolbox

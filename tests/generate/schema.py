@@ -13,8 +13,7 @@ from kodik_cli.agent.result import OPTIONAL_MEMBERS, Failure, TurnResult
 from kodik_cli.agent.supervisor import DisobedienceError
 from kodik_cli.attempts.store import AttemptResult
 from kodik_cli.events import FOR_SCREENS, Event, Finished, event_to_json
-from kodik_cli.tools.dialogue.plans import GeneratePlan, Hypothesis
-from kodik_cli.tools.dialogue.questions import Asked
+from kodik_cli.tools.dialogue import Asked, GeneratePlan, Hypothesis
 
 
 class _Kept(TypedDict):

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from kodik_cli.hooks.files import scripts_of
 from kodik_cli.hooks.format import Handler
-from kodik_cli.hooks.scripts import scripts_of
 from tests.support.helpers import write_files
 from tests.support.model_server import call
 

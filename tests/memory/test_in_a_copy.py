@@ -5,8 +5,8 @@ import shutil
 import pytest
 
 from kodik_cli.events import ignore
+from kodik_cli.memory.bank import load_versions
 from kodik_cli.memory.entries import load_entries
-from kodik_cli.memory.history import load_versions
 from kodik_cli.memory.sources import Sources
 from kodik_cli.profile.memory_log import memory_writes
 from kodik_cli.profile.paths import Origin

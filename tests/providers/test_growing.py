@@ -5,8 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kodik_cli.messages import AssistantMessage, Request, ToolCall, ToolMessage, UserMessage
+from kodik_cli.providers.fitting import BodyEncoder
 from kodik_cli.providers.wire.base import Target, wire_of
-from kodik_cli.providers.wire.history import BodyEncoder
 from tests.support.model_server import APIS
 
 

@@ -12,7 +12,7 @@ from kodik_cli.profile.paths import Profile
 from kodik_cli.search import files, index, meaning, query
 from kodik_cli.search.index import Index, IndexAccess, index_file
 from kodik_cli.search.meaning import build_vectors, builder_lock, read_status
-from kodik_cli.search.vectors import similarities
+from kodik_cli.search.query import similarities
 from kodik_cli.workspace.root import Workspace
 from tests.support.helpers import write_files
 

@@ -9,7 +9,7 @@ from kodik_cli.messages import AssistantMessage, Attachment, Image, Replay
 from kodik_cli.profile.blobs import BlobStore
 from kodik_cli.profile.database import Database
 from kodik_cli.profile.paths import Profile
-from kodik_cli.sessions import export
+from kodik_cli.sessions import copying
 from kodik_cli.sessions.log import SessionLog, read_records
 from kodik_cli.sessions.records import ApprovalGiven, Pruning, Response, Setup, Summary
 from kodik_cli.sessions.snapshots import attach_sessions
@@ -179,7 +179,7 @@ def test_markdown_has_the_attached_snapshots_with_their_sources(talk, session, r
 @pytest.mark.parametrize("format_", ["markdown", "json"])
 def test_an_export_past_the_limit_prints_nothing(talk, session, monkeypatch, format_):
     size = len(session("export", talk.id, "--format", format_).out.encode())
-    monkeypatch.setattr(export, "EXPORT_BYTES", size - 20)
+    monkeypatch.setattr(copying, "EXPORT_BYTES", size - 20)
     refused = session("export", talk.id, "--format", format_, code=2)
     assert refused.out == "" and "64 MiB" in refused.err
 

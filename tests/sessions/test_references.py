@@ -14,7 +14,7 @@ from kodik_cli.sessions.snapshots import (
     save_snapshot,
     snapshots_of,
 )
-from kodik_cli.tools.recall.memory import ReadSession
+from kodik_cli.tools.recall import ReadSession
 from tests.support.tools import Toolbox
 
 

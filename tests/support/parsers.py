@@ -12,7 +12,7 @@ from kodik_cli.context import mention_syntax
 from kodik_cli.editing.matching import find_matches
 from kodik_cli.editing.notebook import Notebook
 from kodik_cli.errors import KodikError
-from kodik_cli.memory import sources as front_matter
+from kodik_cli.memory import sources
 from kodik_cli.memory.facts import find_secret
 from kodik_cli.permissions.commands import find_block
 from kodik_cli.permissions.verdict import Confinement
@@ -22,7 +22,7 @@ from kodik_cli.shell.script import parse_script
 from kodik_cli.terminals.clean import clean_output
 from kodik_cli.tools.edit.syntax import first_error
 from kodik_cli.tools.files.text_view import parse_ranges, spelled_ranges
-from kodik_cli.tools.lints.linters import read_findings
+from kodik_cli.tools.lints import read_findings
 from kodik_cli.workspace.braces import expand_braces
 from kodik_cli.workspace.diff import Diff
 from kodik_cli.workspace.globs import tool_globs
@@ -57,7 +57,7 @@ def _mentions(text):
 def _front_matter(text):
     for block in (f"---\nglobs: {text}\n---\n", f"---\n{text}\n---\n", f"{text}---\n"):
         with suppress(KodikError):
-            front_matter.parse(block).items("globs")
+            sources.parse(block).items("globs")
 
 
 def _events(text):

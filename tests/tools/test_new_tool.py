@@ -5,8 +5,7 @@ import sys
 import pytest
 
 from kodik_cli.sessions.request import CLEARED
-from kodik_cli.tools import definition as catalog
-from kodik_cli.tools import edit
+from kodik_cli.tools import definition, edit
 from tests.generate.tool_specs import tool_specs
 from tests.support.model_server import call
 
@@ -44,11 +43,11 @@ def add_tool(tmp_path, monkeypatch):
         monkeypatch.setattr(edit, "__path__", [*edit.__path__, str(tmp_path)])
         [specs] = tool_specs().values()
         (tmp_path / "specs.json").write_text(specs)
-        monkeypatch.setattr(catalog, "SPECS_FILE", tmp_path / "specs.json")
-        catalog.builtin_tools.cache_clear()
+        monkeypatch.setattr(definition, "SPECS_FILE", tmp_path / "specs.json")
+        definition.builtin_tools.cache_clear()
 
     yield add
-    catalog.builtin_tools.cache_clear()
+    definition.builtin_tools.cache_clear()
     del sys.modules[f"{edit.__name__}.stamp"], edit.stamp
 
 

@@ -8,7 +8,7 @@ from kodik_cli.errors import ToolError
 from kodik_cli.events import ignore
 from kodik_cli.jobs.jobs import Jobs
 from kodik_cli.profile.settings import Settings
-from kodik_cli.tools.lints.linters import Finding, Linter, describe_linters, read_findings
+from kodik_cli.tools.lints import Finding, Linter, describe_linters, read_findings
 from kodik_cli.workspace.root import Workspace
 from tests.support.helpers import require, write_files
 from tests.support.tools import Toolbox

@@ -10,8 +10,8 @@ import pytest
 from kodik_cli.cancel import Cancelled
 from kodik_cli.errors import ToolError
 from kodik_cli.ports import Effects
-from kodik_cli.tools.web import download
-from kodik_cli.tools.web.download import hides_private_host, parse_address
+from kodik_cli.tools import web
+from kodik_cli.tools.web import hides_private_host, parse_address
 from tests.support.jobs import Turn
 from tests.support.local_servers import dead_address
 from tests.support.model_server import ModelServer, verbatim
@@ -115,11 +115,11 @@ def test_a_long_page_comes_in_parts_that_lose_nothing(fetch, tools):
 
 
 def test_the_size_is_capped_after_unpacking(site, tools):
-    packed = gzip.compress(b"a" * 4 * download.MAX_BYTES, 1)
+    packed = gzip.compress(b"a" * 4 * web.MAX_BYTES, 1)
     site.pages["/v1/page"] = page(packed, "text/plain", content_encoding="gzip")
-    time = download.Allowance(tools.context.cancel)
-    got = download.download(parse_address(f"{site.url}/page"), tools.authorized.append, time)
-    assert (len(got.body), got.is_cut) == (download.MAX_BYTES, True)
+    time = web.Allowance(tools.context.cancel)
+    got = web.download(parse_address(f"{site.url}/page"), tools.authorized.append, time)
+    assert (len(got.body), got.is_cut) == (web.MAX_BYTES, True)
 
 
 def test_each_redirect_passes_the_gate_before_it_is_followed(fetch, site, tools):
@@ -165,7 +165,7 @@ def silent_address():
 def test_a_silent_server_runs_out_of_time_or_is_cancelled(tools, monkeypatch):
     with silent_address() as address:
         with monkeypatch.context() as patch, pytest.raises(ToolError, match=r"0\.1 s"):
-            patch.setattr(download, "SECONDS", 0.1)
+            patch.setattr(web, "SECONDS", 0.1)
             tools("web_fetch", url=address)
         threading.Timer(0.05, tools.context.cancel.cancel, ["stop"]).start()
         with pytest.raises(Cancelled):

@@ -7,7 +7,7 @@ import re
 import pytest
 
 from kodik_cli.ui.documents import Prose, make_console
-from kodik_cli.ui.streaming import StreamedProse
+from kodik_cli.ui.scrollback import StreamedProse
 
 SENTENCE = "Some **bold words that run on** and `code_span`, a [link](http://x.test/a) и текст. "
 DOCUMENTS = {

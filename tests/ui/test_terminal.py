@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kodik_cli.ui.documents import print_markdown
-from kodik_cli.ui.streaming import split_finished
+from kodik_cli.ui.scrollback import split_finished
 from tests.support.cli import KODIK, TIMEOUT
 from tests.support.helpers import write_files
 from tests.support.local_servers import local_servers

@@ -20,12 +20,11 @@ from kodik_cli.commands.sending import run_slash, target_of
 from kodik_cli.commands.turn_options import parse_mode
 from kodik_cli.context.capture import capture
 from kodik_cli.context.excerpts import keep
-from kodik_cli.context.mention_paths import locate_given
-from kodik_cli.context.piped import PIPED
+from kodik_cli.context.mention_syntax import locate_given
 from kodik_cli.errors import UsageError
 from kodik_cli.events import CallBegan, CallEnded, CallOutput, Notice
 from kodik_cli.jobs.job import Command, Job, end_jobs
-from kodik_cli.messages import Attachment
+from kodik_cli.messages import PIPED, Attachment
 from kodik_cli.options import EFFORTS
 from kodik_cli.runtime.handle import Target
 from kodik_cli.runtime.prepare import connect_for

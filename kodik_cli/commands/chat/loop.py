@@ -34,8 +34,7 @@ from kodik_cli.runtime.watch import follow, last_result
 from kodik_cli.sessions.listing import typed_messages
 from kodik_cli.sessions.log import latest_record
 from kodik_cli.sessions.records import Prompt
-from kodik_cli.ui.chat.input import Waiting
-from kodik_cli.ui.chat.menu import Choice
+from kodik_cli.ui.chat.input import Choice, Waiting
 from kodik_cli.ui.chat.prompt import ChatPrompt
 from kodik_cli.ui.chat.renderer import ChatPerson, ChatRenderer
 from kodik_cli.ui.turn_ui import cancel_on_signals

@@ -11,8 +11,7 @@ from typing import Any, NamedTuple
 from kodik_cli.commands.chat.state import ChatState
 from kodik_cli.commands.completers.mentions import complete_mention
 from kodik_cli.commands.turn_options import PermissionOptions
-from kodik_cli.context.mention_paths import locate
-from kodik_cli.context.mention_syntax import readings
+from kodik_cli.context.mention_syntax import locate, readings
 from kodik_cli.context.skills import slash_name
 from kodik_cli.context.slash_commands import load_invocable, slash_words
 from kodik_cli.errors import UsageError
@@ -22,7 +21,7 @@ from kodik_cli.sandbox.choice import detect_backend
 from kodik_cli.sessions.listing import list_sessions, timestamp
 from kodik_cli.sessions.log import SessionLog
 from kodik_cli.sessions.state import TurnLog
-from kodik_cli.ui.chat.menu import Choice
+from kodik_cli.ui.chat.input import Choice
 from kodik_cli.ui.session_lists import age
 from kodik_cli.workspace.root import Workspace
 

@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 from kodik_cli.commands.completers.path_index import is_subsequence
 from kodik_cli.commands.completers.paths import MAX_MATCHES, match_paths
-from kodik_cli.context.mention_paths import fold
-from kodik_cli.context.mention_syntax import GIT, SESSION, TERMINAL, quote, unfinished_name
+from kodik_cli.context.mention_syntax import GIT, SESSION, TERMINAL, fold, quote, unfinished_name
 from kodik_cli.profile.paths import Profile
 from kodik_cli.text import printable
 from kodik_cli.workspace.root import Workspace

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 from kodik_cli import __version__
 from kodik_cli.atomic import write_atomically
-from kodik_cli.context.mention_paths import fold
+from kodik_cli.context.mention_syntax import fold
 from kodik_cli.profile.paths import Profile
 from kodik_cli.stamps import is_fresh
 from kodik_cli.workspace.ignore import Repository

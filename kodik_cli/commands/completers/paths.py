@@ -18,7 +18,7 @@ from kodik_cli.commands.completers.path_index import (
     rank,
     search_key,
 )
-from kodik_cli.context.mention_paths import children, fold, locate, places
+from kodik_cli.context.mention_syntax import children, fold, locate, places
 from kodik_cli.profile.paths import Profile
 from kodik_cli.workspace.ignore import Repository
 from kodik_cli.workspace.root import Workspace, as_stored

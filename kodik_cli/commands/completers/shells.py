@@ -1,6 +1,6 @@
-"""What the scripts in completions/ are told.
+"""The answers to a key press, which are given without the command machinery.
 
-The first line is one of:
+For the scripts in completions/, the first line is one of:
 
     files, folders   the shell is to complete those itself
     words            a line follows for each offer, in the form that the shell's script takes
@@ -10,12 +10,18 @@ The first line is one of:
 
 import os
 import re
+import sys
 from typing import Any, Literal, NamedTuple
 
 from kodik_cli.commands.completers.command_line import CommandLine, split_words
-from kodik_cli.commands.completers.mentions import Match, complete_mention, match_sessions
+from kodik_cli.commands.completers.mentions import (
+    Match,
+    complete_mention,
+    format_candidates,
+    match_sessions,
+)
 from kodik_cli.commands.completers.values import SOURCES, Place
-from kodik_cli.context.mention_paths import fold
+from kodik_cli.context.mention_syntax import fold
 from kodik_cli.text import one_line, printable
 
 # bash's COMP_TYPE: why it asks.
@@ -215,3 +221,32 @@ def _escaped(text: str, open_quote: str) -> str:
     if open_quote == '"':
         return re.sub(r'[\\"$`]', r"\\\g<0>", text).replace("!", '"\\!"')
     return re.sub(r"[^\w@%+=:,./~\x80-\U0010ffff-]", r"\\\g<0>", text)
+
+
+def answer_shell(*request: str) -> int:
+    """`kodik __complete SHELL LINE ...`. The scripts hide stderr, and a failure offers nothing."""
+    return _print("".join(f"{line}\n" for line in reply(*request)))
+
+
+def answer_mentions_complete(arguments: list[str]) -> int | None:
+    """None leaves it to the ordinary command, which has the help and explains failures."""
+    line = CommandLine(arguments)
+    is_plain = line.is_valid and not line.awaiting and "--help" not in line.given
+    if not is_plain or line.path != ["mentions", "complete"] or len(line.positionals) > 1:
+        return None
+    try:
+        place = Place(line)
+        prefix = "".join(line.positionals)
+        candidates = complete_mention(prefix, place.cwd, place.workspace, place.profile)
+    except Exception:
+        return None
+    return _print(format_candidates(candidates, as_json="--json" in line.given))
+
+
+def _print(text: str) -> int:
+    try:
+        with open(sys.stdout.fileno(), "wb", closefd=False) as stdout:
+            stdout.write(text.encode("utf-8", "surrogateescape"))
+    except BrokenPipeError:
+        return 141
+    return 0

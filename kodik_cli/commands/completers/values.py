@@ -78,7 +78,7 @@ def _memories(place: Place) -> dict[str, str]:
 
 def _earlier_memories(place: Place) -> dict[str, str]:
     from kodik_cli.events import ignore
-    from kodik_cli.memory.history import load_versions
+    from kodik_cli.memory.bank import load_versions
     from kodik_cli.memory.sources import Sources
 
     sources = Sources(place.workspace, place.profile, ignore)

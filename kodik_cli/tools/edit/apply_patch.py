@@ -1,17 +1,217 @@
+"""The `apply_patch` tool, and reading and writing OpenAI's patch format."""
+
 import os
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from pydantic.json_schema import SkipJsonSchema
 
 from kodik_cli.editing.changes import Changes, FileChange
+from kodik_cli.editing.matching import Match, find_matches
+from kodik_cli.editing.replace import as_seen, explain_miss, replace_matches, usual_newline
 from kodik_cli.errors import ToolError
 from kodik_cli.ports import Traits
+from kodik_cli.text import one_line
 from kodik_cli.tools.context import ToolContext
 from kodik_cli.tools.definition import WRITING_MODES
 from kodik_cli.tools.edit.edit_file import Edit, guarding_notebook, require_text
 from kodik_cli.tools.edit.editing import EditingTool, refuse_placeholders
-from kodik_cli.tools.edit.patch_format import FilePatch, apply_hunks, parse_patch
+from kodik_cli.workspace.diff import split_lines
 from kodik_cli.workspace.listing import missing_path
+
+_HEADER = re.compile(r"\*\*\* (Add|Update|Delete) File: *(\S.*?)\s*")
+# It may stand in a here-document.
+_ENVELOPE = re.compile(
+    r"\s*(?:(?:apply_patch *)?<<-? *['\"]?(?P<end>\w+)['\"]? *\n)?\s*\*\*\* Begin Patch[ \t]*\n"
+    r"(?P<body>.*?)^(?:\*\*\* End Patch\s*)+(?:(?P=end)\s*)?",
+    re.M | re.S,
+)
+_LINE_NUMBERS = r"^-\d+(,\d+)? \+\d+(,\d+)? @@.*"
+
+
+@dataclass
+class Hunk:
+    # Lines that come before it in the file, such as those that open its class and its method.
+    anchors: list[str] = field(default_factory=list)
+    old: str = ""
+    new: str = ""
+    added: str = ""
+    is_at_end: bool = False
+
+
+@dataclass
+class FilePatch:
+    action: str
+    path: str
+    move_to: str | None = None
+    hunks: list[Hunk] = field(default_factory=list)
+
+
+def parse_patch(text: str) -> list[FilePatch]:
+    envelope = _ENVELOPE.fullmatch(text.replace("\r\n", "\n"))
+    if not envelope:
+        raise ToolError(
+            "A patch begins with *** Begin Patch and ends with *** End Patch. "
+            "Send it alone, with no other command after it."
+        )
+    sections: list[tuple[FilePatch, list[str]]] = []
+    for line in envelope["body"].split("\n"):
+        if header := _HEADER.fullmatch(line):
+            sections.append((FilePatch(header[1], header[2]), []))
+        elif sections:
+            sections[-1][1].append(line)
+        elif line.strip():
+            raise _unexpected(line, "*** Add File:, *** Update File: or *** Delete File:")
+    if not sections:
+        raise ToolError("The patch names no file.")
+    for file, lines in sections:
+        # An empty line within a hunk is context that lost its space. At the end it is padding.
+        while lines and not lines[-1]:
+            lines.pop()
+        _read_section(file, lines)
+    return [file for file, _ in sections]
+
+
+def write_patch(files: Iterable[FilePatch]) -> str:
+    """Each hunk's context comes out as lines that are removed and added again."""
+    lines = ["*** Begin Patch"]
+    for file in files:
+        lines.append(f"*** {file.action} File: {file.path}")
+        lines += [f"*** Move to: {file.move_to}"] * bool(file.move_to)
+        for hunk in file.hunks:
+            if file.action == "Update":
+                lines += (f"@@ {anchor}" for anchor in hunk.anchors or [""])
+            for mark, text in (("-", hunk.old), ("+", hunk.new)):
+                lines += (mark + line for line in text.removesuffix("\n").split("\n") if text)
+            lines += ["*** End of File"] * hunk.is_at_end
+    return "\n".join((*lines, "*** End Patch"))
+
+
+def _read_section(file: FilePatch, lines: list[str]) -> None:
+    if file.action == "Update":
+        if lines and lines[0].startswith("*** Move to:"):
+            file.move_to = lines.pop(0).partition(":")[2].strip()
+        file.hunks = _hunks(lines)
+        if not (file.move_to or any(hunk.old != hunk.new for hunk in file.hunks)):
+            raise ToolError(f"The patch for {file.path} has no change in it.")
+    elif file.action == "Add":
+        if stray := next((line for line in lines if line[:1] not in "+"), None):
+            raise _unexpected(stray, "a line that begins with +")
+        added = "".join(f"{line[1:]}\n" for line in lines)
+        file.hunks = [Hunk(new=added, added=added)]
+    elif lines:
+        raise _unexpected(lines[0], "no lines after *** Delete File:")
+
+
+def _hunks(lines: list[str]) -> list[Hunk]:
+    hunks = [Hunk()]
+    for line in lines:
+        hunk, mark, text = hunks[-1], line[:1], f"{line[1:]}\n"
+        if line.startswith("@@"):
+            if hunk.old or hunk.new:
+                hunks.append(Hunk())
+            if anchor := re.sub(_LINE_NUMBERS, "", line[2:].strip()).removesuffix("@@").strip():
+                hunks[-1].anchors.append(anchor)
+        elif line.rstrip() == "*** End of File":
+            hunk.is_at_end = True
+        elif mark not in " +-":
+            raise _unexpected(line, "a line that begins with a space, + or -")
+        elif line or hunk.old or hunk.new:
+            hunk.old += text * (mark != "+")
+            hunk.new += text * (mark != "-")
+            hunk.added += text * (mark == "+")
+    return [hunk for hunk in hunks if hunk.old or hunk.new]
+
+
+def _unexpected(line: str, wanted: str) -> ToolError:
+    return ToolError(f"The patch has {one_line(line)!r} where it needs {wanted}.")
+
+
+def apply_hunks(text: str, hunks: list[Hunk]) -> tuple[str, list[str]]:
+    """The new text, and a note for each hunk that was not found exactly."""
+    # A hunk is made of whole lines, so a last line without an ending is lent one.
+    is_open = bool(text) and not text.endswith("\n")
+    text += usual_newline(text) * is_open
+    position, notes = 0, []
+    for number, hunk in enumerate(hunks, 1):
+        seen = as_seen(text)
+        # Hunks that look alike take the places that look alike in order.
+        alike = sum(later.old == hunk.old for later in hunks[number - 1 :])
+        try:
+            match = _locate(seen, hunk, position, alike)
+            text = _apply(text, hunk, match)
+        except ToolError as error:
+            raise ToolError(f"hunk {number}: {error}") from None
+        # The next hunk's context may overlap this one's.
+        position = len(as_seen(text)) - (len(seen) - match.end)
+        position = _lines_back(as_seen(text), position, _trailing_context(hunk))
+        if match.ignoring:
+            notes.append(f"hunk {number} matched only when {match.ignoring} was ignored.")
+    if is_open:
+        text = text.removesuffix("\r\n" if text.endswith("\r\n") else "\n")
+    return text, notes
+
+
+def _locate(seen: str, hunk: Hunk, position: int, alike: int) -> Match:
+    below_anchor = len(seen)
+    for anchor in hunk.anchors:
+        position, below_anchor = _after_anchor(seen, anchor, position)
+    if not hunk.old:
+        place = len(seen) if hunk.is_at_end else below_anchor
+        return Match(place, place)
+    found = find_matches(seen[position:], hunk.old, whole_lines=True)
+    matches = [m._replace(start=m.start + position, end=m.end + position) for m in found]
+    if not matches and find_matches(seen, hunk.old, whole_lines=True):
+        raise ToolError(
+            "Its lines are above its @@ line or the hunk before. Keep the file's order."
+        )
+    if not matches:
+        raise ToolError(
+            explain_miss(seen, hunk.old, hunk.new).replace("old_string", "The old text")
+        )
+    if hunk.is_at_end and not seen[matches[-1].end :].strip():
+        return matches[-1]
+    if len(matches) > alike and not hunk.anchors:
+        lines = ", ".join(str(seen.count("\n", 0, match.start) + 1) for match in matches[:8])
+        raise ToolError(f"It fits at lines {lines}. Add context, or name its function after @@.")
+    return matches[0]
+
+
+def _after_anchor(seen: str, anchor: str, position: int) -> tuple[int, int]:
+    """Where the search for a hunk begins, and where the anchor's line ends."""
+    starts, offset = [], 0
+    # Models often leave out the end of a long signature.
+    opening = re.compile(rf"\s*{re.escape(anchor)}(?!(?<=\w)\w)")
+    for line in split_lines(seen):
+        if opening.match(line):
+            starts.append((line.strip() != anchor, offset, offset + len(line)))
+        offset += len(line)
+    if not starts:
+        raise ToolError(f"No line of the file is {anchor!r}. After @@, copy a line or give none.")
+    # Several hunks may name the same function, which is then behind.
+    _, start, end = min(starts, key=lambda found: (found[1] < position, found))
+    return max(start, position), end
+
+
+def _apply(text: str, hunk: Hunk, match: Match) -> str:
+    if hunk.old:
+        return replace_matches(text, hunk.old, hunk.new, [match])[0]
+    lines, above = split_lines(text), as_seen(text).count("\n", 0, match.start)
+    lines.insert(above, hunk.new.replace("\n", usual_newline(text)))
+    return "".join(lines)
+
+
+def _trailing_context(hunk: Hunk) -> int:
+    pairs = zip(reversed(split_lines(hunk.old)), reversed(split_lines(hunk.new)), strict=False)
+    return next((count for count, (old, new) in enumerate(pairs) if old != new), 0)
+
+
+def _lines_back(seen: str, position: int, count: int) -> int:
+    for _ in range(count):
+        position = seen.rfind("\n", 0, position - 1) + 1
+    return position
 
 
 class ApplyPatch(EditingTool):

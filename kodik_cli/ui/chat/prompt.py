@@ -44,14 +44,15 @@ from kodik_cli.atomic import write_atomically
 from kodik_cli.encoding import read_text
 from kodik_cli.text import printable
 from kodik_cli.ui.chat.input import (
+    Choice,
     Highlighter,
+    Menu,
     Pastes,
     Waiting,
     dropped_files,
     status_rows,
     waiting_rows,
 )
-from kodik_cli.ui.chat.menu import Choice, Menu
 from kodik_cli.ui.live import ERASE, FRAME_SECONDS, as_ansi
 from kodik_cli.ui.scrollback import ScrollbackRenderer
 

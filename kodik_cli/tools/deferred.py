@@ -1,4 +1,4 @@
-"""The tools that find and call the deferred ones."""
+"""The tools that find and call the tools which a request only names."""
 
 import re
 from collections.abc import Mapping

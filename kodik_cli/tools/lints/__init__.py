@@ -1,1 +1,0 @@
-"""Running the project's linters."""

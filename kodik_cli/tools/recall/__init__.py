@@ -1,1 +1,0 @@
-"""The tools that load what a request leaves out: memories, skills, sessions and more tools."""

@@ -1,1 +1,0 @@
-"""Fetching web pages."""
