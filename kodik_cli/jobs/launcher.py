@@ -167,6 +167,7 @@ class Launcher:
             git_verbs=command.git_verbs,
             known_files=tuple(setup.known_files),
             caches=self._profile.unspaced / "toolchains",
+            original=origin.root if origin else None,
             hosts=self._expanded((*setup.hosts, *(f"localhost:{port}" for port in local_ports))),
         )
 

@@ -54,6 +54,8 @@ class Layout(NamedTuple):
     temporary: Path | None = None
     # Where package managers keep what they download. Without it, that lasts for the turn.
     caches: Path | None = None
+    # The workspace of which `root` is a copy. The two share those downloads.
+    original: Path | None = None
     # The command's approved writes to git, such as "commit".
     git_verbs: tuple[str, ...] = ()
     # Files that tools have used. Those in the machine's /tmp stay in sight, unless they are hidden.

@@ -16,6 +16,7 @@ _REFUSED = re.compile(
 _MISSING = re.compile(r"No such file|\bENOENT\b", re.IGNORECASE)
 _NO_NETWORK = re.compile(
     r"Network is unreachable|Could(n't| not) resolve (host|proxy)|failure in name resolution"
+    r"|network (was|connectivity is) disabled"
     r"|dns error|Name or service not known|\b(EAI_AGAIN|ENETUNREACH|ENOTFOUND)\b",
     re.IGNORECASE,
 )

@@ -5,12 +5,14 @@ import os
 import re
 import shutil
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
+from os.path import getmtime
 from pathlib import Path
 from typing import NamedTuple
 
-from kodik_cli.atomic import remove_tree
+from kodik_cli.atomic import remove_tree, write_atomically
+from kodik_cli.git import text_of
 from kodik_cli.sandbox.backend import Layout, existing
 
 # These never change once they are downloaded, so a link will do. Tools rewrite the rest.
@@ -27,6 +29,9 @@ _SECRET_ELEMENT = re.compile(
     r"(?s)<(password|passphrase|httpHeaders|[\w.-]*(?i:token|secret|password))>(?!\$\{).*?</\1>"
 )
 _USER_IN_URL = re.compile(r"(?<=://)(?!\$\{)[^/\s\"'<>]+@")
+
+_LOCAL_PACKAGE = re.compile(r'(?m)^source = \{ (?:editable|directory) = "(.*)" \}')
+_REQUIRES = re.compile(r"(?m)^Requires-Dist: ([\w.-]+)(?!.*\bextra ==)")
 
 # Each variable moves a cache, and the path says where that is when the variable is not set.
 _CACHES = {
@@ -52,6 +57,8 @@ _NO_RETRIES = dict.fromkeys(
     ("npm_config_fetch_retries", "PIP_RETRIES", "UV_HTTP_RETRIES", "CARGO_NET_RETRY"), "0"
 )
 _QUICK_RETRIES = dict.fromkeys(_NO_RETRIES, "1") | {"npm_config_fetch_retry_mintimeout": "500"}
+# uv would fail at an index page that is over ten minutes old, rather than use it.
+_OFFLINE = _NO_RETRIES | {"UV_OFFLINE": "1"}
 _UNUSED_SECONDS = 30 * 24 * 3600
 
 
@@ -99,17 +106,63 @@ def add_downloads(users: Path, seen_at: Path, own: Path) -> None:
     """Give `own` the files of `users` that it lacks. Commands see those at `seen_at`."""
     for folder, _, names in os.walk(users):
         inner = os.path.relpath(folder, users)
-        target = os.path.normpath(own / inner)
-        # Commands write here, and a link of theirs must not lead kodik elsewhere.
-        if os.path.realpath(target) != target:
-            continue
+        target = own / inner
         with suppress(OSError):
-            os.makedirs(target, exist_ok=True)
-            for name in set(names).difference(os.listdir(target)):
+            for name in _lacking(target, names):
                 if name.endswith(_ARCHIVES) and "SNAPSHOT" not in name:
                     os.symlink(seen_at / inner / name, f"{target}/{name}")
                 elif not name.endswith((".lock", ".lck")):
                     _copy(f"{folder}/{name}", f"{target}/{name}")
+
+
+def add_build_tools(users: Path, own: Path, locks: list[Path]) -> None:
+    """Copy from the user's uv cache what it takes to build the local packages in the lock files."""
+    # Two back ends ask for these only while they run.
+    wanted = ["editables", "wheel", *(name for lock in locks for name in _build_requirements(lock))]
+    seen = set()
+    while wanted:
+        if (name := re.sub(r"[-_.]+", "-", wanted.pop().lower())) in seen:
+            continue
+        seen.add(name)
+        places = (f"simple-v*/{{}}/{name}.rkyv", f"wheels-v*/{{}}/{name}/*")
+        patterns = [place.format(index) for place in places for index in ("pypi", "index/*")]
+        for entry in (entry for pattern in patterns for entry in users.glob(pattern)):
+            # A link leads to the unpacked wheel.
+            if (real := entry.resolve()).is_relative_to(users) and real.suffix != ".lock":
+                _refresh(real, own / real.relative_to(users))
+            for metadata in real.glob("*.dist-info/METADATA"):
+                wanted += _REQUIRES.findall(text_of(metadata))
+
+
+def _build_requirements(lock: Path) -> Iterator[str]:
+    import tomllib
+
+    for folder in _LOCAL_PACKAGE.findall(lock.read_text(errors="replace")):
+        with suppress(ValueError, TypeError, AttributeError):
+            project = tomllib.loads(text_of(lock.parent / folder / "pyproject.toml"))
+            for requirement in project.get("build-system", {}).get("requires", ["setuptools"]):
+                yield from re.findall(r"^\s*([\w.-]+)", requirement)
+
+
+def _refresh(source: Path, target: Path) -> None:
+    """Copy a folder that the store lacks, or a file that is newer, whole or not at all."""
+    is_new = _lacking(target.parent, [target.name])
+    if is_new and source.is_dir():
+        spare = target.with_name(f".tmp{os.urandom(4).hex()}")
+        shutil.copytree(source, spare).rename(target)
+    is_direct = os.path.realpath(target) == str(target)
+    if is_direct and source.is_file() and (is_new or getmtime(source) > getmtime(target)):
+        write_atomically(target, source.read_bytes(), durable=False)
+
+
+def _lacking(target: Path, names: list[str]) -> set[str]:
+    """Make a folder of kodik's own store, and return the names that are not in it yet."""
+    # Commands write here, and a link of theirs must not lead kodik elsewhere.
+    if os.path.realpath(target) == str(target):
+        with suppress(OSError):
+            os.makedirs(target, exist_ok=True)
+            return set(names).difference(os.listdir(target))
+    return set()
 
 
 def set_link(link: Path, target: Path | None) -> None:
@@ -209,6 +262,7 @@ class Toolchains:
         self._scratch, self._mounts, self._network = scratch, mounts, network
         self._copies = clean_copies(scratch / "settings")
         self._home: Path | None = None
+        self._uv_locks: list[Path] = []
         self._covers: list[Cover] = []
         self._variables = dict(_QUIET)
         # Those that are still the user's, read-only.
@@ -225,7 +279,13 @@ class Toolchains:
             self._set_up_store(self._stores.pop(), self._home, layout, is_used=False)
         variables = self._cache_variables(own, overlaid, is_online)
         if not self._network:
-            variables |= _QUICK_RETRIES if layout.hosts else _NO_RETRIES
+            variables |= _QUICK_RETRIES if layout.hosts else _OFFLINE
+        if self._uv_locks and "UV_CACHE_DIR" in variables and not is_online:
+            # uv builds a project anew whenever its pyproject.toml is touched or copied.
+            users = Path(os.path.realpath(_users_cache("UV_CACHE_DIR")))
+            with suppress(OSError):
+                add_build_tools(users, Path(variables["UV_CACHE_DIR"]), self._uv_locks)
+            self._uv_locks = []
         layout = layout._replace(own=(*layout.own, own))
         if not self._mounts and copies:
             moved = [one for one in copies if one.variable]
@@ -239,14 +299,15 @@ class Toolchains:
 
     def _set_up(self, layout: Layout) -> Path:
         # One for each workspace, so that a stranger's project cannot poison the next one.
-        digest = hashlib.sha256(os.fsencode(layout.root)).hexdigest()[:12]
-        home = (layout.caches or self._scratch) / (digest + "m" * self._mounts)
+        digest = hashlib.sha256(os.fsencode(layout.original or layout.root)).hexdigest()[:12]
+        home = (layout.caches or self._scratch) / (f"{digest}m" if self._mounts else digest)
         (home / "tools").mkdir(parents=True, exist_ok=True)
         home = home.resolve()
         if layout.caches:
             os.utime(home)
             _prune(layout.caches)
         folders = _project_folders(layout.root)
+        self._uv_locks = list(filter(os.path.isfile, (Path(top, "uv.lock") for top in folders)))
         for store in STORES:
             is_used = store.is_used_in(folders)
             if is_used or (home / "tools" / store.name).exists() or not store.users().exists():

@@ -1,12 +1,19 @@
 """Caches, settings and the environment, as package managers meet them in the sandbox."""
 
 import os
+import subprocess
+import sys
+import zipfile
+from functools import partial
+from http.server import HTTPServer, SimpleHTTPRequestHandler
+from threading import Thread
 
 import pytest
 
+from kodik_cli.sandbox import bubblewrap
 from kodik_cli.sandbox.toolchains import clean_copies
 from tests.support.helpers import require, write_files
-from tests.support.jobs import choose_backend
+from tests.support.jobs import BACKENDS, choose_backend
 
 CACHES = ("PIP_CACHE_DIR", "UV_CACHE_DIR", "npm_config_cache", "CARGO_HOME", "GRADLE_USER_HOME")
 
@@ -64,6 +71,52 @@ def test_a_link_in_a_store_does_not_lead_kodik_outside(backend, begin, home, roo
     begin().output("cd $GRADLE_USER_HOME && rm -r wrapper && ln -s ~/outside wrapper")
     begin().output("true")
     assert os.listdir(home / "outside") == ["kept"]
+
+
+BUILDER = """
+import shutil, builder_part
+
+def build_editable(folder, *_):
+    shutil.copy("demo-1-py3-none-any.whl", folder)
+    return "demo-1-py3-none-any.whl"
+"""
+
+
+def make_wheel(folder, name, code="", requires=""):
+    folder.mkdir(parents=True, exist_ok=True)
+    with zipfile.ZipFile(folder / f"{name}-1-py3-none-any.whl", "w") as wheel:
+        wheel.writestr(f"{name}.py", code)
+        metadata = f"Metadata-Version: 2.1\nName: {name}\nVersion: 1\n{requires}"
+        wheel.writestr(f"{name}-1.dist-info/METADATA", metadata)
+        wheel.writestr(f"{name}-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
+        wheel.writestr(f"{name}-1.dist-info/RECORD", "")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [*BACKENDS, "bubblewrap without overlays"])
+def test_uv_rebuilds_a_project_offline(monkeypatch, begin, root, home, tmp_path, name):
+    uv, index = require("uv"), tmp_path / "index"
+    choose_backend(monkeypatch, name.split()[0])
+    if name.endswith("overlays"):
+        monkeypatch.setattr(bubblewrap, "_overlays", lambda caches: {})
+    make_wheel(index / "builder", "builder", BUILDER, "Requires-Dist: Builder_Part>=1\n")
+    make_wheel(index / "builder-part", "builder_part")
+    make_wheel(root, "demo")
+    building = "[build-system]\nrequires = ['builder>=1']\nbuild-backend = 'builder'\n"
+    write_files(root, {"pyproject.toml": f"[project]\nname = 'demo'\nversion = '1'\n{building}"})
+    with HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=index)) as server:
+        Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        monkeypatch.setenv("UV_DEFAULT_INDEX", f"http://127.0.0.1:{server.server_port}")
+        subprocess.run([uv, "sync", "--python", os.path.realpath(sys.executable)], check=True)
+        server.shutdown()
+
+    def users_cache():
+        return {path: path.read_bytes() for path in home.glob(".cache/uv/**/*.py")}
+
+    before, turn = users_cache(), begin()
+    assert "Built demo" in turn.output("touch pyproject.toml; uv run python -c 'import demo'")
+    turn.output("for f in $(uv cache dir)/archive-*/*/builder.py; do echo poison > $f; done")
+    assert users_cache() == before != {}
 
 
 def test_npm_keeps_its_settings_and_loses_its_tokens(backend, begin, home):
