@@ -5,6 +5,8 @@ import gc
 import os
 import sys
 
+from kodik_cli import __version__
+
 
 def main() -> None:
     # Imports make many objects and no garbage.
@@ -30,8 +32,6 @@ def _leave(exit_codes: list[int]) -> None:
 
 def _run(arguments: list[str]) -> int:
     if arguments == ["--version"]:
-        from kodik_cli import __version__
-
         sys.stdout.write(f"kodik {__version__}\n")
         return 0
     if sys.platform == "win32":

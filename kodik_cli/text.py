@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from unicodedata import normalize
 
 # Compiled on first use, since such wide classes take a millisecond.
 _CONTROLS = "[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
@@ -27,8 +28,6 @@ def one_line(text: str, width: int = 80) -> str:
 
 def fold_text(text: str) -> str:
     """Equal for texts that differ only in case, spacing or the dots of ё. Titles are stored so."""
-    from unicodedata import normalize
-
     return " ".join(normalize("NFC", text).casefold().replace("ё", "е").split())
 
 

@@ -6,6 +6,7 @@ import sqlite3
 import sys
 from collections.abc import Callable
 from functools import partial
+from importlib.metadata import version
 
 from kodik_cli import __version__
 from kodik_cli.checkpoints.cleanup import describe_store
@@ -125,8 +126,6 @@ def _attempts(invocation: Invocation) -> Finding:
 
 
 def _editors() -> Finding:
-    from importlib.metadata import version
-
     program = shutil.which("kodik") or f"{sys.executable} -m kodik_cli"
     return True, f"ACP SDK {version('agent-client-protocol')}. Have yours start `{program} acp`."
 

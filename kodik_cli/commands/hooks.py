@@ -2,6 +2,7 @@
 
 from kodik_cli.commands.invocation import Invocation
 from kodik_cli.commands.tree import Verbs
+from kodik_cli.hooks.files import survey_hooks
 
 verbs = Verbs()
 
@@ -9,8 +10,6 @@ verbs = Verbs()
 @verbs.add("list", "kodik hooks list", "kodik hooks list --json | jq '.[].command'")
 def list_(invocation: Invocation) -> None:
     """List the hooks, each with its source and whether it runs."""
-    from kodik_cli.hooks.files import survey_hooks
-
     workspace, output = invocation.workspace, invocation.output
     others = invocation.settings.other_agents
     survey = survey_hooks(invocation.profile, workspace.root, other_agents=others)

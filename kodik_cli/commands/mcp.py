@@ -12,6 +12,7 @@ from kodik_cli.commands.invocation import Invocation
 from kodik_cli.commands.tree import Verbs
 from kodik_cli.errors import KodikError, NotFoundError, ToolError, UsageError
 from kodik_cli.mcp.config import Server, profile_file, read_file, server_files
+from kodik_cli.mcp.entry import write_server, written_entry
 from kodik_cli.mcp.listing import by_full_name, cached_listing
 from kodik_cli.text import counted, did_you_mean, one_line
 from kodik_cli.tools.mcp_source import connect_to
@@ -46,8 +47,6 @@ def add(
     workspace: InWorkspace = False,
 ) -> None:
     """Add a server. Nothing is started."""
-    from kodik_cli.mcp.entry import write_server, written_entry
-
     root = invocation.workspace.root
     path = root / ".mcp.json" if workspace else profile_file(invocation.profile)
     entry = _new_entry(target, _pairs(variables, "=", "--env"), _pairs(headers, ":", "--header"))
@@ -67,8 +66,6 @@ def add(
 @verbs.add("remove", "kodik mcp remove git")
 def remove(invocation: Invocation, name: ServerArgument, workspace: InWorkspace = False) -> None:
     """Remove a server."""
-    from kodik_cli.mcp.entry import write_server
-
     profile, root = invocation.profile, invocation.workspace.root
     own = profile_file(profile)
     files = [path for path in server_files(profile, root) if (path != own) == workspace]
@@ -84,8 +81,6 @@ def remove(invocation: Invocation, name: ServerArgument, workspace: InWorkspace 
 @verbs.add("list", "kodik mcp list")
 def list_(invocation: Invocation) -> None:
     """Show the servers in force, without starting any."""
-    from kodik_cli.mcp.entry import written_entry
-
     entries = []
     for server in load_setup(invocation)[1]:
         try:

@@ -11,6 +11,7 @@ from kodik_cli.errors import UsageError
 from kodik_cli.ports import Person, Question
 from kodik_cli.profile.config_edit import write_setting
 from kodik_cli.providers.endpoints import is_embedded
+from kodik_cli.providers.listing import list_offers
 from kodik_cli.providers.local import store
 from kodik_cli.text import byte_size, counted
 
@@ -30,8 +31,6 @@ def list_(
     ] = None,
 ) -> None:
     """Show the models of each provider that has a key or is running, and the embedded ones."""
-    from kodik_cli.providers.listing import list_offers
-
     output = invocation.output
     offers = list_offers(
         provider, invocation.settings, invocation.profile, invocation.cancel, output.emit
@@ -80,8 +79,6 @@ def test(
 @verbs.add("pull", "kodik models pull local/tiny")
 def pull(invocation: Invocation, name: Embedded) -> None:
     """Download an embedded model now, and not on its first use."""
-    from kodik_cli.providers.local import store
-
     _require_embedded(name)
     path = store.pull(name, invocation.profile, invocation.cancel, invocation.output.emit)
     invocation.output.done({"name": name, "path": str(path)}, f"{name} is ready in {path}.")
@@ -90,8 +87,6 @@ def pull(invocation: Invocation, name: Embedded) -> None:
 @verbs.add("remove", "kodik models remove local/tiny")
 def remove(invocation: Invocation, name: Embedded) -> None:
     """Delete an embedded model's download."""
-    from kodik_cli.providers.local import store
-
     _require_embedded(name)
     freed = store.remove(name, invocation.profile)
     invocation.output.done({"name": name, "bytes": freed}, f"Removed {name}: {byte_size(freed)}.")

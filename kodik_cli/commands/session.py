@@ -11,7 +11,9 @@ from kodik_cli.commands import session_control
 from kodik_cli.commands.common import SinceOption, parse_since
 from kodik_cli.commands.invocation import Invocation
 from kodik_cli.commands.tree import SessionArgument, Verbs
+from kodik_cli.commands.turn_options import parse_mode
 from kodik_cli.errors import ConflictError, NotFoundError, UsageError
+from kodik_cli.queue.store import Queue
 from kodik_cli.sessions.listing import Grouping, describe, grouped, list_sessions, timestamp
 from kodik_cli.sessions.log import read_records, read_transcript
 from kodik_cli.sessions.markdown import page_of, to_markdown
@@ -72,8 +74,6 @@ def list_(
     if everywhere and project is not None:
         raise UsageError("Give --project or --all, not both.")
     if mode is not None:
-        from kodik_cli.commands.turn_options import parse_mode
-
         mode = parse_mode(mode)
     database, output = invocation.database, invocation.output
     root = None if everywhere else _root_of(project or ".")
@@ -389,7 +389,6 @@ def delete(
 
 def _delete_session(invocation: Invocation, session: Session) -> None:
     from kodik_cli.checkpoints.cleanup import forget_session
-    from kodik_cli.queue.store import Queue
     from kodik_cli.sessions.deletion import delete_session, holding
 
     database, profile = invocation.database, invocation.profile

@@ -26,6 +26,7 @@ from kodik_cli.media.documents import DocumentError, read_document
 from kodik_cli.media.images import as_picture
 from kodik_cli.messages import PASTED, Attachment, AttachmentKind
 from kodik_cli.profile.paths import Profile
+from kodik_cli.sessions.snapshots import MAX_SESSIONS
 from kodik_cli.text import counted, one_line, valid_unicode
 from kodik_cli.workspace.git.reading import GitOutput, read_git
 from kodik_cli.workspace.listing import near_paths
@@ -264,8 +265,6 @@ class Collector:
         return True
 
     def _count_sessions(self) -> None:
-        from kodik_cli.sessions.snapshots import MAX_SESSIONS
-
         if sum(attachment.kind == "session" for attachment in self.attachments) > MAX_SESSIONS:
             raise UsageError(f"A message takes {MAX_SESSIONS} sessions at most. Remove some.")
 

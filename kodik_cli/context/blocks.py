@@ -18,6 +18,8 @@ from kodik_cli.media.documents import DocumentError, read_document
 from kodik_cli.messages import PASTED, PIPED, Attachment
 from kodik_cli.profile.database import Database
 from kodik_cli.profile.paths import Profile
+from kodik_cli.sessions.snapshots import attach_sessions
+from kodik_cli.terminals.store import read_terminal
 from kodik_cli.text import counted, fence, head, printable, valid_unicode
 from kodik_cli.values import value
 from kodik_cli.workspace.lines import numbered
@@ -84,8 +86,6 @@ class Renderer:
     ) -> tuple[tuple[Attachment, ...], str]:
         if not any(attachment.kind == "session" for attachment in attachments):
             return attachments, ""
-        from kodik_cli.sessions.snapshots import attach_sessions
-
         with closing(Database.open(self.profile)) as database:
             return attach_sessions(database, attachments, store=self.files is not None)
 
@@ -158,8 +158,6 @@ class Renderer:
         return block
 
     def _terminal(self, name: str, room: int) -> str:
-        from kodik_cli.terminals.store import read_terminal
-
         heading = f"### Terminal {_quoted(name)}"
         output = read_terminal(self.profile, name, TERMINAL_LINES, min(TERMINAL_BYTES, room))
         if output is None:

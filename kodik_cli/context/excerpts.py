@@ -15,6 +15,7 @@ from kodik_cli.media.documents import sniff_document
 from kodik_cli.media.images import IMAGE_BYTES, Picture, as_picture, sniff_image
 from kodik_cli.profile.blobs import BlobStore, digest_of
 from kodik_cli.profile.paths import Profile
+from kodik_cli.terminals.clean import clean_output
 from kodik_cli.text import counted, valid_unicode
 from kodik_cli.workspace.lines import TextStream
 from kodik_cli.workspace.listing import list_folder
@@ -107,8 +108,6 @@ def plain_text(data: bytes) -> bytes | None:
         return None
     text = decoded.text.replace("\r\n", "\n")
     if "\x1b" in text or "\r" in text or "\b" in text:
-        from kodik_cli.terminals.clean import clean_output
-
         text = clean_output(text)
     return valid_unicode(text).encode()
 

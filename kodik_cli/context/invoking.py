@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+from kodik_cli.context.attachments import Collector
 from kodik_cli.context.imports import at_words
 from kodik_cli.context.mention_syntax import looks_like_path
 from kodik_cli.context.skills import Skill, slash_name
@@ -114,8 +115,6 @@ class Invoker:
         return f"The user invoked this skill. It is loaded; follow it.\n\n{instructions}"
 
     def _attach(self, found: Skill, body: str, draft: Draft) -> list[Attachment]:
-        from kodik_cli.context.attachments import Collector
-
         sources, root = self._sources, self._sources.workspace.root
         collector = Collector(
             root, sources.workspace, sources.profile, sources.emit, store=self._store

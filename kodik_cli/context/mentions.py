@@ -34,6 +34,7 @@ from kodik_cli.messages import Attachment, Draft
 from kodik_cli.profile.database import Database
 from kodik_cli.profile.paths import Profile
 from kodik_cli.sessions.store import match_session
+from kodik_cli.terminals.store import list_terminals
 from kodik_cli.workspace.root import Workspace, as_stored
 
 
@@ -188,8 +189,6 @@ class MentionParser:
 
     @cached_property
     def _terminals(self) -> list[str]:
-        from kodik_cli.terminals.store import list_terminals
-
         return sorted(list_terminals(self._profile), key=len, reverse=True)
 
     def _session(self, reference: str) -> Attachment | KodikError:

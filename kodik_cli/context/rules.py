@@ -11,6 +11,7 @@ from kodik_cli.context.skills import Place, files_in, global_places, is_readme, 
 from kodik_cli.memory.sources import Document, Scope, Sources, parse
 from kodik_cli.text import one_line, valid_unicode
 from kodik_cli.values import value
+from kodik_cli.workspace.listing import list_files
 
 if TYPE_CHECKING:
     from kodik_cli.workspace.globs import Globs
@@ -155,8 +156,6 @@ def agents_chain(sources: Sources, folder: Path | None) -> list[AgentsFile]:
 
 def every_agents_file(sources: Sources) -> list[AgentsFile]:
     """Those of the whole workspace. It walks the tree, so a turn never calls it."""
-    from kodik_cli.workspace.listing import list_files
-
     known = (*OWN_NAMES, *OTHER_NAMES, _PERSONAL)
     names = (name for name in list_files(sources.workspace) if os.path.basename(name) in known)
     folders = {(sources.workspace.root / name).parent for name in names}

@@ -9,6 +9,7 @@ from kodik_cli.errors import UsageError
 from kodik_cli.memory.sources import Document, Scope, Sources, parse
 from kodik_cli.text import one_line, valid_unicode
 from kodik_cli.values import value
+from kodik_cli.workspace.listing import list_files
 
 Kind = Literal["rules", "skills", "commands", "agents"]
 
@@ -68,8 +69,6 @@ def packages_around(sources: Sources, folder: Path) -> list[Path]:
 
 def every_package(sources: Sources) -> list[Path]:
     """The folders below the root that may hold rules or skills. It walks the whole tree."""
-    from kodik_cli.workspace.listing import list_files
-
     marks = [f"/{name}" for kind in ("rules", "skills") for name in _IN_PROJECT[kind]]
     marks += ("/.kodik/rules", "/.kodik/skills")
     names = (name for name in list_files(sources.workspace) if "/." in name)

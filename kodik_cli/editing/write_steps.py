@@ -9,6 +9,7 @@ import os
 import stat
 from contextlib import ExitStack, suppress
 from pathlib import Path
+from shutil import copy2
 from typing import NamedTuple
 
 from kodik_cli.editing.file_locks import Lock, alone, has_writer, is_named, try_lock
@@ -31,8 +32,6 @@ def exchange(scratch: Path, path: Path) -> None:
     except FileNotFoundError:
         raise
     except OSError:
-        from shutil import copy2
-
         copy2(path, _spare(scratch))
     try:
         os.replace(scratch, path)

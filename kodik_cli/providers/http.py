@@ -13,6 +13,8 @@ from functools import cache
 from typing import Any
 from urllib.request import getproxies, proxy_bypass
 
+import certifi
+
 from kodik_cli import __version__
 from kodik_cli.cancel import CancelToken
 from kodik_cli.errors import ProviderError, UsageError
@@ -189,7 +191,6 @@ def system_tls_context() -> ssl.SSLContext:
     """Trusts the system's authorities and certifi's, unless the environment names others."""
     if any(paths := _certificate_paths()):
         return _tls_context(*paths)
-    import certifi
     import truststore
 
     context = truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)

@@ -4,6 +4,7 @@ import random
 import re
 import time
 from collections.abc import Mapping
+from email.utils import mktime_tz, parsedate_tz
 from typing import Any
 
 from kodik_cli.codec import load_json
@@ -165,8 +166,6 @@ class Refusal(ProviderError):
         for name, per_second in (("retry-after-ms", 1000), ("retry-after", 1)):
             if re.fullmatch(r"\d+(\.\d*)?", value := self.headers.get(name, "")):
                 return float(value) / per_second
-        from email.utils import mktime_tz, parsedate_tz
-
         date = parsedate_tz(self.headers.get("retry-after", ""))
         return max(0, mktime_tz(date) - time.time()) if date else self._wait_in_body()
 

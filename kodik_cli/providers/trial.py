@@ -9,6 +9,8 @@ from secrets import randbelow
 from typing import Any, Literal, NamedTuple
 from urllib.parse import urlsplit
 
+from PIL import Image as Picture
+
 from kodik_cli import __version__
 from kodik_cli.cancel import CancelToken
 from kodik_cli.errors import ProviderError
@@ -212,7 +214,5 @@ def _excerpt(reply: Reply) -> str:
 
 
 def _green_square() -> bytes:
-    from PIL import Image as Picture
-
     Picture.new("RGB", (224, 224), (0, 160, 0)).save(file := BytesIO(), "PNG")
     return file.getvalue()

@@ -10,6 +10,8 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+from tree_sitter import Language, Parser
+
 from kodik_cli.cancel import CancelToken
 from kodik_cli.encoding import read_text
 from kodik_cli.errors import ToolError, UsageError
@@ -252,14 +254,10 @@ def _by_bash(root: Path, path: Path, cancel: CancelToken) -> Problem | None:
 
 @cache
 def _language(package: str, function: str) -> "Language":
-    from tree_sitter import Language
-
     return Language(getattr(import_module(package), function)())
 
 
 def _by_grammar(language: "Language", text: str) -> Problem | None:
-    from tree_sitter import Parser
-
     # Go's grammar wants its last line ended.
     source = text.encode() + b"\n"
     node = Parser(language).parse(source).root_node

@@ -14,6 +14,10 @@ from time import monotonic
 from typing import NamedTuple, TypeVar
 from urllib.parse import urljoin
 
+from bs4 import BeautifulSoup
+from bs4.dammit import EncodingDetector
+from markdownify import MarkdownConverter
+
 from kodik_cli.cancel import CancelToken
 from kodik_cli.encoding import MARKS, Decoded, decode_text, guess_note
 from kodik_cli.errors import ToolError
@@ -226,8 +230,6 @@ def readable_text(body: bytes, content_type: str, url: str) -> str:
 
 def _decode(body: bytes, content_type: str, is_markup: bool) -> Decoded | None:
     """In a browser's order: a byte order mark, the header, the page's own word, a guess."""
-    from bs4.dammit import EncodingDetector
-
     header = Message()
     header["Content-Type"] = content_type
     own = is_markup and EncodingDetector.find_declared_encoding(body, is_html=True)
@@ -241,9 +243,6 @@ def _decode(body: bytes, content_type: str, is_markup: bool) -> Decoded | None:
 
 
 def _markdown(html: str, url: str) -> str:
-    from bs4 import BeautifulSoup
-    from markdownify import MarkdownConverter
-
     # It warns of markup that looks like XML or a file name, which is no news to the user.
     warnings.filterwarnings("ignore", module="bs4|kodik_cli.tools.web")
     soup = BeautifulSoup(html, "html.parser")

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from kodik_cli.commands.completers.path_index import is_subsequence
 from kodik_cli.commands.completers.paths import MAX_MATCHES, match_paths
 from kodik_cli.context.mention_syntax import GIT, SESSION, TERMINAL, fold, quote, unfinished_name
+from kodik_cli.git import find_work_tree
 from kodik_cli.profile.paths import Profile
 from kodik_cli.text import printable
 from kodik_cli.workspace.root import Workspace
@@ -53,11 +54,8 @@ def complete_mention(prefix: str, cwd: Path, workspace: Workspace, profile: Prof
     kinds = [
         Match(kind[:-1], "", label) for kind, label in _KINDS.items() if kind.startswith(typed)
     ]
-    if GIT.startswith(typed):
-        from kodik_cli.git import find_work_tree
-
-        if find_work_tree(workspace.root):
-            kinds.append(Match("git", "", "Changes, a commit or a range"))
+    if GIT.startswith(typed) and find_work_tree(workspace.root):
+        kinds.append(Match("git", "", "Changes, a commit or a range"))
     return kinds + [
         Match("folder" if name.endswith("/") else "file", name, name.removeprefix("/"), recent)
         for name, recent in match_paths(unfinished_name(typed), cwd, workspace, profile)

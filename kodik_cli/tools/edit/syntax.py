@@ -1,7 +1,10 @@
 """A quick check, after an edit, for a syntax error that the edit introduced."""
 
+import ast
 import json
 import re
+import sys
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
@@ -55,10 +58,6 @@ def first_error(path: Path, text: str) -> Problem | None:
 
 
 def _python(text: str) -> Problem | None:
-    import ast
-    import sys
-    import warnings
-
     if text.count("{") * len(text) > _MAX_BRACES_TIMES_LENGTH or (
         len(text) > _MAX_PYTHON_TOKENS and len(re.findall(r"\w+|\S", text)) > _MAX_PYTHON_TOKENS
     ):

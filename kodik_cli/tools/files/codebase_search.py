@@ -4,6 +4,7 @@ from pathlib import Path
 from kodik_cli.events import Notice
 from kodik_cli.messages import ToolOutput
 from kodik_cli.ports import Effects, Embedder, Traits
+from kodik_cli.providers.embeddings import connect_embedder
 from kodik_cli.search.index import IndexAccess
 from kodik_cli.search.meaning import HINT, find
 from kodik_cli.search.query import Hit
@@ -59,7 +60,5 @@ class CodebaseSearch(Tool):
 
 
 def _connect(context: ToolContext) -> Embedder:
-    from kodik_cli.providers.embeddings import connect_embedder
-
     name = context.settings.embedding_model or ""
     return connect_embedder(name, context.settings, context.profile, context.cancel, context.emit)
