@@ -3,21 +3,28 @@
 One ends when its fix is verified, or when a turn in another mode changes files.
 """
 
+import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import closing, suppress
 from dataclasses import replace
 from itertools import takewhile
+from pathlib import Path
 from typing import Any, NamedTuple
 
-from kodik_cli.agent.evidence import Evidence
-from kodik_cli.agent.instrumentation import ABSENT, MARKER, digest_before_turn, read_content
+from kodik_cli.agent.checking import Evidence
 from kodik_cli.agent.prepared import AgentContext
 from kodik_cli.agent.result import TurnResult, Verdict
+from kodik_cli.checkpoints.journal import Batch
+from kodik_cli.encoding import decode_text
+from kodik_cli.errors import StorageError
 from kodik_cli.events import Notice
 from kodik_cli.messages import ToolOutput
+from kodik_cli.profile.blobs import digest_of
 from kodik_cli.sessions.records import Body, CallResult, Outcome
 from kodik_cli.shell.exit_status import essence, hides_failure
 from kodik_cli.text import one_line
+from kodik_cli.tree.store import Store
 
 # What differs from run to run by itself: timings, clock times, addresses and temporary names.
 _NOISE = re.compile(
@@ -36,6 +43,9 @@ _NO_PROOF = (
     "fix, reproduce the fault, and fix it again. If only the user can reproduce it, say that "
     "the fix is unverified."
 )
+MARKER = "KODIK-DEBUG"
+ABSENT = "absent"
+_LARGEST_READ = 10_000_000
 
 
 class Run(NamedTuple):
@@ -240,7 +250,7 @@ class Investigation:
         return any(hypothesis["verdict"] == verdict for hypothesis in self.hypotheses)
 
     def _marked(self) -> list[str]:
-        return self._evidence.marked_files(self._originals)
+        return marked_files(self._root, {*self._evidence.edited_files(), *self._originals})
 
 
 def _goes_on(body: Body) -> bool:
@@ -249,3 +259,51 @@ def _goes_on(body: Body) -> bool:
     return not body.result.get(
         "verified" if body.result.get("mode") == "debug" else "changed_files"
     )
+
+
+class Content(NamedTuple):
+    # Of the lines that are neither blank nor marked, so that instrumentation does not change it.
+    digest: str
+    is_marked: bool = False
+
+
+def marked_files(root: Path, paths: Iterable[str]) -> list[str]:
+    """Return those of the files that hold instrumentation."""
+    return sorted(path for path in paths if read_content(root / path).is_marked)
+
+
+def read_content(path: Path) -> Content:
+    try:
+        status = path.stat()
+        if path.is_file() and status.st_size <= _LARGEST_READ:
+            return _content_of(path.read_bytes())
+    except OSError:
+        return Content(ABSENT)
+    return Content(f"{status.st_size}:{status.st_mtime_ns}")
+
+
+def digest_before_turn(path: str, context: AgentContext) -> str:
+    """Of a file that this turn has changed."""
+    env, log = context.turn.env, context.log
+    file, batch = env.workspace.root / path, Batch.of_turn(log.session.database, log.turn)
+    changes = batch.changes() if batch else []
+    before = next((each.before for each in changes if each.path == os.fspath(file)), None)
+    if before and before.kind == "absent":
+        return ABSENT
+    if before and before.kind == "file":
+        with suppress(StorageError), closing(Store(env.profile)) as store:
+            return _content_of(store.get(before.key, path)).digest
+    # No checkpoint has a copy, so an edit that leaves a marker is taken for instrumentation.
+    now = read_content(file)
+    return now.digest if now.is_marked else "unknown"
+
+
+def _content_of(data: bytes) -> Content:
+    decoded = decode_text(data)
+    if decoded is None:
+        return Content(digest_of(data)[:16])
+    code = [line for line in decoded.text.splitlines() if line.strip() and MARKER not in line]
+    if not code and MARKER in decoded.text:
+        # As the log that instrumentation wrote is.
+        return Content(ABSENT, is_marked=True)
+    return Content(digest_of("\n".join(code).encode(errors="replace"))[:16], MARKER in decoded.text)

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from kodik_cli.agent.evidence import Evidence
-from kodik_cli.agent.loose_ends import LooseEnds
+from kodik_cli.agent.checking import Evidence
 from kodik_cli.agent.prepared import AgentContext
+from kodik_cli.agent.review import LooseEnds, unfounded_citations, unread_mentions
 from kodik_cli.errors import KodikError
 from kodik_cli.events import Notice
 from kodik_cli.messages import Reply, ToolCall, ToolData, ToolOutput
@@ -208,8 +208,6 @@ class MainSupervisor(Supervisor):
     def _bad_citations(self, answer: str) -> str | None:
         if self._mode not in ("ask", "educator"):
             return None
-        from kodik_cli.agent.citations import unfounded_citations, unread_mentions
-
         if unread := unread_mentions(self._log):
             self._emit(
                 Notice(f"The model answered without reading {', '.join(unread)}.", "warning")

@@ -4,11 +4,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import closing
 from functools import partial
+from typing import TYPE_CHECKING
 
 from kodik_cli.agent.agent import Agent
-from kodik_cli.agent.checking import CheckResult, run_check
-from kodik_cli.agent.delegation import run_sub_agent
-from kodik_cli.agent.evidence import Evidence
+from kodik_cli.agent.checking import CheckResult, Evidence, run_check
 from kodik_cli.agent.loop import run_loop
 from kodik_cli.agent.meter import Meter, ran_out
 from kodik_cli.agent.prepared import AgentContext, PreparedTurn, parse_answer
@@ -19,11 +18,15 @@ from kodik_cli.cancel import Cancelled, CancelToken
 from kodik_cli.codec import dumps
 from kodik_cli.errors import LimitError, UnverifiedError
 from kodik_cli.events import Emit, Notice
+from kodik_cli.messages import ToolOutput
 from kodik_cli.ports import Approve, Person
 from kodik_cli.sessions.records import Outcome
 from kodik_cli.sessions.state import TurnLog
 from kodik_cli.tools.definition import WRITING_MODES
 from kodik_cli.tools.gate import Gate
+
+if TYPE_CHECKING:
+    from kodik_cli.hooks.agent import AgentHooks
 
 # Records the next message that steers the turn, if there is one, and returns the turn with it.
 TakeSteering = Callable[[], PreparedTurn | None]
@@ -108,7 +111,7 @@ class Turn(BaseTurn):
         readable = prepared.prompt_context.readable
         self._gate = Gate(env, log, options.permissions, readable, approve, cancel, emit)
         context = AgentContext(prepared, log, self._gate, self._meter, cancel, emit)
-        self.agent = Agent(context, prepared.mode, partial(run_sub_agent, context), person)
+        self.agent = Agent(context, prepared.mode, partial(_run_sub_agent, context), person)
         self._evidence = Evidence(context)
         self._supervisor = MainSupervisor(context, self._evidence, person is not None)
 
@@ -177,7 +180,18 @@ class Turn(BaseTurn):
     def _name_leftovers(self) -> None:
         """In the first turn after Debug mode, whose rules no longer hold."""
         last = next(self._log.earlier(Outcome), Outcome({})).result
-        if last.get("mode") == "debug" and (marked := self._evidence.marked_files()):
-            self._emit(
-                Notice(f"Debug mode left instrumentation in {', '.join(marked)}.", "warning")
-            )
+        if last.get("mode") != "debug":
+            return
+        from kodik_cli.agent.investigation import marked_files
+
+        if marked := marked_files(self._prepared.env.workspace.root, self._evidence.edited_files()):
+            text = f"Debug mode left instrumentation in {', '.join(marked)}."
+            self._emit(Notice(text, "warning"))
+
+
+def _run_sub_agent(
+    parent: AgentContext, hooks: "AgentHooks | None", name: str, goal: str
+) -> ToolOutput:
+    from kodik_cli.agent.delegation import run_sub_agent
+
+    return run_sub_agent(parent, hooks, name, goal)

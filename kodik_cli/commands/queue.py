@@ -27,11 +27,10 @@ from kodik_cli.commands.turn_options import (
 from kodik_cli.errors import NotFoundError, UsageError
 from kodik_cli.events import ignore
 from kodik_cli.queue.store import Item
-from kodik_cli.runtime.control import acquire_unless_busy, push_through
+from kodik_cli.runtime.control import acquire_unless_busy, push_through, steering
 from kodik_cli.runtime.delivery import new_item
 from kodik_cli.runtime.handle import SessionHandle, Target
 from kodik_cli.runtime.runner import Runner
-from kodik_cli.runtime.steering import steering
 from kodik_cli.runtime.watch import wait_for_start
 from kodik_cli.sessions.records import Prompt
 from kodik_cli.sessions.store import get_session

@@ -1,16 +1,19 @@
-"""Steering a session that another process may be running."""
+"""Steering, stopping and answering a session that another process may be running."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 from kodik_cli.cancel import Cancelled, CancelToken, Reason
 from kodik_cli.errors import ConflictError, NotFoundError
-from kodik_cli.events import Emit
+from kodik_cli.events import Emit, Notice
+from kodik_cli.options import TurnOptions
 from kodik_cli.ports import Decision
 from kodik_cli.profile.database import Database
 from kodik_cli.profile.paths import Profile
+from kodik_cli.queue.store import NEXT_TURN, Item
 from kodik_cli.runtime.channel import BETWEEN_TURNS
-from kodik_cli.runtime.combining import cutting_in
+from kodik_cli.runtime.combining import cutting_in, inherited, lacking
 from kodik_cli.runtime.handle import SessionHandle
 from kodik_cli.sessions.log import SessionLog, was_approved
 from kodik_cli.sessions.records import ApprovalAsked
@@ -111,3 +114,27 @@ def take_over(
         raise
     finally:
         handle.step_aside()
+
+
+def steering(handle: SessionHandle, item: Item, emit: Emit) -> Item:
+    """The item, aimed at the running turn if there is one. Call it under the queue's lock."""
+    if handle.is_held or not handle.is_running():
+        return item
+    turn, own, old = handle.open_turn(), item.options, handle.published_options()
+    # Those of a turn that is still getting ready are not known.
+    running = old or TurnOptions(own.mode, own.model)
+    if not running.isolation.takes_steering:
+        emit(Notice("Attempts are running at once, so the message waits, and is isolated too."))
+    elif flags := lacking(running, own, exact=["first", "least", "checks"]):
+        text = f"A steering message runs with the turn's options, so without {', '.join(flags)}."
+        emit(Notice(text, "warning"))
+    if old:
+        # For when it gets a turn of its own.
+        own = own.with_values(inherited(own, old.given.usable_in(own.mode)))
+    return replace(item, options=own, steers=turn or NEXT_TURN)
+
+
+def must_wait(handle: SessionHandle) -> bool:
+    """Tell whether a steering message has to wait for the running turn's end."""
+    options = handle.published_options()
+    return options is not None and not options.isolation.takes_steering

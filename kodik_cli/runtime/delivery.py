@@ -15,11 +15,10 @@ from kodik_cli.ports import Person
 from kodik_cli.providers.keys import redactor
 from kodik_cli.queue.store import NEXT_TURN, Item
 from kodik_cli.runtime.approvals import relay_approval
-from kodik_cli.runtime.control import push_through, stop_turn
+from kodik_cli.runtime.control import must_wait, push_through, steering, stop_turn
 from kodik_cli.runtime.handle import SessionHandle, Target
 from kodik_cli.runtime.prepare import choose_mode, load_environment, prepare_turn
 from kodik_cli.runtime.runner import Runner
-from kodik_cli.runtime.steering import must_wait, steering
 from kodik_cli.sessions.store import create_session, named_session, new_id
 from kodik_cli.text import valid_unicode
 from kodik_cli.values import value

@@ -127,17 +127,17 @@ class SessionHandle:
 
     def hand_over(self) -> None:
         """Pass the lock to a background process that runs the queue. It is never free meanwhile."""
-        from kodik_cli.runtime.background import last_log_line, start_runner
+        from kodik_cli.profile.detached import last_line, start_kodik
 
         assert self._lock is not None
-        items = self.queue.next_items()
+        items, log = self.queue.next_items(), self.directory / "runner.log"
         try:
             if items == self._handed_over:
                 raise KodikError(
-                    f"The background runner ended early: {last_log_line(self.profile, self.id)}\n"
+                    f"The background runner ended early: {last_line(log) or 'it was stopped'}\n"
                     f"The message is still queued. Use `kodik queue run -s {self.id}`."
                 )
-            start_runner(self.profile, self.id, self._lock)
+            start_kodik(self.profile, ["queue", "run", "-q", "-s", self.id], self._lock, log)
         except BaseException:
             self.release()
             raise

@@ -1,7 +1,7 @@
 """Getting a message ready to send. Nothing is recorded yet, so a failure here loses nothing."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -12,18 +12,18 @@ from kodik_cli.cancel import CancelToken
 from kodik_cli.context.capture import compose, declines_memory
 from kodik_cli.context.prompt_context import PromptContext
 from kodik_cli.errors import UsageError
-from kodik_cli.events import Emit, Notice
+from kodik_cli.events import Emit, Notice, ignore
 from kodik_cli.mcp.config import load_servers
 from kodik_cli.messages import Draft
-from kodik_cli.options import ResolvedOptions, TurnOptions
+from kodik_cli.options import RULES, Isolation, ResolvedOptions, TurnOptions
 from kodik_cli.ports import Model
 from kodik_cli.profile.config import environment_with, load_settings
 from kodik_cli.profile.paths import IN_HOOK, Profile
+from kodik_cli.profile.settings import Settings
 from kodik_cli.profile.trusted_files import Trust
 from kodik_cli.providers.keys import redactor
 from kodik_cli.providers.select import connect
 from kodik_cli.runtime.handle import SessionHandle, Target
-from kodik_cli.runtime.resolving import resolve
 from kodik_cli.sessions.records import Prompt
 from kodik_cli.sessions.request import from_kodik
 from kodik_cli.text import valid_unicode
@@ -172,7 +172,7 @@ def _blank_turn(
     if not isinstance(options, ResolvedOptions):
         memory = options.memory and not declines_memory(draft.text)
         known = {"mode": mode, "model": name or model.name, "reasoning": level, "memory": memory}
-        options = resolve(options, known, env, emit)
+        options = _resolve(options, known, env, emit)
     prompt_context = PromptContext(
         workspace,
         profile,
@@ -214,3 +214,69 @@ def with_message(
     level = turn.prompt.reasoning
     prompt = Prompt(typed, sent, draft.cwd, composed.attachments, composed.images, level)
     return replace(turn, prompt=prompt, inline_commands=inline_commands)
+
+
+def _resolve(
+    given: TurnOptions, known: Mapping[str, object], env: Environment, emit: Emit
+) -> ResolvedOptions:
+    """Return what the turn runs with. `known` has, by path, values that outrank the settings."""
+    settings, root = env.settings, env.workspace.root
+    options = ResolvedOptions(**vars(given), given=given).with_values(known)
+    from_settings = {
+        path: getattr(settings, rule.setting)
+        for path, rule in RULES.items()
+        if rule.setting and options.get(path) == rule.default
+        # The gate adds these.
+        if not path.startswith("permissions.")
+    }
+    options = options.with_values(from_settings).usable_in(options.mode)
+    if options.check:
+        _look_for_programs(options.check, root, emit)
+    _check_grants(settings, root, emit)
+    if options.isolation.on:
+        options = options.with_values({"isolation": _isolation(options, env, emit)})
+    if options.permissions.protect or settings.protect:
+        from kodik_cli.checkpoints.protected import settle_globs
+
+        protect = settle_globs(options.permissions.protect, env.workspace, settings, emit)
+        options = options.with_values({"permissions.protect": protect})
+    return options
+
+
+def _isolation(options: ResolvedOptions, env: Environment, emit: Emit) -> Isolation:
+    isolation, mode = options.isolation, options.mode
+    if mode not in WRITING_MODES:
+        emit(Notice(f"{mode.title()} mode changes nothing, so it needs no copy and runs once."))
+        return Isolation(setup=isolation.setup)
+    if isolation.needs_check and not options.check:
+        raise UsageError("--attempts and --escalate need --check, which tells a good attempt.")
+    # A wrong name would otherwise show only when all the other attempts have been paid for.
+    for model in isolation.escalate:
+        connect(model, env.settings, env.profile, CancelToken(), ignore, offline=True)
+    return isolation
+
+
+def _look_for_programs(check: str, root: Path, emit: Emit) -> None:
+    from kodik_cli.shell.missing import missing_programs
+
+    for name in missing_programs(check, root):
+        text = f"The check `{check}` runs {name}, which was not found."
+        local = (f"{folder}/{name}" for folder in (".venv/bin", "venv/bin", "node_modules/.bin"))
+        near = next((path for path in local if "/" not in name and os.path.exists(root / path)), "")
+        hint = f"Did you mean {near}?" if near else "It will fail unless the turn provides that."
+        emit(Notice(f"{text} {hint}", "warning"))
+
+
+def _check_grants(settings: Settings, root: Path, emit: Emit) -> None:
+    for folder in settings.allow_write:
+        if not os.path.exists(root / os.path.expanduser(folder)):
+            emit(
+                Notice(f"The setting allow_write names {folder}, which does not exist.", "warning")
+            )
+    for host in settings.allow_host:
+        from kodik_cli.sandbox.hosts import parse_host
+
+        try:
+            parse_host(host)
+        except UsageError as error:
+            raise UsageError(f"The setting allow_host: {error}") from None

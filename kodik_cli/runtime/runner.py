@@ -2,29 +2,36 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from typing import cast
 
+from kodik_cli.agent.meter import ran_out
 from kodik_cli.agent.prepared import PreparedTurn
 from kodik_cli.agent.repair import close_killed_turn
 from kodik_cli.agent.result import QUEUE_GOES_ON, Result, TurnResult
 from kodik_cli.agent.turn import TakeSteering, Turn
 from kodik_cli.cancel import CancelToken, Reason
 from kodik_cli.errors import KodikError, explain
-from kodik_cli.events import Emit, Event, Finished, Notice, SessionStarted
+from kodik_cli.events import Emit, Event, Finished, Notice, SessionStarted, Steered
 from kodik_cli.messages import Draft
 from kodik_cli.options import TurnOptions
 from kodik_cli.ports import Person
+from kodik_cli.profile.trusted_files import Trust
 from kodik_cli.queue.store import Item
 from kodik_cli.runtime.approvals import Approver
 from kodik_cli.runtime.channel import Signal, between_turns, listening, publishing
 from kodik_cli.runtime.combining import join
 from kodik_cli.runtime.handle import Target
-from kodik_cli.runtime.prepare import prepare_turn
-from kodik_cli.runtime.steering import take_steering
-from kodik_cli.sessions.log import SessionLog
+from kodik_cli.runtime.prepare import prepare_turn, with_message
+from kodik_cli.sessions.log import SessionLog, read_records
+from kodik_cli.sessions.request import from_kodik
 from kodik_cli.sessions.state import TurnLog
 from kodik_cli.sessions.store import new_id
+
+_STEERING_LEAD = (
+    "The user sent this while you were working. Take it into account, and finish the task."
+)
 
 
 class _QueueChangedError(Exception):
@@ -53,7 +60,7 @@ class Runner:
             prepared = prepare_turn(
                 target, draft, options, cancel, self._emit, files=files, joined=joined
             )
-            return self._past_hooks(cancel, self._emit, prepared)
+            return self._past_hooks(prepared, cancel, self._emit)
 
     def record(self, prepared: PreparedTurn, items: Sequence[Item] = ()) -> TurnLog:
         """Open a turn with the message, in one commit with the receipts of its items."""
@@ -92,8 +99,7 @@ class Runner:
             model, typed = prepared.model.name, prepared.prompt.typed
             session_id = self._handle.id if self._handle.is_kept else None
             emit(SessionStarted(session_id, log.turn, prepared.mode, model, typed))
-            past_hooks = partial(self._past_hooks, cancel, emit)
-            steering = partial(take_steering, self._handle, prepared, log, emit, past_hooks)
+            steering = partial(self._take_steering, prepared, log, cancel, emit)
             isolated = self._run_isolated(prepared, log, person, approver, steering, cancel, emit)
             result = isolated or Turn(prepared, log, person, approver, steering, cancel, emit).run()
             self._last = result.to_json()
@@ -130,12 +136,50 @@ class Runner:
             # The turn's own result is out already, and stands.
             self._emit(Notice(f"The queue was left waiting. {explain(error)}", "warning"))
 
-    def _past_hooks(self, cancel: CancelToken, emit: Emit, turn: PreparedTurn) -> PreparedTurn:
+    def _past_hooks(self, turn: PreparedTurn, cancel: CancelToken, emit: Emit) -> PreparedTurn:
+        """Return the turn with what the hooks add to its message. Raise if they refuse it."""
         if turn.hooks is None:
             return turn
-        from kodik_cli.runtime.prompt_hooks import past_hooks
+        from kodik_cli.hooks.agent import common_fields
+        from kodik_cli.hooks.sessions import submit_prompt
 
-        return past_hooks(turn, self._handle, cancel, emit)
+        handle, prompt, permissions = self._handle, turn.prompt, turn.options.permissions
+        common = common_fields(turn.env, handle.id, turn.mode, permissions, turn.model.name)
+        records = read_records(handle.database, handle.id) if handle.exists() else []
+        seconds = turn.options.budget.seconds
+        with cancel.within(seconds, ran_out(f"{seconds or 0:g} s", "--timeout")) as limited:
+            added = submit_prompt(turn.hooks, prompt.typed, records, common, limited, emit)
+        sent = "\n\n".join((prompt.sent, *map(from_kodik, added)))
+        return replace(turn, prompt=replace(prompt, sent=sent))
+
+    def _take_steering(
+        self, turn: PreparedTurn, log: TurnLog, cancel: CancelToken, emit: Emit
+    ) -> PreparedTurn | None:
+        """Record the next message that is aimed at this turn, in one commit with its receipt."""
+        handle, queue = self._handle, self._handle.queue
+        while item := queue.next_steering(log.turn):
+            try:
+                files = handle.profile.task_files(handle.id)
+                with Trust(handle.profile, turn.env.workspace.root).reporting(emit) as trust:
+                    steered = with_message(
+                        turn, item.draft, trust, emit, files=files, remarks=[_STEERING_LEAD]
+                    )
+                steered = self._past_hooks(steered, cancel, emit)
+            except (KodikError, OSError) as error:
+                failure = TurnResult(handle.id, turn.mode).fail(error).to_json()
+                queue.change(item.id, state="held", steers=None, failure=failure)
+                text = f"The message {item.id} is held in the queue. {explain(error)}"
+                emit(Notice(text, "warning"))
+                continue
+            with queue.lock():
+                # It may have been edited or removed while it was being made ready.
+                if queue.next_steering(log.turn) != item:
+                    continue
+                with queue.taking([item], log.turn):
+                    log.commit(replace(steered.prompt, steers=True))
+            emit(Steered(item.id, steered.prompt.typed))
+            return steered
+        return None
 
     def _run_isolated(
         self,

@@ -26,10 +26,10 @@ from kodik_cli.options import MODES, TurnOptions
 from kodik_cli.profile.blobs import digest_of
 from kodik_cli.runtime import control
 from kodik_cli.runtime.approvals import relay_approval
+from kodik_cli.runtime.control import steering
 from kodik_cli.runtime.delivery import Sender, SendOptions
 from kodik_cli.runtime.handle import SessionHandle, Target
 from kodik_cli.runtime.runner import Runner
-from kodik_cli.runtime.steering import steering
 from kodik_cli.runtime.watch import follow, last_result
 from kodik_cli.sessions.listing import typed_messages
 from kodik_cli.sessions.log import latest_record

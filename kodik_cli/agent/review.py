@@ -1,4 +1,4 @@
-"""The facts that speak against an answer's being the end of the work, in Code mode."""
+"""The facts that speak against an answer: loose ends in Code mode, and unfounded citations."""
 
 import os
 import re
@@ -8,9 +8,13 @@ from typing import TYPE_CHECKING
 
 from kodik_cli.agent.prepared import AgentContext
 from kodik_cli.encoding import decode_text
+from kodik_cli.errors import ToolError
 from kodik_cli.messages import ToolOutput
 from kodik_cli.ports import Traits
+from kodik_cli.sessions.records import CallResult, Prompt
+from kodik_cli.sessions.state import TurnLog
 from kodik_cli.text import one_line, some_of
+from kodik_cli.workspace.root import Workspace
 
 if TYPE_CHECKING:
     from kodik_cli.jobs.job import Job
@@ -42,6 +46,8 @@ _OFFER = (
     r"later|tomorrow|next time|from now on|in (?:the )?future|going forward|whenever|always|"
     r"(?:before|after) (?:every|each)|no (?:further|more|other)|before I can|если|впредь)\b|\?"
 )
+_CITATION = r"(?<![\w./:-])([\w./-]+\.\w+)#L(\d{1,9})(?:-L?\d+)?"
+_LARGEST_COUNTED = 10_000_000
 
 
 class LooseEnds:
@@ -129,3 +135,46 @@ def _announcement(answer: str) -> str | None:
     may_intend = any(word in sentence.lower() for word in _INTENT_WORDS)
     promises = leads_on or (may_intend and re.match(_INTENT, sentence))
     return sentence if promises and not re.search(_OFFER, sentence) else None
+
+
+def unfounded_citations(answer: str, workspace: Workspace, log: TurnLog) -> list[str]:
+    cited = {match[0]: (match[1], int(match[2])) for match in re.finditer(_CITATION, answer)}
+    return [
+        citation
+        for citation, (path, line) in cited.items()
+        if not _was_shown(path.removeprefix("./"), log) or _is_past_the_end(path, line, workspace)
+    ]
+
+
+def unread_mentions(log: TurnLog) -> list[str]:
+    """The files that the last message named, if nothing has been read since."""
+    prompt = next(log.this_turn(Prompt), None)
+    if prompt is None or any(log.this_turn(CallResult)):
+        return []
+    files = (each for each in prompt.attachments if each.kind == "file" and not each.problem)
+    return [file.target for file in files if not _was_shown(file.target, log)]
+
+
+def _was_shown(path: str, log: TurnLog) -> bool:
+    # A citation may leave out the folders above a file, and no part of a name.
+    named = re.compile(rf"(?<![\w.-]){re.escape(path)}(?![\w/]|[.-][^\W\d])")
+    for record in log.records:
+        match record.body:
+            case CallResult(output=output) if output.ok and not output.data.names_only:
+                if any(map(named.search, (output.content, *output.data.paths))):
+                    return True
+            case Prompt(sent=sent, attachments=attachments) if named.search(sent):
+                # A bare mention passes no content.
+                if not any(a.target == path and a.start_line is None for a in attachments):
+                    return True
+    return False
+
+
+def _is_past_the_end(path: str, line: int, workspace: Workspace) -> bool:
+    try:
+        file = workspace.resolve(path)
+        if not workspace.contains(file) or not os.path.isfile(file):
+            return False
+        return file.stat().st_size < _LARGEST_COUNTED and line > len(file.read_bytes().splitlines())
+    except (ToolError, OSError):
+        return False
