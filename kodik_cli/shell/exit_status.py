@@ -1,15 +1,14 @@
 """What a shell command runs, and whether its exit code would tell of a failure there."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Sequence
 from pathlib import Path
 
-import tree_sitter_bash
-from tree_sitter import Language, Node, Parser
+from tree_sitter import Node
 
-from kodik_cli.shell.parts import Part
-from kodik_cli.shell.script import parse_script
-from kodik_cli.shell.wrappers import ASSIGNMENT, unwrap
+from kodik_cli.shell.parts import Part, Statement
+from kodik_cli.shell.script import node_text, parse_script
+from kodik_cli.shell.wrappers import ASSIGNMENT
 
 # These look at files or set the scene. None of them runs the project's code.
 _INERT = {
@@ -31,7 +30,11 @@ def essence(command: str) -> tuple[str, ...]:
 
     `pytest -x 2>&1 | tail` and `timeout 60 pytest -x` have the same essence.
     """
-    parts = [part for part in parse_script(command, Path()).walk() if part.program != "set"]
+    return _essence(parse_script(command, Path()).parts)
+
+
+def _essence(outer: Sequence[Part]) -> tuple[str, ...]:
+    parts = [part for each in outer for part in each.walk() if part.program != "set"]
     while parts and parts[-1].program in _VIEWERS:
         parts.pop()
     if all(part.inner or part.program in _INERT for part in parts):
@@ -41,25 +44,21 @@ def essence(command: str) -> tuple[str, ...]:
     return tuple(filter(None, steps))
 
 
-def hides_failure(command: str, outer: str = "") -> bool:
-    """Whether a program in it could fail while the whole exits with 0.
+def hides_failure(command: str) -> bool:
+    """Return whether a program in the command could fail while the whole exits with 0."""
+    statements = parse_script(command, Path()).statements
+    return statements is None or any(map(_hides_failure, statements))
 
-    `outer` is the shell command that runs this one, if it is a script within another.
-    """
-    pipefail = re.search(_OPTION + r"-[a-z]*o pipefail", f"{outer}\n{command}")
-    errexit = re.search(_OPTION + r"-(?:[a-z]*e[a-z]*|o errexit)\b", f"{outer}\n{command}")
-    tree = Parser(Language(tree_sitter_bash.language())).parse(command.encode(errors="replace"))
-    if tree.root_node.has_error:
+
+def _hides_failure(statement: Statement) -> bool:
+    node, parts, shell = statement
+    if node.type != "command" or not _essence(parts):
+        return False
+    if shell is None:
         return True
-    for node in _commands(tree.root_node):
-        if essence(_text(node)) and _is_lost(node, bool(pipefail), bool(errexit)):
-            return True
-    for part in parse_script(command, Path()).walk():
-        wrapped = unwrap(part.words, part.stdin) if part.words else None
-        own = " ".join(word.text for word in part.own)
-        if wrapped and wrapped.script and hides_failure(wrapped.script, own):
-            return True
-    return False
+    pipefail = re.search(_OPTION + r"-[a-z]*o pipefail", shell)
+    errexit = re.search(_OPTION + r"-(?:[a-z]*e[a-z]*|o errexit)\b", shell)
+    return _is_lost(node, bool(pipefail), bool(errexit))
 
 
 def _is_lost(node: Node, pipefail: bool, exits: bool) -> bool:
@@ -78,7 +77,7 @@ def _is_lost(node: Node, pipefail: bool, exits: bool) -> bool:
         # A server that the rest of the command talks to.
         return is_last
     if parent.type == "list" and operator == "||":
-        exits = bool(re.fullmatch(r"exit(?: [1-9]\d*| \$\?)?", _text(later[-1])))
+        exits = bool(re.fullmatch(r"exit(?: [1-9]\d*| \$\?)?", node_text(later[-1])))
         is_passed_on = exits
     elif parent.type == "list":
         is_passed_on, exits = True, exits and is_last
@@ -101,16 +100,3 @@ def _variables(part: Part) -> str:
 def _spelled(part: Part) -> str:
     inputs = [target.text for operator, target in part.redirections if "<" in operator]
     return " ".join([*(word.text for word in part.words), *inputs, part.stdin or ""]).strip()
-
-
-def _commands(root: Node) -> Iterator[Node]:
-    nodes = [root]
-    while nodes:
-        node = nodes.pop()
-        nodes += node.named_children
-        if node.type == "command":
-            yield node
-
-
-def _text(node: Node) -> str:
-    return (node.text or b"").decode(errors="replace")

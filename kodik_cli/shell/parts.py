@@ -6,6 +6,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from tree_sitter import Node
+
 from kodik_cli.shell.words import UNKNOWN, Word
 from kodik_cli.shell.wrappers import ASSIGNMENT, program_of
 
@@ -37,12 +39,23 @@ class Part(NamedTuple):
             yield from part.walk()
 
 
+class Statement(NamedTuple):
+    """A simple command, where it stands in the syntax tree of its own script."""
+
+    node: Node
+    parts: Sequence[Part]
+    # The words that started its shell, and that shell's script. None within backquotes.
+    shell: str | None
+
+
 class Script(NamedTuple):
     source: str
     parts: Sequence[Part]
     # Plain: no expansion, no redirection to a file, and nothing but lists and pipelines.
     plain: bool
     too_deep: bool = False
+    # Those of inner scripts too. None if the parser could not make out all of them.
+    statements: Sequence[Statement] | None = None
 
     def walk(self) -> Iterator[Part]:
         for part in self.parts:

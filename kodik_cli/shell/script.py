@@ -10,7 +10,7 @@ from pathlib import Path
 import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
 
-from kodik_cli.shell.parts import Folders, Outcome, Part, Script, moved, outcome_of
+from kodik_cli.shell.parts import Folders, Outcome, Part, Script, Statement, moved, outcome_of
 from kodik_cli.shell.words import (
     TOKEN,
     UNKNOWN,
@@ -91,29 +91,37 @@ def _literal_at(source: str, position: int) -> tuple[str, int] | None:
 def parse_script(source: str, folder: Path) -> Script:
     reader = _Reader()
     try:
-        reader.read(inline_literals(valid_unicode(source)), frozenset({folder}))
+        reader.read(inline_literals(valid_unicode(source)), frozenset({folder}), "")
     except (RecursionError, TimeoutError):
         return Script(source, [], plain=False, too_deep=True)
-    return Script(source, reader.parts, reader.plain)
+    statements = None if reader.has_error else reader.statements
+    return Script(source, reader.parts, reader.plain, statements=statements)
 
 
 class _Reader:
     def __init__(self) -> None:
         self.parts: list[Part] = []
         self.plain = True
+        self.statements: list[Statement] = []
+        self.has_error = False
+        self._shell: str | None = None
         self._variables = {"HOME": os.path.expanduser("~"), "PWD": "."}
         # The text that the last command printed, when it is spelled out, and a pipe's input.
         self._printed: str | None = None
         self._piped: str | None = None
         self._deadline = time.thread_time() + _MAX_SECONDS
 
-    def read(self, source: str, folders: Folders) -> Outcome:
+    def read(self, source: str, folders: Folders, starter: str | None = None) -> Outcome:
+        """Read a script. `starter` has the words that start its shell, unless it is substituted."""
         root = self._parse(source.encode(errors="replace"))
         # The parser is lost when much follows `<<EOF` on its line, and takes the text for commands.
         if root.has_error and (inlined := inline_here_documents(source)) != source:
-            return self.read(inlined, folders)
-        first = len(self.parts)
+            return self.read(inlined, folders, starter)
+        first, outer = len(self.parts), self._shell
+        self._shell = None if starter is None else f"{starter}\n{source}"
         outcome = self._visit(root, folders)
+        self._shell = outer
+        self.has_error |= root.has_error
         if not root.has_error and not (self.plain and _is_misread(source, self.parts[first:])):
             return outcome
         # Bash may well run what the parser gave up on, so look for commands everywhere in it.
@@ -137,7 +145,11 @@ class _Reader:
         """`tail` and `stdin` are redirections that the parser hung on a whole list or pipeline."""
         children = [child for child in node.named_children if child.type != "comment"]
         if node.type in _SIMPLE:
-            return self._run(self._masked(node, folders) + tail, folders, stdin)
+            text = self._masked(node, folders) + tail
+            first = len(self.parts)
+            outcome = self._run(text, folders, stdin)
+            self.statements.append(Statement(node, self.parts[first:], self._shell))
+            return outcome
         if node.type == "redirected_statement":
             return self._redirected(children, folders, tail, stdin)
         if node.type == "list" and len(children) == 2:
@@ -146,7 +158,7 @@ class _Reader:
                 right = self._visit(children[1], left.succeeded or left.failed, tail, stdin)
                 return Outcome(right.succeeded, left.failed | right.failed)
             right = self._visit(children[1], left.failed or left.succeeded, tail, stdin)
-            if not left.failed or re.fullmatch(r"exit( \d+)?", _text(children[1])):
+            if not left.failed or re.fullmatch(r"exit( \d+)?", node_text(children[1])):
                 return Outcome(left.succeeded, frozenset())
             return Outcome(left.succeeded | right.succeeded, right.failed)
         if node.type in ("pipeline", "negated_command") and children:
@@ -165,7 +177,7 @@ class _Reader:
         self.plain &= node.type in ("program", "subshell")
         if node.type == "for_statement":
             if variable := node.child_by_field_name("variable"):
-                self._variables.pop(_text(variable), None)
+                self._variables.pop(node_text(variable), None)
             values = node.children_by_field_name("value")
             self._run(
                 " ".join(["for", *(self._masked(value, folders) for value in values)]), folders
@@ -208,10 +220,10 @@ class _Reader:
     def _here_document(self, redirect: Node, body: Node, folders: Folders) -> str:
         self.plain = False
         start = next(child for child in redirect.children if child.type == "heredoc_start")
-        if re.search(r"""['"\\]""", _text(start)):
-            return _text(body)
+        if re.search(r"""['"\\]""", node_text(start)):
+            return node_text(body)
         lexer = Lexer(self._variables)
-        text = lexer.interpolate(_text(body))
+        text = lexer.interpolate(node_text(body))
         for script in lexer.nested:
             self.read(script, folders)
         return text
@@ -222,11 +234,11 @@ class _Reader:
         if node.type in _SUBSTITUTIONS:
             # The parser runs neighbouring backquotes together, so they are left to the lexer.
             if b"`" in source[:2]:
-                return _text(node)
+                return node_text(node)
             self._visit(node, folders)
             if source == b"$(pwd)":
                 return "${PWD}"
-            return UNKNOWN if printed_by(_text(node)[2:-1]) == UNKNOWN else "${TMPDIR}/tmp"
+            return UNKNOWN if printed_by(node_text(node)[2:-1]) == UNKNOWN else "${TMPDIR}/tmp"
         text, position = "", 0
         for child in node.named_children:
             text += source[position : child.start_byte - node.start_byte].decode(errors="replace")
@@ -278,7 +290,7 @@ class _Reader:
         outer_parts, self.parts, self._piped = self.parts, [], None
         outcome = Outcome(inside, inside)
         if wrapped.script is not None:
-            outcome = self.read(wrapped.script, inside)
+            outcome = self.read(wrapped.script, inside, " ".join(w.text for w in part.own))
         for command in filter(None, wrapped.commands):
             inner, outcome = self._part(command, inside, stdin)
             self.parts.append(inner)
@@ -313,5 +325,5 @@ def _gap_before(node: Node) -> str:
     return (parent.text or b"")[start:end].decode(errors="replace") or " "
 
 
-def _text(node: Node) -> str:
+def node_text(node: Node) -> str:
     return (node.text or b"").decode(errors="replace")
