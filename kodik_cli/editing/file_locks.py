@@ -86,6 +86,49 @@ def has_identity(path: Path) -> bool:
     )
 
 
+def unlink_from_outside(path: Path, root: Path) -> bool:
+    """Give a file of the workspace its own copy, if it has hard links outside. Return whether so.
+
+    pnpm and uv link what they install to a store that all projects share. The file's names in the
+    workspace stay linked to each other.
+    """
+    with suppress(OSError):
+        status = path.lstat()
+        if status.st_nlink > 1 and stat.S_ISREG(status.st_mode) and root in path.parents:
+            with open(path, "rb", opener=open_plain_file) as old:
+                # Another process may be at the same work, and go on to edit its copy.
+                if try_lock(old.fileno()) and not has_writer(path):
+                    names = [each for each in _names(root, status) if is_named(old.fileno(), each)]
+                    if 0 < len(names) < status.st_nlink:
+                        _replace_with_copy(names, status)
+                        return True
+    return False
+
+
+def _names(folder: Path | str, file: os.stat_result) -> Iterator[Path]:
+    """Yield the paths beneath a folder that have the file's inode number."""
+    with suppress(OSError), os.scandir(folder) as entries:
+        for entry in entries:
+            if entry.is_dir(follow_symlinks=False):
+                yield from _names(entry.path, file)
+            elif entry.inode() == file.st_ino:
+                yield Path(entry.path)
+
+
+def _replace_with_copy(names: list[Path], status: os.stat_result) -> None:
+    from shutil import copy2
+
+    for name in names:
+        scratch = name.with_name(f".kodik-{os.urandom(6).hex()}.tmp")
+        try:
+            (copy2 if name == names[0] else os.link)(names[0], scratch)
+            with suppress(PermissionError):
+                os.chown(scratch, status.st_uid, status.st_gid)
+            scratch.replace(name)
+        finally:
+            scratch.unlink(missing_ok=True)
+
+
 def try_lock(descriptor: int) -> bool:
     """False only if another holds the lock: some mounts lock nothing."""
     try:

@@ -4,17 +4,26 @@ import json
 import os
 import random
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from kodik_cli.atomic import sync_directory, write_atomically
 from kodik_cli.cancel import CancelToken
-from kodik_cli.editing.file_locks import InPlace, Lock, has_identity, is_named, lock_files, try_lock
+from kodik_cli.editing.file_locks import (
+    InPlace,
+    Lock,
+    has_identity,
+    is_named,
+    lock_files,
+    try_lock,
+    unlink_from_outside,
+)
 from kodik_cli.editing.write_steps import Overwrite, StaleError, Swap, Write
 from kodik_cli.errors import ToolError
 from kodik_cli.events import Emit, Notice
+from kodik_cli.text import some_of
 from kodik_cli.workspace.root import Workspace
 
 # Before the first of these, no file has been touched.
@@ -130,6 +139,7 @@ class Writer:
         deadline = time.monotonic() + LOCK_SECONDS
         while True:
             with ExitStack() as stack:
+                self.unlink_from_outside(paths)
                 try:
                     self._locks = lock_files(paths, stack, in_place)
                 except BlockingIOError as error:
@@ -148,6 +158,12 @@ class Writer:
                     f"{LOCK_SECONDS} s. No file was changed."
                 )
             self._cancel.sleep(random.uniform(0.001, 0.01))
+
+    def unlink_from_outside(self, paths: Iterable[Path]) -> None:
+        """Keep a change to these files from reaching their hard links outside the workspace."""
+        if copied := [path for path in paths if unlink_from_outside(path, self._workspace.root)]:
+            names = some_of(map(self._workspace.display, copied))
+            self._emit(Notice(f"Copied {names} to spare the hard links outside the workspace."))
 
     def write(self, writes: Sequence[Write], *, durable: bool = True) -> None:
         """Within `locked`. After `StaleError` nothing has changed: lock, read and plan again."""

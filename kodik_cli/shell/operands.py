@@ -15,6 +15,7 @@ _CHANGERS = (
     *("rm", "rmdir", "unlink", "shred", "mv", "tee", "touch", "truncate", "mkdir"),
     *("chmod", "chown"),
 )
+_RENAMERS = ("rm", "unlink", "mv", "ln")
 COPIERS = ("cp", "ln", "install", "rsync")
 _READERS = ("cat", "head", "tail", "less", "more", "source", ".", "base64")
 _PRINTERS = ("echo", "printf")
@@ -36,6 +37,7 @@ INTERPRETER = r"(python|node|ruby|perl|php|deno|bun)[\d.]*"
 _NOT_A_PATH = r"--(exclude|ignore)(-dir|-glob)?|--message|-a?m|-k|-i?(name|path)"
 _MAX_MATCHES = 2000
 _MAX_WILD_LEVELS = 3
+_MAX_SOURCE = 4 * 1024 * 1024
 
 
 class Operand(NamedTuple):
@@ -55,6 +57,17 @@ def named_paths(script: Script) -> list[Operand]:
     if _passes_names_on(script):
         found = [operand._replace(opened=True) for operand in found]
     return list(dict.fromkeys(found))
+
+
+def rewritten_files(script: Script) -> Iterator[Path]:
+    """Yield the real paths of the files that the script may visibly write into."""
+    for part in script.walk():
+        if part.program not in _RENAMERS:
+            changed = [operand.path for operand in _operands(part) if operand.changed]
+            # Code may only read what it names, and a large file is more likely data.
+            in_code = (p for text in _strings(part) for p in paths_of(Word(text), part.folders))
+            changed += (p for p in in_code if os.path.isfile(p) and p.stat().st_size < _MAX_SOURCE)
+            yield from (Path(os.path.realpath(path)) for path in changed)
 
 
 def paths_of(word: Word, folders: Folders) -> list[Path]:
@@ -161,8 +174,13 @@ def _embedded(part: Part, words: list[Word]) -> set[str]:
     texts = {word.text for word in words}
     found = {piece for text in texts for piece in re.split("[=:@]", text)[:4]} - texts
     found |= {text[2:] for text in texts if re.match(r"-\w.*[./]", text)}
-    if re.fullmatch(INTERPRETER, part.program):
-        code = " ".join((*texts, part.stdin or ""))
-        strings = re.findall(r"""(?<=['"])[^\s'"]{1,255}(?=['"])""", code)
-        found |= {string for string in strings if re.search("[./]", string)}
-    return {text for text in found if text and "\0" not in text}
+    return {text for text in found if text and "\0" not in text} | _strings(part)
+
+
+def _strings(part: Part) -> set[str]:
+    """Return the strings that look like paths in the code that an interpreter is given."""
+    if not re.fullmatch(INTERPRETER, part.program):
+        return set()
+    code = " ".join((*(word.text for word in _arguments(part)), part.stdin or ""))
+    strings = re.findall(r"""(?<=['"])[^\s'"\0]{1,255}(?=['"])""", code)
+    return {string for string in strings if re.search("[./]", string)}

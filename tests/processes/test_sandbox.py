@@ -47,6 +47,29 @@ def test_the_workspace_takes_every_kind_of_write(begin, root):
     assert (root / "l").read_text() == "hi\n" and os.access(root / "l", os.X_OK)
 
 
+@pytest.mark.parametrize(
+    ("tool", "arguments"),
+    [
+        ("shell", {"command": "cd lib && echo new > a.js"}),
+        ("shell", {"command": "echo new > b; cp b lib/*.js"}),
+        ("shell", {"command": python("print('new', file=open('lib/a.js', 'w'))")}),
+        ("edit_file", {"path": "lib/a.js", "old_string": "old", "new_string": "new"}),
+    ],
+)
+def test_a_write_spares_hard_links_outside(begin, root, home, tool, arguments):
+    write_files(home, {"store": "old\n"})
+    (home / "store").chmod(0o750)
+    (root / "lib").mkdir()
+    for name in ("lib/a.js", "twin"):
+        (root / name).hardlink_to(home / "store")
+    turn = begin()
+    assert turn.tools("shell", command="cat lib/a.js").ok
+    assert (root / "twin").samefile(home / "store")
+    assert turn.tools(tool, **arguments).ok
+    assert [path.read_text() for path in (home / "store", root / "twin")] == ["old\n", "new\n"]
+    assert (root / "twin").stat().st_mode & 0o777 == 0o750 and os.listdir(root / "lib") == ["a.js"]
+
+
 def test_nothing_outside_the_workspace_can_be_changed(begin, root, home):
     turn = begin()
     for folder in (root.parent, home):

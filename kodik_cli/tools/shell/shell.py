@@ -11,6 +11,7 @@ from pathlib import Path
 
 from pydantic import Field
 
+from kodik_cli.editing.writing import Writer
 from kodik_cli.errors import ToolError
 from kodik_cli.events import Notice
 from kodik_cli.jobs.job import Command, Job, end_jobs
@@ -21,7 +22,7 @@ from kodik_cli.permissions.git_commands import written_verbs
 from kodik_cli.permissions.grants import NETWORK, folder_grant, host_grant, nearest_folder
 from kodik_cli.ports import Effects, Offer, Traits
 from kodik_cli.sandbox.backend import Layout, access_to
-from kodik_cli.shell.operands import named_paths
+from kodik_cli.shell.operands import named_paths, rewritten_files
 from kodik_cli.shell.parts import Script
 from kodik_cli.shell.script import parse_script
 from kodik_cli.shell.words import UNSURE
@@ -207,7 +208,11 @@ class Shell(Tool):
         )
 
     def run(self, context: ToolContext) -> ToolOutput:
-        jobs, cancel = context.jobs(), context.cancel
+        jobs, cancel, workspace = context.jobs(), context.cancel, context.workspace
+        if jobs.backend and not self.unsandboxed:
+            # No sandbox can tell by which of its names a file is written.
+            writer = Writer(workspace, context.profile.write_logs, cancel, context.emit)
+            writer.unlink_from_outside(rewritten_files(parse_script(self.command, workspace.root)))
         command = Command(
             self.command,
             unsandboxed=self.unsandboxed,
@@ -218,7 +223,7 @@ class Shell(Tool):
         )
         wait = partial(wait_for, milliseconds=self.block_until_ms, context=context)
         result = command_result(jobs.start(command, cancel, wait), context)
-        if warning := hook_warning(context.workspace.root, self._git_verbs):
+        if warning := hook_warning(workspace.root, self._git_verbs):
             context.emit(Notice(warning, "warning"))
             return replace(result, content=f"[{warning}]\n{result.content}")
         return result
