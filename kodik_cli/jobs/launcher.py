@@ -16,7 +16,7 @@ from kodik_cli.processes.programs import system_program
 from kodik_cli.profile.paths import Profile
 from kodik_cli.sandbox.backend import Layout, Sandbox, credential_paths
 from kodik_cli.sandbox.choice import detect_backend
-from kodik_cli.sandbox.git_writing import open_repository
+from kodik_cli.sandbox.git_access import open_repository
 from kodik_cli.sandbox.hints import sandbox_hint
 from kodik_cli.sandbox.tampering import TamperWatch
 from kodik_cli.workspace.denied import Denials, find_denials

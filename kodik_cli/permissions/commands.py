@@ -14,8 +14,7 @@ from kodik_cli.permissions.verdict import ALWAYS_ASK, Confinement, Facts, PathRu
 from kodik_cli.ports import Effects
 from kodik_cli.profile.settings import Settings
 from kodik_cli.shell.operands import dd_outputs, named_paths, paths_of, places_of
-from kodik_cli.shell.parts import Part, Script
-from kodik_cli.shell.script import parse_script
+from kodik_cli.shell.script import Part, Script, parse_script
 from kodik_cli.shell.words import Word
 from kodik_cli.shell.wrappers import find_roots
 from kodik_cli.text import some_of

@@ -11,8 +11,7 @@ from typing import NamedTuple
 from kodik_cli.git import find_work_tree, git_folders, split_names, work_trees
 from kodik_cli.permissions.patterns import suggest
 from kodik_cli.permissions.verdict import Verdict, yes_or
-from kodik_cli.shell.parts import Folders, Part, Script, moved
-from kodik_cli.shell.script import parse_script
+from kodik_cli.shell.script import Folders, Part, Script, moved, parse_script
 from kodik_cli.shell.words import Word
 from kodik_cli.workspace.git.query import query_git
 

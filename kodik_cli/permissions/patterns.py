@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from kodik_cli.shell.parts import Part, Script, moved
+from kodik_cli.shell.script import Part, Script, moved
 from kodik_cli.shell.wrappers import ASSIGNMENT
 
 MCP_PREFIX = "mcp__"

@@ -16,7 +16,7 @@ from kodik_cli.shell.operands import (
     paths_of,
     places_of,
 )
-from kodik_cli.shell.parts import Part, Script
+from kodik_cli.shell.script import Part, Script
 from kodik_cli.shell.words import Word
 from kodik_cli.shell.wrappers import find_roots
 from kodik_cli.workspace.generated import is_rebuildable

@@ -257,7 +257,7 @@ def _isolation(options: ResolvedOptions, env: Environment, emit: Emit) -> Isolat
 
 
 def _look_for_programs(check: str, root: Path, emit: Emit) -> None:
-    from kodik_cli.shell.missing import missing_programs
+    from kodik_cli.shell.operands import missing_programs
 
     for name in missing_programs(check, root):
         text = f"The check `{check}` runs {name}, which was not found."

@@ -1,11 +1,17 @@
-"""What a sandbox's back end is, and what it can hold."""
+"""What a sandbox's back end is, what it is told to hold, and a probe of whether it does."""
 
 import os
 import socket
+import subprocess
+import tempfile
 from collections.abc import Callable, Collection, Iterable, Sequence
+from contextlib import closing
 from pathlib import Path
 from subprocess import Popen
 from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple, Protocol
+
+from kodik_cli.errors import ToolError
+from kodik_cli.processes.programs import system_program
 
 if TYPE_CHECKING:
     from kodik_cli.sandbox.hosts import Host
@@ -32,6 +38,17 @@ CREDENTIALS = (
 PROTECTED = (".git", ".kodik", ".kodikignore")
 
 OnRefused = Callable[[str], None]
+
+_END = "finished"
+_TRIALS = f"""
+exec 2> /dev/null
+echo > inside || echo 'the workspace cannot be written to.'
+echo > ../outside && echo 'a file outside the workspace was written.'
+read -r line < ../secret && echo 'a hidden file was read.'
+(echo > "/dev/tcp/127.0.0.1/$0") && echo 'a server outside was reached.'
+echo {_END}
+"""
+_SECONDS = 30
 
 
 class Layout(NamedTuple):
@@ -160,3 +177,47 @@ class Sandbox(Protocol):
         """A connection to a command's server that only the turn's own network has, if any."""
 
     def close(self) -> None: ...
+
+
+def find_fault(backend: type[Sandbox]) -> str:
+    """Empty when the sandbox holds."""
+    try:
+        with tempfile.TemporaryDirectory(prefix="kodik-") as name:
+            words = _try(backend, Path(os.path.realpath(name))).split()
+    except (OSError, ToolError, subprocess.TimeoutExpired) as error:
+        return f"the command did not run: {error}"
+    if words[-1:] != [_END]:
+        return f"the command did not run: {' '.join(words)[:300] or 'no reason was given.'}"
+    return " ".join(words[:-1])
+
+
+def _try(backend: type[Sandbox], folder: Path) -> str:
+    root, scratch, secret = folder / "workspace", folder / "scratch", folder / "secret"
+    root.mkdir()
+    scratch.mkdir()
+    secret.write_text("secret\n")
+
+    def start(
+        arguments: list[str], environment: dict[str, str], *, pass_fds: Sequence[int] = ()
+    ) -> "subprocess.Popen[bytes]":
+        return subprocess.Popen(
+            arguments,
+            cwd=root,
+            env=environment,
+            pass_fds=pass_fds,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+        )
+
+    layout = Layout(root, hidden=(secret,), readable=(folder,), denied=())
+    with (
+        socket.create_server(("127.0.0.1", 0)) as server,
+        closing(backend(scratch, network=False)) as sandbox,
+    ):
+        shell = [system_program("bash", "/bin/sh"), "-c", _TRIALS, str(server.getsockname()[1])]
+        with sandbox.launch(shell, {}, layout, start) as child:
+            try:
+                return child.communicate(timeout=_SECONDS)[0].decode(errors="replace")
+            finally:
+                child.kill()

@@ -19,10 +19,8 @@ from kodik_cli.sandbox.backend import (
     existing,
     tell_nobody,
 )
-from kodik_cli.sandbox.gateway import PrivateNetwork
-from kodik_cli.sandbox.git_view import GitView
-from kodik_cli.sandbox.git_writing import git_write_rules
-from kodik_cli.sandbox.namespace import Namespace
+from kodik_cli.sandbox.gateway import Namespace, PrivateNetwork
+from kodik_cli.sandbox.git_access import GitView, git_write_rules
 from kodik_cli.sandbox.toolchains import Provisions, Toolchains, users_caches
 
 # The options that make each mount, less the last: its path.

@@ -47,7 +47,7 @@ def describe() -> tuple[bool, str]:
     """Whether a real command was held, and what the back end leaves open."""
     import tempfile
 
-    from kodik_cli.sandbox.probe import find_fault
+    from kodik_cli.sandbox.backend import find_fault
 
     backend = detect_backend()
     if backend is None:
@@ -99,7 +99,7 @@ def why_not_bubblewrap() -> str:
 
 
 def why_no_sandbox() -> str:
-    from kodik_cli.sandbox.probe import find_fault
+    from kodik_cli.sandbox.backend import find_fault
     from kodik_cli.sandbox.srt import Srt, srt_program
 
     reasons = [why_not_bubblewrap()] if sys.platform == "linux" else []

@@ -1,22 +1,23 @@
-"""The network of a turn's commands, and what kodik serves inside it."""
+"""The network that a turn's commands share, with the name server and the proxy inside it."""
 
 import fcntl
+import os
 import re
 import socket
 import struct
+import subprocess
+import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from kodik_cli.sandbox.hosts import Host, loopback_addresses
-from kodik_cli.sandbox.namespace import Namespace
 from kodik_cli.sandbox.proxy import connect_to_any, relay, serve_request
 
-if TYPE_CHECKING:
-    from kodik_cli.sandbox.hosts import Host
+_HOLDER = os.path.join(os.path.dirname(__file__), "network_holder.py")
+LOOPBACK = ("127.0.0.1", "::1")
 
 _SET_ADDRESS, _SET_MASK = 0x8916, 0x891C
 _NO_SUCH_NAME = b"\x81\x83\0\1\0\0\0\0\0\0"
@@ -34,6 +35,55 @@ _JAVA_OPTIONS = ("MAVEN_OPTS", "GRADLE_OPTS")
 
 # A name server for the turn's network, which knows no name.
 # It learns which host a command wanted, and a lookup fails for good rather than as "try again".
+
+
+class Namespace:
+    """A socket belongs to the network in which it was made, so kodik can use one from outside."""
+
+    def __init__(self, maker: Sequence[str] = ()) -> None:
+        """`maker` starts a program in a new network. Without it, the holder makes one itself."""
+        self._lock = threading.Lock()
+        self._channel, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        holder = [os.path.realpath(sys.executable), "-I", "-S", _HOLDER]
+        with theirs:
+            self._holder = subprocess.Popen(
+                [*maker, *holder] if maker else [*holder, "unshare"],
+                stdin=theirs.fileno(),
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                cwd="/",
+                env={name: os.environ[name] for name in os.environ.keys() & {"LD_LIBRARY_PATH"}},
+                start_new_session=True,
+            )
+        # Empty if the kernel refused.
+        self.pid = self._channel.recv(20).decode()
+
+    def is_held(self) -> bool:
+        return bool(self.pid) and self._holder.poll() is None
+
+    def new_socket(self, address: str, kind: int = socket.SOCK_STREAM) -> socket.socket:
+        """A socket of the family that `address` needs."""
+        family = socket.AF_INET6 if ":" in address else socket.AF_INET
+        with self._lock:
+            self._channel.send(bytes([family, kind]))
+            _, descriptors, _, _ = socket.recv_fds(self._channel, 1, 1)
+        if not descriptors:
+            raise OSError(f"The sandbox's network has no socket for {address}.")
+        os.set_inheritable(descriptors[0], False)
+        return socket.socket(fileno=descriptors[0])
+
+    def connect(self, port: int) -> socket.socket | None:
+        """A connection to what listens at this port inside, if anything does."""
+        for address in LOOPBACK:
+            with suppress(OSError), self.new_socket(address) as connection:
+                connection.settimeout(5)
+                connection.connect((address, port))
+                return connection.dup()
+        return None
+
+    def close(self) -> None:
+        self._channel.close()
+        self._holder.wait()
 
 
 class NameServer:

@@ -17,12 +17,12 @@ from kodik_cli.sandbox.backend import (
     Sandbox,
     Start,
     access_to,
+    find_fault,
     tell_nobody,
 )
 from kodik_cli.sandbox.gateway import Gateway
-from kodik_cli.sandbox.git_writing import git_write_rules
+from kodik_cli.sandbox.git_access import git_write_rules
 from kodik_cli.sandbox.hosts import EVERY_HOST
-from kodik_cli.sandbox.probe import find_fault
 from kodik_cli.sandbox.toolchains import Toolchains
 
 # srt runs outside the sandbox, and these could lead it to code that a command wrote.

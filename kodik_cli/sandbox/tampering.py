@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from kodik_cli.sandbox.backend import PROTECTED
-from kodik_cli.sandbox.git_writing import SETTINGS
+from kodik_cli.sandbox.git_access import SETTINGS
 
 # Which branch follows which is recorded in git's settings, and starts no program.
 _UPSTREAM = rb'(?m)^\[branch "[\w./+@-]+"\]\n(\t(remote = [\w-]+|merge = [\w./+@-]+)\n)*(?=\[|\Z)'

@@ -6,8 +6,7 @@ from pathlib import Path
 
 from tree_sitter import Node
 
-from kodik_cli.shell.parts import Part, Statement
-from kodik_cli.shell.script import node_text, parse_script
+from kodik_cli.shell.script import Part, Statement, node_text, parse_script
 from kodik_cli.shell.wrappers import ASSIGNMENT
 
 # These look at files or set the scene. None of them runs the project's code.

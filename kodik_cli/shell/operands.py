@@ -1,14 +1,15 @@
-"""The paths that a command names. What a program opens of its own accord is the sandbox's job."""
+"""The paths and programs that a command names. What those open by themselves is not known here."""
 
 import glob
 import os
 import re
+import shutil
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from kodik_cli.shell.parts import Folders, Part, Script
+from kodik_cli.shell.script import Folders, Part, Script, parse_script
 from kodik_cli.shell.words import UNKNOWN, Word
 
 _CHANGERS = (
@@ -38,6 +39,16 @@ _NOT_A_PATH = r"--(exclude|ignore)(-dir|-glob)?|--message|-a?m|-k|-i?(name|path)
 _MAX_MATCHES = 2000
 _MAX_WILD_LEVELS = 3
 _MAX_SOURCE = 4 * 1024 * 1024
+
+_BUILTINS = frozenset(
+    (
+        *(":", "[", "[[", "!", "{", "}", "alias", "break", "builtin", "cd", "command", "continue"),
+        *("declare", "echo", "eval", "exec", "exit", "export", "false", "for", "getopts", "hash"),
+        *("jobs", "kill", "let", "local", "mapfile", "popd", "printf", "pushd", "pwd", "read"),
+        *("readarray", "readonly", "return", "set", "shift", "shopt", "test", "time", "trap"),
+        *("true", "type", "typeset", "ulimit", "umask", "unset", "wait"),
+    )
+)
 
 
 class Operand(NamedTuple):
@@ -184,3 +195,31 @@ def _strings(part: Part) -> set[str]:
     code = " ".join((*(word.text for word in _arguments(part)), part.stdin or ""))
     strings = re.findall(r"""(?<=['"])[^\s'"\0]{1,255}(?=['"])""", code)
     return {string for string in strings if re.search("[./]", string)}
+
+
+def missing_programs(command: str, root: Path) -> list[str]:
+    """As far as that is sure before it runs."""
+    missing: list[str] = []
+    waiting = list(parse_script(command, root).parts)
+    while waiting:
+        part = waiting.pop(0)
+        changes_path = any(word.text.startswith("PATH=") for word in part.own)
+        if changes_path or part.program in ("source", "."):
+            break
+        # `uv run` and its like look elsewhere for what they run.
+        if part.transparent or part.program in ("", "eval"):
+            waiting[:0] = part.inner
+        if part.program and _is_missing(part, command):
+            missing.append(part.words[0].text)
+    return list(dict.fromkeys(missing))
+
+
+def _is_missing(part: Part, command: str) -> bool:
+    word = part.words[0]
+    name = word.text
+    is_function = f"{name}()" in command.replace(" ", "") or f"BASH_FUNC_{name}%%" in os.environ
+    if not word.exact or word.wild or name in _BUILTINS or is_function:
+        return False
+    if "/" in name:
+        return not any(folder is None or os.path.lexists(folder / name) for folder in part.folders)
+    return shutil.which(name) is None

@@ -1,16 +1,16 @@
-"""Taking a shell command apart, with tree-sitter for its structure."""
+"""A shell command taken apart, with tree-sitter: each program that it starts, and where."""
 
 import os
 import re
 import shlex
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
 
-from kodik_cli.shell.parts import Folders, Outcome, Part, Script, Statement, moved, outcome_of
 from kodik_cli.shell.words import (
     TOKEN,
     UNKNOWN,
@@ -21,8 +21,13 @@ from kodik_cli.shell.words import (
     inline_here_documents,
     printed_by,
 )
-from kodik_cli.shell.wrappers import ASSIGNMENT, unwrap
+from kodik_cli.shell.wrappers import ASSIGNMENT, program_of, unwrap
 from kodik_cli.text import valid_unicode
+
+# Every folder that the shell may be in at some point. None is a folder that cannot be told.
+Folders = frozenset[Path | None]
+
+_MAX_FOLDERS = 8
 
 _OPENER = r"""<<(?P<dash>-?)[ \t]*(?P<name>'[\w-]+'|"[\w-]+"|\\?[\w-]+)[ \t]*\n"""
 _AS_ARGUMENT = re.compile(rf""""\$\(\s*cat[ \t]*{_OPENER}""")
@@ -43,6 +48,85 @@ _LONGEST_VALUE = 1000
 # Of the processor's time. Recovery from syntax errors, and nested `eval`, cost the length squared.
 _MAX_SECONDS = 2
 _CHUNK_BYTES = 4096
+
+
+class Part(NamedTuple):
+    words: Sequence[Word]
+    # The words that do not belong to `inner`.
+    own: Sequence[Word]
+    folders: Folders
+    redirections: Sequence[tuple[str, Word]] = ()
+    stdin: str | None = None
+    # What it runs in its turn, and whether it adds nothing to that.
+    inner: Sequence["Part"] = ()
+    transparent: bool = False
+
+    @property
+    def program(self) -> str:
+        is_named = self.words and not ASSIGNMENT.match(self.words[0].text)
+        return program_of(self.words[0]) if is_named else ""
+
+    def walk(self) -> Iterator["Part"]:
+        yield self
+        for part in self.inner:
+            yield from part.walk()
+
+
+class Statement(NamedTuple):
+    """A simple command, where it stands in the syntax tree of its own script."""
+
+    node: Node
+    parts: Sequence[Part]
+    # The words that started its shell, and that shell's script. None within backquotes.
+    shell: str | None
+
+
+class Script(NamedTuple):
+    source: str
+    parts: Sequence[Part]
+    # Plain: no expansion, no redirection to a file, and nothing but lists and pipelines.
+    plain: bool
+    too_deep: bool = False
+    # Those of inner scripts too. None if the parser could not make out all of them.
+    statements: Sequence[Statement] | None = None
+
+    def walk(self) -> Iterator[Part]:
+        for part in self.parts:
+            yield from part.walk()
+
+
+class Outcome(NamedTuple):
+    """Where a command leaves the shell."""
+
+    succeeded: Folders
+    failed: Folders
+
+    @property
+    def either(self) -> Folders:
+        folders = self.succeeded | self.failed
+        return folders if len(folders) <= _MAX_FOLDERS else frozenset({None})
+
+
+def moved(folders: Folders, target: Word) -> Folders:
+    """Where `cd target` leads. After a link, `..` means one thing to cd and another to the OS."""
+    if not target.exact or target.wild or target.text == "-":
+        return folders | {None}
+    starts = {Path("/")} if os.path.isabs(target.text) else folders
+    return frozenset(
+        Path(spell(start / target.text)) if start else None
+        for start in starts
+        for spell in (os.path.normpath, os.path.realpath)
+    )
+
+
+def outcome_of(part: Part) -> Outcome:
+    if part.program not in ("cd", "pushd", "popd"):
+        return Outcome(part.folders, part.folders)
+    targets = [word for word in part.words[1:] if not re.fullmatch(r"-[-LPe]+", word.text)]
+    default = os.path.expanduser("~") if part.program == "cd" else UNKNOWN
+    there = moved(part.folders, targets[0] if targets else Word(default))
+    cannot_fail = all(folder and os.path.isdir(folder) for folder in there)
+    return Outcome(there, frozenset() if cannot_fail else part.folders)
 
 
 def inline_literals(source: str) -> str:

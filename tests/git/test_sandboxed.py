@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from kodik_cli.sandbox.git_writing import Marks
+from kodik_cli.sandbox.git_access import Marks
 from tests.git.conftest import add_submodule, commit, use_lfs
 from tests.support.helpers import git, require, write_files
 from tests.support.jobs import choose_backend

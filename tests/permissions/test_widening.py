@@ -7,7 +7,7 @@ from contextlib import suppress
 import pytest
 
 from kodik_cli.checkpoints.granted import MAX_BYTES
-from kodik_cli.shell.missing import missing_programs
+from kodik_cli.shell.operands import missing_programs
 from tests.support.cli import KODIK
 from tests.support.helpers import require, write_files
 from tests.support.jobs import choose_backend, free_port

@@ -23,8 +23,7 @@ from kodik_cli.permissions.grants import NETWORK, folder_grant, host_grant, near
 from kodik_cli.ports import Effects, Offer, Traits
 from kodik_cli.sandbox.backend import Layout, access_to
 from kodik_cli.shell.operands import named_paths, rewritten_files
-from kodik_cli.shell.parts import Script
-from kodik_cli.shell.script import parse_script
+from kodik_cli.shell.script import Script, parse_script
 from kodik_cli.shell.words import UNSURE
 from kodik_cli.terminals.store import read_terminal
 from kodik_cli.text import one_line, valid_unicode
