@@ -24,7 +24,7 @@ _NOT_DOTS = (
 
 
 def dumps(value: object, *, indent: int | None = None) -> str:
-    """JSON with its text unescaped. Bytes that were not UTF-8 stay as `\\udcNN` escapes."""
+    """Return JSON with its text unescaped. Bytes that were not UTF-8 stay `\\udcNN` escapes."""
     separators = None if indent else (",", ":")
     text = json.dumps(
         value, default=_members, ensure_ascii=False, indent=indent, separators=separators
@@ -64,7 +64,7 @@ class TooDeepError(ValueError):
 
 
 def load_json(text: str | bytes, *, deepest: int = DEEPEST, **options: Any) -> Any:
-    """`json.loads`, with its options. Every fault is a `ValueError`."""
+    """Parse as `json.loads` does, with its options. Every fault is a `ValueError`."""
     try:
         document = json.loads(text, **options)
     except RecursionError:
@@ -74,7 +74,7 @@ def load_json(text: str | bytes, *, deepest: int = DEEPEST, **options: Any) -> A
 
 
 def load_toml(text: str) -> dict[str, Any]:
-    """`tomllib.loads`. Every fault is a `ValueError`."""
+    """Parse as `tomllib.loads` does. Every fault is a `ValueError`."""
     import tomllib
 
     if len(text) > LONGEST_TOML:

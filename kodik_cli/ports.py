@@ -23,7 +23,7 @@ class Model(Protocol):
         """Stream one reply as `Text` and `Reasoning`, retrying what is worth a retry."""
 
     def wire_body(self, request: Request) -> dict[str, Any]:
-        """The JSON that `complete` would send."""
+        """Return the JSON that `complete` would send."""
 
 
 class Embedder(Protocol):
@@ -34,7 +34,7 @@ class Embedder(Protocol):
 
 @value
 class Grant:
-    """A lasting permission that a prompt offers. The session remembers its key."""
+    """Is a lasting permission that a prompt offers. The session remembers its key."""
 
     key: str
     label: str
@@ -42,7 +42,7 @@ class Grant:
 
 @value
 class Offer:
-    """What a command turned out to lack. Nothing is denied when nobody grants it."""
+    """Says what a command turned out to lack. Nothing is denied when nobody grants it."""
 
     reason: str
     grants: tuple[Grant, ...]
@@ -74,7 +74,7 @@ class Traits:
 
 @value
 class Effects:
-    """What a call is about to do, declared before it runs. Paths are real and absolute."""
+    """Says what a call is about to do, before it runs. Paths are real and absolute."""
 
     reads: tuple[Path, ...] = ()
     writes: tuple[Path, ...] = ()
@@ -104,7 +104,7 @@ class Effects:
 
 @value
 class CallInfo:
-    """A call as people and front ends are told of it."""
+    """Describes a call to people and front ends."""
 
     id: str
     tool: str
@@ -147,9 +147,9 @@ Approve = Callable[[ApprovalRequest, tuple[str, ...]], Decision | None]
 
 
 class Person(Protocol):
-    """Somebody at a terminal or in an editor."""
+    """Stands for somebody at a terminal or in an editor."""
 
     def approve(self, request: ApprovalRequest, cancel: CancelToken) -> Decision: ...
 
     def answer(self, question: Question, cancel: CancelToken) -> str | None:
-        """None when the answer can only come as the next message."""
+        """Return the answer, or None when it can only come as the next message."""

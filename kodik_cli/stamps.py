@@ -19,7 +19,7 @@ _MAX_PROCESSES = 8
 
 
 def stamp_of(status: os.stat_result) -> str:
-    """Differs whenever the file has been written, replaced or given another mode."""
+    """Return a text that differs whenever the file is written, replaced or given another mode."""
     return str(hash(stamp_fields(status)))
 
 
@@ -40,12 +40,12 @@ def stamp_at(path: str) -> int:
 
 
 def signature_of(statuses: list[os.stat_result]) -> int:
-    """From the folder's own status, followed by those of its files."""
+    """Sum up a folder from its own status, followed by those of its files."""
     return hash(tuple(map(stamp_fields, statuses)))
 
 
 def present_signatures(listings: list[Listing]) -> dict[str, int]:
-    """By path. A folder is left out when it, or a file of it, is gone."""
+    """Return each folder's signature. A folder is left out when it, or a file of it, is gone."""
     files = sum(names.count("/") + 1 for _, names in listings)
     processes = min(files // _FILES_PER_PROCESS, os.cpu_count() or 1, _MAX_PROCESSES)
     if processes < 2:

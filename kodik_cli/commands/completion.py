@@ -20,14 +20,14 @@ verbs = Verbs()
 
 
 def read_script(shell: Shell) -> str:
-    """A wheel carries a copy of completions/; an editable install has the repository's."""
+    """Read a wheel's copy of the script, or in an editable install the repository's."""
     packaged = Path(__file__).with_name("scripts")
     folder = packaged if packaged.is_dir() else Path(__file__).parents[3] / "completions"
     return (folder / _SCRIPTS[shell]).read_text(encoding="utf-8")
 
 
 def install_script(shell: Shell) -> tuple[Path, Path | None]:
-    """Returns where the script is, and the start-up file that loads it if the shell needs one."""
+    """Return where the script is, and the start-up file that loads it if the shell needs one."""
     data = _folder("XDG_DATA_HOME", ".local/share")
     path, startup_file = {
         "bash": (data / "bash-completion/completions/kodik", Path.home() / ".bashrc"),

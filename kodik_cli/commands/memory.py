@@ -268,7 +268,7 @@ def _visible(invocation: Invocation, shared: bool) -> list[Entry]:
 
 
 def _require_in(sources: Sources, scope: Scope, name: str) -> None:
-    """Checked before the bank is opened, which would create its folder."""
+    """Require the entry before the bank is opened, which would create its folder."""
     entries = load_entries(sources, scope)
     if not named(entries, name) and named(load_entries(sources, "global"), name):
         raise NotFoundError(f"{name} is a global memory. Add --global.")

@@ -48,7 +48,7 @@ _LINES = re.compile(r"L?([1-9]\d{0,8})(?:[-:]L?([1-9]\d{0,8}))?")
 
 
 def suggest(name: str, cwd: Path, workspace: Workspace, *, mark: str = "@") -> str:
-    """A sentence to append to a message, or nothing when no path is near."""
+    """Return a sentence to append to a message, or nothing when no path is near."""
     name = name.replace("\\ ", " ").replace("\\", "/")
     # A mention starts at the root with a slash. An option's path starts at the current directory.
     near = _beside(name, cwd, workspace) or [
@@ -59,7 +59,7 @@ def suggest(name: str, cwd: Path, workspace: Workspace, *, mark: str = "@") -> s
 
 
 def _beside(name: str, cwd: Path, workspace: Workspace) -> list[str]:
-    """A slip in the last part, when the folder before it is right."""
+    """Return names that mend a slip in the last part, when the folder before it is right."""
     folder, slash, last = name.rstrip("/").rpartition("/")
     for place in places(folder + slash, cwd, workspace.root):
         if near := _nearest(last, list(children(workspace, place))):
@@ -68,7 +68,7 @@ def _beside(name: str, cwd: Path, workspace: Workspace) -> list[str]:
 
 
 def _nearest(wanted: str, names: list[str]) -> list[str]:
-    """Up to three names that tie for nearest."""
+    """Return up to three names that tie for nearest."""
     from rapidfuzz import distance, process
 
     scored = process.extract(
@@ -82,7 +82,7 @@ def _nearest(wanted: str, names: list[str]) -> list[str]:
 
 
 def read_git_mention(workspace: Workspace, names: Sequence[str]) -> tuple[str, GitOutput]:
-    """The first of the names that git knows, and its text, which ends with the notes.
+    """Return the first of the names that git knows, and its text, which ends with the notes.
 
     The names are one mention with ever less of the punctuation after it.
     """
@@ -143,7 +143,7 @@ class Collector:
         self._misses = 0
 
     def add_mentions(self, words: Sequence[str], prose: str = "", session_id: str = "") -> str:
-        """Returns the message's text."""
+        """Attach what the message mentions, and return its text."""
         scratch = self._profile.scratch(session_id) if session_id else None
         parser = MentionParser(self._cwd, self._workspace, self._profile, scratch)
         text, found = parser.parse(words, prose)
@@ -171,7 +171,7 @@ class Collector:
         self._add_path(path, first, last)
 
     def add_visible(self, given: str | Path) -> None:
-        """An editor's buffer need not be saved yet, so the file need not exist."""
+        """Name a file that an editor shows. It need not exist, since it may not be saved yet."""
         found = locate_given(str(given), self._cwd, self._workspace.root)
         path = found[0] if found else self._cwd / given
         if self._is_denied("visible", path):
@@ -226,7 +226,7 @@ class Collector:
         self._add(attachment)
 
     def _check_document(self, path: Path, attachment: Attachment, media_type: str) -> Attachment:
-        """The agent reads it by itself, so the user is told now if there is nothing to read."""
+        """Warn now if a document has nothing to read, since the agent opens it by itself."""
         name, first, last = attachment.target, attachment.start_line, attachment.end_line
         sample = [range(1, _SAMPLED_PAGES + 1)]
         try:
@@ -309,7 +309,7 @@ class _Place(NamedTuple):
 
 
 class EditorCollector(Collector):
-    """Each method returns the words that stand for the item in the message."""
+    """Gathers what an editor sends. Each method returns the words that stand for the item."""
 
     def add_link(self, uri: str) -> str:
         path, first, last = place = _locate(uri)
@@ -327,7 +327,7 @@ class EditorCollector(Collector):
         return self._words(uri, place)
 
     def add_text(self, uri: str, text: str) -> str:
-        """A selection or a buffer goes as the editor has it, whatever the disk holds."""
+        """Attach a selection or a buffer as the editor has it, whatever the disk holds."""
         path, first, last = place = _locate(uri)
         if not (path and self._is_denied("file", path)):
             if path and _exists(path):

@@ -90,7 +90,7 @@ def reword(
     profile: Profile,
     emit: Emit,
 ) -> Draft:
-    """The draft with other words. Its mentions go with the old words; all else stays attached."""
+    """Return the draft with other words. The old mentions go, and all else stays attached."""
     from kodik_cli.context.mentions import unmentioned
 
     new = capture(words, cwd=cwd, workspace=workspace, profile=profile, emit=emit)
@@ -115,7 +115,7 @@ def compose(
     window: int,
     emit: Emit,
 ) -> Composed:
-    """`files` takes text too long to go inline. None is a dry run, which stores nothing."""
+    """Expand a draft. `files` takes text too long to go inline; with None, nothing is stored."""
     if not draft.attachments:
         return Composed(valid_unicode(draft.text), (), ())
     from kodik_cli.context.blocks import Renderer
@@ -133,7 +133,7 @@ def compose(
 
 
 def declines_memory(text: str) -> bool:
-    """Whether a message says not to use memory. "Don't use memory-mapped files" does not."""
+    """Tell whether a message declines memory. "Don't use memory-mapped files" does not."""
     lowered = text.lower()
     if "memor" not in lowered and "памят" not in lowered:
         return False
@@ -144,7 +144,7 @@ def declines_memory(text: str) -> bool:
 def read_piped(
     profile: Profile, cancel: CancelToken, emit: Emit, *, store: bool = True
 ) -> Attachment | None:
-    """Stdin as text or as an image. None when it is a terminal, closed or blank."""
+    """Return stdin as text or as an image, or None when it is a terminal, closed or blank."""
     if sys.stdin is None or sys.stdin.isatty():
         return None
     data = _read_to_end(sys.stdin.fileno(), cancel, emit)
@@ -167,7 +167,7 @@ def read_piped(
 
 
 def _gist(text: bytes) -> str:
-    """The line that best tells this input from another: its first error, else its first words."""
+    """Return the line that best names this input: its first error, else its first words."""
     start = text[:_GIST_BYTES].decode(errors="replace").splitlines()
     errors = (line for line in start if re.search(r"(?i)error:|^FAILED |^fatal:|panicked", line))
     worded = (line for line in start if re.search(r"\w", line))

@@ -61,7 +61,7 @@ def read_range(path: Path, name: str, first: int, last: int) -> Excerpt:
 
 
 def nearest_entries(workspace: Workspace, folder: Path) -> Iterator[str]:
-    """What is beneath a folder, level by level and only as far as it is asked for."""
+    """Yield what is beneath a folder, level by level and only as far as it is asked for."""
     waiting = deque([""])
     while waiting:
         parent = waiting.popleft()
@@ -85,7 +85,7 @@ def fetch(profile: Profile, digest: str) -> bytes:
 
 
 def read_picture(path: Path) -> Picture | None:
-    """Reads the start of a file that is no picture, and no more of one than can be sent."""
+    """Return the file as a picture if it is one, reading no more than it takes to tell or send."""
     # A file that cannot be read is still mentioned: the agent learns why when it tries.
     with suppress(OSError), path.open("rb") as file:
         start = file.read(_SNIFFED_BYTES)
@@ -102,7 +102,7 @@ def document_type(path: Path) -> str | None:
 
 
 def plain_text(data: bytes) -> bytes | None:
-    """A program's output as UTF-8 with `\\n` endings and no colours. None when it is not text."""
+    """Return a program's output as UTF-8 with `\\n` endings and no colours, or None if not text."""
     decoded = decode_text(data) or _without_nuls(data)
     if decoded is None:
         return None
@@ -113,6 +113,6 @@ def plain_text(data: bytes) -> bytes | None:
 
 
 def _without_nuls(data: bytes) -> Decoded | None:
-    """A NUL ends a line in `find -print0`, and a log gets a run of them when it is rotated."""
+    """Decode with NULs as line ends, as `find -print0` and a rotated log have them."""
     decoded = decode_text(re.sub(rb"\0+\n?", b"\n", data))
     return decoded if decoded and not decoded.guessed and decoded.text.strip() else None

@@ -68,7 +68,7 @@ _MAX_BRANCH_PARTS = 4
 
 
 class Reading(NamedTuple):
-    """One way to take the text after an `@`, which then ends at `end`."""
+    """Holds one way to take the text after an `@`, which then ends at `end`."""
 
     name: str
     end: int
@@ -77,7 +77,7 @@ class Reading(NamedTuple):
 
 
 def next_at_sign(text: str, position: int) -> int | None:
-    """The place of the next `@` that starts a word outside Markdown code."""
+    """Return the place of the next `@` that starts a word outside Markdown code."""
     landmarks = re.compile(_LANDMARK)
     while found := landmarks.search(text, position):
         position = found.end()
@@ -96,7 +96,7 @@ def next_at_sign(text: str, position: int) -> int | None:
 
 
 def readings(text: str, start: int) -> Iterator[Reading]:
-    """What the text at `start` may name, longest first: punctuation is peeled off by the mark."""
+    """Yield what the text at `start` may name, longest first, peeling off a mark at a time."""
     if opens_quote(text[start : start + 1]) and (quoted := re.compile(_QUOTED).match(text, start)):
         name = unescape(quoted[1]) if quoted[1] else quoted[quoted.lastindex or 0]
         ranged = re.compile(_RANGE).match(text, quoted.end())
@@ -106,12 +106,12 @@ def readings(text: str, start: int) -> Iterator[Reading]:
 
 
 def cut_readings(text: str, start: int) -> Iterator[Reading]:
-    """Names with more joined to them, as in `a.py::test`, `a.py:3:text` and `a.py，然后`."""
+    """Yield names with more joined to them, as in `a.py::test`, `a.py:3:text` and `a.py，然后`."""
     yield from _cut(_token(text, start), start)
 
 
 def spaced_readings(text: str, start: int) -> Iterator[Reading]:
-    """Names of several words with no quotes, as a file manager copies them. Longest first."""
+    """Yield unquoted names of several words, as a file manager copies them, longest first."""
     line = text[start : start + _LONGEST].partition("\n")[0]
     ends = [word.end() for word in islice(re.finditer(r"\S+", line), 1, _MAX_WORDS)]
     for end in reversed(ends):
@@ -120,7 +120,7 @@ def spaced_readings(text: str, start: int) -> Iterator[Reading]:
 
 
 def whole_readings(token: str, start: int = 0) -> Iterator[Reading]:
-    """All of `token` as a name, then as a name with a range of lines."""
+    """Yield all of `token` as a name, then as a name with a range of lines."""
     end = start + len(token)
     yield Reading(token, end)
     if re.search(r"\d[-)]?\Z", token[-2:]):
@@ -134,12 +134,12 @@ def opens_quote(character: str) -> bool:
 
 
 def is_wide(character: str) -> bool:
-    """True of a letter of Chinese, Japanese or Korean."""
+    """Tell whether this is a letter of Chinese, Japanese or Korean."""
     return character.isalpha() and unicodedata.east_asian_width(character) == "W"
 
 
 def clause_end(text: str, start: int) -> int:
-    """Where a mark of those languages ends the name at `start`, unless that is quoted."""
+    """Return where a Chinese or Japanese mark ends the name at `start`, unless that is quoted."""
     mark = re.compile(f"[{_CJK_MARKS}]").search(text, start, start + _LONGEST)
     return mark.start() if mark and not opens_quote(text[start]) else len(text)
 
@@ -169,25 +169,25 @@ def _cut(token: str, start: int) -> Iterator[Reading]:
 
 
 def unfinished_name(typed: str) -> str:
-    """A name that is still being typed, without its quotes: the closing one may be missing."""
+    """Unquote a name that is still being typed, and so may lack its closing quote."""
     if typed.startswith("'"):
         return typed[1:].removesuffix("'")
     return unescape(typed[1:].removesuffix('"')) if typed.startswith('"') else typed
 
 
 def unescape(text: str) -> str:
-    """What stands between double quotes, read as a shell reads it."""
+    """Read what stands between double quotes as a shell reads it."""
     return re.sub(r'\\([\\"$`])', r"\1", text)
 
 
 def looks_like_path(name: str) -> bool:
-    """True of `/src`, `../x` and `api.py`; not of `john` or `acme/widgets`."""
+    """Tell `/src`, `../x` and `api.py`, which are paths, from `john` and `acme/widgets`."""
     begins = re.match(r"(?:~|\.\.?|[A-Za-z]:|file:)?[/\\].", name)
     return bool(begins or re.search(r"[^./]\.[A-Za-z]\w{0,4}\Z|./\Z", name[-7:]))
 
 
 def quote(name: str) -> str:
-    """`name` in a form that means the same in a message and on a shell's command line."""
+    """Spell `name` so that it means the same in a message and on a shell's command line."""
     if re.fullmatch(r"[\w./~+=%@-]+", name):
         return name
     # No escape keeps an interactive shell from expanding `!` between double quotes.
@@ -197,7 +197,7 @@ def quote(name: str) -> str:
 
 
 def _is_mark(character: str) -> bool:
-    """Punctuation or a symbol, and no letter, accent or space."""
+    """Tell whether this is punctuation or a symbol, and no letter, accent or space."""
     return unicodedata.category(character)[0] in "PS"
 
 
@@ -209,7 +209,7 @@ def _lines(ranged: re.Match[str] | None) -> tuple[int | None, int | None]:
 
 
 def spellings(name: str) -> list[str]:
-    """The name as it stands, and then without the escapes, URL or drive that it came with."""
+    """Return the name as it stands, then without the escapes, URL or drive that it came with."""
     plain = re.sub(_INVISIBLE, "", name)
     forms = [name, plain]
     if "\\" in plain:
@@ -228,7 +228,7 @@ def spellings(name: str) -> list[str]:
 
 
 def forge_paths(name: str, root: Path) -> Iterator[str]:
-    """What a link to this repository on GitHub, GitLab, Bitbucket or Gitea may name in it."""
+    """Yield what a link to this repository on GitHub, GitLab, Bitbucket or Gitea may name in it."""
     link = re.fullmatch(_FORGE_URL, name)
     if not link or not _is_this_repository(link[1], root):
         return
@@ -252,7 +252,7 @@ def _is_this_repository(name: str, root: Path) -> bool:
 
 
 def _without_octals(name: str) -> str:
-    """git writes each byte beyond ASCII as in `\\321\\217`."""
+    """Decode git's spelling of the bytes beyond ASCII, as in `\\321\\217`."""
     return re.sub(
         r"(?:\\[23][0-7]{2})+",
         lambda run: os.fsdecode(bytes(int(digits, 8) for digits in run[0].split("\\")[1:])),
@@ -261,7 +261,7 @@ def _without_octals(name: str) -> str:
 
 
 def places(name: str, cwd: Path, root: Path) -> list[Path]:
-    """Where `name` may be, in the order of looking."""
+    """Return where `name` may be, in the order of looking."""
     found = [place for form in spellings(name) or [name] for place in _places(form, cwd, root)]
     return found + [root / path for path in forge_paths(name, root)]
 
@@ -276,7 +276,7 @@ def _places(name: str, cwd: Path, root: Path) -> list[Path]:
 
 
 def locate(name: str, cwd: Path, root: Path, scratch: Path | None = None) -> Path | None:
-    """The first place that holds a regular file or a folder. Its links are not followed."""
+    """Return the first place that holds a regular file or a folder. Its links are not followed."""
     for place in places(name, cwd, root) + _scratch_places(name, scratch):
         path = as_stored(place)
         if os.path.isdir(path) or (os.path.isfile(path) and not name.endswith("/")):
@@ -285,7 +285,7 @@ def locate(name: str, cwd: Path, root: Path, scratch: Path | None = None) -> Pat
 
 
 def _scratch_places(name: str, scratch: Path | None) -> list[Path]:
-    """A command could have made it a link to a secret, which a mention would open."""
+    """Return its place in the session's /tmp, unless a command has linked it to elsewhere."""
     if scratch is None or not name.startswith("/tmp/") or "\0" in name:
         return []
     real = Path(os.path.realpath(scratch / name.removeprefix("/tmp/")))
@@ -293,7 +293,7 @@ def _scratch_places(name: str, scratch: Path | None) -> list[Path]:
 
 
 def locate_given(given: str, cwd: Path, root: Path) -> tuple[Path, int | None, int | None] | None:
-    """An option's path and lines. It starts at the current directory, and may be a pipe."""
+    """Return an option's path and lines. It starts at the current directory, and may be a pipe."""
     # Windows copies a path with its quotes, and an `@` is an easy slip.
     for text in filter(None, (given, given.strip().removeprefix("@").strip("\"'"))):
         for name, _, first, last in whole_readings(text):
@@ -306,13 +306,13 @@ def locate_given(given: str, cwd: Path, root: Path) -> tuple[Path, int | None, i
 
 
 def starts_in_folder(name: str, cwd: Path, root: Path) -> bool:
-    """True of `src/nothing`, where `src` is a folder."""
+    """Tell whether the name starts in a folder that exists, as `src/nothing` may."""
     firsts = (re.match(r"[^/]+/(?=.)", form) for form in spellings(name))
     return any(first and locate(first[0], cwd, root) for first in firsts)
 
 
 def starts_spaced_name(word: str, cwd: Path, root: Path) -> bool:
-    """True of `docs/my`, where there is a `docs/my notes`."""
+    """Tell whether the word starts a name with spaces, as `docs/my` starts `docs/my notes`."""
     for place in places(word, cwd, root):
         start = re.compile(rf"{re.escape(fold(place.name))}\s")
         with suppress(OSError, ValueError):
@@ -322,7 +322,7 @@ def starts_spaced_name(word: str, cwd: Path, root: Path) -> bool:
 
 
 def children(workspace: Workspace, folder: Path, prefix: str = "") -> Iterator[str]:
-    """The names in a folder that start with the folded `prefix`. Folders end in "/"."""
+    """Yield the names in a folder that start with the folded `prefix`. Folders end in "/"."""
     try:
         names = sorted(name for name in os.listdir(folder) if fold(name).startswith(prefix))
     except (OSError, ValueError):
@@ -333,7 +333,7 @@ def children(workspace: Workspace, folder: Path, prefix: str = "") -> Iterator[s
 
 
 def fold(text: str) -> str:
-    """The form in which names are compared while they are being typed."""
+    """Return the form in which names are compared while they are being typed."""
     return (
         text.lower()
         if text.isascii()

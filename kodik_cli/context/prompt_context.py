@@ -56,7 +56,7 @@ class Room:
         self.sizes["agents"] = self.sizes["system"] = min(self.sizes["agents"], AGENTS_BYTES)
 
     def cut(self, text: str, name: str, source: Source, size: int | None = None) -> str:
-        """To `size`, or to all that its source gets."""
+        """Cut the text to `size`, or to all that its source gets."""
         size = self.sizes[source] if size is None else size
         kept = head(text, size)
         if kept == text:
@@ -74,7 +74,7 @@ class Room:
         return listing + self.left_out(hidden, noun)
 
     def left_out(self, names: Sequence[str], noun: str, plural: str | None = None) -> str:
-        """Warns the user, and returns the same words for the model."""
+        """Warn the user, and return the same words for the model."""
         if not names:
             return ""
         text = f"No room for {counted(len(names), noun, plural)}: {one_line(', '.join(names), 300)}"
@@ -83,7 +83,7 @@ class Room:
 
 
 def fit(lines: Sequence[tuple[str, str]], room: int, most: int) -> tuple[str, list[str]]:
-    """The named lines that fit, shortened before any is dropped, and the names of the others."""
+    """Return the lines that fit, shortened before any is dropped, and the names of the others."""
     if sum(len(line.encode()) + 1 for _, line in lines[:most]) > room:
         lines = [(name, one_line(line, _SHORT_LINE)) for name, line in lines]
     kept = []
@@ -128,7 +128,7 @@ class PromptContext:
         self._package_skills = cache(partial(package_skills, self.sources))
 
     def for_agent(self, defined: "AgentType", window: int) -> "PromptContext":
-        """The same context for a defined sub-agent, headed by its own prompt."""
+        """Return the same context for a defined sub-agent, headed by its own prompt."""
         other = copy(self)
         other._room = Room(self.sources, window)
         name = self.sources.show(defined.path)
@@ -137,7 +137,7 @@ class PromptContext:
         return other
 
     def pieces(self) -> list[Piece]:
-        """What always applies."""
+        """Return what always applies."""
         shares = fair_shares(self._chain, self._room.sizes["agents"])
         standing = (rule for rule in self._rules if rule.when == "always")
         return [
@@ -150,7 +150,7 @@ class PromptContext:
         ]
 
     def triggered_by(self, paths: Iterable[Path]) -> list[Piece]:
-        """What these real paths bring in: the files of deeper folders, and rules with globs."""
+        """Return what these real paths bring in: deeper folders' files, and rules with globs."""
         paths = list(filter(self._workspace.contains, paths))
         around = {folder for path in paths for folder in packages_around(self.sources, path)}
         deeper = sorted(filter(os.path.isdir, around - {self._cwd, *self._cwd.parents}))
@@ -176,7 +176,7 @@ class PromptContext:
 
     @property
     def readable(self) -> list[Path]:
-        """The folders of global skills, and the global rules that the model is to open itself."""
+        """Return the folders of global skills, and the global rules that the model opens itself."""
         paths = [skill.path.parent for skill in self._skills.values() if skill.scope == "global"]
         paths += (r.path for r in self._rules if (r.scope, r.when) == ("global", "described"))
         return [Path(os.path.realpath(path)) for path in paths]
@@ -202,7 +202,7 @@ class PromptContext:
         *,
         store: bool,
     ) -> tuple[Draft, str, tuple[str, ...]]:
-        """For `/name arguments`: the draft with more files, more text, and commands to run."""
+        """Expand `/name arguments` into a draft with more files, more text, and commands to run."""
         messages = [text for text in joined or [draft.text] if text.startswith("/")]
         if not messages:
             return draft, "", ()
@@ -258,7 +258,7 @@ class PromptContext:
         return _piece("rules", name, f"# Rule {rule.path.stem!r}{reach}\n{text}")
 
     def _fitting(self, rules: Iterable[Rule], sent: set[str]) -> Iterator[Piece]:
-        """Those that there is room for, less any whose text was `sent`, and a list of the rest."""
+        """Yield the rules that fit, less any whose text was `sent`, and a list of the rest."""
         room, hidden = self._room.sizes["rules"], []
         for rule in rules:
             if rule.text in sent:
@@ -288,7 +288,7 @@ class PromptContext:
             yield _piece("skills", "list", f"{lead}\n{self._room.listing(lines, 'skill')}")
 
     def _package_skill_list(self, folder: Path) -> Iterator[Piece]:
-        """By their paths, since the list of tools is fixed and may lack the skill tool."""
+        """List a package's skills by path, since the fixed list of tools may lack `skill`."""
         skills = (skill for skill in self._package_skills(folder).values() if skill.for_model)
         if lines := self._by_path(skills):
             name = self.sources.show(folder)

@@ -54,14 +54,14 @@ class Rule:
         return bool(names) and any(map(self.selection(sources).covers, names))
 
     def reach(self, sources: Sources) -> str:
-        """When it applies, in words."""
+        """Say in words when it applies."""
         words = {"described": "on request", "mentioned": "when mentioned"}
         text = ", ".join(self.globs) or words.get(self.when, self.when)
         is_package = self.folder != sources.workspace.root
         return f"{text} in {sources.show(self.folder)}" if is_package else text
 
     def selection(self, sources: Sources) -> "Globs":
-        """A broken glob is named here, since a turn that touches no file compiles none."""
+        """Compile the globs, and warn of a broken one. A turn that touches no file skips this."""
         globs = _compiled(self.globs)
         for problem in globs.problems:
             sources.warn(f"{sources.show(self.path)}: {problem}", self.path)
@@ -69,7 +69,7 @@ class Rule:
 
 
 def load_rules(sources: Sources, *, project: bool) -> list[Rule]:
-    """The global rules first, so that the project's have the last word."""
+    """Return the global rules first, so that the project's have the last word."""
     root = sources.workspace.root
     rules = [r for place in global_places(sources, "rules") for r in _load(sources, place, root)]
     return rules + package_rules(sources, root) if project else rules
@@ -139,7 +139,7 @@ class AgentsFile:
 
 
 def agents_chain(sources: Sources, folder: Path | None) -> list[AgentsFile]:
-    """The files that apply in `folder`, the nearest last. With None, only the global ones."""
+    """Return the files that apply in `folder`, the nearest last. None gives the global ones."""
     files = list(_files_in(sources, sources.profile.root, "global"))
     if folder is not None:
         top = sources.workspace.outermost
@@ -155,7 +155,7 @@ def agents_chain(sources: Sources, folder: Path | None) -> list[AgentsFile]:
 
 
 def every_agents_file(sources: Sources) -> list[AgentsFile]:
-    """Those of the whole workspace. It walks the tree, so a turn never calls it."""
+    """Return those of the whole workspace. It walks the tree, so a turn never calls it."""
     known = (*OWN_NAMES, *OTHER_NAMES, _PERSONAL)
     names = (name for name in list_files(sources.workspace) if os.path.basename(name) in known)
     folders = {(sources.workspace.root / name).parent for name in names}
@@ -165,7 +165,7 @@ def every_agents_file(sources: Sources) -> list[AgentsFile]:
 
 
 def fair_shares(chain: Sequence[AgentsFile], limit: int) -> list[int]:
-    """Bytes for each file. Short ones stay whole, so that a long one crowds none out."""
+    """Return the bytes for each file. Short ones stay whole, so that a long one crowds none out."""
     sizes = [len(file.text.encode()) for file in chain]
     for served, index in enumerate(sorted(range(len(sizes)), key=sizes.__getitem__)):
         sizes[index] = min(sizes[index], limit // (len(sizes) - served))

@@ -46,7 +46,7 @@ class Place:
 
 
 def project_places(sources: Sources, kind: Kind, folder: Path) -> list[Place]:
-    """Those that exist in `folder`, which is the workspace's root or a package in it."""
+    """Return the places that exist in `folder`, which is the workspace's root or a package."""
     return _existing(sources, "project", f"{folder}/.kodik/{kind}", str(folder), _IN_PROJECT[kind])
 
 
@@ -56,19 +56,19 @@ def global_places(sources: Sources, kind: Kind) -> list[Place]:
 
 
 def places(sources: Sources, kind: Kind, *, project: bool) -> list[Place]:
-    """The root's, then the global ones."""
+    """Return the root's places, then the global ones."""
     own = project_places(sources, kind, sources.workspace.root) if project else []
     return [*own, *global_places(sources, kind)]
 
 
 def packages_around(sources: Sources, folder: Path) -> list[Path]:
-    """`folder` and those above it, the nearest first, short of the workspace's root."""
+    """Return `folder` and those above it, the nearest first, short of the workspace's root."""
     root = sources.workspace.root
     return [each for each in (folder, *folder.parents) if root in each.parents]
 
 
 def every_package(sources: Sources) -> list[Path]:
-    """The folders below the root that may hold rules or skills. It walks the whole tree."""
+    """Return the folders below the root that may hold rules or skills. It walks the whole tree."""
     marks = [f"/{name}" for kind in ("rules", "skills") for name in _IN_PROJECT[kind]]
     marks += ("/.kodik/rules", "/.kodik/skills")
     names = (name for name in list_files(sources.workspace) if "/." in name)
@@ -77,7 +77,7 @@ def every_package(sources: Sources) -> list[Path]:
 
 
 def files_in(sources: Sources, place: Place, suffixes: tuple[str, ...]) -> Iterator[Path]:
-    """At any depth. A place that is itself a file gives that."""
+    """Yield a place's files at any depth. A place that is itself a file gives that."""
     seen: set[str] = set()
 
     def walk(folder: Path) -> Iterator[Path]:
@@ -106,7 +106,7 @@ def _existing(
 
 @value
 class Skill:
-    """A command is one too: a template that only the user invokes."""
+    """Holds a skill, or a command, which is a template that only the user invokes."""
 
     name: str
     description: str
@@ -131,7 +131,7 @@ class Skill:
 
 
 def load_skills(sources: Sources, *, project: bool, cwd: Path | None = None) -> dict[str, Skill]:
-    """By name. The nearest wins: a package's around `cwd`, the project's, then a global one."""
+    """Return skills by name. The nearest wins: a package's, the project's, then a global one."""
     packages = packages_around(sources, cwd) if project and cwd else ()
     near = (place for folder in packages for place in project_places(sources, "skills", folder))
     return _load(sources, [*near, *places(sources, "skills", project=project)])
@@ -142,12 +142,12 @@ def package_skills(sources: Sources, folder: Path) -> dict[str, Skill]:
 
 
 def slash_name(name: str) -> str:
-    """One word, to be typed after a slash."""
+    """Return the name as one word, to be typed after a slash."""
     return "-".join(valid_unicode(name).lower().split())[:_NAME_WIDTH]
 
 
 def describe(document: Document) -> str:
-    """Where the front matter has no description, Claude Code takes the first line."""
+    """Return the front matter's description or, as Claude Code does, the first line."""
     text = document.text("description") or document.body.partition("\n")[0].lstrip("# ")
     return one_line(valid_unicode(text), _DESCRIPTION_WIDTH)
 

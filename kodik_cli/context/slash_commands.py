@@ -40,7 +40,7 @@ _INTRICATE = re.compile(r"\$[('\[]|`|<<|\(\(|(?<!\S)#|\$\{[^}]*$")
 
 
 def load_commands(sources: Sources, *, project: bool) -> dict[str, Skill]:
-    """By name, which for `git/commit.md` is `git:commit`. The project's wins over a global one."""
+    """Return commands by name, as `git:commit` for `git/commit.md`. The project's wins."""
     commands: dict[str, Skill] = {}
     for place in places(sources, "commands", project=project):
         for path in files_in(sources, place, (".md",)):
@@ -63,7 +63,7 @@ def load_commands(sources: Sources, *, project: bool) -> dict[str, Skill]:
 
 
 def load_invocable(sources: Sources, *, project: bool, cwd: Path | None) -> dict[str, Skill]:
-    """Skills and commands. Of one name the project's wins, and within a scope the skill."""
+    """Return skills and commands. Of one name the project's wins, and within a scope the skill."""
     found = load_skills(sources, project=project, cwd=cwd)
     for name, command in load_commands(sources, project=project).items():
         skill = found.setdefault(name, command)
@@ -75,7 +75,7 @@ def load_invocable(sources: Sources, *, project: bool, cwd: Path | None) -> dict
 
 
 def slash_words(sources: Sources, *, project: bool, cwd: Path) -> dict[str, str]:
-    """For completion: each `/name` that the user may type, with its arguments and description."""
+    """Return each `/name` that the user may type, with its arguments and description."""
     return {
         f"/{name}": ": ".join(filter(None, (argument_hint(each), each.description)))
         for name, each in load_invocable(sources, project=project, cwd=cwd).items()
@@ -84,7 +84,7 @@ def slash_words(sources: Sources, *, project: bool, cwd: Path) -> dict[str, str]
 
 
 def argument_hint(command: Skill) -> str:
-    """As it was written, since `[file] [line]` is not meant as a list."""
+    """Return the hint as it was written, since `[file] [line]` is not meant as a list."""
     written = command.document.written.get("argument-hint", "").partition(":")[2].strip()
     is_bracketed = written.startswith("[")
     return " ".join(written.split()) if is_bracketed else command.document.text("argument-hint")
@@ -104,7 +104,7 @@ def inline_commands(body: str) -> list[str]:
 
 
 def keep_quotes(words: Sequence[str]) -> Sequence[str]:
-    """In `kodik ask /name "a b" c`, put back the quotes that make `a b` one argument."""
+    """Put back the quotes that make `a b` one argument in `kodik ask /name "a b" c`."""
     if not re.fullmatch(r"/[\w:.-]+", words[0]) or os.path.lexists(words[0]):
         return words
     return [
@@ -116,7 +116,7 @@ def keep_quotes(words: Sequence[str]) -> Sequence[str]:
 
 
 def whole_text(arguments: str) -> str:
-    """What `$ARGUMENTS` stands for: all as it was typed, but one argument without its quotes."""
+    """Return what `$ARGUMENTS` stands for: all as it was typed, but one argument unquoted."""
     words = _split(arguments)
     return words[0] if len(words) == 1 else arguments
 
@@ -125,7 +125,7 @@ class Template:
     def __init__(
         self, body: str, arguments: str, names: Sequence[str], variables: Mapping[str, str]
     ) -> None:
-        """`names` stand for the arguments in turn."""
+        """Take the arguments, for which `names` stand in turn."""
         self._body = body
         self._words = _split(arguments)
         named = dict.fromkeys(names, "") | dict(zip(names, self._words, strict=False))
@@ -135,7 +135,7 @@ class Template:
         self._first = int("0" not in numbers)
 
     def fill(self) -> Filled:
-        """The commands are found first, so that no argument can add one."""
+        """Fill the template. Its commands are found first, so that no argument can add one."""
         text, commands = "", []
         for prose, command in _parts(self._body):
             text += _PLACEHOLDER.sub(self._in_prose, prose)
@@ -146,7 +146,7 @@ class Template:
         return Filled(text, list(dict.fromkeys(commands)))
 
     def _value(self, found: re.Match[str]) -> str | None:
-        """None for what is not ours to fill, such as `$HOME`, or `$2` with one argument."""
+        """Return a variable's value, or None for one such as `$HOME`, or `$2` with one argument."""
         key = found["index"] or found["number"] or found["name"] or found["braced"]
         if not key.isdecimal():
             return (self._named[key] or found["default"] or "") if key in self._named else None
@@ -162,7 +162,7 @@ class Template:
         return found[0][1:] if found[0].startswith("\\") else value
 
     def _in_command(self, found: re.Match[str]) -> str:
-        """An argument is text to the shell, and never code."""
+        """Fill a variable in a command, so that the shell takes it as text and never as code."""
         value = self._value(found)
         if value is None or found[0].startswith("\\"):
             return found[0]
@@ -181,7 +181,7 @@ class Template:
 
 
 def _parts(body: str) -> Iterator[tuple[str, str]]:
-    """Each stretch of prose, and the command after it."""
+    """Yield each stretch of prose, and the command after it."""
     start = 0
     for found in _INLINE.finditer(body):
         if command := (found["block"] or found["line"] or "").strip():

@@ -26,7 +26,7 @@ _SELF_DECLARING = (".py", ".rb", ".xml", ".xsl", ".xsd", ".svg", ".html", ".htm"
 
 
 def wants_crlf(root: Path, path: Path, text: str) -> bool:
-    """By `.gitattributes`, as a checkout would, else `.editorconfig`, else the files around it."""
+    """Choose by `.gitattributes`, as a checkout would, else `.editorconfig`, else nearby files."""
     folders = [folder for folder in path.parents if folder.is_relative_to(root)] or [path.parent]
     if stated := _by_gitattributes(folders, path) or _by_editorconfig(path):
         return stated == "crlf"
@@ -55,7 +55,7 @@ def _by_gitattributes(folders: list[Path], path: Path) -> str | None:
 
 
 def _by_neighbours(folders: list[Path], suffix: str) -> bool:
-    """The nearest files of the same kind decide, or else the nearest of any kind."""
+    """Let the nearest files of the same kind decide, or else the nearest of any kind."""
     listed = [[folder / name for name in scan_folder(str(folder)).files] for folder in folders]
     alike = [[file for file in files if file.suffix == suffix] for files in listed]
     others = [[file for file in files if file.suffix not in _WINDOWS_ONLY] for files in listed]
@@ -67,7 +67,7 @@ def _by_neighbours(folders: list[Path], suffix: str) -> bool:
 
 
 def _vote(path: Path) -> int:
-    """1 for CRLF, -1 for LF, and 0 for a file that is binary, unreadable or of one line."""
+    """Return 1 for CRLF, -1 for LF, and 0 for a file that is binary, unreadable or of one line."""
     with suppress(OSError, ToolError), open_regular(path, path.name) as file:
         sample = file.read(_SAMPLE_BYTES)
         if b"\n" in sample and b"\0" not in sample:
@@ -85,7 +85,7 @@ class FileChange:
         self.text = self.old_text
 
     def restate(self, encoding: str) -> None:
-        """For an edit that states the encoding after others of the file did not."""
+        """Take the encoding from an edit that states it after others of the file did not."""
         data = self.new_bytes() if self.guess else None
         self._decode(encoding)
         if data and (decoded := decode_file(self.path, data, encoding)):
@@ -111,7 +111,7 @@ class FileChange:
 
     @cached_property
     def _wants_crlf(self) -> bool:
-        """Asked once, since the file joins its neighbours when it is written."""
+        """Choose the line ends once, since the file joins its neighbours when it is written."""
         return wants_crlf(self._root, self.path, self.text or "")
 
     def _decode(self, encoding: str) -> None:
@@ -130,7 +130,7 @@ class FileChange:
         self.old_text = None if self.old_bytes is None else decoded.text
 
     def _require_certain(self, text: str) -> None:
-        """What the file holds already goes back as the same bytes, whatever the encoding is."""
+        """Refuse new text that a guessed encoding may spoil. Old text keeps its bytes anyway."""
         doubt, data = self.guess, self.old_bytes or b""
         if text.isascii():
             return
@@ -153,7 +153,7 @@ class Changes:
         self._files: dict[object, FileChange] = {}
 
     def file(self, path: str, encoding: str = "") -> FileChange:
-        """The same change for every name of one file, hard links included."""
+        """Return the same change for every name of one file, hard links included."""
         real = self._workspace.resolve(path)
         key: object = real
         with suppress(OSError):

@@ -44,7 +44,7 @@ def extended_attributes(path: Path) -> list[str]:
 
 
 def _on_macos(path: Path) -> list[str]:
-    """Python has `os.listxattr` on Linux only."""
+    """List the extended attributes, since Python has `os.listxattr` on Linux only."""
     import ctypes
 
     names = ctypes.create_string_buffer(64 * 1024)
@@ -75,7 +75,7 @@ def lock_files(paths: Collection[Path], stack: ExitStack, in_place: InPlace) -> 
 
 
 def has_identity(path: Path) -> bool:
-    """Whether a new file in its place would lack its other names, owner or attributes."""
+    """Tell whether a new file in its place would lack its other names, owner or attributes."""
     status = path.stat()
     return not (
         status.st_nlink == 1
@@ -130,7 +130,7 @@ def _replace_with_copy(names: list[Path], status: os.stat_result) -> None:
 
 
 def try_lock(descriptor: int) -> bool:
-    """False only if another holds the lock: some mounts lock nothing."""
+    """Lock the file, and return False only if another holds it: some mounts lock nothing."""
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except OSError as error:
@@ -146,7 +146,7 @@ def is_named(descriptor: int, path: Path) -> bool:
 
 
 def has_writer(path: Path, *, wait: bool = False) -> bool:
-    """Whether the file is open for writing, as far as the system tells. `wait` lets a save end."""
+    """Tell whether the file is open for writing, as far as is known. `wait` lets a save end."""
     try:
         descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
     except OSError:
@@ -162,7 +162,7 @@ def has_writer(path: Path, *, wait: bool = False) -> bool:
 
 @contextmanager
 def alone(descriptor: int) -> Iterator[None]:
-    """Where the system allows it, whoever opens the file meanwhile waits for the block's end."""
+    """Make whoever opens the file wait for the block's end, where the system allows that."""
     _lease(descriptor, fcntl.F_WRLCK, _SAVE_SECONDS)
     try:
         yield
@@ -171,7 +171,7 @@ def alone(descriptor: int) -> Iterator[None]:
 
 
 def open_plain_file(path: str, flags: int = os.O_RDONLY) -> int:
-    """For a listed file, which may since have become a link to refuse or a pipe that would hang.
+    """Open a listed file, which may since have become a link to refuse or a pipe that would hang.
 
     It waits out a lease, from `alone` or from a file server. Linux ends any within 45 seconds.
     """
@@ -182,7 +182,7 @@ def open_plain_file(path: str, flags: int = os.O_RDONLY) -> int:
 
 
 def _allow_descriptors(count: int) -> None:
-    """A process starts with as few as 256, but may ask for more."""
+    """Raise the limit on descriptors, which may start as low as 256."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if resource.RLIM_INFINITY != soft < count:
         most = count if hard == resource.RLIM_INFINITY else min(count, hard)
@@ -221,12 +221,12 @@ def _open_locked(path: Path, access: int, stack: ExitStack) -> int:
 
 
 def _grants_leases(descriptor: int) -> bool:
-    """NFS 4 and SMB refuse a lease that the server has not delegated, though nobody writes."""
+    """Tell whether leases can be trusted. NFS 4 and SMB may refuse one though nobody writes."""
     return not file_system(descriptor).startswith(("nfs", "cifs", "smb"))
 
 
 def _lease(descriptor: int, kind: int, seconds: float) -> bool:
-    """False only if another's use of the file stands in the way."""
+    """Take a lease, and return False only if another's use of the file stands in the way."""
     if sys.platform != "linux":
         return True
     deadline = time.monotonic() + seconds

@@ -39,7 +39,7 @@ def respelled_spans(text: str, old: str) -> Iterator[tuple[int, int]]:
 
 
 def respell(old: str, new: str, actual: str) -> str:
-    """`new`, with all that it shares with `old` spelled as in `actual`."""
+    """Return `new`, with all that it shares with `old` spelled as in `actual`."""
     width = _tab_width(_TOKEN.findall(old), _TOKEN.findall(actual)) or _TAB_WIDTHS[0]
     # What the model did to the text that it copied, it did to its own too.
     straightens = old != old.translate(_STRAIGHTEN) and actual == actual.translate(_STRAIGHTEN)
@@ -71,7 +71,7 @@ def _pattern(token: str) -> str:
 
 
 def _tab_width(ours: list[str], theirs: list[str]) -> int | None:
-    """One at which both are indented alike, if their blanks differ only by tabs."""
+    """Return a tab width at which both are indented alike, if they differ only by tabs."""
     if len(ours) != len(theirs):
         return None
     margins = []
@@ -90,7 +90,7 @@ def _tab_width(ours: list[str], theirs: list[str]) -> int | None:
 
 
 def _merged(old: list[str], new: list[str], actual: list[str]) -> list[str]:
-    """Within changed lines, too, a token that stays keeps its bytes."""
+    """Merge changed lines by token, so that there too a token that stays keeps its bytes."""
     old_tokens, new_tokens, tokens = (_TOKEN.findall("".join(each)) for each in (old, new, actual))
     for block in reversed(changed_blocks(old_tokens, new_tokens)):
         tokens[block.old.start : block.old.stop] = new_tokens[block.new.start : block.new.stop]
@@ -102,7 +102,7 @@ def _margin(line: str) -> str:
 
 
 def _indent(margin: str, known: dict[str, str], width: int) -> str:
-    """`known` has the file's spelling of each margin of the old text."""
+    """Spell a margin as the file does. `known` has its spelling of the old text's margins."""
     if margin in known or all(ours == theirs for ours, theirs in known.items()):
         return known.get(margin, margin)
     spaces = margin.expandtabs(width)
@@ -111,7 +111,7 @@ def _indent(margin: str, known: dict[str, str], width: int) -> str:
 
 
 class Shift(NamedTuple):
-    """The indentation that the old text has too much of, or too little of."""
+    """Holds the indentation that the old text has too much of, or too little of."""
 
     surplus: str = ""
     lacking: str = ""
@@ -125,7 +125,7 @@ class Match(NamedTuple):
 
 
 def find_matches(text: str, old: str, *, whole_lines: bool = False) -> list[Match]:
-    """Those of the strictest kind that there are, overlapping ones included."""
+    """Return the matches of the strictest kind that there are, overlapping ones included."""
 
     def fitting(matches: Iterator[Match]) -> list[Match]:
         return [m for m in matches if not (whole_lines and m.start and text[m.start - 1] != "\n")]

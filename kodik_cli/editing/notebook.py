@@ -16,12 +16,12 @@ _TOKEN = re.compile(r"[^\s,:]")
 
 
 def joined(text: object) -> str:
-    """A notebook stores text as a string or as a list of lines."""
+    """Return a notebook's text, which it stores as a string or as a list of lines."""
     return "".join(map(str, text)) if isinstance(text, list) else str(text or "")
 
 
 class Notebook:
-    """Each change returns the notebook's new text. Indexes count from 0."""
+    """Edits a notebook. Each change returns its new text, and indexes count from 0."""
 
     def __init__(self, text: str) -> None:
         try:
@@ -84,7 +84,7 @@ class Notebook:
         return written.replace("\n", self._newline + self._step * 2)
 
     def _spans(self) -> tuple[int, list[tuple[int, int]]]:
-        """The offset just inside the list of cells, and where each cell begins and ends."""
+        """Return the offset just inside the list of cells, and where each cell begins and ends."""
         tokens = list(self._members(self.text.index("{") + 1))
         pairs = zip(tokens[::2], tokens[1::2], strict=True)
         values = {json.loads(self.text[slice(*key)]): value for key, value in pairs}
@@ -92,7 +92,7 @@ class Notebook:
         return opening, list(self._members(opening))
 
     def _members(self, position: int) -> Iterator[tuple[int, int]]:
-        """The span of each key and value from here to the bracket that closes them."""
+        """Yield the span of each key and value from here to the bracket that closes them."""
         decoder = json.JSONDecoder()
         while (token := _TOKEN.search(self.text, position)) and token[0] not in "]}":
             position = decoder.raw_decode(self.text, token.start())[1]
@@ -100,7 +100,7 @@ class Notebook:
 
 
 def _as_kind(cell: Cell, kind: str) -> Cell:
-    """Outputs go with the source that gave them."""
+    """Return the cell as one of this kind. Outputs go with the source that gave them."""
     if kind == "code":
         cell, barred = cell | {"execution_count": None, "outputs": []}, ["attachments"]
     else:

@@ -23,7 +23,7 @@ _UNREADABLE = "[\ud800-\udfff\ufffd]"
 
 
 def excerpt(lines: list[str], start: int, stop: int) -> str:
-    """The lines between two indexes, as `read_file` shows them."""
+    """Return the lines between two indexes, as `read_file` shows them."""
     shown = range(max(start, 0), min(stop, len(lines)))[:_MAX_LINES]
     return "\n".join(numbered(index + 1, _clipped(lines[index])) for index in shown)
 
@@ -82,7 +82,7 @@ def _nearest(text: str, old: str) -> str:
 
 
 def _likeliest_start(lines: list[str], wanted: list[str]) -> int | None:
-    """Each wanted line votes for the places where the block would begin if it matched there."""
+    """Let each wanted line vote for the places where the block would begin if it matched there."""
     from rapidfuzz import fuzz, process
 
     stripped = [line.strip()[:_LINE_WIDTH] for line in lines]
@@ -121,7 +121,7 @@ def as_seen(text: str) -> str:
 
 
 def replace_text(text: str, old: str, new: str, *, every: bool) -> tuple[str, list[Match]]:
-    """The changed text, and the matches that were replaced."""
+    """Return the changed text, and the matches that were replaced."""
     seen, old, new = as_seen(text), as_seen(old), as_seen(new)
     if old == new:
         raise ToolError("old_string and new_string are the same, so there is nothing to change.")
@@ -134,7 +134,7 @@ def replace_text(text: str, old: str, new: str, *, every: bool) -> tuple[str, li
 
 
 def replace_matches(text: str, old: str, new: str, matches: list[Match]) -> tuple[str, list[Match]]:
-    """The matches are places in the text as it is seen. Of two that overlap, the first counts."""
+    """Replace the matches, which are places in the text as seen. Of two that overlap, the first."""
     # Where each line feed that has lost its carriage return is in the text as seen.
     folds = [fold.start() - count for count, fold in enumerate(re.finditer("\r\n", text))]
     usual = usual_newline(text)
@@ -156,14 +156,14 @@ def replace_matches(text: str, old: str, new: str, matches: list[Match]) -> tupl
 
 
 def rewrite_text(text: str, new: str) -> str:
-    """A whole new content, in the line endings of the old."""
+    """Return a whole new content, in the line endings of the old."""
     if "\n" not in text and not re.search(_UNREADABLE, text):
         return new
     return _splice(as_seen(text), as_seen(new), text, usual_newline(text), None)
 
 
 def _splice(old: str, new: str, actual: str, newline: str, shift: Shift | None) -> str:
-    """A line that `old` and `new` share is context, and keeps the form that it has in `actual`."""
+    """Return `new` for the file. A line that it shares with `old` keeps its form in `actual`."""
     # Text that stops short of a line ending is lent one, so that its last line compares as others.
     is_open = not actual.endswith("\n")
     if is_open and not old.endswith("\n"):

@@ -40,7 +40,7 @@ def exchange(scratch: Path, path: Path) -> None:
 
 
 def end_exchange(scratch: Path) -> None:
-    """Of an exchange in several steps, wherever it stopped."""
+    """Finish an exchange of several steps, wherever it stopped."""
     if os.path.lexists(spare := _spare(scratch)):
         if os.path.lexists(scratch):
             spare.unlink()
@@ -49,7 +49,7 @@ def end_exchange(scratch: Path) -> None:
 
 
 def move(source: Path, target: Path) -> None:
-    """Raises `FileExistsError` rather than replace `target`."""
+    """Rename a file, but raise `FileExistsError` rather than replace `target`."""
     if _rename(source, target, _NOREPLACE):
         return
     if os.path.lexists(target):
@@ -73,7 +73,7 @@ def _rename(source: Path, target: Path, flag: int) -> bool:
 
 
 class Write(NamedTuple):
-    """From the bytes that the change was planned on to the new ones. None is no file."""
+    """Leads from the bytes that the change was planned on to the new ones. None is no file."""
 
     path: Path
     old: bytes | None
@@ -92,7 +92,7 @@ class StaleError(Exception):
 
 
 class Swap:
-    """The new file is made under a scratch name, and trades places with the old."""
+    """Makes the new file under a scratch name, and trades it for the old."""
 
     def __init__(self, write: Write, scratch: Path) -> None:
         self.path, self.old, self.new, self._mode, self._owner = write
@@ -115,7 +115,7 @@ class Swap:
         self.confirm()
 
     def confirm(self) -> None:
-        """What was replaced is at hand, so a save in the last instant shows."""
+        """Check what was replaced, so that a save in the last instant shows."""
         self._require_old(self._scratch)
 
     def is_made(self) -> bool:
@@ -124,7 +124,7 @@ class Swap:
         return content(self.path) == self.new if replaced is None else replaced == self.old
 
     def undo(self) -> bool:
-        """False if the file has been changed since the step, and stays as it is."""
+        """Take the step back, or return False if the file has been changed since."""
         end_exchange(self._scratch)
         replaced, present = content(self._scratch), content(self.path)
         if replaced is None and present is None:
@@ -142,7 +142,7 @@ class Swap:
         return False
 
     def unseen(self) -> bytes | None:
-        """Another's save that the step has displaced."""
+        """Return another's save that the step has displaced."""
         has_writer(self._scratch, wait=True)
         displaced = content(self._scratch)
         return None if displaced in (self.old, self.new) else displaced
@@ -180,7 +180,7 @@ class Swap:
 
 
 class Overwrite:
-    """For a file that must keep its inode. A kill can tear it, and the log has the old bytes."""
+    """Writes a file that must keep its inode. A kill can tear it, so the log has the old bytes."""
 
     def __init__(self, write: Write, lock: Lock | None) -> None:
         self.path, self.old, self.new = write.path, write.old or b"", write.new or b""
@@ -226,7 +226,7 @@ class Overwrite:
 
 
 def content(path: Path) -> bytes | None:
-    """None for no file."""
+    """Return the file's bytes, or None for no file."""
     try:
         return path.read_bytes() if stat.S_ISREG(path.lstat().st_mode) else _NOT_A_FILE
     except (FileNotFoundError, NotADirectoryError):
@@ -248,7 +248,7 @@ def _overwrite(descriptor: int, data: bytes) -> None:
 
 
 def _is_mixture(data: bytes, old: bytes, new: bytes) -> bool:
-    """Whether writing `new` over `old`, and then `old` over that, can stop at `data`."""
+    """Tell whether writing `new` over `old`, and then `old` over that, can stop at `data`."""
     if data in (old, new):
         return True
     end = 0

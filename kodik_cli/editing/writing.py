@@ -74,7 +74,7 @@ class WriteLog(NamedTuple):
 
     @classmethod
     def adopt(cls, path: Path, stack: ExitStack) -> "tuple[WriteLog, bytes] | None":
-        """With its last stage, if its process is gone."""
+        """Take over a log whose process is gone, and return it with its last stage."""
         try:
             file = stack.enter_context(path.open("r+b"))
         except FileNotFoundError:
@@ -102,7 +102,7 @@ class WriteLog(NamedTuple):
 
 
 def logs_about(folder: Path, paths: Sequence[Path], root: Path | None = None) -> Iterator[Path]:
-    """Those that name one of `paths`, or belong to the workspace at `root`."""
+    """Yield the logs that name one of `paths`, or belong to the workspace at `root`."""
     for name in os.listdir(folder) if folder.is_dir() else ():
         with suppress(FileNotFoundError), (folder / name).open("rb") as file:
             try:
@@ -127,7 +127,7 @@ def _create(folder: Path, stack: ExitStack) -> tuple[BinaryIO, Path]:
 
 
 class Writer:
-    """`logs` is the profile's folder of write logs. What must not be lost is kept beside it."""
+    """Writes files through the logs in `logs`. What must not be lost is kept beside that folder."""
 
     def __init__(self, workspace: Workspace, logs: Path, cancel: CancelToken, emit: Emit) -> None:
         self._workspace, self._logs, self._cancel, self._emit = workspace, logs, cancel, emit
@@ -135,7 +135,7 @@ class Writer:
 
     @contextmanager
     def locked(self, paths: Sequence[Path], in_place: InPlace = has_identity) -> Iterator[None]:
-        """From reading these real paths to writing them, so that no edit undoes another."""
+        """Lock these real paths from reading to writing, so that no edit undoes another."""
         deadline = time.monotonic() + LOCK_SECONDS
         while True:
             with ExitStack() as stack:
@@ -166,7 +166,7 @@ class Writer:
             self._emit(Notice(f"Copied {names} to spare the hard links outside the workspace."))
 
     def write(self, writes: Sequence[Write], *, durable: bool = True) -> None:
-        """Within `locked`. After `StaleError` nothing has changed: lock, read and plan again."""
+        """Write within `locked`. After `StaleError` nothing has changed: lock and plan again."""
         if not writes:
             return
         entries = [Entry(write, self._is_in_place(write)) for write in writes]

@@ -37,12 +37,12 @@ _AGENT_ALIASES = {"research": ("Explore", "Plan"), "implement": ("general-purpos
 
 
 def is_log(workspace: Workspace, path: str) -> bool:
-    """Hooks write to their logs after the turn too, which would stand in the way of a restore."""
+    """Tell whether this is a hook's log, whose writes after the turn would block a restore."""
     return bool(_LOG.fullmatch(workspace.display(Path(path)))) and os.path.lexists(path)
 
 
 class KnownFiles:
-    """The files that the model has read or just written, as they are before the hooks run."""
+    """Holds the files that the model has read or just written, as they are before hooks run."""
 
     def __init__(self, context: ToolContext, output: ToolOutput, written: Iterable[Path]) -> None:
         self._workspace = context.workspace
@@ -54,7 +54,7 @@ class KnownFiles:
     def report(
         self, output: ToolOutput, redact: Callable[[str], str]
     ) -> tuple[ToolOutput, list[str]]:
-        """The output with the files' new hashes, and what the model is told of the changes."""
+        """Return the output with the files' new hashes, and what the model is told of changes."""
         hashes, notes, room = dict(output.read_hashes), [], _DIFF_CHARACTERS
         for path, before in self._before.items():
             was_current = self._hashes.get(str(path)) == digest_of(before)
@@ -76,7 +76,7 @@ class KnownFiles:
 
 
 def _read(path: Path) -> bytes | None:
-    """Never through a link, which may since have been pointed at a file that is off limits."""
+    """Read a file, but not through a link, which may since lead to one that is off limits."""
     with suppress(OSError):
         is_plain = os.path.realpath(path) == str(path) and path.is_file()
         if is_plain and path.stat().st_size <= _LARGEST_FILE:
@@ -147,11 +147,11 @@ class AgentHooks:
         return self.all.run(hooks, lambda: self._fields() | own, self._cancel, self._emit)
 
     def observing(self, gate: Gate) -> AbstractContextManager[None]:
-        """Around hooks whose changes belong to the checkpoint."""
+        """Return a context for hooks whose changes belong to the checkpoint."""
         return gate.observing_hooks(partial(is_log, self.all.env.workspace))
 
     def before_request(self) -> None:
-        """A hook may have ended the turn."""
+        """Raise if a hook has ended the turn."""
         self.all.check()
 
     def objection_to_compacting(self, trigger: str) -> str:
@@ -169,7 +169,7 @@ class AgentHooks:
     def objection_to_stopping(
         self, answer: str, gate: Gate, *, is_final: bool = False
     ) -> str | None:
-        """What the model must be told, if it is to go on. Nothing reopens what `is_final`."""
+        """Return what the model is told if it must go on. Nothing reopens what `is_final`."""
         self.all.check()
         event, name = ("SubagentStop", self._parent.child) if self._parent else ("Stop", None)
         chosen = self.all.matching(event, name, _AGENT_ALIASES.get(name or "", ()))

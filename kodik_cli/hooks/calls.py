@@ -54,7 +54,7 @@ def holds(condition: str, use: Use, workspace: Workspace) -> bool:
 
 
 def _covers(pattern: str, path: Path, workspace: Workspace) -> bool:
-    """One slash at the start means the project's root, and two the machine's."""
+    """Match a path. One slash at the start means the project's root, and two the machine's."""
     if pattern.startswith(("//", "~/")):
         return Globs(["/" + os.path.expanduser(pattern).lstrip("/")]).covers(str(path)[1:])
     anchored = pattern[1:] if pattern.startswith("./") else pattern
@@ -62,7 +62,7 @@ def _covers(pattern: str, path: Path, workspace: Workspace) -> bool:
 
 
 class _Round(NamedTuple):
-    """The answers to one event, for each use that a call amounts to."""
+    """Holds the answers to one event, for each use that a call amounts to."""
 
     view: CallView
     by_use: list[list[Answer]]
@@ -73,12 +73,12 @@ class _Round(NamedTuple):
 
     @property
     def allows(self) -> bool:
-        """Leave for one of a call's files is none for the others."""
+        """Tell whether every use is allowed: leave for one file is none for the others."""
         return bool(self.by_use) and all(reasons(answers, "allow") for answers in self.by_use)
 
     @property
     def rewriters(self) -> list[Answer | None]:
-        """For each use, the last hook to change its input."""
+        """Return, for each use, the last hook to change its input."""
         return [
             next((a for a in reversed(answers) if a.new_input not in (None, use.input)), None)
             for use, answers in zip(self.view.uses, self.by_use, strict=True)
@@ -91,7 +91,7 @@ class CallHooks:
         self._context, self._gate = context, gate
 
     def before(self, planned: Planned, plan: Plan) -> Planned:
-        """The call as the hooks leave it. `plan` checks a changed one as it did the model's."""
+        """Return the call as the hooks leave it. `plan` checks a changed one like the model's."""
         self._all.check()
         pre = self._guard("PreToolUse", planned)
         planned, answers = self._rewritten(planned, pre, plan)
@@ -191,7 +191,7 @@ class CallHooks:
 
 
 def _as_text(response: Any) -> str:
-    """A changed `tool_response`, in any of the shapes that it is given in."""
+    """Read a changed `tool_response`, in any of the shapes that it is given in."""
     match response:
         case str():
             return response

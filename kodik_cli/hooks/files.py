@@ -39,7 +39,7 @@ _MAX_HOOKS = 200
 
 
 def scripts_of(handler: Handler, root: Path) -> tuple[Path, ...]:
-    """From the root. A script in a folder of hooks counts with all the code there."""
+    """Return a hook's scripts from the root. One in a folder of hooks brings all the code there."""
     if handler.args is None:
         source = re.sub(_NAMES_ROOT, str(_ROOT), handler.command)
     else:
@@ -68,7 +68,7 @@ def _with_neighbours(root: Path, script: Path) -> list[Path]:
 
 
 def fingerprint(root: Path, script: Path) -> str | None:
-    """What trust is given to. None if there is nothing to run."""
+    """Return what trust is given to, or None if there is nothing to run."""
     path = root / script
     if script not in HOOK_FOLDERS:
         return _digest(root, path) if os.path.isfile(path) else None
@@ -77,7 +77,7 @@ def fingerprint(root: Path, script: Path) -> str | None:
 
 
 def code_in(folder: Path) -> Iterator[Path]:
-    """Scripts import their neighbours, and also keep logs and state beside them."""
+    """Yield the code that scripts may import, and not the logs and state beside it."""
     for parent, folders, names in os.walk(folder):
         # Hooks keep their bytecode in the profile, so Python never reads these.
         folders[:] = sorted(name for name in folders if name != "__pycache__")
@@ -159,7 +159,7 @@ class HookFile(NamedTuple):
     passed_over: list[str]
 
     def is_off(self, in_force: Iterable["HookFile"]) -> bool:
-        """One of Claude Code's files switches off the others too, and none of kodik's."""
+        """Tell whether it is off. A file of Claude Code's switches off the others, and not ours."""
         return self.switches_off or (
             self.source.is_claudes and any(f.switches_off and f.source.is_claudes for f in in_force)
         )
@@ -290,7 +290,7 @@ class Survey(NamedTuple):
                     yield hook, "used"
 
     def scripts(self) -> dict[Path, str]:
-        """Those that exist, each with what trust is given to."""
+        """Return the scripts that exist, each with what trust is given to."""
         named = dict.fromkeys(s for file in self.files for hook in file.hooks for s in hook.scripts)
         return {script: text for script in named if (text := fingerprint(self.root, script))}
 

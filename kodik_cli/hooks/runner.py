@@ -73,7 +73,7 @@ def _run_handler(
     seconds: float,
     cancel: CancelToken,
 ) -> Ending:
-    """What a finished hook leaves running, such as a sound that is playing, runs on."""
+    """Run one hook. What it leaves running, such as a sound that is playing, runs on."""
     stdout, stderr = bytearray(), bytearray()
     with TemporaryFile() as given, closing(Watchdog(None)) as watchdog:
         given.write(stdin)
@@ -159,7 +159,7 @@ def failure(hook: Hook, what: str) -> Answer:
 
 
 def reasons(answers: Iterable[Answer], decision: Decision) -> str:
-    """Empty if no hook decided so."""
+    """Return the reasons of the hooks that decided so, or nothing if none did."""
     chosen = (each.reason or "It gave no reason." for each in answers if each.decision == decision)
     return "\n".join(dict.fromkeys(chosen))
 
@@ -205,10 +205,10 @@ class HookError(KodikError):
 
 
 class Hooks:
-    """One for a turn, shared by its sub-agents."""
+    """Runs the hooks of one turn, and of its sub-agents."""
 
     def __init__(self, hooks: Sequence[Hook], env: Environment, root: Path) -> None:
-        """`root` is the workspace that was trusted, of which the turn's own may be a copy."""
+        """Take the hooks of `root`, the trusted workspace, of which the turn's may be a copy."""
         self.env = env
         self.redact = redactor(env.settings)
         self._hooks = hooks
@@ -231,7 +231,7 @@ class Hooks:
         return any(hook.event == event for hook in self._hooks)
 
     def matching(self, event: str, name: str | None, aliases: tuple[str, ...] = ()) -> list[Hook]:
-        """With no `name`, the event has no use for matchers."""
+        """Return the event's hooks for `name`. With no `name`, matchers play no part."""
         return [
             hook
             for hook in self._hooks
@@ -245,7 +245,7 @@ class Hooks:
         cancel: CancelToken,
         emit: Emit,
     ) -> list[Answer]:
-        """All at once. A command that several files name runs once."""
+        """Run the hooks all at once. A command that several files name runs once."""
         distinct = list(
             {hook.handler.model_dump_json(include=_SAME): hook for hook in hooks}.values()
         )
@@ -281,7 +281,7 @@ class Hooks:
         return kept if kept == text else f"{kept}\n[The hook's output was cut here.]"
 
     def quoted(self, lead: str, text: str) -> str:
-        """For the model. A hook may pass on outside text, such as a linter's."""
+        """Fence a hook's text for the model, since it may pass on outside text."""
         return f"{lead}\n{fence(self.clean(text))}"
 
     def contexts(self, answers: Iterable[Answer]) -> list[str]:

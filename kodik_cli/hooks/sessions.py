@@ -33,7 +33,7 @@ class Transcript:
         self._written = self._size = 0
 
     def update(self, records: Sequence[Record]) -> str:
-        """Its path. `records` must only have grown since the last call."""
+        """Write the records out and return the path. They must only have grown since last time."""
         with self._lock:
             # A message that steers the turn has the file written afresh, and a hook may move it.
             if not self.path.exists() or self.path.stat().st_size != self._size:
@@ -90,7 +90,7 @@ def submit_prompt(
     cancel: CancelToken,
     emit: Emit,
 ) -> list[str]:
-    """What the model is told with the message. A refusal is a `HookError`."""
+    """Return what the model is told with the message. A refusal is a `HookError`."""
     session_id = common["session_id"]
     transcript = transcript_of(hooks, session_id)
 
@@ -118,7 +118,7 @@ def submit_prompt(
 def start_session(
     hooks: Hooks, source: str, fields: Fields, cancel: CancelToken, emit: Emit
 ) -> list[str]:
-    """What the model is to be told."""
+    """Run the hooks for a session's start, and return what the model is to be told."""
     chosen = hooks.matching("SessionStart", source)
     answers = hooks.run(chosen, lambda: fields() | {"source": source}, cancel, emit)
     _show_objections(hooks, answers, emit)
@@ -126,7 +126,7 @@ def start_session(
 
 
 def end_sessions(reason: str, emit: Emit) -> None:
-    """As the process ends, however its turns did."""
+    """Run the hooks for each session's end as the process ends, however its turns did."""
     _untold.clear()
     cancel = CancelToken()
     while _started:
@@ -139,7 +139,7 @@ def end_sessions(reason: str, emit: Emit) -> None:
 
 
 def _show_objections(hooks: Hooks, answers: Sequence[Answer], emit: Emit) -> None:
-    """These events have nothing to block."""
+    """Show the user objections to an event that has nothing to block."""
     for answer in answers:
         if answer.decision == "block":
             emit(Notice(f"{answer.hook.label} says: {hooks.clean(answer.reason)}", "warning"))

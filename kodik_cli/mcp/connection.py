@@ -51,7 +51,7 @@ for _name in ("mcp", "client"):
 
 
 class Link:
-    """Its `ToolError`s are clauses, such as "it did not answer within 5 s"."""
+    """Talks to one run of a server. Its `ToolError`s are clauses, as "it did not answer"."""
 
     def __init__(self, peer: Program | Remote, *, is_legacy: bool) -> None:
         self.peer = peer
@@ -105,7 +105,7 @@ class Link:
             is_over.wait(0.5)
 
     def close(self, grace: float) -> None:
-        """The server has `grace` seconds to end by itself once its input is closed."""
+        """Close the server's input, and give it `grace` seconds to end by itself."""
         self._portal.call(self._stop.cancel)
         if isinstance(self.peer, Program):
             if wait([self._life], grace).not_done:
@@ -163,7 +163,7 @@ class Connection:
         *,
         may_log_in: bool = False,
     ) -> None:
-        """`masker` makes the function that keeps some secrets out of a message."""
+        """Start nothing yet. `masker` makes the function that keeps secrets out of a message."""
         self._server = server
         self._profile = profile
         self._hidden_variables = hidden_variables
@@ -181,7 +181,7 @@ class Connection:
             return self._tools
 
     def call(self, tool: str, arguments: dict[str, Any], cancel: CancelToken) -> CallToolResult:
-        """It is sent once: a call that got no answer may have had its effect."""
+        """Send a call once only, since one that got no answer may have had its effect."""
         seconds = self._entry.tool_timeout_sec + self._extra_seconds
         with self._lock:
             link = self._open(cancel)
@@ -232,7 +232,7 @@ class Connection:
         return link
 
     def _start(self, seconds: float, cancel: CancelToken) -> Link:
-        """Some old programs hang or die on the new greeting, and new ones may refuse the old."""
+        """Try both greetings: old programs may hang on the new, and new ones refuse the old."""
         if self._entry.url:
             return self._greet(self._entry.transport == "sse", seconds, cancel)
         known = cached_listing(self._profile, self._server)
@@ -254,7 +254,7 @@ class Connection:
 
     @contextmanager
     def _explaining(self, outcome: str, doubt: str = "") -> Iterator[None]:
-        """A server that was not heard out is stopped, lest it work on after its checkpoint."""
+        """Explain a failure, and stop a server that might work on after its checkpoint."""
         try:
             yield
         except BaseException as error:

@@ -41,7 +41,7 @@ class _Model(BaseModel):
 
 
 class OAuth(_Model):
-    """Needed only where the authorization server lets no client register itself."""
+    """Names the client, where the authorization server lets none register itself."""
 
     client_id: str | None = _spelled("clientId", "CLIENT_ID")
     client_secret: str | None = _spelled("clientSecret", "CLIENT_SECRET")
@@ -88,7 +88,7 @@ class Entry(_Model):
         return [key for key in self.model_extra or () if key not in _QUIET_KEYS]
 
     def describe(self) -> str:
-        """All that decides what runs, and what is sent where."""
+        """Return all that decides what runs, and what is sent where."""
         if self.url:
             sent = [f"{name}: {value}" for name, value in self.headers.items()]
             if self.oauth:
@@ -99,12 +99,12 @@ class Entry(_Model):
 
 
 def written_entry(server: Server) -> Entry:
-    """With its variables as they are written, so that it shows none of their values."""
+    """Return the entry with its variables as written, so that it shows none of their values."""
     return _validate(server, server.entry)
 
 
 def usable_entry(server: Server) -> tuple[Entry, list[str]]:
-    """With its variables filled in, and the values that no message may show."""
+    """Return the entry with its variables filled in, and the values that no message may show."""
     written_entry(server)
     root, taken = str(server.root), []
     places = {
@@ -160,7 +160,7 @@ def _unusable(server: Server, problem: str) -> UsageError:
 def write_server(
     profile: Profile, root: Path, path: Path, name: str, entry: dict[str, Any] | None
 ) -> None:
-    """None removes the server."""
+    """Write a server's entry to the file. None removes it."""
     profile.create()
     is_own = path == profile_file(profile)
     with locked(profile.root / "config.lock"):

@@ -71,7 +71,7 @@ class Program:
 
     @property
     def stderr(self) -> str:
-        """The end of what it has written there."""
+        """Return the end of what it has written there."""
         return self._said.decode(errors="replace").strip()
 
     @property
@@ -89,7 +89,7 @@ class Program:
                 os.killpg(self._pid, signal.SIGTERM)
 
     def kill(self) -> None:
-        """With all that it has started."""
+        """Kill the program, with all that it has started."""
         with self._lock:
             watchdog, self._watchdog = self._watchdog, None
         if watchdog:
@@ -150,7 +150,7 @@ def has_own_token(entry: Entry) -> bool:
 
 
 async def user_auth(entry: Entry, profile: Profile, *, may_log_in: bool) -> UserAuth:
-    """It sends the stored token and renews it. Only with `may_log_in` does it open a browser."""
+    """Return what sends the stored token and renews it. Only `may_log_in` opens a browser."""
     oauth, folder = entry.oauth or OAuth(), profile.root / "mcp"
     profile.create()
 

@@ -37,7 +37,7 @@ class Document(NamedTuple):
 
 
 def sniff_document(path: Path, start: bytes) -> str | None:
-    """The media type of a file that begins with `start`, or None if it is no document."""
+    """Return the media type of a file that begins with `start`, or None if it is no document."""
     suffix = path.suffix.lower()
     # Readers of PDF put up with some bytes before the header.
     if start.startswith(b"%PDF-") or (suffix == ".pdf" and b"%PDF-" in start[:1024]):
@@ -56,7 +56,7 @@ def read_document(
     room: int,
     pictures: int = 0,
 ) -> Document:
-    """The pages in `spans`, up to the one that fills `room` characters or the last picture."""
+    """Read the pages in `spans`, up to the one that fills `room` characters or the last picture."""
     wanted = [[span.start, span.stop] for span in spans]
     request = json.dumps([str(path), media_type, wanted, room, pictures])
     ended = run(python_command("kodik_cli.media.extraction", request), cancel=cancel)

@@ -54,7 +54,7 @@ class _Pdf:
         return re.sub("[\0\2\ufffe]", "", re.sub(r"\r\n?", "\n", text))
 
     def picture(self, index: int, text: str) -> bytes:
-        """Of a page with no text, or with an image and only a line such as a scanner's stamp."""
+        """Draw a page with no text, or with an image and only a line such as a scanner's stamp."""
         from pypdfium2 import raw
 
         if len(text) > _STAMP_CHARACTERS or text == _DAMAGED_PAGE:

@@ -41,7 +41,7 @@ class Picture(NamedTuple):
 
 
 def fit_image(data: bytes, media_type: str, size: int = SENT_BYTES) -> Picture:
-    """Within `LONGEST_SIDE` and `size` bytes. A picture that fits already keeps its bytes."""
+    """Fit a picture within `LONGEST_SIDE` and `size` bytes. One that fits keeps its bytes."""
     from PIL import Image, ImageOps
 
     try:
@@ -63,7 +63,7 @@ def fit_image(data: bytes, media_type: str, size: int = SENT_BYTES) -> Picture:
 
 
 def _shrink(picture: "Image", size: int, *, try_png: bool) -> tuple[bytes, str]:
-    """Scales `picture` in place until it fits."""
+    """Scale `picture` in place until it fits."""
     side = min(LONGEST_SIDE, max(picture.size))
     while True:
         picture.thumbnail((side, side))
@@ -104,7 +104,7 @@ class ImageKind(NamedTuple):
 
 
 def sniff_image(data: bytes) -> ImageKind | None:
-    """None: no image. Of a large file, `IMAGE_BYTES + 1` bytes are enough to judge by."""
+    """Return the kind of image, if it is one. `IMAGE_BYTES + 1` bytes are enough to judge by."""
     for kind, signature in _SIGNATURES.items():
         if re.match(signature, data, re.DOTALL):
             return ImageKind(f"image/{kind}", _problem(kind, data))
@@ -112,7 +112,7 @@ def sniff_image(data: bytes) -> ImageKind | None:
 
 
 def as_picture(data: bytes) -> Picture | None:
-    """The image as it can be sent, scaled if need be. None: no image."""
+    """Return the image as it can be sent, scaled if need be, or None if it is no image."""
     kind = sniff_image(data)
     if kind is None:
         return None
@@ -123,7 +123,7 @@ def as_picture(data: bytes) -> Picture | None:
 
 
 def _without_damaged_metadata(png: bytes) -> bytes:
-    """Browsers skip an optional chunk whose checksum is wrong. Strict decoders refuse the file."""
+    """Drop optional chunks with wrong checksums, which browsers skip and strict decoders refuse."""
     kept, start = [png[:8]], 8
     while start < len(png):
         chunk = png[start : start + 12 + int.from_bytes(png[start : start + 4])]

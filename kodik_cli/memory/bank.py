@@ -93,7 +93,7 @@ class Folder:
         return os.listdir(self._descriptor)
 
     def write(self, name: str, data: bytes) -> None:
-        """Atomic and durable. A link of that name is replaced, not followed."""
+        """Write atomically and durably. A link of that name is replaced, not followed."""
         here, scratch = self._descriptor, f".kodik-{os.urandom(6).hex()}.tmp"
         flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
         try:
@@ -153,7 +153,7 @@ def _try_lock(descriptor: int) -> bool:
 
 
 class Bank:
-    """Valid inside `open_bank`, which keeps other writers out."""
+    """Changes entries inside `open_bank`, which keeps other writers out."""
 
     def __init__(self, sources: Sources, scope: Scope, folders: dict[Path, Folder]) -> None:
         self.entries = load_entries(sources, scope)
@@ -166,7 +166,7 @@ class Bank:
         return named(self.entries, name)
 
     def repeat_of(self, fact: Fact) -> Entry | None:
-        """The entry that already says this, give or take case, spacing and a full stop."""
+        """Return the entry that already says this, give or take case, spacing and a full stop."""
         said = fold_text(fact.text).rstrip(".")
         return next((one for one in self.entries if fold_text(one.text).rstrip(".") == said), None)
 
@@ -266,7 +266,7 @@ def _flag(scope: Scope) -> str:
 
 
 def entry_text(fact: Fact, old: Entry | None, scope: Scope) -> str:
-    """The entry's file. Fields that somebody else added to `old` are kept."""
+    """Return the entry's file. Fields that somebody else added to `old` are kept."""
     before = old.document if old else parse("")
     # A description that was only the first line follows the text.
     chosen = old.description if old and old.description != first_line(old.text) else ""
@@ -306,7 +306,7 @@ class Imported(NamedTuple):
 def import_memories(
     sources: Sources, scope: Scope, redact: Redactor, cancel: CancelToken
 ) -> Imported:
-    """The originals stay as they are, and so does every entry that is already here."""
+    """Copy other agents' entries in. The originals stay, and so does every entry that is here."""
     foreign = _foreign(sources)
     outcome = Imported([], [], [])
     if not foreign:
@@ -321,7 +321,7 @@ def import_memories(
 
 
 def hint_at_import(sources: Sources, *, once: bool = False) -> None:
-    """With `once`, the same entries are named one time only, so that no turn repeats it."""
+    """Warn of entries that are not imported. With `once`, no later turn names the same ones."""
     own = [*load_entries(sources, "project"), *load_entries(sources, "global")]
     known = {fold_text(text) for entry in own for text in (entry.name, entry.text)}
     waiting = [

@@ -139,7 +139,7 @@ def _claim(free: list[Entry], name: str) -> Entry:
 
 
 def search_entries(entries: Sequence[Entry], query: str) -> list[Entry]:
-    """The entries that hold every word in some form, those with it in their index line first."""
+    """Return the entries that hold every word in some form, those with it in the index first."""
     stems = [_stem(word) for word in re.findall(r"\w+", fold_text(query))] or [fold_text(query)]
 
     def hits(text: str) -> int:

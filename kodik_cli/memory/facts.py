@@ -56,7 +56,7 @@ Redactor = Callable[[str], str]
 
 
 def find_personal(text: str) -> str | None:
-    """What kind of personal data the text seems to hold."""
+    """Return what kind of personal data the text seems to hold."""
     # Numbers are often pasted with typographic spaces and dashes.
     text = re.sub("[\u2010-\u2015]", "-", unicodedata.normalize("NFKC", text))
     if any(_is_card(number) for number in re.findall(_CARD, text)):
@@ -65,7 +65,7 @@ def find_personal(text: str) -> str | None:
 
 
 def _is_card(number: str) -> bool:
-    """The last of several groups may be the card's code."""
+    """Tell whether this is a card's number. The last of several groups may be its code."""
     return any(_passes_luhn(part) for part in (number, re.sub(r"[ -]\d+$", "", number)))
 
 
@@ -76,7 +76,7 @@ def _passes_luhn(number: str) -> bool:
 
 
 def find_secret(text: str) -> str | None:
-    """What kind of secret the text seems to hold."""
+    """Return what kind of secret the text seems to hold."""
     for kind, shape in _SECRET_SHAPES.items():
         if re.search(shape, text):
             return kind
@@ -101,7 +101,7 @@ class Fact(NamedTuple):
 
 
 def checked(fact: Fact, redact: Redactor) -> Fact:
-    """The fact, tidied. Raises `UsageError` for one that may not be saved."""
+    """Return the fact tidied, or raise `UsageError` for one that may not be saved."""
     name, text, description, kind, updated = map(_tidy, fact)
     if len(text.encode()) > ENTRY_BYTES:
         raise UsageError("A memory holds at most 16 KiB. Shorten it, or make it a rule or a skill.")
@@ -122,7 +122,7 @@ def checked(fact: Fact, redact: Redactor) -> Fact:
 
 
 def checked_from_agent(fact: Fact, redact: Redactor) -> Fact:
-    """A person may choose to save personal data. The agent may not."""
+    """Check a fact and refuse personal data too, which only a person may choose to save."""
     fact = checked(fact, redact)
     if personal := personal_in(fact):
         raise UsageError(

@@ -33,7 +33,7 @@ _ITEM = r"""[^\S\n]*("[^"]*"|'[^']*'|(?:\{[^}]{0,1000}+\}|[^,\n])+)"""
 
 
 class Sources:
-    """Global files are the user's own. A project's may come from a stranger, links and all."""
+    """Reads global files as the user's own, and a project's as a stranger's, links and all."""
 
     def __init__(
         self, workspace: Workspace, profile: Profile, emit: Emit, *, other_agents: bool = True
@@ -84,7 +84,7 @@ class Sources:
         return [folder / name for name in names if not name.startswith(".")]
 
     def read(self, path: Path, scope: Scope) -> str:
-        """The text with `\\n` line endings; empty for a file that `.kodikignore` denies."""
+        """Return the text with `\\n` line endings, or nothing if `.kodikignore` denies it."""
         reached = self.reach(path)
         if self._is_linked(str(reached)):
             self._check_links(path, scope)
@@ -107,12 +107,12 @@ class Sources:
         return decoded.text.replace("\r\n", "\n").replace("\r", "\n")
 
     def note_empty(self, path: Path) -> None:
-        """Editors make such files, so only `doctor` speaks of them."""
+        """Note an empty file. Editors make such files, so only `doctor` speaks of them."""
         self.problems[path] = [f"{self.show(path)} has no text."]
 
     @contextmanager
     def skipping(self, path: Path) -> Iterator[None]:
-        """A broken file gets a warning that names it, and stops nothing."""
+        """Turn a broken file's failure into a warning that names it."""
         try:
             yield
         except (UsageError, OSError) as error:
@@ -132,7 +132,7 @@ class Sources:
         return valid_unicode(self.workspace.display(path))
 
     def why_closed(self, path: Path, top: Path) -> str | None:
-        """What keeps a project's file from pulling in `path`, which has to lie beneath `top`."""
+        """Say what keeps a project's file from pulling in `path`, which must lie beneath `top`."""
         real = Path(os.path.realpath(self.reach(path)))
         if self._is_outside_copy(path) and real.is_relative_to(self.origin.reached_at):
             real = self.origin.root / real.relative_to(self.origin.reached_at)
@@ -147,7 +147,7 @@ class Sources:
         return None
 
     def top_for(self, path: Path) -> Path:
-        """The AGENTS.md of an outer project may pull in the files of that project."""
+        """Return the folder from which this file may pull in others: its own project's root."""
         if self._is_outside_copy(path):
             return self.origin.root
         return self.workspace.root if self.workspace.contains(path) else self.workspace.outermost
@@ -182,12 +182,12 @@ class Document:
     written: dict[str, str]
 
     def text(self, name: str) -> str:
-        """A field on one line; empty when it is absent."""
+        """Return a field on one line, or nothing when it is absent."""
         value = self.fields.get(name, "")
         return " ".join((value if isinstance(value, str) else ", ".join(value)).split())
 
     def items(self, name: str, *, nested: bool = False) -> list[str]:
-        """A list, or text with commas. With `nested`, a list's own items may hold commas too."""
+        """Read a list, or text with commas. With `nested`, a list's items may hold commas too."""
         value = self.fields.get(name, [])
         if isinstance(value, str):
             return _split(value)
@@ -201,7 +201,7 @@ class Document:
 
 
 def parse(text: str) -> Document:
-    """Raises `UsageError` with a clause that says what is wrong."""
+    """Read front matter and body, or raise `UsageError` with a clause that says what is wrong."""
     if text.lstrip().partition("\n")[0].rstrip() != "---":
         return Document({}, text.strip(), {})
     block = re.match(_BLOCK, text)
@@ -227,7 +227,7 @@ def parse(text: str) -> Document:
 
 
 def render(fields: Mapping[str, str], body: str, kept: Mapping[str, str]) -> str:
-    """Valid YAML. Fields of `kept`, as `Document.written` has them, follow the new ones."""
+    """Write valid YAML. Fields of `kept`, as `Document.written` has them, follow the new ones."""
     lines = [f"{name}: {_spell(value)}" for name, value in fields.items()]
     lines += (chunk for name, chunk in kept.items() if name not in fields)
     return "\n".join(("---", *lines, "---", "", body, ""))

@@ -51,7 +51,7 @@ _PERMISSION_VARIABLES = tuple(
 
 
 def needs_trust(key: str, value: Any, own: Mapping[str, Any]) -> bool:
-    """Whether the setting goes beyond `own`, the settings in the user's profile."""
+    """Tell whether the setting goes beyond `own`, the settings in the user's profile."""
     if key in GRANTING:
         return not set(value) <= set(own.get(key, ()))
     if key in NARROWEST:
@@ -73,7 +73,7 @@ def permission_variables() -> dict[str, str]:
 
 
 def narrowest_variables(sets: Sequence[Mapping[str, str]]) -> dict[str, str]:
-    """`permission_variables` that allow nothing which one of `sets` would not."""
+    """Return `permission_variables` that allow nothing which one of `sets` would not."""
     merged = {}
     for name in {name for variables in sets for name in variables}:
         key = name.removeprefix("KODIK_").lower()
@@ -94,7 +94,7 @@ def narrowest_variables(sets: Sequence[Mapping[str, str]]) -> dict[str, str]:
 
 
 def environment_with(permissions: Mapping[str, str]) -> dict[str, str]:
-    """This process's environment, with another's `permission_variables` in place of its own."""
+    """Return this process's environment, with another's `permission_variables` for its own."""
     others = {name: text for name, text in os.environ.items() if name not in _PERMISSION_VARIABLES}
     return {**others, **permissions}
 
@@ -106,7 +106,7 @@ def load_settings(
     variables: Mapping[str, str] = os.environ,
     trust: Trust | None = None,
 ) -> Settings:
-    """`root` is the workspace whose file counts, if any does."""
+    """Return the settings in force. `root` is the workspace whose file counts, if any does."""
     plain: dict[str, Any] = {}
     providers: dict[str, dict[str, Any]] = {}
     for key, choice in load_choices(profile, root, emit, variables, trust).items():
@@ -126,7 +126,7 @@ def load_choices(
     variables: Mapping[str, str] = os.environ,
     trust: Trust | None = None,
 ) -> dict[str, Choice]:
-    """Every setting that somebody chose, by dotted key. Whoever passes `trust` reports for it."""
+    """Return each setting that was chosen, by dotted key. Whoever passes `trust` reports for it."""
     if root and not trust:
         with Trust(profile, root).reporting(emit) as trust:
             return load_choices(profile, root, emit, variables, trust)
@@ -149,7 +149,7 @@ def load_choices(
 
 
 def bans_in(folders: Iterable[Path]) -> dict[str, tuple[str, ...]]:
-    """The lists that forbid, from folders above or below a root. They need no trust."""
+    """Return the lists that forbid, from folders above or below a root. They need no trust."""
     bans: dict[str, tuple[str, ...]] = {}
     for folder in folders:
         values = read_config(workspace_config_file(folder), ignore)
@@ -173,7 +173,7 @@ def unknown_setting(key: str) -> str:
 
 
 def _config_text(path: Path) -> str:
-    """Empty when there is no file. One that cannot be read may hold a ban."""
+    """Return the text, or nothing if there is no file. An unreadable one may hold a ban."""
     if not os.path.lexists(path):
         return ""
     try:

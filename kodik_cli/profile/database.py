@@ -25,7 +25,7 @@ _BUSY_SECONDS = 60
 
 
 class Database:
-    """One connection, which a process's threads take in turns."""
+    """Holds one connection, which a process's threads take in turns."""
 
     def __init__(self, location: Path | str) -> None:
         self.is_on_disk = location != ":memory:"
@@ -76,7 +76,7 @@ class Database:
 
     @contextmanager
     def transaction(self, *, write: bool = True) -> Iterator[sqlite3.Connection]:
-        """All or nothing, over one view of the data. An inner transaction joins the outer."""
+        """Commit all or nothing, over one view of the data. An inner block joins the outer."""
         with self._lock:
             if self._connection.in_transaction:
                 yield self._connection

@@ -24,7 +24,7 @@ class HookSource(NamedTuple):
         return self.path.name != "hooks.json"
 
     def may_hold_hooks(self) -> bool:
-        """Most of Claude Code's settings hold none, and should cost a turn nothing."""
+        """Look quickly for hooks. Most of Claude Code's settings hold none, and so cost nothing."""
         if not (self.is_claudes and self.path.is_file() and os.access(self.path, os.R_OK)):
             return True
         with self.path.open("rb") as file:
@@ -33,7 +33,7 @@ class HookSource(NamedTuple):
 
 
 class Origin(NamedTuple):
-    """The real workspace, for a process that works on a copy of it."""
+    """Names the real workspace, for a process that works on a copy of it."""
 
     root: Path
     # Where the process reaches it, since the copy may be mounted at `root`.
@@ -80,7 +80,7 @@ class Profile:
         return cls(user_data_path("kodik").resolve(), user_cache_path("kodik").resolve(), name)
 
     def create(self) -> None:
-        """Call before the first write: a profile is private from its first instant."""
+        """Make the folders before the first write, so that they are private from the start."""
         for directory in (self.base, self.root, self.cache):
             directory.mkdir(mode=0o700, parents=True, exist_ok=True)
         if self.unspaced != self.cache:
@@ -90,7 +90,7 @@ class Profile:
             self.unspaced.mkdir(mode=0o700, parents=True, exist_ok=True)
 
     def with_scratch(self, directory: Path) -> "Profile":
-        """This profile, except that what a session stores goes to `directory`."""
+        """Return this profile, except that what a session stores goes to `directory`."""
         from copy import copy
 
         profile = copy(self)
@@ -99,22 +99,22 @@ class Profile:
         return profile
 
     def hook_sources(self, root: Path | None, *, other_agents: bool) -> list[HookSource]:
-        """The files that exist, the user's own first."""
+        """Return the files that exist, the user's own first."""
         own = (Path(os.path.expanduser("~"), WORKSPACE_HOOKS[0]), self.root / "hooks.json")
         paths = dict.fromkeys(own, False) | {root / n: True for n in WORKSPACE_HOOKS if root}
         sources = (HookSource(*each) for each in paths.items() if os.path.lexists(each[0]))
         return [source for source in sources if other_agents or not source.is_claudes]
 
     def task_directory(self, session_id: str) -> Path:
-        """A session's queue, locks and event stream."""
+        """Return the folder of a session's queue, locks and event stream."""
         return self.tasks / session_id
 
     def task_files(self, session_id: str) -> Path:
-        """Text too long to send inline. The session's tools and commands may read it."""
+        """Return the folder for text too long to send inline. Tools and commands may read it."""
         return self.task_directory(session_id) / "files"
 
     def scratch(self, session_id: str) -> Path:
-        """What /tmp means to the session's tools and commands."""
+        """Return what /tmp means to the session's tools and commands."""
         own = self.task_directory(session_id) / "tmp"
         is_in_place = own.is_dir() and not own.is_symlink()
         return own if is_in_place or not self.scratches else self.scratches / session_id

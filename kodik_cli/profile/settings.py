@@ -27,7 +27,7 @@ _RESERVED = {
 
 @value
 class ProviderSettings:
-    """A `[providers.NAME]` table. What it leaves out comes from the preset of that name."""
+    """Holds a `[providers.NAME]` table. What it leaves out comes from the preset of that name."""
 
     base_url: str | None = None
     api_key: str | None = field(default=None, repr=False)
@@ -86,7 +86,7 @@ BOOLEANS = dict.fromkeys(("true", "1", "yes", "on"), True) | dict.fromkeys(
 
 
 def setting_type(key: str) -> Any:
-    """The type of `name` or `providers.NAME.name`, or None when there is no such setting."""
+    """Return the type of `name` or `providers.NAME.name`, or None for no such setting."""
     match key.split("."):
         case [name]:
             kind = SETTING_TYPES.get(name)
@@ -185,7 +185,7 @@ def _is_header(name: str, text: object) -> bool:
 
 
 def _is_portable(value: object) -> bool:
-    """TOML has no null, and JSON has no dates and no infinity."""
+    """Tell whether both formats can hold it: TOML has no null, and JSON no dates or infinity."""
     if isinstance(value, dict | list):
         return all(map(_is_portable, value.values() if isinstance(value, dict) else value))
     try:

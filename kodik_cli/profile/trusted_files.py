@@ -14,7 +14,7 @@ from kodik_cli.profile.paths import Profile
 
 
 class Trust:
-    """Read a file once, and use the very text that was judged here."""
+    """Judges files by their text. Read a file once, and use the very text that was judged."""
 
     def __init__(self, profile: Profile, root: Path) -> None:
         self._profile = profile
@@ -26,7 +26,7 @@ class Trust:
         return self._digests().get(self._name(path)) == digest_of(text.encode())
 
     def admits(self, path: Path, text: str, what: str) -> bool:
-        """As `covers`, and if it does not, the warning will name `what` as left out."""
+        """Judge as `covers` does, and if that fails, have the warning name `what` as left out."""
         if self.covers(path, text):
             return True
         self._left_out.append(f"{self._name(path)} ({what})")
@@ -34,7 +34,7 @@ class Trust:
 
     @contextmanager
     def reporting(self, emit: Emit) -> Iterator["Trust"]:
-        """One warning for all that the block leaves out. It may be why the block fails."""
+        """Warn once of all that the block leaves out, which may be why the block fails."""
         try:
             yield self
         finally:
@@ -50,7 +50,7 @@ class Trust:
         self._save({self._name(path): digest_of(text.encode()) for path, text in texts.items()})
 
     def follow_edit(self, path: Path, before: str, after: str) -> None:
-        """The user's own change to a file that they trusted keeps it trusted."""
+        """Keep a trusted file trusted after the user's own change to it."""
         if self.covers(path, before):
             self.add(path, after)
 
@@ -77,7 +77,7 @@ def move_trust(profile: Profile, old: Path, new: Path) -> None:
 
 @contextmanager
 def lending_trust(profile: Profile, root: Path, copy: Path) -> Iterator[None]:
-    """In a copy of the workspace, what is trusted at `root` is trusted too."""
+    """Trust in a copy of the workspace what is trusted at `root`."""
     with suppress(FileNotFoundError):
         write_atomically(_record_file(profile, copy), _record_file(profile, root).read_bytes())
     try:

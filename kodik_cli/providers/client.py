@@ -55,7 +55,7 @@ class Client:
         body: Json | None = None,
         timeout: float = LOOKUP_SECONDS,
     ) -> Any:
-        """One attempt at a JSON document."""
+        """Make one attempt at a JSON document."""
         content = None if body is None else encode(body)
         with self._open(path, content, cancel, timeout) as (_, chunks):
             data = b"".join(_watched(chunks, timeout))
@@ -72,7 +72,7 @@ class Client:
     def stream(
         self, path: str, content: bytes, reader: ReplyReader, cancel: CancelToken, timeout: float
     ) -> None:
-        """One attempt at a whole reply."""
+        """Make one attempt at a whole reply."""
         beta = _NOTES_BETA if reader.has_notes else None
         with self._open(path, content, cancel, timeout, beta) as (connection, chunks):
             for chunk in _watched(chunks, timeout, lambda: reader.progress):
@@ -87,7 +87,7 @@ class Client:
             raise http.NetworkError("the stream ended before the reply did")
 
     def list_models(self, cancel: CancelToken, timeout: float = LOOKUP_SECONDS) -> list[Json]:
-        """The catalogue's entries, each with an `id`."""
+        """Return the catalogue's entries, each with an `id`."""
         path = "models"
         if self.endpoint.api == "messages" and "?" not in self.endpoint.base_url:
             path += "?limit=1000"
@@ -101,7 +101,7 @@ class Client:
         ]
 
     def retrying(self, attempt: Callable[[], T], cancel: CancelToken, emit: Emit) -> T:
-        """Raises the last `Refusal` or `NetworkError` as it came; see `explain`."""
+        """Retry what may pass, and raise the last `Refusal` or `NetworkError` as it came."""
         retries_made, waited = 0, 0.0
         stale_key = self.endpoint.key_command
         while True:
@@ -213,7 +213,7 @@ class Client:
 def _watched(
     chunks: Iterator[bytes], timeout: float, progress: Callable[[], int] = lambda: 0
 ) -> Iterator[bytes]:
-    """A body that must end, or show `progress`. The socket's timeout covers only silence."""
+    """Yield a body that must end, or show `progress`. The socket's timeout covers only silence."""
     limit = timeout * _KEEP_ALIVE_FACTOR
     size, reached, reached_at = 0, progress(), time.monotonic()
     for chunk in chunks:
@@ -244,7 +244,7 @@ def _wait_before_retry(failure: ProviderError, retries_made: int) -> float | Non
 
 
 def key_from(command: str, setting: str, cancel: CancelToken) -> str:
-    """The command runs once in a process, and again only after `forget`."""
+    """Return the command's key. It runs once in a process, and again only after `forget`."""
     with _lock:
         if command not in _current:
             _current[command] = key = _run(command, setting, cancel)

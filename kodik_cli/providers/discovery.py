@@ -42,7 +42,7 @@ class Windows(NamedTuple):
 
 
 def windows_of(shown: dict[str, Any], running: int | None) -> Windows:
-    """`shown` is the answer of /api/show. A window that its owner chose is never made smaller."""
+    """Read the windows from /api/show's answer. One that its owner chose is never made smaller."""
     details = shown.get("model_info")
     details = details if isinstance(details, dict) else {}
     lengths = (
@@ -58,7 +58,7 @@ def windows_of(shown: dict[str, Any], running: int | None) -> Windows:
 
 
 def window_for(request: Request, windows: Windows) -> int:
-    """One that holds the request and a reply, if any does."""
+    """Return a window that holds the request and a reply, if any does."""
     texts = [request.system, *(str(vars(tool)) for tool in request.tools)]
     needed = _REPLY_TOKENS
     for message in request.messages:
@@ -75,7 +75,7 @@ def window_for(request: Request, windows: Windows) -> int:
 
 
 class Abilities(NamedTuple):
-    """None means that the server does not say."""
+    """Holds what a server says of a model. None means that it does not say."""
 
     window: int | None = None
     vision: bool | None = None
@@ -92,7 +92,7 @@ class Abilities(NamedTuple):
 
 
 def discover(client: Client, cancel: CancelToken) -> Abilities:
-    """Raises `NetworkError`, or a `Refusal` when the server may know better another time."""
+    """Ask the server. Raise `NetworkError`, or a `Refusal` if it may know better another time."""
     endpoint = client.endpoint
     if endpoint.api == "ollama":
         # A proxy in front of Ollama may pass on nothing but /v1.
@@ -126,7 +126,7 @@ def abilities_in(entry: Any) -> Abilities:
 
 
 def chat_models(client: Client, cancel: CancelToken, timeout: float) -> list[str]:
-    """On Ollama, which says what each can do, the first is one that has tools."""
+    """List the chat models. On Ollama, which says what each can do, the first has tools."""
     entries = client.list_models(cancel, timeout)
     names = [entry["id"] for entry in entries if "embed" not in entry["id"].lower()]
     if client.endpoint.api == "ollama" or any(one.get("owned_by") == "library" for one in entries):
@@ -137,7 +137,7 @@ def chat_models(client: Client, cancel: CancelToken, timeout: float) -> list[str
 
 
 def seeing_models(client: Client, cancel: CancelToken) -> Iterator[str]:
-    """The catalogue's models that take images, the small and cheap ones first."""
+    """Yield the catalogue's models that take images, the small and cheap ones first."""
     entries = client.list_models(cancel)
     entries.sort(key=lambda entry: not any(size in entry["id"] for size in _SMALL_MODELS))
     for entry in entries:
@@ -194,7 +194,7 @@ def _ask_ollama(client: Client, cancel: CancelToken) -> Abilities | None:
 
 
 def _ask_gemini(client: Client, cancel: CancelToken) -> Abilities:
-    """Only the native catalogue, beside the compatible one, has the limits."""
+    """Ask the native catalogue, since the compatible one lacks the limits."""
     endpoint = client.endpoint
     preset = replace(endpoint.preset, key_header=("x-goog-api-key", "{}"))
     native = replace(endpoint, base_url=endpoint.base_url.removesuffix("/openai"), preset=preset)
@@ -202,7 +202,7 @@ def _ask_gemini(client: Client, cancel: CancelToken) -> Abilities:
 
 
 def _ask_azure(client: Client, cancel: CancelToken) -> Abilities:
-    """Only an old version of the API tells a key's holder which model a deployment runs."""
+    """Ask which model a deployment runs, which only an old version of the API tells."""
     root = client.endpoint.base_url.partition("?")[0].partition("/openai/")[0]
     dated = replace(client.endpoint, base_url=f"{root}/openai?api-version=2023-03-15-preview")
     entries = _list_at(_optional(Client(dated), "deployments", cancel), "data")

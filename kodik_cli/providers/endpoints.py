@@ -44,7 +44,7 @@ def same_server(first: str | None, second: str) -> bool:
 
 
 def _on_azure(parts: SplitResult, api: Api) -> SplitResult:
-    """The portal shows a resource's, a project's or a deployment's address."""
+    """Return the API's address from a resource's, a project's or a deployment's."""
     is_deployment = parts.path.startswith("/openai/deployments/")
     # The older, dated API has Chat Completions below a deployment, and Responses beside it.
     if "api-version=" in parts.query and (api == "chat" if is_deployment else parts.path):
@@ -82,7 +82,7 @@ class Endpoint:
 
     @property
     def has_key(self) -> bool:
-        """A command or a header may supply it."""
+        """Tell whether there is a key, which a command or a header may supply."""
         return bool(self.key_command or any(self.secrets))
 
     @property
@@ -110,11 +110,11 @@ class Endpoint:
         return f"providers.{self.provider}.{name}" if self.provider else name
 
     def qualify(self, model: str) -> str:
-        """The name that `-m` takes for one of this endpoint's models."""
+        """Return the name that `-m` takes for one of this endpoint's models."""
         return f"{self.provider}/{model}" if self.provider else model
 
     def url(self, path: str) -> str:
-        """A path that starts with a slash is beside the versioned API, not inside it."""
+        """Return a path's URL. One that starts with a slash is beside the versioned API."""
         base, mark, query = self.base_url.partition("?")
         base = base.removesuffix("/v1") if path.startswith("/") else f"{base}/"
         return base + path + mark + query
@@ -153,7 +153,7 @@ def provider_names(settings: Settings) -> list[str]:
 
 
 def locate(name: str, settings: Settings) -> tuple[Endpoint, str]:
-    """The endpoint of a model, and its name there, which is empty for a bare provider."""
+    """Return a model's endpoint, and its name there, which is empty for a bare provider."""
     if settings.base_url:
         return adhoc_endpoint(settings.base_url, settings), name
     provider, _, model = name.partition("/")
@@ -203,7 +203,7 @@ def _variable(name: str | None) -> str | None:
 
 
 def _address_in_environment(preset: Preset) -> str | None:
-    """Vendors' variables may leave out the path; OLLAMA_HOST also the scheme and the port."""
+    """Read a vendor's variable, which may lack the path; OLLAMA_HOST also the scheme and port."""
     if not (address := _variable(preset.address_variable)):
         return None
     address = address.rstrip("/")

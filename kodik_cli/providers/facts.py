@@ -61,7 +61,7 @@ def look_up(endpoint: Endpoint, model: str) -> Listing:
 
 
 def rates_of(price: dict[str, float]) -> Rates:
-    """From the setting `price`."""
+    """Read the rates from the setting `price`."""
     kinds = {"input": "input", "output": "output", "cached": "cache_read"}
     return {kinds[name]: [(0, dollars)] for name, dollars in price.items()}
 
@@ -82,7 +82,7 @@ def cost_of(usage: Usage, cache_writes: int, rates: Rates) -> float:
 
 @value
 class Facts:
-    """`Abilities` explains those that a server can tell."""
+    """Holds what is known of a model. `Abilities` explains the facts that a server can tell."""
 
     window: int
     vision: bool = False
@@ -154,7 +154,7 @@ class FactFinder:
         return facts
 
     def _listed(self, model: str) -> Facts:
-        """What is known without asking the server."""
+        """Return what is known without asking the server."""
         endpoint = self._client.endpoint
         preset, listing = endpoint.preset, look_up(endpoint, model)
         # What a server of one's own gives a model has little to do with what the model could take.

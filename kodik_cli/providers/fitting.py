@@ -52,7 +52,7 @@ def sendable(
     short_ids: bool,
     can_show: Callable[[Image], bool],
 ) -> Iterator[Message]:
-    """No empty message, illegal id, foreign reasoning or image that the model cannot take.
+    """Leave out empty messages, illegal ids, foreign reasoning and images that cannot be taken.
 
     Each message depends only on those before it, so a longer history keeps its prefix.
     """
@@ -84,7 +84,7 @@ def sendable(
 
 
 def with_new_ids(calls: list[ToolCall], history: Iterable[Message]) -> tuple[ToolCall, ...]:
-    """Some servers give calls no id, or number them from zero in every reply."""
+    """Give calls ids of their own. Some servers give none, or count from zero in every reply."""
     if not calls:
         return ()
     used = {"", *(message.call_id for message in history if isinstance(message, ToolMessage))}
@@ -107,14 +107,14 @@ def _with_content(message: WithImages, can_show: Callable[[Image], bool]) -> Wit
 
 
 class BodyEncoder:
-    """Threads may share one: another conversation's history is only a miss."""
+    """Encodes a growing history once. Threads may share it: another's history is only a miss."""
 
     def __init__(self, wire: Wire) -> None:
         self._wire = wire
         self._kept: tuple[tuple[Message, ...], bytes] = ((), b"")
 
     def encode(self, request: Request, target: Target) -> bytes:
-        """The JSON of `body_of`."""
+        """Return the JSON of `body_of`."""
 
         def items(part: tuple[Message, ...], cache_key: str | None = None) -> bytes:
             body = body_of(self._wire, Request("", part, cache_key=cache_key), target)
@@ -133,7 +133,7 @@ class BodyEncoder:
 
 
 def _settled_count(messages: tuple[Message, ...]) -> int:
-    """No wire joins messages across a reply, or marks one before the last reply but one."""
+    """Count the messages before the last reply but one, which no wire joins or marks anew."""
     places = reversed(range(len(messages)))
     replies = (place for place in places if isinstance(messages[place], AssistantMessage))
     return next(islice(replies, 1, None), 0)
@@ -169,7 +169,7 @@ def save_lessons(file: Path, lessons: Lessons) -> None:
 
 
 def nearest_level(wanted: str | None, levels: str | None) -> str | None:
-    """Of two that are equally near, the higher. None for a model that has no levels."""
+    """Return the nearest level, the higher of two, or None for a model that has no levels."""
     if wanted not in EFFORTS or levels is None:
         return wanted
     place = EFFORTS.index(wanted)
@@ -178,7 +178,7 @@ def nearest_level(wanted: str | None, levels: str | None) -> str | None:
 
 
 def levels_left(refusal: Refusal, sent: str, levels: str | None) -> str | None:
-    """The levels to choose from after one was refused. None if that is not what was refused."""
+    """Return the levels left after one was refused, or None if something else was refused."""
     if not refusal.objects_to(r"\w*effort|reasoning|think\w*"):
         return None
     # "None" is Python's word in a validation error, and no level.
@@ -194,7 +194,7 @@ def levels_left(refusal: Refusal, sent: str, levels: str | None) -> str | None:
 def refused_parameter(
     refusal: Refusal, body: Json, optional: Mapping[str, str], own: Json
 ) -> str | None:
-    """`optional` has the words by which servers name each path. The user's `own` are never it."""
+    """Find the refused path by servers' words for it in `optional`. It is never one of `own`."""
     for path, words in optional.items():
         if refusal.objects_to(words) and has(body, path) and not has(own, path):
             return path
@@ -271,7 +271,7 @@ class Fitting:
 
     @property
     def _max_output(self) -> int | None:
-        """None leaves the limit to the server."""
+        """Return the limit on output, or None to leave it to the server."""
         wanted = self._facts.chosen_output or self._usual_output()
         limits = (wanted, wanted and self._facts.max_output, self.lessons.max_output)
         return min(filter(None, (*limits, self._affordable)), default=None)
@@ -332,7 +332,7 @@ def _first_name(issuer: str) -> str:
 
 
 def _issuer_in(messages: Iterable[Message], issuer: str) -> str:
-    """The name under which this model signed last."""
+    """Return the name under which this model signed last."""
     for message in messages:
         replay = message.replay if isinstance(message, AssistantMessage) else None
         if replay and _first_name(replay.issuer) == _first_name(issuer):

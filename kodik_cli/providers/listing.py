@@ -117,7 +117,7 @@ class Offer(NamedTuple):
 def list_offers(
     provider: str | None, settings: Settings, profile: Profile, cancel: CancelToken, emit: Emit
 ) -> list[Offer]:
-    """One provider's models, or those of all that are set up. Then a failure is only a warning."""
+    """List one provider's models, or those of all that are set up, where a failure only warns."""
     if provider == "local":
         return list(_embedded(profile))
     if provider:

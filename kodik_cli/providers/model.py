@@ -36,7 +36,7 @@ _DIVISOR = 3
 
 
 class Shrinker:
-    """The copies live in memory. The session keeps the originals, for a server that takes them."""
+    """Makes smaller images in memory, for a gateway that answers 413 and states no limit."""
 
     def __init__(self, read_blob: Callable[[str], bytes]) -> None:
         self._read_blob = read_blob
@@ -44,7 +44,7 @@ class Shrinker:
         self._data: dict[str, bytes] = {}
 
     def shrink(self, images: Sequence[Image]) -> list[Image]:
-        """Cuts the largest to a third, and the others to that size. Returns those that it cut."""
+        """Cut the largest to a third and the others to that size. Return those that were cut."""
         sizes = {image: len(self.read(self._copies.get(image, image))) for image in images}
         from kodik_cli.media.images import fit_image
 
@@ -69,12 +69,12 @@ class Shrinker:
 
 @lru_cache(maxsize=4)
 def _encoder_for(api: Api, model: str, *differences: tuple[str, ...]) -> BodyEncoder:
-    """Each turn connects anew, and finds here what the one before it has encoded for the model."""
+    """Return the model's encoder, in which a turn finds what the one before it has encoded."""
     return BodyEncoder(wire_of(api))
 
 
 class HttpModel:
-    """Safe to share between threads."""
+    """Talks to a model over HTTP. Threads may share it."""
 
     def __init__(
         self,
@@ -88,7 +88,7 @@ class HttpModel:
         remember_window: Callable[[int], None] | None = None,
         lessons_file: Path | None = None,
     ) -> None:
-        """`reconnect` runs before every attempt, for a server that comes and goes."""
+        """Set it up. `reconnect` runs before every attempt, for a server that comes and goes."""
         self.name = name
         self.window = facts.window
         self.vision = facts.vision
@@ -181,7 +181,7 @@ class HttpModel:
         return reader
 
     def _give_up_images(self, refusal: Refusal, request: Request) -> str | None:
-        """What the history holds is sent every time, so one refused image would end the session."""
+        """Stop sending a refused image, which the history would otherwise repeat for ever."""
         messages = (one for one in request.messages if not isinstance(one, AssistantMessage))
         images = [image for one in messages for image in one.images if self._can_show(image)]
         is_too_large = refusal.status == 413 and not refusal.exceeds_allowance
@@ -213,7 +213,7 @@ class HttpModel:
     def _refuse_truncated(
         self, request: Request, reader: ReplyReader, window: int, emit: Emit
     ) -> None:
-        """Some servers drop what does not fit and answer anyway. Only their count shows it."""
+        """Notice by its count a server that dropped what did not fit, and answered anyway."""
         server = "Ollama" if reader.is_ollama else self._facts.truncating_server
         read = reader.usage.input_tokens
         if not (server and read):

@@ -104,7 +104,7 @@ def split_chunks(lines: list[str]) -> Iterator[Chunk]:
 
 
 def _chunk_end(lines: list[str], start: int) -> int:
-    """Before the least indented paragraph within reach; of equals, the nearest the usual size."""
+    """End a chunk before the least indented paragraph in reach, the nearest to the usual size."""
     if len(lines) - start <= _USUAL_LINES:
         return len(lines)
     limit = min(start + MAX_LINES, len(lines))
@@ -122,7 +122,7 @@ def kind_of(path: str) -> str:
 
 
 def kind_weights(words: list[str]) -> dict[str, float]:
-    """What to multiply the score of each kind of file by, for a query."""
+    """Return what to multiply the score of each kind of file by, for a query."""
     return {"code": 1.0} | {
         kind: 1.0 if any(re.fullmatch(asking, word) for word in words) else _UNASKED_WEIGHT
         for kind, (_, asking) in _KINDS.items()
@@ -130,18 +130,18 @@ def kind_weights(words: list[str]) -> dict[str, float]:
 
 
 def split_words(text: str) -> str:
-    """`HttpProxy.max_size` gives "httpproxy http proxy max size"."""
+    """Split text, so that `HttpProxy.max_size` gives "httpproxy http proxy max size"."""
     return " ".join(map(_forms, _WORD.findall(unicodedata.normalize("NFC", text))))
 
 
 def query_words(query: str) -> list[str]:
-    """A query's words in order, less those that every question has."""
+    """Return a query's words in order, less those that every question has."""
     words = list(dict.fromkeys(split_words(query).split()))
     return ([word for word in words if word not in _STOP_WORDS] or words)[:_MAX_QUERY_WORDS]
 
 
 def match_expression(words: list[str]) -> str:
-    """Any of the words, for FTS5. They hold only letters and digits, so none can be syntax."""
+    """Match any of the words in FTS5. They hold only letters and digits, so none is syntax."""
     # File names often run two words together, as in useragent.py.
     joined = [
         f'"{first}{second}"' for first, second in pairwise(words) if first + second not in words
@@ -150,7 +150,7 @@ def match_expression(words: list[str]) -> str:
 
 
 def _term(word: str) -> str:
-    """SQLite stems English only, so a Russian word matches by its stem as a prefix."""
+    """Spell a word for FTS5, which stems only English. A Russian one becomes a stem's prefix."""
     if re.fullmatch("[а-я]+", word):
         import snowballstemmer
 
@@ -177,7 +177,7 @@ def index_file(workspace: Workspace, profile: Profile) -> Path:
 
 
 class Index:
-    """The part of the index that covers `scope`, a folder or a file of the workspace."""
+    """Works on the part of the index that covers `scope`, a folder or a file of the workspace."""
 
     def __init__(self, database: sqlite3.Connection, access: "IndexAccess") -> None:
         self.database = database
@@ -220,7 +220,7 @@ class Index:
         return Changes(indexed, len(gone))
 
     def _index_file(self, path: bytes, stamp: Stamp) -> bool:
-        """Whether its content was new."""
+        """Index a file, and tell whether its content was new."""
         size, changed = stamp
         now = time.time_ns()
         with suppress(OSError):
@@ -243,7 +243,7 @@ class Index:
         return True
 
     def _replace_chunks(self, file: int, path_words: str, source: Source) -> None:
-        """A chunk that has only moved keeps its row, and with it its vector."""
+        """Replace a file's chunks. One that has only moved keeps its row, and so its vector."""
         old: dict[bytes, list[int]] = {}
         rows = self.database.execute("SELECT id, digest FROM chunks WHERE file = ?", [file])
         for row, digest in rows:
@@ -287,7 +287,7 @@ class Index:
             self.database.execute("DELETE FROM chunks WHERE id = ?", [row])
 
     def words_of(self, chunk: int) -> list[str]:
-        """The words of a chunk's path, of its names and of its body."""
+        """Return the words of a chunk's path, of its names and of its body."""
         [(packed,)] = self.database.execute(
             "SELECT words FROM packed_words WHERE chunk = ?", [chunk]
         )
@@ -295,7 +295,7 @@ class Index:
 
 
 class IndexAccess(NamedTuple):
-    """The way to the index. Long work takes it and lets it go several times."""
+    """Opens the index. Long work takes it and lets it go several times."""
 
     workspace: Workspace
     profile: Profile
@@ -308,7 +308,7 @@ class IndexAccess(NamedTuple):
         return index_file(self.workspace, self.profile)
 
     def run(self, work: Callable[[Index], T]) -> T:
-        """As the index's only user."""
+        """Do the work as the index's only user."""
         workspace, scope = self.workspace, self.scope
         if not workspace.contains(scope):
             raise UsageError(

@@ -51,7 +51,7 @@ def builder_log(file: Path) -> Path:
 
 
 def builder_error(file: Path) -> str | None:
-    """What ended the last build in the background, if an error did."""
+    """Return what ended the last build in the background, if an error did."""
     said = last_line(builder_log(file))
     return said.removeprefix("error: ") if said.startswith("error: ") else None
 
@@ -79,7 +79,7 @@ def _read_contents(file: Path) -> Status:
 
 
 def start_builder(access: IndexAccess) -> None:
-    """Unless one is at work already."""
+    """Start a build in the background, unless one is at work already."""
     file = access.file
     if (lock := try_lock(builder_lock(file))) is None:
         return
@@ -112,7 +112,7 @@ def build_vectors(
 def find(
     access: IndexAccess, query: str, limit: int, connect: Callable[[], Embedder] | None
 ) -> list[Hit]:
-    """`connect` gives the embedder, if one is set."""
+    """Search, and have missing vectors made. `connect` gives the embedder, if one is set."""
     meaning = connect and _meaning_of(query, connect, access)
 
     def look(index: Index) -> tuple[list[Hit], float]:

@@ -93,7 +93,7 @@ def count_missing(index: Index) -> int:
 
 
 def pending(index: Index, maker: Maker) -> list[Pending]:
-    """The next chunks to embed. There are none once another model has taken the index over."""
+    """Return the next chunks to embed, or none once another model has taken the index over."""
     if _maker_of(index) != maker:
         return []
     sql = f"SELECT chunks.id FROM {_CHUNKS_IN_SCOPE} AND signs IS NULL LIMIT {_BATCH}"
@@ -102,7 +102,7 @@ def pending(index: Index, maker: Maker) -> list[Pending]:
 
 
 def store(index: Index, made: Mapping[Pending, Sequence[float]], maker: Maker) -> None:
-    """Since `pending`, a search may have dropped a chunk and given its id to another."""
+    """Store the vectors, unless a search has since given a chunk's id to another."""
     if _maker_of(index) != maker:
         return
     with index.database as database:
@@ -116,7 +116,7 @@ def store(index: Index, made: Mapping[Pending, Sequence[float]], maker: Maker) -
 
 
 def similarities(index: Index, meaning: Meaning, also: Iterable[int]) -> dict[int, float]:
-    """The cosine to the query of the nearest chunks, and of those in `also` that have a vector."""
+    """Return the query's cosine to the nearest chunks, and to those in `also` with a vector."""
     adopt(index, meaning.maker)
     wanted, database = int.from_bytes(_signs(meaning.vector)), index.database
     rows = database.execute(
@@ -146,7 +146,7 @@ def _signs(vector: Sequence[float]) -> bytes:
 
 
 def _pack(vector: Sequence[float]) -> bytes:
-    """A byte a number. The scale is lost, which a cosine does not mind."""
+    """Pack a byte a number. The scale is lost, which a cosine does not mind."""
     scale = 127 / (max(map(abs, vector)) or 1)
     return array("b", [round(number * scale) for number in vector]).tobytes()
 
@@ -157,7 +157,7 @@ def _cosine(first: Sequence[float], second: Sequence[float]) -> float:
 
 
 def identifiers(query: str) -> list[str]:
-    """A query of one name, as `Pool.acquire()` is, or else the words that only code would have."""
+    """Return a query's one name, as in `Pool.acquire()`, or else the words that only code has."""
     if alone := re.fullmatch(
         rf"\s*`?(?:(?:{_KEYWORDS}) +)?(?:\w+(?:\.|::))*(\w+)(?:\(\))?`?\s*", query
     ):
@@ -167,7 +167,7 @@ def identifiers(query: str) -> list[str]:
 
 
 def definition_pattern(names: list[str]) -> re.Pattern[str]:
-    """For one line. A declaration that ends in a semicolon is no definition."""
+    """Match a line that defines a name. A declaration that ends in a semicolon does not."""
     name = f"(?:{'|'.join(map(re.escape, names))})"
     forms = (
         rf"\s*(?:[\w()]+ )*(?:{_KEYWORDS}) +(?:\([^()]*\) |self\.)?{name}\b"
@@ -196,7 +196,7 @@ class Hit(NamedTuple):
         return f"{self.path}#L{self.start_line}-L{self.end_line}"
 
     def telling_lines(self, query: str, count: int) -> list[tuple[int, str]]:
-        """The lines that share the most with the query, in order and with their numbers."""
+        """Return the lines that share the most with the query, in order and with their numbers."""
         # The first letters of a word stand in for its stem.
         stems = {word[:5] for word in query_words(query[:_QUERY_CHARACTERS])}
 
@@ -224,7 +224,7 @@ def search(index: Index, query: str, limit: int, meaning: Meaning | None = None)
 
 
 def _definitions(index: Index, names: list[str], weights: dict[str, float]) -> list[Hit]:
-    """By words alone, a definition loses to any passage that uses the name twice."""
+    """Find the names' definitions, which by words alone lose to any passage with two uses."""
     phrases = [f'"{words}"' for words in map(split_words, names) if words]
     if not phrases:
         return []
@@ -269,7 +269,7 @@ def _fused(
 
 
 def _current_hits(index: Index, scores: dict[int, float]) -> Iterator[Hit]:
-    """Best first, less the chunks of a file that has changed since the update."""
+    """Yield the hits best first, less those in a file that has changed since the update."""
     read = cache(partial(read_source, index.workspace))
     for chunk in sorted(scores, key=scores.__getitem__, reverse=True):
         [(path, digest, start, end)] = index.database.execute(

@@ -42,7 +42,7 @@ EXPORT_BYTES = 64 * 1024 * 1024
 
 
 def ends_unapplied(records: Sequence[Record | NewRecord]) -> bool:
-    """Whether the last turn worked on copies, and none of them reached the workspace."""
+    """Tell whether the last turn worked on copies, and none of them reached the workspace."""
     for record in reversed(records):
         if record.body == NOT_APPLIED:
             return False
@@ -54,7 +54,7 @@ def ends_unapplied(records: Sequence[Record | NewRecord]) -> bool:
 
 
 class Original(NamedTuple):
-    """One of a family: a session, followed by its sub-agents' transcripts."""
+    """Holds one of a family: a session, followed by its sub-agents' transcripts."""
 
     id: str
     parent_id: str | None
@@ -77,7 +77,7 @@ def duplicate_session(
 
 
 def read_family(database: Database, profile: Profile, session: Session) -> list[Original]:
-    """The session as it stands: nothing that a restore rewound is in it."""
+    """Read the session as it stands, without what a restore rewound, and its sub-agents'."""
     with database.transaction(write=False):
         parent = _original(database, profile, session._replace(parent_id=None))
         results = (body for *_, body in parent.records if isinstance(body, CallResult))
@@ -126,7 +126,7 @@ def _original(database: Database, profile: Profile, session: Session) -> Origina
 
 
 def _renamer(ids: Mapping[str, str], folders: Mapping[str, str]) -> Callable[[Any], Any]:
-    """A function that puts the new ids and folders into every string of a record's fields."""
+    """Return a function that puts the new ids and folders into every string of a record."""
     replacements = {**ids, **folders}
     pattern = re.compile("|".join([*map(re.escape, folders), rf"\b{ID}\b"]))
 
@@ -156,7 +156,7 @@ def _copies(
 
 
 def export_markdown(database: Database, transcript: Transcript) -> str:
-    """The messages, and then every snapshot that they attach."""
+    """Return the messages, and then every snapshot that they attach."""
     budget = _Budget()
     attachments = (item for entry in transcript.entries for item in entry.attachments)
     parts = [budget.take(to_markdown(transcript, transcript.entries))]
@@ -216,7 +216,7 @@ def _session(original: Original, budget: _Budget) -> dict[str, Any]:
 
 
 def _snapshots(database: Database, attachments: Iterable[Attachment]) -> Iterator[Transcript]:
-    """Those that have not been deleted."""
+    """Yield the attached snapshots that have not been deleted."""
     for snapshot_id in dict.fromkeys(item.snapshot_id for item in attachments):
         if snapshot_id and (snapshot := find_snapshot(database, snapshot_id)):
             yield snapshot

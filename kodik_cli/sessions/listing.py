@@ -39,7 +39,7 @@ def list_sessions(
     start: int = 0,
     count: int,
 ) -> list[Session]:
-    """Those with every word of `text` in the title: pinned first, archived last, then by date."""
+    """List those whose title has every word of `text`: pinned first, archived last, by date."""
     scope, places = in_project(root)
     words = dumps(fold_text(valid_unicode(text)).split())
     has_words = "NOT EXISTS (SELECT 1 FROM json_each(?) WHERE NOT instr(folded_title, value))"
@@ -68,7 +68,7 @@ def describe(database: Database, profile: Profile, session: Session) -> dict[str
 
 
 def grouped(entries: list[dict[str, Any]], grouping: Grouping) -> list[dict[str, Any]]:
-    """Described sessions, each with its `group`, in the order of the groups."""
+    """Return described sessions, each with its `group`, in the order of the groups."""
     group_of = _status_group if grouping == "status" else _date_group
     order = _STATUS_GROUPS if grouping == "status" else (*_DATE_GROUPS, "Older")
     labelled = [entry | {"group": group_of(entry)} for entry in entries]
@@ -91,7 +91,7 @@ def _status(database: Database, profile: Profile, session: Session) -> str:
 
 
 def _outcome(database: Database, session: Session, *, is_idle: bool) -> str | None:
-    """The last result's status. A turn that is open while the session is idle was killed."""
+    """Return the last result's status. A turn that is open while the session is idle was killed."""
     record = latest_record(database, session.id, Outcome, *[Prompt] * is_idle)
     if record is None:
         return None
@@ -111,7 +111,7 @@ def _date_group(entry: dict[str, Any]) -> str:
 
 
 def typed_messages(database: Database, root: Path) -> list[str]:
-    """From the project's latest sessions, oldest first."""
+    """Return what was typed in the project's latest sessions, oldest first."""
     scope, places = in_project(root)
     rows = database.query(
         "SELECT body FROM records WHERE kind = ? AND origin = 'user' AND session_id IN ("
@@ -131,7 +131,7 @@ class TurnUsage(NamedTuple):
 
 
 def usage_by(database: Database, key: UsageKey, since: float) -> dict[str, list[Usage]]:
-    """The usage of each turn, on any branch: a restore gives no money back."""
+    """Return the usage of each turn, on any branch: a restore gives no money back."""
     groups = defaultdict(list)
     for turn in _turns(database, since):
         groups[getattr(turn, key)].append(turn.usage)

@@ -44,7 +44,7 @@ def parse_record(row: sqlite3.Row) -> Record:
 
 
 def read_records(database: Database, session_id: str) -> list[Record]:
-    """The conversation as it stands: the records from the first to the head."""
+    """Return the conversation as it stands: the records from the first to the head."""
     with database.transaction(write=False):
         heads = database.query("SELECT head FROM sessions WHERE id = ?", [session_id])
         rows = database.query(
@@ -64,7 +64,7 @@ def read_records(database: Database, session_id: str) -> list[Record]:
 def records_since(
     database: Database, session_id: str, first_record: int, *, but: Container[str]
 ) -> Iterator[Record]:
-    """On any branch, except in the turns `but`."""
+    """Return the records from this one on, on any branch, except in the turns `but`."""
     rows = database.query(
         "SELECT * FROM records WHERE session_id = ? AND id >= ? ORDER BY id",
         (session_id, first_record),
@@ -96,7 +96,7 @@ def blob_digests(body: Body) -> set[str]:
 
 
 class SessionLog:
-    """The writer's view of a session. Only the holder of the session's lock may use one."""
+    """Appends to a session. Only the holder of the session's lock may use one."""
 
     def __init__(self, database: Database, session_id: str) -> None:
         self.database = database
@@ -110,7 +110,7 @@ class SessionLog:
         return self.records[-1].id if self.records else None
 
     def is_current(self) -> bool:
-        """False after a transaction around an `append` was rolled back."""
+        """Tell whether it matches the database, which a rollback around an `append` undoes."""
         rows = self.database.query("SELECT head FROM sessions WHERE id = ?", [self.session_id])
         return bool(rows) and rows[0]["head"] == self.head
 
@@ -120,7 +120,7 @@ class SessionLog:
         self.extend(NewRecord(turn, origin_of(body), now, body) for body in bodies)
 
     def extend(self, records: Iterable[NewRecord]) -> None:
-        """As `append`, for records that bring their own origin and time."""
+        """Commit records that bring their own origin and time."""
         added, parent = [], self.head
         with self.database.transaction() as connection:
             for turn, origin, created_at, body in records:
@@ -184,7 +184,7 @@ def _count_messages(records: Sequence[Record]) -> int:
 
 
 def latest_record(database: Database, session_id: str, *bodies: Any) -> Record | None:
-    """The record nearest the head that is of one of these types, or of any."""
+    """Return the record nearest the head that is of one of these types, or of any."""
     rows = database.query(
         """
         WITH RECURSIVE wanted(kind) AS (SELECT value FROM json_each(?2)),
@@ -202,7 +202,7 @@ def latest_record(database: Database, session_id: str, *bodies: Any) -> Record |
 
 
 def was_approved(database: Database, session_id: str, request_id: str) -> bool | None:
-    """None when it has had no answer."""
+    """Tell whether the request was approved, or return None when it has had no answer."""
     rows = database.query(
         "SELECT body FROM records WHERE session_id = ? AND kind = ?"
         " AND json_extract(body, '$.id') = ? ORDER BY id DESC LIMIT 1",

@@ -57,7 +57,7 @@ def _message(entry: Entry) -> str:
 
 
 def _closes_its_fences(text: str) -> bool:
-    """A code block left open, as in a reply that was cut short, would swallow what follows."""
+    """Tell whether every code block is closed. An open one would swallow what follows."""
     opened = ""
     for marks, rest in re.findall("^ {0,3}(`{3,}|~{3,})(.*)", text, re.MULTILINE):
         if not opened:

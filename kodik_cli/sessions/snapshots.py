@@ -28,7 +28,7 @@ _INTRODUCTION = (
 
 
 def capture_snapshot(database: Database, session_id: str) -> Transcript:
-    """A snapshot that is not yet stored."""
+    """Return a snapshot that is not yet stored."""
     source = read_transcript(database, session_id)
     entries = tuple(map(_without_links, source.entries))
     snapshot = replace(source, id=f"snap_{new_id()}", entries=entries)
@@ -89,7 +89,7 @@ def describe_snapshot(snapshot: Transcript) -> dict[str, Any]:
 
 
 def _without_links(entry: Entry) -> Entry:
-    """Images and other sessions are named, but neither copied nor reachable."""
+    """Return the entry with images and other sessions named, but neither copied nor reachable."""
     attachments = tuple(replace(item, digest=None, snapshot_id=None) for item in entry.attachments)
     return replace(entry, attachments=attachments, sub_session_id=None)
 
@@ -97,7 +97,7 @@ def _without_links(entry: Entry) -> Entry:
 def attach_sessions(
     database: Database, attachments: Sequence[Attachment], *, store: bool = True
 ) -> tuple[tuple[Attachment, ...], str]:
-    """The attachments, those of sessions with fresh snapshots, and the text for the model.
+    """Return the attachments, those of sessions with fresh snapshots, and the text for the model.
 
     Either every snapshot is stored or none is. `store=False` is for a dry run.
     """

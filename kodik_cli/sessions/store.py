@@ -40,13 +40,13 @@ class Session(NamedTuple):
 
 
 def new_id() -> str:
-    """Starts with a letter, so that no id or prefix of one reads as a number."""
+    """Make an id that starts with a letter, so that no id or prefix of one reads as a number."""
     random = os.urandom(6)
     return "abcdef"[random[0] % 6] + random.hex()[1:]
 
 
 def select_sessions(database: Database, condition: str, *values: object) -> list[Session]:
-    """`condition` may end in an order and a limit."""
+    """Return the sessions that meet `condition`, which may end in an order and a limit."""
     rows = database.query(f"SELECT * FROM sessions WHERE {condition}", values)
     return [
         Session(*(row[name] for name in Session._fields))._replace(
@@ -98,7 +98,7 @@ def named_session(database: Database, root: Path, name: str) -> Session | None:
 
 
 def in_project(root: Path | None) -> tuple[str, list[bytes]]:
-    """An SQL condition, with its values, for the sessions of `root` and its other worktrees."""
+    """Return an SQL condition, with its values, for the sessions of `root` and its worktrees."""
     if root is None:
         return "1", []
     return "(workspace = ? OR project = ?)", [os.fsencode(root), os.fsencode(project_of(root))]
@@ -111,19 +111,19 @@ def project_workspaces(database: Database, root: Path) -> list[Path]:
 
 
 def recent_sessions(database: Database, root: Path | None, limit: int) -> list[Session]:
-    """The latest first, from one project or from all."""
+    """Return the latest sessions first, from one project or from all."""
     scope, values = in_project(root)
     latest = f"parent_id IS NULL AND {scope} ORDER BY updated_at DESC LIMIT ?"
     return select_sessions(database, latest, *values, limit)
 
 
 def sub_sessions(database: Database, session_id: str) -> list[Session]:
-    """The transcripts of the session's sub-agents."""
+    """Return the transcripts of the session's sub-agents."""
     return select_sessions(database, "parent_id = ?", session_id)
 
 
 def find_session(database: Database, root: Path, reference: str) -> Session:
-    """By full id, name, title or unique prefix; `last` is this workspace's latest."""
+    """Find a session by id, name, title or unique prefix. `last` is this workspace's latest."""
     if reference == "last":
         return _last_session(database, root)
     reference = valid_unicode(reference)
@@ -141,7 +141,7 @@ def find_session(database: Database, root: Path, reference: str) -> Session:
 
 
 def match_session(database: Database, root: Path, text: str) -> Session:
-    """As `find_session`, and failing that by a part of the title, or by the project."""
+    """Find as `find_session` does, and failing that by a part of the title, or by the project."""
     try:
         return find_session(database, root, text)
     except NotFoundError:
@@ -237,7 +237,7 @@ def is_running(profile: Profile, session_id: str) -> bool:
 
 
 def unlock(profile: Profile, session_id: str, descriptor: int) -> None:
-    """Call it under the queue's lock, so that nobody is about to take the file that goes."""
+    """Let go of a session. Hold the queue's lock, so that nobody takes the file that goes."""
     try:
         run_lock_file(profile, session_id).unlink(missing_ok=True)
     finally:
@@ -245,7 +245,7 @@ def unlock(profile: Profile, session_id: str, descriptor: int) -> None:
 
 
 def running_here(database: Database, profile: Profile, root: Path) -> list[Session]:
-    """The workspace's running sessions, the latest first."""
+    """Return the workspace's running sessions, the latest first."""
     ids = [file.name for file in _lock_folder(profile).glob("*") if is_locked(file)]
     running = select_sessions(database, f"id IN ({','.join('?' * len(ids))})", *ids)
     here = (session for session in running if session.workspace == root)
@@ -266,7 +266,7 @@ class Folder:
 
 
 def register(database: Database, path: Path) -> int:
-    """The id of the folder that is at `path` now."""
+    """Return the id of the folder that is at `path` now."""
     key = (os.fsencode(path), identity.stamp_of(path))
     with database.transaction():
         if not select_folders(database, "path = ? AND stamp = ?", *key):
@@ -331,7 +331,7 @@ def select_folders(database: Database, condition: str, *values: object) -> list[
 
 
 def _join_project(database: Database, root: Path) -> None:
-    """A worktree that was moved by hand is part of its project again once git has repaired it."""
+    """Rejoin a worktree that was moved by hand to its project, once git has repaired it."""
     project, strayed = project_of(root), "workspace = ?1 AND project != ?2"
     paths = (os.fsencode(root), os.fsencode(project))
     if project != root and database.query(f"SELECT 1 FROM sessions WHERE {strayed}", paths):
@@ -340,7 +340,7 @@ def _join_project(database: Database, root: Path) -> None:
 
 
 def _tie_old_sessions(database: Database) -> None:
-    """Those of an earlier format: all at once, so that each project may move from now on."""
+    """Finish the migration that added folders, which SQL cannot do since it looks at the disk."""
     if rows := database.query("SELECT DISTINCT workspace FROM sessions WHERE folder_id IS NULL"):
         with database.transaction():
             for [path] in rows:

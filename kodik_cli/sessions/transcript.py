@@ -27,7 +27,7 @@ _ENDINGS = {
 
 
 def list_hypotheses(hypotheses: Sequence[dict[str, Any]]) -> str:
-    """A list that reads well both as plain text and as Markdown."""
+    """Return a list that reads well both as plain text and as Markdown."""
     lines = []
     for number, each in enumerate(hypotheses, 1):
         lines.append(f"{number}. {each.get('verdict')}: {_joined(each.get('text'))}")
@@ -43,7 +43,7 @@ def report_in(data: ToolData) -> str | None:
 
 
 def latest_plan(records: Sequence[Record]) -> ToolData | None:
-    """Its `plan` has the parts, and its `answer` the Markdown."""
+    """Return the latest plan, whose `plan` has the parts and whose `answer` has the Markdown."""
     for record in reversed(records):
         match record.body:
             case CallResult(output=output) if output.data.plan:
@@ -59,7 +59,7 @@ def _joined(text: object) -> str:
 
 @value
 class Entry:
-    """One message. Snapshots store these, so keep the names and give a new field a default."""
+    """Holds one message. Snapshots store these: keep the names, and give a new field a default."""
 
     # From 1. A restore drops messages from the end only, so a number never shifts.
     number: int
@@ -84,7 +84,7 @@ class Entry:
 
 @value
 class Transcript:
-    """A session or a snapshot of it. For a session, `id` is `session_id`."""
+    """Holds a session or a snapshot of it. For a session, `id` is `session_id`."""
 
     id: str
     session_id: str
@@ -101,7 +101,7 @@ class Transcript:
 
 
 def entries_of(records: Iterable[Record], first: int = 1) -> Iterator[tuple[Record, Entry]]:
-    """The records that are messages, numbered from `first`."""
+    """Yield the records that are messages, numbered from `first`."""
     number = first
     for record in records:
         if entry := entry_of(record, number):

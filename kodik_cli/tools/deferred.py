@@ -62,7 +62,7 @@ class ToolSearch(InternalTool):
 
 
 def _expand(stand_ins: list[str], context: ToolContext) -> list[str]:
-    """What went wrong. One source that fails must not hide the others."""
+    """Expand the stand-ins and return what went wrong, so one failure hides no other source."""
     problems = []
     for name in stand_ins:
         try:
@@ -88,5 +88,5 @@ class UseTool(InternalTool):
         return f"Use {self.name}"
 
     def run(self, context: ToolContext) -> ToolOutput:
-        """Any sound call has become the named tool's own by now, in `spellings`."""
+        """Refuse the call, since `spellings` has made any sound one the named tool's own."""
         raise ToolError(f"Name one of the deferred tools, not {self.name!r}. Ask tool_search.")

@@ -87,7 +87,7 @@ class Linter(NamedTuple):
         return not self.settings
 
     def locate(self, root: Path) -> Path | None:
-        """The project's own copy, unless an installed one could run without any approval."""
+        """Find the project's own copy, unless an installed one could run without any approval."""
         own = [root / folder for folder in _PROJECT_BINARIES]
         installed = [Path(folder) for folder in os.get_exec_path() if os.path.isabs(folder)]
         files = (folder / self.name for folder in (*own, *installed))
@@ -154,7 +154,7 @@ def read_findings(output: str) -> Iterator[Finding]:
 
 
 def describe_linters(root: Path, command: str | None) -> tuple[bool, str]:
-    """For `doctor`: whether `read_lints` has a linter to run, and which it knows."""
+    """Tell `doctor` whether `read_lints` has a linter to run, and which it knows."""
     if command:
         return True, f"lint_command: {command}"
     installed = [linter for linter in LINTERS if linter.locate(root)]
@@ -175,7 +175,7 @@ def describe_linters(root: Path, command: str | None) -> tuple[bool, str]:
 
 
 def run_linter(context: ToolContext, linter: Linter, files: Sequence[str], *, whole: bool) -> Run:
-    """Raises `ToolError` with the reason why it did not run."""
+    """Run a linter, or raise `ToolError` with the reason why it did not run."""
     root = context.workspace.root
     program = linter.locate(root)
     if program is None:
@@ -200,7 +200,7 @@ def run_command(context: ToolContext, command: str) -> Run:
 
 
 def _lists_its_files(linter: Linter, root: Path) -> bool:
-    """mypy's settings may say what to check, and an operand would override them."""
+    """Tell whether mypy's settings say what to check, which an operand would override."""
     files = (root / setting.partition(":")[0] for setting in linter.settings)
     sections = (read_text(file).partition("mypy]")[2] for file in files if file.is_file())
     choice = r"(?m)^(files|packages|modules)\s*="
@@ -224,7 +224,7 @@ def _run_directly(
 
 
 def syntax_errors(root: Path, files: Iterable[str], cancel: CancelToken) -> Iterator[Finding]:
-    """The first error of each file. One that is huge, unreadable or not text is passed over."""
+    """Yield each file's first error. One that is huge, unreadable or not text is passed over."""
     for file in files:
         cancel.check()
         with suppress(OSError, UsageError):
@@ -318,7 +318,7 @@ class _Report:
         self._completed = False
 
     def add(self, name: str, run: Callable[[], Run], completed: Sequence[int]) -> bool:
-        """Whether the linter ran to its end."""
+        """Add a linter's run, and tell whether it reached its end."""
         try:
             exit_code, output = run()
         except (ToolError, OSError) as error:
@@ -372,7 +372,7 @@ class _Report:
         return not is_private and any(map(real.is_relative_to, self._targets))
 
     def _harmless_lines(self, output: str) -> str:
-        """The end of a failure's output, less what it quotes and what it says of denied files."""
+        """Return a failure's last lines, less what they quote and what they say of denied files."""
         kept, skipping = [], False
         for line in tail(output, _FAILURE_BYTES * 4).split("\n"):
             words = (self._workspace.root / word for word in re.findall(r"[^\s:'\"`(),\0]+", line))

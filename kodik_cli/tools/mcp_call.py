@@ -37,7 +37,7 @@ def tool_class(
         @model_validator(mode="before")
         @classmethod
         def _drop_nulls(cls, given: Any) -> object:
-            """The server checks its own arguments, and a null may mean something to it."""
+            """Keep most nulls: the server checks its arguments, and one may mean something."""
             return {"arguments": {k: v for k, v in given.items() if not _is_filler(tool, k, v)}}
 
         def headline(self, context: ToolContext) -> str:
@@ -56,7 +56,7 @@ def tool_class(
 
 
 def _is_filler(tool: ServerTool, name: str, value: object) -> bool:
-    """A null for an optional argument whose plain type takes none."""
+    """Tell whether this is a null for an optional argument whose plain type takes none."""
     if value is not None or name in (tool.parameters.get("required") or ()):
         return False
     schema = (tool.parameters.get("properties") or {}).get(name)
@@ -93,7 +93,7 @@ def _run(
 
 
 def _fenced(text: str, size: int) -> list[str]:
-    """Cut before it is fenced, so that the fence always closes."""
+    """Cut the text before it is fenced, so that the fence always closes."""
     room = max(size - _FRAME_BYTES, size // 2)
     longest_ticks = max(map(len, re.findall("`+", text[:room])), default=0)
     kept = head(text, max(room - 2 * longest_ticks, room // 3))

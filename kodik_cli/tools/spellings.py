@@ -124,7 +124,7 @@ _PATCH_COMMAND = (
 
 
 def real_call(call: ToolCall, tools: Collection[str]) -> ToolCall:
-    """`tools` are the names that exist, which always mean themselves."""
+    """Return the call that is meant. `tools` are the names that exist, which mean themselves."""
     name = real_name(call.name, tools)
     given = _as_object(call.arguments, name)
     if name == "use_tool" and given and isinstance(given.get("name"), str):

@@ -34,7 +34,7 @@ _FOR_CHANGES = (
 
 
 def deferred_names(names: Iterable[str]) -> str:
-    """Names share their prefix, as in `mcp__git__{add,log}`. The longest lists become `*`."""
+    """List names under shared prefixes, as in `mcp__git__{add,log}`. Long lists become `*`."""
     groups = defaultdict(list)
     for name in names:
         own = name.split("__", 2)[-1]
@@ -73,7 +73,7 @@ def _is_among(tool: ToolDefinition, names: Collection[str]) -> bool:
 
 
 def _signature(spec: ToolSpec) -> str:
-    """A built-in tool that needs one argument, as `web_fetch(url)`, is then called unsearched."""
+    """Name a built-in tool with its one argument, as `web_fetch(url)`, to spare a search."""
     required = spec.parameters.get("required", ())
     is_simple = spec.name in builtin_tools() and len(required) == 1
     return f"{spec.name}({required[0]})" if is_simple else spec.name
@@ -89,7 +89,7 @@ class Toolset:
         without: Collection[str] = (),
         lacking: Mapping[Need, str] = {},
     ) -> None:
-        """`lacking` gives the reason for each need that the agent cannot meet."""
+        """Choose the tools. `lacking` gives the reason for each need that the agent cannot meet."""
         self.mode = mode
         self._settings, self._without, self._lacking = settings, without, lacking
         self._all: dict[str, ToolDefinition] = {}
@@ -120,30 +120,30 @@ class Toolset:
         )
 
     def has(self, need: Need) -> bool:
-        """Whether a tool that depends on this can be called."""
+        """Tell whether a tool that depends on this can be called."""
         return any(need in tool.traits.needs for tool in self._usable().values())
 
     def traits(self, name: str) -> Traits:
-        """Also of a tool that cannot be called now, since the history may hold its calls."""
+        """Return the traits even of a tool that is off, since the history may hold its calls."""
         return self._all[name].traits if name in self._all else Traits()
 
     def common(self, *kinds: ToolKind) -> list[ToolDefinition]:
-        """The tools of these kinds that no window is too small for."""
+        """Return the tools of these kinds that no window is too small for."""
         tools = self._usable().values()
         return [t for t in tools if t.traits.kind in kinds and t.traits.deferred == "never"]
 
     def specs(self) -> tuple[ToolSpec, ...]:
-        """The same all through a session: a change would lose the provider's cache."""
+        """Return the specs, which stay the same in a session to keep the provider's cache."""
         return self._specs
 
     def find(self, name: str) -> ToolDefinition | None:
-        """By any of its names, whether or not it can be called."""
+        """Find a tool by any of its names, whether or not it can be called."""
         from kodik_cli.tools.spellings import real_name
 
         return self._all.get(real_name(name, self._all))
 
     def resolve(self, call: ToolCall) -> ToolCall:
-        """The call in its tool's own terms, however the model spelled or wrapped it."""
+        """Return the call in its tool's own terms, however the model spelled or wrapped it."""
         from kodik_cli.tools.spellings import real_call
 
         return real_call(call, self._all)
@@ -163,7 +163,7 @@ class Toolset:
         return tool
 
     def program_behind(self, name: str) -> str:
-        """What `expand` would start."""
+        """Return what `expand` would start."""
         tools = self._usable().items()
         return next((t.starts for each, t in tools if t.starts and fnmatchcase(name, each)), "")
 
@@ -213,7 +213,7 @@ class Preloader:
         self._expects_changes = False
 
     def expect_changes(self) -> None:
-        """A turn that has made one call is likely to go on to edits and commands."""
+        """Add edits and commands to what is loaded, since they tend to follow a first call."""
         if self._expects_changes or self._toolset.mode not in WRITING_MODES:
             return
         self._expects_changes = True
@@ -222,7 +222,7 @@ class Preloader:
 
     @contextmanager
     def waiting(self) -> Iterator[None]:
-        """Around a request. Nothing is being loaded once the block has ended."""
+        """Load ahead during a request. Nothing is being loaded once the block has ended."""
         is_over = threading.Event()
 
         def load() -> None:

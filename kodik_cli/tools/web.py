@@ -49,7 +49,7 @@ _FRAME_LINES = 10
 
 
 def parse_address(text: str, base: URL | None = None) -> URL:
-    """An address that is worth looking up. `base` is the page that redirected to it."""
+    """Return an address that is worth looking up. `base` is the page that redirected to it."""
     try:
         url = base.join(text) if base else URL(text if "://" in text else f"https://{text}")
         network = classify(url.host)
@@ -70,7 +70,7 @@ def parse_address(text: str, base: URL | None = None) -> URL:
 
 
 def hides_private_host(url: URL, addresses: Sequence[str]) -> bool:
-    """Whether a name that looks public resolved to a private network. Any one address counts."""
+    """Tell whether a name that looks public resolved to any address on a private network."""
     networks = set(map(classify, addresses))
     if "link_local" in networks:
         raise _link_local(url)
@@ -85,7 +85,7 @@ def _link_local(url: URL) -> ToolError:
 
 @contextmanager
 def forwarded(server: socket.socket) -> Iterator[int]:
-    """A loopback port whose one connection leads to `server`."""
+    """Yield a loopback port whose one connection leads to `server`."""
 
     def serve() -> None:
         with suppress(OSError), listener.accept()[0] as client:
@@ -111,7 +111,7 @@ class Download(NamedTuple):
 
 
 class Allowance:
-    """The time that a fetch may take. It stands still while a person is asked for approval."""
+    """Limits the time that a fetch may take. It stands still while a person is asked to approve."""
 
     def __init__(self, cancel: CancelToken) -> None:
         self._cancel = cancel
@@ -132,7 +132,7 @@ def download(
     time: Allowance,
     connect: Callable[[int], socket.socket | None] = lambda port: None,
 ) -> Download:
-    """`url` itself has been authorized already. `connect` reaches the sandbox's own servers."""
+    """Fetch `url`, which is authorized already. `connect` reaches the sandbox's own servers."""
     for _ in range(_MAX_REDIRECTS + 1):
         port = url.port or (80 if url.scheme == "http" else 443)
         if server := classify(url.host) == "loopback" and connect(port):
@@ -200,7 +200,7 @@ def _get(url: http.URL, target: http.URL, proxy: str | None, cancel: CancelToken
 
 
 def _read(chunks: Iterable[bytes], encoding: str) -> bytes:
-    """Stops just past the limit, so that a small archive cannot unpack into a huge page."""
+    """Read to just past the limit, so that a small archive cannot unpack into a huge page."""
     is_packed = encoding in ("gzip", "x-gzip", "deflate")
     if not is_packed and encoding not in ("", "identity"):
         raise ToolError(f"The page is packed as {encoding}, which web_fetch cannot unpack.")
@@ -229,7 +229,7 @@ def readable_text(body: bytes, content_type: str, url: str) -> str:
 
 
 def _decode(body: bytes, content_type: str, is_markup: bool) -> Decoded | None:
-    """In a browser's order: a byte order mark, the header, the page's own word, a guess."""
+    """Decode in a browser's order: a byte order mark, the header, the page's own word, a guess."""
     header = Message()
     header["Content-Type"] = content_type
     own = is_markup and EncodingDetector.find_declared_encoding(body, is_html=True)
@@ -306,7 +306,7 @@ class WebFetch(Tool):
 
 
 def _split(text: str, size: int) -> list[str]:
-    """Pieces that each fit a result, cut between lines where there are any."""
+    """Return pieces that each fit a result, cut between lines where there are any."""
     parts, start = [], 0
     while start < len(text):
         part = head(text[start : start + size], size)

@@ -19,14 +19,14 @@ ERASE = "\r\x1b[2K\x1b[C\x1b[J\r"
 
 
 def as_ansi(console: Console, rows: Sequence[Text]) -> str:
-    """One line for each row, cut at the terminal's edge."""
+    """Return one line for each row, cut at the terminal's edge."""
     with console.capture() as captured:
         console.print(Text("\n").join(rows), no_wrap=True, overflow="ellipsis", end="")
     return captured.get()
 
 
 class LiveRegion:
-    """Between frames the cursor waits on the first row.
+    """Redraws a few rows. Between frames the cursor waits on the first of them.
 
     A terminal may wrap the rows anew when it is resized, so counting up from the last row would
     leave some of them behind.

@@ -45,7 +45,7 @@ def _in_one_line(text: str) -> str:
 
 
 class Output:
-    """Every method takes outside text as it is, and makes it harmless."""
+    """Prints for a command. Every method takes outside text as it is, and makes it harmless."""
 
     def __init__(self) -> None:
         self.configure(json=False, quiet=False, no_input=False)
@@ -63,14 +63,14 @@ class Output:
         self.no_input = no_input
 
     def result(self, data: object, text: str = "") -> None:
-        """`data` under `--json`, else `text`."""
+        """Print `data` under `--json`, else `text`."""
         if self.json:
             self.write_json(data)
         elif text:
             self.write(text)
 
     def done(self, data: object, message: str) -> None:
-        """For a command that changes something: `data` under `--json`, else a word on stderr."""
+        """Report a change: `data` under `--json`, else a word on stderr."""
         if self.json:
             self.write_json(data)
         else:
@@ -84,7 +84,7 @@ class Output:
         *,
         multiline: bool = False,
     ) -> None:
-        """`data` under `--json`; columns on a terminal; tab-separated with no header in a pipe.
+        """Print `data` under `--json`, columns on a terminal, and tab-separated rows in a pipe.
 
         With `multiline`, a cell keeps its line breaks on a terminal.
         """
@@ -101,7 +101,7 @@ class Output:
             self.write("\n".join("\t".join(row) for row in cells))
 
     def markdown(self, data: object, text: str) -> None:
-        """`data` under `--json`; `text` rendered on a terminal, and as it is in a pipe."""
+        """Print `data` under `--json`, else `text`: rendered on a terminal, as it is in a pipe."""
         if self.json or not is_terminal(sys.stdout):
             self.result(data, text)
         else:
@@ -110,7 +110,7 @@ class Output:
             print_markdown(printable(text))
 
     def patch(self, data: object, patch: bytes) -> None:
-        """`data` under `--json`; coloured on a terminal; byte for byte in a pipe."""
+        """Print `data` under `--json`, else the patch: coloured on a terminal, exact in a pipe."""
         if self.json:
             self.write_json(data)
         elif sys.stdout.isatty():
@@ -137,7 +137,7 @@ class Output:
         self._say("error: ", "red", text)
 
     def emit(self, event: Event) -> None:
-        """The `Emit` for work outside a turn."""
+        """Show an event of work outside a turn."""
         if isinstance(event, Notice):
             (self.note if event.level == "info" else self.warn)(event.text)
         elif isinstance(event, Progress) and not self.quiet:
@@ -195,7 +195,7 @@ class Keyboard:
 
     @classmethod
     def open(cls) -> "Keyboard | None":
-        """None when nobody would see a prompt, or when reading would suspend a background job."""
+        """Open the terminal, unless nobody would see a prompt or reading would suspend the job."""
         if not sys.stderr.isatty():
             return None
         try:
@@ -208,7 +208,7 @@ class Keyboard:
         return cls(descriptor)
 
     def read_line(self, prompt: str, cancel: CancelToken | None = None) -> str:
-        """Empty at end of input."""
+        """Read a line, which is empty at the end of input."""
         # What was typed before the question appeared is no answer to it.
         termios.tcflush(self._descriptor, termios.TCIFLUSH)
         os.write(self._descriptor, prompt.encode())

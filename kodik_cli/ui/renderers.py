@@ -27,7 +27,7 @@ _FILES_NAMED = 5
 
 
 def answer_text(result: dict[str, Any]) -> str:
-    """What stdout holds."""
+    """Return what stdout holds."""
     if result["status"] == "detached":
         return str(result["session_id"])
     return "\n\n".join(filter(None, (result["answer"], questions_text(result))))
@@ -86,7 +86,7 @@ def _some(paths: list[str]) -> str:
 
 
 class Renderer:
-    """Progress on stderr. The answer goes to stdout, unless the command prints JSON there."""
+    """Shows progress on stderr, and the answer on stdout unless the command prints JSON there."""
 
     def __init__(self, output: Output, cancel: CancelToken) -> None:
         self._output = output
@@ -116,7 +116,7 @@ class Renderer:
         """Leave the terminal as it was found."""
 
     def _is_repeat(self, event: Event) -> bool:
-        """Settings are read more than once on a message's way, and warn each time."""
+        """Tell a repeated warning. Settings are read more than once on a message's way."""
         if isinstance(event, (CallBegan, Finished)):
             self._notices_shown.clear()
         if not isinstance(event, Notice) or event.level != "warning":

@@ -45,7 +45,7 @@ _LONG_TURN_SECONDS = 10
 
 
 def split_finished(text: str) -> tuple[str, str]:
-    """The finished blocks, and the one that is still growing."""
+    """Return the finished blocks, and the one that is still growing."""
     open_fence, cut, offset, after_blank = "", 0, 0, False
     for line in text.split("\n"):
         # An indented line may belong to the list item before the blank line.
@@ -62,7 +62,7 @@ def split_finished(text: str) -> tuple[str, str]:
 
 
 class StreamedProse:
-    """Each character leaves once, however the width changes meanwhile."""
+    """Lets each character of streamed Markdown out once, however the width changes meanwhile."""
 
     def __init__(self, console: Console) -> None:
         self._console = console
@@ -75,11 +75,11 @@ class StreamedProse:
 
     @property
     def has_begun(self) -> bool:
-        """Whether the next lines continue a block."""
+        """Tell whether the next lines continue a block."""
         return bool(self._gone)
 
     def add(self, text: str) -> list[Styled]:
-        """The rest of the blocks that `text` completes."""
+        """Return the rest of the blocks that `text` completes."""
         finished, self._text = split_finished(self._text + text)
         return self._end_block(finished) if finished else []
 
@@ -88,7 +88,7 @@ class StreamedProse:
         return self._end_block(text)
 
     def advance(self) -> tuple[list[Styled], list[Styled]]:
-        """The lines that have settled since the last call, and those that may still change."""
+        """Return the lines that have settled since the last call, and those that may yet change."""
         lines = self._growing_lines()
         rest = _after(self._gone, lines)
         moving = _moving_lines(self._drawn[0]) or len(lines)
@@ -115,7 +115,7 @@ class StreamedProse:
 
 
 def _moving_lines(block: str) -> int | None:
-    """None for a table, whose columns are not known before its last row."""
+    """Count the last lines that may change, or return None for a table, where all of them may."""
     if block.count("```") % 2:
         return 1
     if _TABLE_ROW.search(block):
@@ -124,7 +124,7 @@ def _moving_lines(block: str) -> int | None:
 
 
 def _after(gone: list[str], lines: list[Styled]) -> list[Styled]:
-    """`lines` without the text of `gone`, which may have been wrapped or marked up otherwise."""
+    """Return `lines` without the text of `gone`, however that was wrapped or styled."""
     if [line.plain for line in lines[: len(gone)]] == gone:
         return lines[len(gone) :]
     # Letters and digits are what no wrapping and no late closing mark changes.
@@ -149,7 +149,7 @@ def _letters(text: str) -> list[int]:
 
 
 class ScrollbackRenderer(Renderer):
-    """It only ever appends. Whoever owns the bottom of the screen draws `live_rows` there."""
+    """Appends to the scrollback. Whoever owns the bottom of the screen draws `live_rows` there."""
 
     def __init__(self, output: Output, cancel: CancelToken) -> None:
         super().__init__(output, cancel)
@@ -169,7 +169,7 @@ class ScrollbackRenderer(Renderer):
             yield
 
     def live_rows(self, *, with_activity: bool = True) -> list[Styled]:
-        """The end of the growing text, and what goes on. Lines that have settled are printed."""
+        """Return the end of the growing text and what goes on, and print what has settled."""
         with self._lock:
             self._measure()
             continues = self._prose.has_begun
@@ -182,7 +182,7 @@ class ScrollbackRenderer(Renderer):
             return rows
 
     def _measure(self) -> None:
-        """rich would go by an exported $COLUMNS, which no resize changes."""
+        """Measure the terminal. rich would go by an exported $COLUMNS, which no resize changes."""
         with suppress(OSError):
             if all(size := os.get_terminal_size(self.console.file.fileno())):
                 self.console.size = size.columns, size.lines

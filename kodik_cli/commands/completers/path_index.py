@@ -38,7 +38,7 @@ _UNSETTLED = -1
 
 
 class Cache:
-    """Values of built-in types for one workspace. marshal loads them much faster than JSON."""
+    """Keeps built-in values for one workspace. marshal loads them much faster than JSON."""
 
     def __init__(self, profile: Profile, root: Path, name: str) -> None:
         self._profile = profile
@@ -46,7 +46,7 @@ class Cache:
         self._owner = (str(root), __version__, sys.hexversion)
 
     def load(self) -> list[Any]:
-        """The values, then the blobs, which are read only where they are looked at. Or nothing."""
+        """Return the values, then the blobs, which are read only as they are used. Or nothing."""
         with suppress(OSError, EOFError, ValueError, TypeError), open(self._file, "rb") as file:
             data = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
             owner, values, sizes = marshal.loads(data)
@@ -80,7 +80,7 @@ def is_subsequence(wanted: str, key: str) -> bool:
 
 
 def rank(query: str, paths: Iterable[str], nearby: str) -> list[str]:
-    """Paths that match, the likeliest first. Among equals, those under `nearby` lead."""
+    """Sort the paths, the likeliest first. Among equals, those under `nearby` lead."""
     wanted, literal = search_key(query), fold(query)
     # With an extension typed, `phy.c` is not to be found in `phy/core.c`.
     ending = "".join(re.findall(r"\w?\.\w+\Z", literal))
@@ -94,7 +94,7 @@ def rank(query: str, paths: Iterable[str], nearby: str) -> list[str]:
 
 
 def _cost(wanted: str, path: str) -> int:
-    """0 for a whole name; more for each break in the match, and each start within a word."""
+    """Return 0 for a whole name, and more for each break in the match or start inside a word."""
     words = fold(" ".join(_WORD.findall(path))).split(" ")
     key = "".join(words)
     word_starts = set(accumulate(map(len, words), initial=0))
@@ -115,7 +115,7 @@ def _cost(wanted: str, path: str) -> int:
 
 
 def _runs(wanted: str, key: str, word_starts: set[int]) -> list[tuple[int, int]]:
-    """Where `wanted` lies in `key`: few runs, as late as can be, at the starts of words."""
+    """Find `wanted` in `key`, in few runs, as late as can be, at the starts of words."""
     # room[i] is the least that must lie before the rest, for wanted[:i] to fit.
     room = [0]
     for letter in wanted:
@@ -134,7 +134,7 @@ def _runs(wanted: str, key: str, word_starts: set[int]) -> list[tuple[int, int]]
 def _last_run(
     wanted: str, key: str, room: list[int], limit: int, word_starts: set[int]
 ) -> tuple[int, int]:
-    """The longest ending of `wanted` that fits before `limit`: its start in each of the two."""
+    """Find the longest ending of `wanted` that fits before `limit`. Return its start in each."""
     longest = None
     for start in range(len(wanted)):
         ending = wanted[start:]
@@ -152,7 +152,7 @@ def _last_run(
 
 
 class PathIndex(NamedTuple):
-    """The paths, shortest first, packed: making an object of each would outlast the search."""
+    """Holds the paths packed, shortest first: making an object of each would outlast the search."""
 
     paths: bytes | memoryview
     # Where each path starts, as unsigned integers.
@@ -180,7 +180,7 @@ class PathIndex(NamedTuple):
         return [self._path(number) for number in range(min(count, self.size))]
 
     def shortlist(self, wanted: str, enough: int) -> set[str]:
-        """Paths that hold the key `wanted`: in one piece, or scattered if too few names do."""
+        """Return the paths that hold `wanted` in one piece, or scattered if too few names do."""
         path_keys = str(self.path_keys, *_CODEC)
         # Looking for one letter is many times faster than trying the key on every path.
         if rare := next((letter for letter in wanted if _is_rare(letter, path_keys)), None):
@@ -278,7 +278,7 @@ class _Scanner:
         return [folder + name for folder, names in listings for name in names.split("\0") if name]
 
     def _walk(self, stale: set[str]) -> None:
-        """From the root, since one that starts in an ignored folder would list all of it."""
+        """Walk from the root, since a walk that starts in an ignored folder would list it all."""
         on_the_way = {path[: slash.end()] for path in stale for slash in re.finditer("/", path)}
         room = MAX_PATHS
         for found in walk(self._workspace):

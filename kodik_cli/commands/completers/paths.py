@@ -45,7 +45,7 @@ _LONGEST_QUERY = 1024
 
 
 def recent_files(workspace: Workspace, profile: Profile, tree_size: int) -> list[str]:
-    """Paths from the root, the latest first. Some may be gone or denied by now."""
+    """Return paths from the root, the latest first. Some may be gone or denied by now."""
     dated = [*_touched(workspace, profile), *_changed(workspace, profile, tree_size)]
     dated.sort(key=lambda pair: -pair[0])
     paths = dict.fromkeys(path for _, path in dated if not os.path.isabs(path))
@@ -100,7 +100,7 @@ class PathMatch(NamedTuple):
 
 
 def match_paths(query: str, cwd: Path, workspace: Workspace, profile: Profile) -> list[PathMatch]:
-    """A typed folder's own entries, then recent files, then fuzzy matches from anywhere."""
+    """Return a typed folder's own entries, then recent files, then fuzzy matches from anywhere."""
     if query in ("~", ".."):
         return [PathMatch(f"{query}/")]
     listed = (
@@ -124,14 +124,14 @@ def match_paths(query: str, cwd: Path, workspace: Workspace, profile: Profile) -
 
 
 def _in_typed_folder(query: str, cwd: Path, workspace: Workspace) -> dict[Path, str]:
-    """As a shell completes a path. This reaches what git ignores, and what is outside."""
+    """Complete a path as a shell does. This reaches what git ignores, and what is outside."""
     folder = query[: query.rfind("/") + 1]
     place = next(filter(os.path.isdir, map(as_stored, places(folder, cwd, workspace.root))), None)
     return _entries(query, place, cwd, workspace) if place else {}
 
 
 def _entries(query: str, place: Path, cwd: Path, workspace: Workspace) -> dict[Path, str]:
-    """Those that continue the query, less any whose mention would mean another file."""
+    """Return the entries that continue the query, unless their mention would mean another file."""
     folder, slash, start = query.rpartition("/")
     names = (
         name
@@ -144,7 +144,7 @@ def _entries(query: str, place: Path, cwd: Path, workspace: Workspace) -> dict[P
 
 
 def _search(query: str, cwd: Path, workspace: Workspace, profile: Profile) -> dict[str, bool]:
-    """Paths from the root in order, and for each whether it is recent."""
+    """Return paths from the root in order, and for each whether it is recent."""
     wanted = search_key(query)
     if (query and not wanted) or len(query) > _LONGEST_QUERY or "\0" in query:
         return {}
@@ -165,7 +165,7 @@ def _search(query: str, cwd: Path, workspace: Workspace, profile: Profile) -> di
 
 
 def _overview(index: PathIndex) -> Iterator[str]:
-    """Folders, then files, from the top of the tree down."""
+    """Yield folders, then files, from the top of the tree down."""
     top = sorted(
         index.shortest(2000), key=lambda path: (path.count("/", 0, -1), path[0] == ".", path)
     )
@@ -174,7 +174,7 @@ def _overview(index: PathIndex) -> Iterator[str]:
 
 
 def _is_offered(path: str, workspace: Workspace) -> bool:
-    """Judged afresh: a link may lead elsewhere by now, and a recent file may be gone."""
+    """Judge a path afresh: a link may lead elsewhere by now, and a recent file may be gone."""
     place = workspace.root / path
     exists = os.path.isdir(place) if path.endswith("/") else os.path.isfile(place)
     return exists and not workspace.is_denied(place)

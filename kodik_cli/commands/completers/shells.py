@@ -96,7 +96,7 @@ def _slash_words(place: Place) -> dict[str, str]:
 
 
 def _mentions(word: str, place: Place) -> list[Offer]:
-    """The word may be a whole sentence in quotes, with a mention at its end."""
+    """Complete the mention at the end of the word, which may be a whole sentence in quotes."""
     starts = [found.start() for found in re.finditer(r"(?<![^\s(\[])@", word)]
     if not starts:
         return []
@@ -129,7 +129,7 @@ def _starting_with(word: str, choices: dict[str, str]) -> list[Offer]:
 
 
 def reply(shell: str, line: str, *details: str) -> list[str]:
-    """`line` is the command as it is typed, up to the cursor."""
+    """Return the lines that answer a shell. `line` is what is typed, up to the cursor."""
     *finished, word = split_words(line).words
     if re.fullmatch(r"[\d&]?(?:<|>>?)", "".join(finished[-1:])):
         return ["files"]
@@ -150,7 +150,7 @@ def reply(shell: str, line: str, *details: str) -> list[str]:
 
 
 def _for_zsh(offers: list[Offer], word: str) -> list[str]:
-    """Each line says whether the word is whole, then the word, then what the menu shows."""
+    """Return a line for each offer: whether it is whole, the word, and what the menu shows."""
     return [
         f"{'partial' if offer.is_partial else 'whole'}\t{offer.word}\t{shown}"
         for offer, shown in zip(offers, _menu(offers, word), strict=True)
@@ -158,7 +158,7 @@ def _for_zsh(offers: list[Offer], word: str) -> list[str]:
 
 
 def _for_bash(offers: list[Offer], line: str, word: str, replaced: str, purpose: str) -> list[str]:
-    """bash inserts these as they are, in place of `replaced`: the word from its last `@:="` on."""
+    """Return what bash inserts in place of `replaced`, the word from its last `@:="` on."""
     before, open_quote = split_words(line.removesuffix(replaced))
     kept = before[-1]
     offers = [offer for offer in offers if offer.word.startswith(kept)]
@@ -177,7 +177,7 @@ def _for_bash(offers: list[Offer], line: str, word: str, replaced: str, purpose:
 
 
 def _loses_typed(offers: list[Offer], word: str) -> bool:
-    """A shell puts what all offers start with in place of the word, even when that is less."""
+    """Tell whether the offers' common start, which replaces the word, has less than was typed."""
     return len(offers) > 1 and not _holds(_common_start([o.word for o in offers]), word)
 
 
@@ -186,7 +186,7 @@ def _common_start(texts: list[str]) -> str:
 
 
 def _closest(offers: list[Offer], word: str) -> list[Offer]:
-    """bash has no menu, so a good match must not be held up by loose ones."""
+    """Keep the best offers. bash has no menu, so loose matches would hold up a good one."""
     holding = [offer for offer in offers if _holds(offer.word, word)]
     # What lies in a matching folder is offered once that folder is typed.
     folders = tuple(offer.word for offer in holding if offer.word.endswith("/"))
@@ -195,7 +195,7 @@ def _closest(offers: list[Offer], word: str) -> list[Offer]:
 
 
 def _holds(text: str, word: str) -> bool:
-    """Whether `text` has what was typed of a mention, or else starts with the word."""
+    """Tell whether `text` has what was typed of a mention, or else starts with the word."""
     before, at, typed = word.rpartition("@")
     if not at or not text.startswith(before + at):
         return fold(text).startswith(fold(word))
@@ -224,12 +224,12 @@ def _escaped(text: str, open_quote: str) -> str:
 
 
 def answer_shell(*request: str) -> int:
-    """`kodik __complete SHELL LINE ...`. The scripts hide stderr, and a failure offers nothing."""
+    """Answer `kodik __complete SHELL LINE ...`. The scripts hide stderr, and so any failure."""
     return _print("".join(f"{line}\n" for line in reply(*request)))
 
 
 def answer_mentions_complete(arguments: list[str]) -> int | None:
-    """None leaves it to the ordinary command, which has the help and explains failures."""
+    """Return the exit code, or None to leave help and failures to the ordinary command."""
     line = CommandLine(arguments)
     is_plain = line.is_valid and not line.awaiting and "--help" not in line.given
     if not is_plain or line.path != ["mentions", "complete"] or len(line.positionals) > 1:

@@ -42,7 +42,7 @@ def has(document: Any, path: str) -> bool:
 
 
 def without(document: Any, path: str) -> Any:
-    """A copy, since parts of a body belong to the session's records."""
+    """Return a copy that lacks the path, since parts of a body belong to the session's records."""
     name, _, rest = path.partition(".")
     if isinstance(document, list):
         return [without(item, path) for item in document]
@@ -54,7 +54,7 @@ def without(document: Any, path: str) -> Any:
 
 
 def merged(document: Any, extra: Any) -> Any:
-    """Objects are merged member by member. Anything else is replaced."""
+    """Merge objects member by member, and replace anything else."""
     if not (isinstance(document, dict) and isinstance(extra, dict)):
         return extra
     return document | {name: merged(document.get(name), value) for name, value in extra.items()}
@@ -86,7 +86,7 @@ class EventParser:
         return events
 
     def end(self) -> list[bytes]:
-        """The last event, when the server left out the blank line after it."""
+        """Return the last event, when the server left out the blank line after it."""
         return self._take_line() + self._take_line()
 
     def _take_line(self) -> list[bytes]:
@@ -105,7 +105,7 @@ class EventParser:
 
 
 class LineParser(EventParser):
-    """For a stream with one JSON object on each line, and nothing around it."""
+    """Parses a stream with one JSON object on each line, and nothing around it."""
 
     def _take_line(self) -> list[bytes]:
         if not self._unfinished.startswith(b"{"):
@@ -117,7 +117,7 @@ class LineParser(EventParser):
 
 @value
 class Target:
-    """The model that a request is written for."""
+    """Describes the model that a request is written for."""
 
     model: str
     quirks: tuple[Quirk, ...]
@@ -131,7 +131,7 @@ class Target:
 
     @property
     def has_notes(self) -> bool:
-        """Whether the model is asked for its notes between calls."""
+        """Tell whether the model is asked for its notes between calls."""
         is_free = not {"thinking", "thinking.display"} & {*self.refused, *(self.extra or ())}
         return self.family.writes_notes and is_free
 
@@ -183,7 +183,7 @@ class ReplyReader(ABC):
 
     @abstractmethod
     def replay(self) -> Any:
-        """What the server must get back with this reply, or something false."""
+        """Return what the server must get back with this reply, or something false."""
 
     @abstractmethod
     def read_event(self, event: Json) -> None: ...
@@ -199,7 +199,7 @@ class ReplyReader(ABC):
         self.tags.end(is_answer=self.stop != "length" and not self.calls())
 
     def count(self, piece: str) -> None:
-        """All that the model writes passes here, so that neither a stall nor a loop goes unseen."""
+        """Count all that the model writes, so that neither a stall nor a loop goes unseen."""
         self.progress += bool(piece.strip())
         self._length += len(piece)
         if self._length > LONGEST_REPLY:
@@ -241,7 +241,7 @@ class ReplyReader(ABC):
 
 
 class Wire(Protocol):
-    """What each protocol's module has."""
+    """Says what each protocol's module has."""
 
     PATH: str
     # The member of the body that lists the conversation.
@@ -265,13 +265,13 @@ def body_of(wire: Wire, request: Request, target: Target) -> Json:
 
 
 def output_tokens(usage: Json, input_name: str, output_name: str) -> int:
-    """Gemini and xAI count thinking only in the total."""
+    """Return the output tokens, with the thinking that Gemini and xAI count only in the total."""
     rest = int(usage.get("total_tokens") or 0) - int(usage.get(input_name) or 0)
     return max(int(usage.get(output_name) or 0), rest if usage.get(input_name) else 0)
 
 
 def stated_cost(usage: Json) -> float | None:
-    """With the user's own key for the vendor, OpenRouter's `cost` is only its fee."""
+    """Return the stated cost. With the user's vendor key, OpenRouter's `cost` is only its fee."""
     cost = usage.get("cost")
     if not isinstance(cost, int | float):
         return None
@@ -283,14 +283,14 @@ def stated_cost(usage: Json) -> float | None:
 
 
 def typed(part: Json) -> Json:
-    """Checks a part of a reply as it arrives, while a fault is still the server's to answer for."""
+    """Check a part of a reply as it arrives, while a fault is still the server's to answer for."""
     if not isinstance(part["type"], str):
         raise TypeError(part)
     return part
 
 
 def extend(part: Json, field: str, piece: str) -> None:
-    """Taken out of its dictionary, the text grows in place and is not copied for each piece."""
+    """Append a piece. Taken out of its dictionary, the text grows in place with no copy."""
     text = part.pop(field, None) or ""
     text += piece
     part[field] = text
@@ -309,7 +309,7 @@ def _refuse_constant(name: str) -> NoReturn:
 
 
 def parse_arguments(call: ToolCall, *, strict: bool = False) -> Json | None:
-    """None when they are broken. Servers refuse a history that has such a call as it was made."""
+    """Return the arguments, or None if they are broken, which servers refuse in a history."""
     try:
         arguments = load_json(call.arguments, parse_constant=_refuse_constant, strict=strict)
     except ValueError:
@@ -318,14 +318,14 @@ def parse_arguments(call: ToolCall, *, strict: bool = False) -> Json | None:
 
 
 def arguments_text(arguments: object) -> str:
-    """Some servers send the object where the protocol has its JSON."""
+    """Return the arguments as JSON, for which some servers send the object."""
     if isinstance(arguments, str):
         return arguments or "{}"
     return json.dumps(arguments or {}, ensure_ascii=False)
 
 
 def valid_arguments(call: ToolCall) -> str:
-    """A raw newline in a string does not stop a call from running, but is no JSON to a server."""
+    """Return the arguments as strict JSON. A raw newline runs here, but servers refuse it."""
     if parse_arguments(call, strict=True) is not None:
         return call.arguments
     return arguments_text(parse_arguments(call))

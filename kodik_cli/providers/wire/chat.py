@@ -70,7 +70,7 @@ class _Call:
 
 class CallGatherer:
     def __init__(self, count: Callable[[str], None]) -> None:
-        """`count` is told all that the model writes."""
+        """Start with no calls. `count` is told all that the model writes."""
         self._count = count
         self._calls: list[_Call] = []
         self._call_at: dict[int | None, _Call] = {}
@@ -81,7 +81,7 @@ class CallGatherer:
         return [ToolCall(call.id, call.name, "".join(call.arguments) or "{}") for call in named]
 
     def extras(self) -> list[Json | None]:
-        """What came with each call and must go back with it, such as Gemini's signature."""
+        """Return what came with each call and must go back with it, such as Gemini's signature."""
         return [call.extra for call in self._calls if call.name]
 
     def read(self, fragment: Json) -> None:
@@ -98,7 +98,7 @@ class CallGatherer:
             self._count(piece)
 
     def _call_for(self, fragment: Json, function: Json) -> _Call:
-        """Servers leave out the index, or use one index for every call, or leave out the id."""
+        """Find a fragment's call. Servers may leave out the index or the id, or reuse one index."""
         index, given = fragment.get("index"), fragment.get("id")
         call = self._call_at.get(index)
         if call and given and call.id and given != call.id:
@@ -113,7 +113,7 @@ class CallGatherer:
         return call
 
     def _same_or_next(self, call: _Call, function: Json) -> _Call | None:
-        """With one index and no ids, only a new name or a second object shows a new call."""
+        """Tell a new call by a new name or a second object, where index and id do not show it."""
         name = function.get("name")
         if name and name != call.name:
             return None if call.is_whole or not call.arguments else call

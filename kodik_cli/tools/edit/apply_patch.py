@@ -75,7 +75,7 @@ def parse_patch(text: str) -> list[FilePatch]:
 
 
 def write_patch(files: Iterable[FilePatch]) -> str:
-    """Each hunk's context comes out as lines that are removed and added again."""
+    """Write a patch, with each hunk's context as lines that are removed and added again."""
     lines = ["*** Begin Patch"]
     for file in files:
         lines.append(f"*** {file.action} File: {file.path}")
@@ -130,7 +130,7 @@ def _unexpected(line: str, wanted: str) -> ToolError:
 
 
 def apply_hunks(text: str, hunks: list[Hunk]) -> tuple[str, list[str]]:
-    """The new text, and a note for each hunk that was not found exactly."""
+    """Return the new text, and a note for each hunk that was not found exactly."""
     # A hunk is made of whole lines, so a last line without an ending is lent one.
     is_open = bool(text) and not text.endswith("\n")
     text += usual_newline(text) * is_open
@@ -180,7 +180,7 @@ def _locate(seen: str, hunk: Hunk, position: int, alike: int) -> Match:
 
 
 def _after_anchor(seen: str, anchor: str, position: int) -> tuple[int, int]:
-    """Where the search for a hunk begins, and where the anchor's line ends."""
+    """Return where the search for a hunk begins, and where the anchor's line ends."""
     starts, offset = [], 0
     # Models often leave out the end of a long signature.
     opening = re.compile(rf"\s*{re.escape(anchor)}(?!(?<=\w)\w)")

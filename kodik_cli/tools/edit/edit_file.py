@@ -93,7 +93,7 @@ def require_text(text: str, name: str) -> None:
 
 @contextmanager
 def guarding_notebook(file: FileChange) -> Iterator[None]:
-    """Around a change of text, which must leave a notebook sound."""
+    """Require that a change of text in the block leaves a notebook sound."""
     # A notebook that is broken already, as by a merge, can only be mended as text.
     if file.path.suffix != ".ipynb" or (file.text and not _is_notebook(file.text)):
         yield
@@ -114,7 +114,7 @@ def _is_notebook(text: str) -> bool:
 
 
 def _as_list(value: object) -> object:
-    """Models also send one edit alone, or the list as a string of JSON."""
+    """Accept one edit alone, or the list as a string of JSON, which models also send."""
     if isinstance(value, str):
         with suppress(ValueError):
             value = load_json(value)

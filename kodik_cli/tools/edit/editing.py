@@ -75,7 +75,7 @@ class EditingTool(Tool):
         return valid_unicode("".join(diffs))
 
     def origin(self, file: FileChange, changes: Changes) -> FileChange:
-        """The file that this one was moved from, or else itself."""
+        """Return the file that this one was moved from, or else itself."""
         return file
 
     def run(self, context: ToolContext) -> ToolOutput:
@@ -105,7 +105,7 @@ class EditingTool(Tool):
         )
 
     def _write(self, context: ToolContext) -> tuple[Changes, list[Write], list[str]]:
-        """An edit is planned again on top of a save that lands while it is made."""
+        """Plan and write, and plan again on top of a save that lands meanwhile."""
         writer = Writer(context.workspace, context.profile.write_logs, context.cancel, context.emit)
         for _ in range(_ATTEMPTS):
             changes = Changes(context.workspace)
@@ -124,7 +124,7 @@ class EditingTool(Tool):
 
 
 def how_known(context: ToolContext, file: FileChange) -> str:
-    """As `knowledge`, of the file before this call. One with no content has nothing to lose."""
+    """Return the `knowledge` of the file before this call. An empty one has nothing to lose."""
     if not file.old_bytes:
         return "whole"
     return knowledge(context.read_hashes, file.path, digest_of(file.old_bytes))
@@ -155,7 +155,7 @@ def _outcome(file: FileChange, diff: Diff) -> str:
 
 
 def refuse_placeholders(new: str, present: str) -> None:
-    """A line that the file has already is no placeholder, and nor is one in a fenced example."""
+    """Refuse a placeholder, unless the file has that line already or it is in a fenced example."""
     is_fenced = False
     for line in map(str.strip, new.split("\n")):
         is_fenced ^= line.startswith("```")

@@ -75,7 +75,7 @@ def _stored(context: ToolContext, jpeg: bytes, name: str) -> Image:
 
 
 def show_notebook(context: ToolContext, path: Path, spans: list[range]) -> ToolOutput | None:
-    """None for a file that is better shown as text: it is broken, or too large to parse."""
+    """Show a notebook's cells, or return None if it is broken or too large to parse."""
     try:
         cells = Notebook(read_text(path)).cells if path.stat().st_size <= EDIT_BYTES else None
     except KodikError:

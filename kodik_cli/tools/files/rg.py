@@ -35,7 +35,7 @@ class Searched(NamedTuple):
     secrets: int = 0
 
     def unread(self) -> str:
-        """For an empty result: the files in which a match may still be."""
+        """Name, for an empty result, the files in which a match may still be."""
         documents = sum(path.lower().endswith(DOCUMENT_SUFFIXES) for path in self.paths)
         kinds = [
             f"{counted(self.secrets, 'file')} of secrets" * bool(self.secrets),
@@ -45,7 +45,7 @@ class Searched(NamedTuple):
 
 
 def files_beneath(context: ToolContext, start: Path, pattern: str | None) -> Searched:
-    """`pattern` is a glob, which leaves files out if it starts with `!`."""
+    """Return the files to search. The glob `pattern` leaves files out if it starts with `!`."""
     workspace, glob = context.workspace, None
     if pattern:
         from kodik_cli.workspace.globs import tool_globs
@@ -127,7 +127,7 @@ class Rg(Tool):
         return ToolOutput(page.text(problem or "", note, searched.note), summary=found)
 
     def _files(self, context: ToolContext, start: Path) -> Searched:
-        """A named file is searched even if it is ignored or secret: the gate has seen it."""
+        """Choose the files. A named one counts even if ignored or secret: the gate has seen it."""
         workspace = context.workspace
         require_path(workspace, start, context.cancel)
         if not start.is_dir():
@@ -140,7 +140,7 @@ class Rg(Tool):
     def _show_lines(
         self, context: ToolContext, search: Search, counts: dict[str, int], page: Page
     ) -> int:
-        """For a model, a path comes once, above its lines.
+        """Add the matching lines to the page. For a model, a path comes once, above its lines.
 
         When not all fit, each file gets a share, so that one cannot crowd out the others.
         """
@@ -192,7 +192,7 @@ def _lines_around(
 
 
 def _window(line: str, byte_offset: int | None) -> str:
-    """Of a long line, the part around the match."""
+    """Return the part of a long line around the match."""
     if len(line) <= _LINE_WIDTH:
         return line
     start = max(0, len(head(line, byte_offset or 0)) - _LINE_WIDTH // 3)

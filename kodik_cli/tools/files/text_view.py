@@ -44,7 +44,7 @@ def knowledge(
 def after_reading(
     read_hashes: Mapping[str, str], path: Path, digest: str, shown: list[int], total: int
 ) -> dict[str, str]:
-    """The entry for `read_hashes` once the lines numbered `shown` have been seen in full."""
+    """Return the entry for `read_hashes` once the lines numbered `shown` have been seen in full."""
     known, _, lines = read_hashes.get(str(path), "").partition(":")
     seen = int(lines or total) if known == digest else 0
     for number in shown:
@@ -61,7 +61,7 @@ class Page:
         self.is_full = False
 
     def add(self, line: str) -> bool:
-        """False when the line does not fit. No later one is taken then."""
+        """Add a line, or return False when it does not fit. No later one is taken then."""
         # A stray byte becomes U+FFFD on its way out, which is as long as the surrogate.
         size = len(line if line.isascii() else line.encode(errors="surrogatepass")) + 1
         if self.is_full or size > self.room or len(self.lines) >= RESULT_LINES - _NOTE_LINES:
@@ -86,7 +86,7 @@ def spelled_ranges(value: object) -> object:
 
 
 def parse_ranges(texts: list[str]) -> list[range]:
-    """Sorted, with those that touch joined."""
+    """Return the ranges sorted, with those that touch joined."""
     joined: list[range] = []
     for span in sorted(map(_parse, texts), key=lambda span: span.start):
         if joined and span.start <= joined[-1].stop:
@@ -97,7 +97,7 @@ def parse_ranges(texts: list[str]) -> list[range]:
 
 
 def remaining(spans: list[range], start: int, total: int | None) -> str:
-    """The `ranges` argument that asks for what is left, from `start` on."""
+    """Return the `ranges` argument that asks for what is left, from `start` on."""
     end = EVERYTHING.stop if total is None else total + 1
     left = filter(None, (range(max(span.start, start), min(span.stop, end)) for span in spans))
     texts = [f'"{span[0]}-{"" if span.stop == EVERYTHING.stop else span[-1]}"' for span in left]
@@ -128,7 +128,7 @@ def _spelled(item: object) -> object:
 
 
 class _Excerpt:
-    """The wanted lines of a file that goes by in blocks."""
+    """Gathers the wanted lines of a file that goes by in blocks."""
 
     def __init__(self, context: ToolContext, spans: list[range], size: int) -> None:
         self.page = Page(context)

@@ -30,7 +30,7 @@ _ARGUMENT = re.compile(r"(/\S+) +(.*)\Z")
 
 
 class Pastes:
-    """A long paste stands in the input as a short label, until the message is sent."""
+    """Keeps each long paste behind a short label in the input, until the message is sent."""
 
     def __init__(self) -> None:
         self._texts: dict[str, str] = {}
@@ -52,7 +52,7 @@ class Pastes:
 
 
 def dropped_files(pasted: str) -> str | None:
-    """A terminal pastes a dropped file's path: bare, quoted for a shell, or as a URL."""
+    """Mention dropped files, whose paths a terminal pastes bare, quoted for a shell, or as URLs."""
     if len(pasted) > _LONG_CHARACTERS * _LONG_LINES:
         return None
     try:
@@ -103,7 +103,7 @@ def _nearest_spelling(path: str) -> str:
 
 
 class Waiting(NamedTuple):
-    """A message that the model does not have yet, or something attached to the next one."""
+    """Is a message that the model does not have yet, or something attached to the next one."""
 
     state: str
     text: str
@@ -123,7 +123,7 @@ def waiting_rows(waiting: Sequence[Waiting], *, is_busy: bool) -> Iterator[Text]
 
 
 def status_rows(parts: Sequence[str], width: int) -> list[Text]:
-    """The first part stands out. A narrow terminal gets more rows, so that nothing is left out."""
+    """Lay the parts out, the first standing out, in as many rows as a narrow terminal needs."""
     first, *others = map(printable, parts)
     rows = [Text.assemble((first, "cyan"))]
     for part in others:
@@ -194,7 +194,7 @@ class Menu:
         self._place = (self._place + steps) % max(len(self._current().choices), 1)
 
     def chosen(self, *, unless_typed: bool) -> tuple[str, Choice] | None:
-        """What is typed and what is to replace it. A quick key gets what a slow one would."""
+        """Return what is typed and its replacement. A quick key gets what a slow one would."""
         if self._search and wait([self._search], _TIMEOUT_SECONDS).not_done:
             return None
         typed, choices = self._current()

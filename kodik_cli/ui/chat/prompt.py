@@ -83,7 +83,7 @@ def chat_layout(
     below: Callable[[], str],
     placeholder: Callable[[], str],
 ) -> Layout:
-    """`above` and `below` give lines with ANSI styles."""
+    """Lay the input out between `above` and `below`, which give lines with ANSI styles."""
     search = SearchToolbar()
     invitation = AfterInput(placeholder, "class:dim")
     control = BufferControl(
@@ -127,27 +127,27 @@ class _ParkedCursor(HSplit):
 
 
 class Chat(Protocol):
-    """What the prompt steers. None of these may block, except `complete`."""
+    """Says what the prompt steers. None of these may block, except `complete`."""
 
     def submit(self, text: str, *, is_plain: bool, steers: bool) -> None:
-        """A plain text is no command, however it begins."""
+        """Take what was entered. A plain text is no command, however it begins."""
 
     def stop(self) -> None: ...
 
     def send_queued(self) -> bool:
-        """False when no message is pending."""
+        """Send what is queued, or return False when no message is pending."""
 
     def steer_queued(self) -> None: ...
 
     def next_mode(self) -> None: ...
 
     def follow_others(self) -> None:
-        """If the chat is idle and another process runs a turn of its session, show that."""
+        """Show a turn that another process runs in this session, if the chat is idle."""
 
     def is_busy(self) -> bool: ...
 
     def hint(self) -> str:
-        """What to enter, when something is asked."""
+        """Return what to enter, when something is asked."""
 
     def waiting(self) -> Sequence[Waiting]: ...
 
@@ -158,7 +158,7 @@ class Chat(Protocol):
 
 class _RawInput(Vt100Input):
     def cooked_mode(self) -> AbstractContextManager[None]:
-        """Asked for at every print. In line mode, Enter would break the line and Ctrl-D be lost."""
+        """Stay raw at each print. In line mode, Enter would break the line and Ctrl-D be lost."""
         return nullcontext()
 
 
@@ -194,7 +194,7 @@ class ChatPrompt:
         self._menu = Menu(chat.complete, self._app.invalidate)
 
     def run(self) -> None:
-        """Until the person leaves."""
+        """Take input until the person leaves."""
 
         def start() -> None:
             if self._draft_file.exists():
@@ -210,7 +210,7 @@ class ChatPrompt:
         self._in_loop(lambda: None if self._app.is_done else self._app.exit())
 
     def offer_draft(self, text: str, *, with_menu: bool = False) -> None:
-        """From any thread. A draft that was begun meanwhile stays; this one is in the history."""
+        """Offer a text from any thread. A draft begun meanwhile stays; this is in the history."""
 
         def restore() -> None:
             if not self._buffer.text:
@@ -226,7 +226,7 @@ class ChatPrompt:
             loop.call_soon_threadsafe(action)
 
     async def _animate(self) -> None:
-        """An idle chat still looks now and then at what other processes are doing."""
+        """Redraw now and then. An idle chat still looks at what other processes are doing."""
         for frame in count():
             was_busy = self._chat.is_busy()
             await asyncio.sleep(FRAME_SECONDS)

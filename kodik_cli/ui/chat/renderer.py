@@ -28,7 +28,7 @@ _NAME_WIDTH = 16
 
 class ChatRenderer(ScrollbackRenderer):
     def begin_work(self) -> None:
-        """The chat was idle until now, so the timer starts afresh."""
+        """Start the timer afresh, since the chat was idle until now."""
         with self._lock:
             self._activity = Activity()
 
@@ -44,7 +44,7 @@ class ChatRenderer(ScrollbackRenderer):
                 self._finish_turn(result)
 
     def show_reply(self, text: str) -> None:
-        """What the person entered at a question."""
+        """Show what the person entered at a question."""
         with self._lock:
             self._last_shown = ""
             self._print("text", [Text.assemble(("  → ", "cyan"), (printable(text), "bold"))])
@@ -57,7 +57,7 @@ class ChatRenderer(ScrollbackRenderer):
         self._insert([diff_text(printable(diff))])
 
     def show_facts(self, facts: Iterable[tuple[str, str]]) -> None:
-        """In two columns. A table would pad its lines, which a resize then wraps."""
+        """Show two columns. A table would pad its lines, which a resize then wraps."""
         pairs = [(printable(name), printable(text)) for name, text in facts]
         column = min(max(len(name) for name, _ in pairs), _NAME_WIDTH) + 2
         rows: list[RenderableType] = []
@@ -109,7 +109,7 @@ class ChatPerson:
         return answer
 
     def takes(self, line: str) -> bool:
-        """Whether the line was an answer. At an approval, any other text is a message."""
+        """Tell whether the line was an answer. At an approval, any other text is a message."""
         if not self.hint or (self._request and parse_decision(line, self._request) is None):
             return False
         self.hint = ""
