@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 
 from kodik_cli.errors import UsageError
 from kodik_cli.tree.state import is_scratch
-from kodik_cli.workspace.generated import Tracked, looks_rebuildable
+from kodik_cli.workspace.generated import Tracked, role_of_folder
 from kodik_cli.workspace.ignore import GitIgnore
 
 MAX_ENTRIES = 250_000
@@ -119,7 +119,7 @@ def _bulk_of(
     if entries is None:
         return "file"
     names = [entry.name for entry in entries]
-    if looks_rebuildable(folder, names, ignored=ignored, parent_ignored=parent_ignored):
+    if role_of_folder(folder, names, ignored=ignored, parent_ignored=parent_ignored):
         return "rebuildable"
     return "ignored" if ignored and not parent_ignored and _is_bulky(folder) else None
 

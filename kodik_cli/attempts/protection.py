@@ -134,10 +134,7 @@ class Protection:
         known = self._originals.pack if self._originals else {}
 
         def is_wanted(path: str) -> bool:
-            name = os.path.basename(path)
-            is_cache = name.endswith(("_cache", "__pycache__", ".hypothesis", "node_modules"))
-            covered = self._protected.covers(path) or self._protected.covers_all_in(path)
-            return path in known or (covered and not is_cache)
+            return path in known or self._protected.enters(path)
 
         return list_tree(self._root, self._profile.own_folders, is_wanted, asks_git=False)
 

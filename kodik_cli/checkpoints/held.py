@@ -11,7 +11,7 @@ from contextlib import suppress
 from typing import BinaryIO
 
 from kodik_cli.checkpoints.journal import Batch, by_path, losses
-from kodik_cli.tree.snapshot import Snapshot, uncopied_in
+from kodik_cli.tree.snapshot import Entry, Snapshot, uncopied_in
 from kodik_cli.tree.state import ABSENT, LARGEST_COPY, Change, State, open_file
 from kodik_cli.tree.store import Store
 
@@ -19,11 +19,17 @@ from kodik_cli.tree.store import Store
 _MAX_FILES = 128
 
 
-def at_risk(snapshot: Snapshot, turn: Batch) -> dict[str, State]:
-    """What has no copy, less what the turn made, unless that may be all that is left of a file."""
+def at_risk(snapshot: Snapshot, turn: Batch, *, has_copies: bool = True) -> dict[str, Entry]:
+    """Return what has no copy, less what the turn made, unless that may hold a lost file."""
     uncopied = uncopied_in(snapshot)
-    if uncopied and not losses(changes := turn.changes()):
-        for path, history in by_path(changes).items():
+    if not has_copies:
+        entries = (each for path, folder in snapshot.items() for each in folder.paths(path))
+        uncopied |= {path: entry for path, entry in entries if entry.state.has_content}
+    changes = turn.changes() if uncopied else []
+    histories = by_path(changes)
+    is_gone = (h[0].before.has_content and h[-1].after == ABSENT for h in histories.values())
+    if not losses(changes) and (has_copies or not any(is_gone)):
+        for path, history in histories.items():
             if history[0].before == ABSENT and not any(change.doubt for change in history):
                 uncopied.pop(path, None)
     return uncopied

@@ -57,11 +57,11 @@ class Batch(NamedTuple):
             return range(0)
         with self.database.transaction() as connection:
             connection.executemany(
-                "INSERT INTO changes (batch_id, path, before, after, doubt, pending)"
-                " VALUES (?, ?, ?, ?, ?, ?)",
+                "INSERT INTO changes (batch_id, path, before, after, doubt, pending, role)"
+                " VALUES (?, ?, ?, ?, ?, ?, ?)",
                 (
-                    (self.id, os.fsencode(path), before.encode(), after.encode(), doubt, pending)
-                    for path, before, after, doubt, pending in changes
+                    (self.id, os.fsencode(path), before.encode(), after.encode(), *rest)
+                    for path, before, after, *rest in changes
                 ),
             )
             last = last_change(self.database)
@@ -113,10 +113,11 @@ def by_path(changes: Iterable[Change]) -> dict[str, list[Change]]:
 
 
 def changed_files(changes: Iterable[Change]) -> list[str]:
-    """The files and links that ended up otherwise than they began."""
+    """Return the files and links that ended up otherwise than they began, generated ones aside."""
     ends = {
         path: (history[0].before, history[-1].after)
         for path, history in by_path(change for change in changes if change.covered).items()
+        if not all(change.role for change in history)
         if not git_folder_of(path) or _GIT_SETTINGS.search(path)
     }
     return sorted(
@@ -143,7 +144,8 @@ def losses(changes: Iterable[Change]) -> list[str]:
 
 def _is_loss(change: Change) -> bool:
     before, after = change.before, change.after
-    if before.known or before == DISCARDED or before.mode in (stat.S_IFIFO, stat.S_IFSOCK):
+    is_special = before.mode in (stat.S_IFIFO, stat.S_IFSOCK)
+    if before.known or before == DISCARDED or is_special or change.role:
         return False
     return after.known or before.mode == stat.S_IFDIR
 
@@ -152,10 +154,21 @@ def not_covered(changes: Iterable[Change]) -> list[str]:
     """The paths whose changes cannot be taken back. Folders end in a slash."""
     names = set()
     for change in changes:
-        if not change.covered:
+        if not change.covered and _is_worth_naming(change):
             is_folder = "unknown_folder" in (change.before.kind, change.after.kind)
             names.add(os.path.join(change.path, "") if is_folder else change.path)
     return sorted(names)
+
+
+def _is_worth_naming(change: Change) -> bool:
+    """Tell whether a change without a copy is news. Every build rewrites what it generates."""
+    is_folder = change.before.kind == "unknown_folder"
+    # A folder that has come to fit has been emptied.
+    is_removed = change.after == ABSENT or (is_folder and change.after.known)
+    if change.role == "dependencies":
+        # A restore brings back the rest of the folder, which must not pass for the whole.
+        return is_removed and not is_folder
+    return change.role is None or (change.role == "output" and is_removed)
 
 
 def needed_copies(database: Database) -> set[str]:
@@ -179,13 +192,13 @@ def forget_copies(database: Database, digests: Iterable[str]) -> list[str]:
 
 def _select(database: Database, condition: str, parameters: Sequence[object]) -> list[Change]:
     rows = database.query(
-        "SELECT path, before, after, doubt, pending FROM changes"
+        "SELECT path, before, after, doubt, pending, role FROM changes"
         f" JOIN batches ON batches.id = batch_id WHERE {condition} ORDER BY changes.id",
         parameters,
     )
     return [
-        Change(os.fsdecode(path), State.decode(before), State.decode(after), doubt, bool(pending))
-        for path, before, after, doubt, pending in rows
+        Change(os.fsdecode(path), State.decode(old), State.decode(new), doubt, bool(pending), role)
+        for path, old, new, doubt, pending, role in rows
     ]
 
 

@@ -14,12 +14,11 @@ from kodik_cli.events import Emit
 from kodik_cli.profile.database import Database
 from kodik_cli.profile.memory_log import memory_writes
 from kodik_cli.profile.paths import Profile
-from kodik_cli.tree.policy import bounds_for
+from kodik_cli.tree.policy import ScanPolicy, bounds_for
 from kodik_cli.tree.scan import Scan, TooLargeError
 from kodik_cli.tree.snapshot import Snapshot, differences, digests_in
 from kodik_cli.tree.state import (
     ABSENT,
-    REBUILDABLE,
     UNKNOWN,
     Change,
     Doubt,
@@ -49,7 +48,7 @@ def attributed_changes(
     changes = [
         change._replace(doubt="overlap" if change.path in histories else doubt)
         for each in seen
-        for change in (_inside_closed(each.path, last, keep) if _has_closed(each) else [each])
+        for change in (_inside_closed(each, last, keep) if _has_closed(each) else [each])
         if not (change.path in histories and _explains(histories[change.path], change))
     ]
     if store is None:
@@ -104,17 +103,11 @@ def recover(
     def changes_since(last: Snapshot, batch: Batch) -> list[Change]:
         if not last:
             return [unscanned(workspace.root)]
+        with_git = os.path.join(workspace.root, ".git", "objects") in last
+        policy = ScanPolicy(bounds_for(workspace), generation, with_git=with_git)
         try:
-            present = Scan(
-                workspace,
-                store.profile,
-                last,
-                cancel,
-                recording=True,
-                generation=generation,
-                with_git=os.path.join(workspace.root, ".git", "objects") in last,
-                bounds=bounds_for(workspace),
-            ).run(store.put, emit)
+            scan = Scan(workspace, store.profile, last, policy, cancel, recording=True)
+            present = scan.run(store.put, emit)
         except TooLargeError:
             return [unscanned(workspace.root)]
         journalled = batch.accounted_for(batch.start.last_change)
@@ -131,18 +124,18 @@ def recover(
 def _has_closed(change: Change) -> bool:
     """Whether a folder that was covered has become unreadable, or too large to enter."""
     is_closed = (change.before.kind, change.after.kind) == ("folder", "unknown_folder")
-    return is_closed and change.after not in REBUILDABLE and not git_folder_of(change.path)
+    return is_closed and not git_folder_of(change.path)
 
 
-def _inside_closed(top: str, last: Snapshot, keep: Keep) -> Iterator[Change]:
-    """What was in it can often still be looked up by name. What is new there stays unseen."""
-    yield unscanned(top)
-    folders = (path for path in last if f"{path}/".startswith(f"{top}/"))
-    for path, before in (each for folder in folders for each in last[folder].states(folder)):
-        if before.known and not git_folder_of(path):
-            after = read_state(path, keep)
-            if after.known and after != before:
-                yield Change(path, before, after)
+def _inside_closed(closing: Change, last: Snapshot, keep: Keep) -> Iterator[Change]:
+    """Look up by name what was in a folder that has closed. What is new there stays unseen."""
+    yield unscanned(closing.path)._replace(role=closing.role)
+    for folder in (path for path in last if f"{path}/".startswith(f"{closing.path}/")):
+        for path, (_, before, role) in last[folder].paths(folder):
+            if before.known and not git_folder_of(path):
+                after = read_state(path, keep)
+                if after.known and after != before:
+                    yield Change(path, before, after, role=role)
 
 
 def _explains(history: list[Change], seen: Change) -> bool:

@@ -68,12 +68,13 @@ def plan_reversal(changes: Sequence[Change], keep: Keep) -> Plan:
             now = ABSENT
         target, conflict = _trace(_as_happened(history, now), now)
         if target != now:
-            steps[path] = Change(path, now, target)
+            role = history[0].role if all(change.role for change in history) else None
+            steps[path] = Change(path, now, target, role=role)
             if conflict:
                 conflicts[path] = conflict
     for step in list(steps.values()):
         for extra in _prerequisites(step, steps, keep):
-            steps[extra.path] = extra
+            steps[extra.path] = extra._replace(role=step.role)
             if extra.before != ABSENT:
                 conflicts[extra.path] = _IN_THE_WAY
     left = _spare_repositories(steps, conflicts)
@@ -87,23 +88,30 @@ def plan_reversal(changes: Sequence[Change], keep: Keep) -> Plan:
     )
 
 
-def sparing_output(plan: Plan, root: Path) -> Plan:
-    """A log or a binary that the user's own run has written since must not hold up a restore."""
+def sparing_output(plan: Plan, root: Path, *, force: bool) -> Plan:
+    """Leave out the generated files in conflict: the user's own runs write them all the time."""
     steps, tracked = {step.path: step for step in plan.steps}, Tracked()
     replaced = {step.path for step in plan.steps if step.after.has_content}
+
+    def is_output(step: Change) -> bool:
+        path = Path(step.path)
+        is_like = step.before.kind == "file" and (path.suffix == ".log" or is_compiled(path))
+        return is_like and is_ignored(path, root, tracked)
+
     left = {
         path
-        for path in plan.conflicts
-        if steps[path].before.kind == "file" and replaced.isdisjoint(ancestors(path))
-        if path.endswith(".log") or is_compiled(Path(path))
-        if is_ignored(Path(path), root, tracked)
+        for path in (plan.obstacles if force else plan.conflicts)
+        if replaced.isdisjoint(ancestors(path)) and (steps[path].role or is_output(steps[path]))
     }
+    # Nothing can be put beneath what stays in the place of a folder.
+    left |= {path for path in steps if left and not left.isdisjoint(ancestors(path))}
+    named = {path for path in left if steps[path].role != "cache"}
     steps = {path: step for path, step in steps.items() if path not in left}
     _spare_occupied_folders(steps)
     return plan._replace(
         steps=list(steps.values()),
         conflicts={path: reason for path, reason in plan.conflicts.items() if path in steps},
-        not_covered=sorted({*plan.not_covered, *left}),
+        not_covered=sorted({*plan.not_covered, *named}),
     )
 
 

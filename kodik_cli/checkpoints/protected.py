@@ -3,26 +3,16 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from kodik_cli.errors import UsageError
 from kodik_cli.events import Emit, Notice
 from kodik_cli.profile.settings import Settings
+from kodik_cli.tree.policy import Required
+from kodik_cli.workspace.generated import role_of_name
 from kodik_cli.workspace.root import Workspace
 
-if TYPE_CHECKING:
-    from kodik_cli.workspace.globs import Globs
 
-_NOT_SEARCHED = (".git", ".venv", "node_modules")
-
-
-class Protected:
-    """Each list of globs is read alone, so that a `!` in one takes nothing out of another."""
-
-    def __init__(self, lists: Sequence[Sequence[str]]) -> None:
-        self.lists = tuple(tuple(globs) for globs in lists if globs)
-        self._globs = [_compiled(globs) for globs in self.lists]
-
+class Protected(Required):
     @classmethod
     def of(cls, given: Sequence[Sequence[str]], settings: Settings) -> "Protected":
         # The setting adds up over files, of which the workspace's needs no trust.
@@ -31,15 +21,6 @@ class Protected:
                 raise UsageError(f"The setting protect takes no exception such as {glob}.")
         return cls([*given, settings.protect])
 
-    def covers(self, path: str) -> bool:
-        return any(globs.covers(path) for globs in self._globs)
-
-    def covers_all_in(self, folder: str) -> bool:
-        return any(
-            globs.covers(f"{folder}/\x01/\x01") and not any(line[:1] == "!" for line in lines)
-            for globs, lines in zip(self._globs, self.lists, strict=True)
-        )
-
 
 def settle_globs(
     given: Sequence[Sequence[str]], workspace: Workspace, settings: Settings, emit: Emit
@@ -47,9 +28,9 @@ def settle_globs(
     """Spell them from the root, and name those that protect nothing yet, as a slip would."""
     lists = tuple(tuple(_from_root(glob, workspace.root) for glob in globs) for globs in given)
     Protected.of(lists, settings)
-    unmatched = {glob: _compiled([glob]) for globs in lists for glob in globs if glob[0] != "!"}
+    unmatched = {glob: Required([[glob]]) for globs in lists for glob in globs if glob[0] != "!"}
     for parent, folders, files in os.walk(workspace.root) if unmatched else ():
-        folders[:] = [name for name in folders if name not in _NOT_SEARCHED]
+        folders[:] = [name for name in folders if name != ".git" and not role_of_name(name)]
         paths = [os.path.relpath(f"{parent}/{name}", workspace.root) for name in files]
         unmatched = {
             g: globs for g, globs in unmatched.items() if not any(map(globs.covers, paths))
@@ -60,14 +41,6 @@ def settle_globs(
         text = f"--protect {glob} matches no file yet. A glob starts at {workspace.root}."
         emit(Notice(text, "warning"))
     return lists
-
-
-def _compiled(lines: Sequence[str]) -> "Globs":
-    from kodik_cli.workspace.globs import Globs
-
-    if problems := (globs := Globs(lines)).problems:
-        raise UsageError(f"Nothing can be protected with that. {problems[0]}")
-    return globs
 
 
 def _from_root(glob: str, root: Path) -> str:

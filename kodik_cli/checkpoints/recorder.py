@@ -20,18 +20,19 @@ from kodik_cli.checkpoints.observe import (
     without_memory_writes,
 )
 from kodik_cli.checkpoints.repositories import damaged_repositories
-from kodik_cli.checkpoints.turn_lock import TurnLock, folder_for
+from kodik_cli.checkpoints.turn_lock import CopyLock, TurnLock, folder_for
 from kodik_cli.editing.write_steps import Write
 from kodik_cli.events import Emit, Notice
 from kodik_cli.profile.database import Database
 from kodik_cli.profile.disk import is_on_network, make_reserve, release_reserve_if_needed
 from kodik_cli.profile.paths import Profile
 from kodik_cli.text import some_of
-from kodik_cli.tree.policy import bounds_for
+from kodik_cli.tree.policy import Bounds, ScanPolicy, bounds_for
 from kodik_cli.tree.scan import Scan, TooLargeError
 from kodik_cli.tree.snapshot import Snapshot, differences, generation_of
 from kodik_cli.tree.state import Change, Doubt, Keep, display, hash_content
 from kodik_cli.tree.store import Store
+from kodik_cli.workspace.generated import Role
 from kodik_cli.workspace.root import Workspace
 
 # Once something has been written, recording it must not stop with the turn.
@@ -62,7 +63,9 @@ class Recorder:
         self._database, self._profile, self._workspace = database, profile, workspace
         self._busy, self._cancel, self._emit = busy, cancel, emit
         self._lock = threading.RLock()
-        self._store = Store(profile)
+        # In an attempt's copy, this file has the last snapshot.
+        self._copy = copy = profile.origin.snapshot if profile.origin else None
+        self._store = Store(profile, copy.with_suffix(".store") if copy else None)
         # Nothing can be restored from a journal in memory, so such a turn keeps no copies.
         self._is_kept = database.is_on_disk
         self._keep: Keep = self._store.put if self._is_kept else hash_content
@@ -73,7 +76,8 @@ class Recorder:
                 make_reserve(profile)
                 recover(database, self._store, workspace, cancel, emit)
             self._batch = Batch.of_turn(database, turn) or Batch.begin(database, session_id, turn)
-            self._turn_lock = TurnLock.acquire(folder_for(self._store, workspace.root), turn)
+            folder = folder_for(self._store, workspace.root)
+            self._turn_lock = CopyLock(copy) if copy else TurnLock.acquire(folder, turn)
         self._snapshot: Snapshot | None = None
         # The journal's newest change, and the time, when the snapshot was begun.
         self._snapshot_change = self._snapshot_ns = 0
@@ -185,19 +189,22 @@ class Recorder:
     def doubtful_files(self) -> list[str]:
         return self._displayed(journal.doubtful_files(self._batch.changes()))
 
-    def uncopied(self) -> list[Path]:
-        """The files and folders that no checkpoint would bring back, as things stand now."""
-        if not self._is_kept:
-            # The user asked for a run that keeps nothing, and its edits do not ask either.
-            return []
+    def uncopied(self) -> dict[Path, Role | None]:
+        """Return the files and folders that no checkpoint would bring back, as things stand now."""
+        if self._profile.origin:
+            # A copy is disposable.
+            return {}
         with self._lock:
             self._scan(self._cancel)
             if self._is_too_large:
-                return [self._workspace.root]
-            return list(map(Path, at_risk(self._snapshot or {}, self._batch)))
+                return {self._workspace.root: None}
+            uncopied = at_risk(self._snapshot or {}, self._batch, has_copies=self._is_kept)
+            return {Path(path): entry.role for path, entry in uncopied.items()}
 
     def not_covered(self) -> list[str]:
-        return self._displayed(journal.not_covered(self._batch.changes()))
+        paths = self._displayed(journal.not_covered(self._batch.changes()))
+        # Nothing in a copy can be lost.
+        return [path for path in paths if not self._copy or path.startswith("/")]
 
     def _displayed(self, paths: list[str]) -> list[str]:
         return [display(path, self._workspace.root) for path in paths]
@@ -206,7 +213,7 @@ class Recorder:
         """Its generation. A command may have filled the disk, or deleted the store."""
         if not self._is_kept:
             # Such a turn needs no copies, so any snapshot will do.
-            return generation_of(self._snapshot or {})
+            return 0 if self._copy else generation_of(self._snapshot or {})
         release_reserve_if_needed(self._profile)
         return repair_store(self._database, self._store, self._emit)
 
@@ -234,37 +241,48 @@ class Recorder:
             self._turn_lock.mark_idle()
 
     def _hold_uncopied(self) -> None:
-        uncopied = at_risk(self._snapshot or {}, self._batch)
-        files = [path for path, state in uncopied.items() if state.is_uncopied_file]
+        own = {path: folder for path, folder in (self._snapshot or {}).items() if not folder.role}
+        uncopied = at_risk(own, self._batch) if self._is_kept else {}
+        files = [
+            p for p, (_, state, role) in uncopied.items() if state.is_uncopied_file and not role
+        ]
         # NFS leaves a stub for an open file that is removed, which would make `rm -r` fail.
-        is_wanted = files and self._is_kept and not is_on_network(self._workspace.root)
-        self._held.hold(files if is_wanted else [])
+        self._held.hold(files if files and not is_on_network(self._workspace.root) else [])
+
+    def _policy(self) -> ScanPolicy:
+        bounds, generation = bounds_for(self._workspace), self._prepare_store()
+        if self._is_kept:
+            return ScanPolicy(bounds, generation, with_git=not self._git_is_read_only())
+        if self._copy:
+            return ScanPolicy(Bounds(*bounds[:2], 0, 0, 0, 0, 0, 0), generation, complete=True)
+        return ScanPolicy(Bounds(*bounds[:3], 0, 0, 0, 0, 0), generation)
 
     def _advance(self, cancel: CancelToken) -> None:
+        is_first = not self._snapshot_ns
         if self._snapshot is None:
             self._snapshot = self._turn_lock.load_latest()
         last = self._snapshot
         last_change, began_ns = journal.last_change(self._database), time.time_ns()
-        generation = self._prepare_store()
-        bounds = bounds_for(self._workspace)
+        policy = self._policy()
         snapshot = Scan(
             self._workspace,
             self._profile,
             last,
+            policy,
             cancel,
             recording=self._is_watching,
-            generation=generation,
-            with_git=self._is_kept and not self._git_is_read_only(),
-            bounds=bounds if self._is_kept else bounds._replace(extra_bytes=0),
+            keeps_zones=not is_first,
         ).run(self._keep, self._emit)
         self._store.commit()
         seen = differences(last, snapshot) if last or self._is_watching else []
         if seen and self._is_watching:
             self._record(seen, last)
-        if self._is_kept and (seen or generation != generation_of(last)):
+        # A copy starts afresh each time, so only its first snapshot is of use again.
+        is_saved = self._is_kept or (self._copy and is_first)
+        if is_saved and (seen or policy.generation != generation_of(last)):
             self._turn_lock.save(snapshot)
             self._stale_folders.clear()
-        elif self._is_kept:
+        elif is_saved:
             self._stale_folders |= {
                 path for path in snapshot if snapshot[path] is not last.get(path)
             }
@@ -287,7 +305,7 @@ class Recorder:
         if self._was_unconfined:
             changes = doubt_moves(changes, last, self._snapshot_ns)
         self._batch.add(changes)
-        self.revision += any(change.covered for change in changes)
+        self.revision += any(change.covered and not change.role for change in changes)
         if harmed := some_of(self._displayed(damaged_repositories(changes))):
             text = f"A command damaged {harmed}. `kodik checkpoint restore` mends that."
             self._emit(Notice(text, "warning"))

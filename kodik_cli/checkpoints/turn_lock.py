@@ -107,3 +107,25 @@ class TurnLock:
 
     def close(self) -> None:
         os.close(self._descriptor)
+
+
+class CopyLock(TurnLock):
+    """Stands in for the lock in an attempt's copy, which nobody else changes or recovers."""
+
+    def __init__(self, snapshot_file: Path) -> None:
+        self._snapshot_file = snapshot_file
+
+    @property
+    def overlapped(self) -> bool:
+        return False
+
+    def mark_others_overlapped(self) -> bool:
+        return False
+
+    def load_latest(self) -> Snapshot:
+        return self.load()
+
+    def _do_nothing(self) -> None:
+        pass
+
+    mark_watching = mark_idle = release = close = _do_nothing

@@ -60,7 +60,7 @@ class Sources:
     @cached_property
     def project(self) -> Path:
         """Return the folder whose memory this workspace shares: its own, or its main worktree."""
-        return project_of(*self.origin)
+        return project_of(self.origin.root, self.origin.reached_at)
 
     def memory_folders(self, scope: Scope) -> list[Path]:
         """Return a linked worktree's own folder, then the main one's, where new entries go."""
@@ -71,7 +71,7 @@ class Sources:
 
     def reach(self, path: Path) -> Path:
         """Return the path by which this process opens a file, which may be of the real memory."""
-        root, reached_at = self.origin
+        root, reached_at = self.origin.root, self.origin.reached_at
         return reached_at / path.relative_to(root) if self._is_outside_copy(path) else path
 
     def children(self, folder: Path, scope: Scope) -> list[Path]:

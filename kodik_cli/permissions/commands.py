@@ -107,7 +107,7 @@ def _git_danger(part: Part, confinement: Confinement) -> str | None:
     if verb in ("clean", "reset") and confinement.confined and all(in_scratch):
         return None
     if verb == "clean" and not _has_option(texts, "n", "--dry-run"):
-        is_harmless = confinement.confined and confinement.restorable()
+        is_harmless = confinement.confined and confinement.restorable(_has_option(texts, "xX"))
         return None if is_harmless else "git clean deletes files that git cannot bring back"
     if verb == "reset" and _has_option(texts, "", "--hard"):
         return "git reset --hard discards uncommitted work"
@@ -185,7 +185,7 @@ class CommandRules:
             confined=backend is not None,
             keeps_modes=bool(backend and "outside" in backend.read_only),
             writable=self._writable,
-            restorable=lambda: facts.keeps_checkpoints() and not facts.uncopied(),
+            restorable=self._is_restorable,
             is_scratch=lambda path: facts.scratch().contains(facts.scratch().locate(path)),
         )
         if blocked := self._why_blocked(whole, confinement):
@@ -207,6 +207,12 @@ class CommandRules:
             verbs = [] if lost or effects.keep else git_commands.verb_keys(unmatched, root)
             keys = tuple(f"{kind} verb:{verb}" for verb in verbs)
             yield Verdict("ask", reason, flag, keys or (f"{kind}:{command.strip()}",))
+
+    def _is_restorable(self, with_output: bool) -> bool:
+        valued = {None, "output"} if with_output else {None}
+        return self._facts.keeps_checkpoints() and valued.isdisjoint(
+            self._facts.uncopied().values()
+        )
 
     def _why_blocked(self, script: Script, confinement: Confinement) -> str | None:
         if script.too_deep:

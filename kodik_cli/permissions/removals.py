@@ -2,9 +2,9 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
-from itertools import pairwise
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,7 +19,7 @@ from kodik_cli.shell.operands import (
 from kodik_cli.shell.script import Part, Script
 from kodik_cli.shell.words import Word
 from kodik_cli.shell.wrappers import find_roots
-from kodik_cli.workspace.generated import is_rebuildable
+from kodik_cli.workspace.generated import Role, is_disposable, touches_repository
 
 _REMOVERS = ("rm", "unlink", "trash")
 _OVERWRITERS = ("shred", "truncate", "tee")
@@ -34,34 +34,45 @@ class Removal(NamedTuple):
     names: Sequence[str] = ()
     recursive: bool = False
 
-    def reaches(self, uncopied: Path) -> bool:
+    def destroys(self, uncopied: Path, role: Role | None) -> bool:
+        """Tell whether it takes something of value from a file or folder that has no copy."""
         assert self.path is not None
-        if self.path.is_relative_to(uncopied):
-            return True
-        if not uncopied.is_relative_to(self.path):
+        if not (self.path.is_relative_to(uncopied) or uncopied.is_relative_to(self.path)):
             return False
-        parts = (self.path.name, *uncopied.relative_to(self.path).parts)
-        matches = (fnmatchcase(part.lower(), name.lower()) for part in parts for name in self.names)
-        return not self.names or uncopied.is_dir() or any(matches)
+        deeper = max(self.path, uncopied)
+        if role in ("cache", "dependencies") and not touches_repository(deeper, uncopied):
+            return False
+        on_the_way = (self.path.name, *deeper.relative_to(self.path).parts)
+        inside = (name for _, folders, files in os.walk(deeper) for name in (*folders, *files))
+        return not self.names or any(
+            fnmatchcase(name.lower(), pattern.lower())
+            for name in chain(on_the_way, inside)
+            for pattern in self.names
+        )
 
 
 def irreversible(
-    script: Script, root: Path, writable: Sequence[Path], uncopied: Callable[[], Sequence[Path]]
+    script: Script,
+    root: Path,
+    writable: Sequence[Path],
+    uncopied: Callable[[], Mapping[Path, Role | None]],
 ) -> list[Path]:
-    """What it would destroy for good, in the workspace or `writable`. `uncopied` may scan."""
+    """Return what it would destroy for good, here or in `writable`. `uncopied` may scan."""
     removals = [
         removal
         for removal in (removal for part in script.walk() for removal in _removals(part))
         if removal.path is None or _is_worth_keeping(removal.path, root, writable)
     ]
-    exposed = uncopied() if removals else []
+    exposed = uncopied() if removals else {}
     lost: list[Path] = []
     for removal in removals:
         if removal.path is None:
-            lost += exposed if removal.recursive else [root] * (root in exposed)
+            own = (path for path, role in exposed.items() if not role)
+            lost += (path for path in own if removal.recursive or path == root)
         else:
             # Of two paths on one line of descent, the deeper says more.
-            lost += [max(removal.path, path) for path in exposed if removal.reaches(path)]
+            reached = (path for path, role in exposed.items() if removal.destroys(path, role))
+            lost += (max(removal.path, path) for path in reached)
     return list(dict.fromkeys(lost))
 
 
@@ -69,7 +80,7 @@ def _is_worth_keeping(path: Path, root: Path, writable: Sequence[Path]) -> bool:
     if not os.path.lexists(path):
         return False
     if path.is_relative_to(root):
-        return not is_rebuildable(path, root)
+        return not is_disposable(path, root)
     return any(path.is_relative_to(place) or path in place.parents for place in (root, *writable))
 
 

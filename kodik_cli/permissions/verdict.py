@@ -2,7 +2,7 @@
 
 import os
 import shlex
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
 
@@ -16,6 +16,7 @@ from kodik_cli.workspace.scratch import Scratch
 
 if TYPE_CHECKING:
     from kodik_cli.sandbox.backend import Sandbox
+    from kodik_cli.workspace.generated import Role
 
 YES = "To allow it, pass --yes."
 ONLY_A_PERSON = "No option allows it; only a person can."
@@ -44,7 +45,7 @@ class Facts(Protocol):
 
     def scratch(self) -> Scratch: ...
 
-    def uncopied(self) -> Sequence[Path]:
+    def uncopied(self) -> Mapping[Path, "Role | None"]:
         """The files and folders that no checkpoint would bring back."""
 
     def keeps_checkpoints(self) -> bool: ...
@@ -61,8 +62,9 @@ class Confinement(NamedTuple):
     # It cannot change modes or owners elsewhere either.
     keeps_modes: bool
     writable: Sequence[Path]
-    # Whether a checkpoint would bring back every file of the workspace. It may take a scan.
-    restorable: Callable[[], bool]
+    # Whether a checkpoint would bring back every file of the workspace, given whether output
+    # counts. It may take a scan.
+    restorable: Callable[[bool], bool]
     # Whether a path, as a sandboxed command spells it, lies in the session's scratch folder.
     is_scratch: Callable[[Path], bool] = lambda path: False
 

@@ -17,6 +17,7 @@ _MIGRATIONS = (
     "checkpoints.sql",
     "folders.sql",
     "records.sql",
+    "roles.sql",
 )
 # The scripts that convert the bodies of records. An imported session goes through these too.
 _RECORD_MIGRATIONS = ("records.sql",)

@@ -38,6 +38,9 @@ class Origin(NamedTuple):
     root: Path
     # Where the process reaches it, since the copy may be mounted at `root`.
     reached_at: Path
+    # Where the copy's recorder keeps its last snapshot between turns. Beside it, in a folder with
+    # the suffix `.store`, it keeps the contents of protected files.
+    snapshot: Path | None = None
 
 
 class Profile:

@@ -195,7 +195,8 @@ class Restorer:
         with self._journal():
             changes, unrecorded = self._since(checkpoint)
             plan = self._spared(plan_reversal(changes, hash_content), force=False)
-            patch, withheld = patch_for(plan.steps, Workspace(self._session.workspace), self._store)
+            steps = [step for step in plan.steps if not step.role]
+            patch, withheld = patch_for(steps, Workspace(self._session.workspace), self._store)
         return RestoreReport(plan, unrecorded, checkpoint, withheld), patch
 
     def restore(
@@ -273,7 +274,7 @@ class Restorer:
         return self._spared(plan_with_copies(changes, self._store), force)
 
     def _spared(self, plan: Plan, force: bool) -> Plan:
-        return plan if force else sparing_output(plan, self._session.workspace)
+        return sparing_output(plan, self._session.workspace, force=force)
 
     def _carry_out(
         self, log: SessionLog, plan: Plan, restore: Restore, undoes: int | None = None

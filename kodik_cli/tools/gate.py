@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from kodik_cli.permissions.verdict import Verdict
     from kodik_cli.sandbox.backend import Sandbox
     from kodik_cli.tools.tracking import Reach
+    from kodik_cli.workspace.generated import Role
     from kodik_cli.workspace.scratch import Scratch
 
 
@@ -169,7 +170,7 @@ class Gate:
             return True
         return self.backend() is not None and settings.approve == "auto"
 
-    def uncopied(self) -> list[Path]:
+    def uncopied(self) -> dict[Path, "Role | None"]:
         return self.changes.uncopied()
 
     def keeps_checkpoints(self) -> bool:

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from kodik_cli.checkpoints.recorder import Recorder
     from kodik_cli.editing.write_steps import Write
     from kodik_cli.sandbox.backend import Sandbox
+    from kodik_cli.workspace.generated import Role
 
 
 class ChangeTracker:
@@ -83,12 +84,14 @@ class ChangeTracker:
     def not_covered(self) -> list[str]:
         return self._recorder.not_covered() if self._recorder else []
 
-    def uncopied(self) -> list[Path]:
+    def uncopied(self) -> dict[Path, "Role | None"]:
         writable = self._reach().writable
         if not self._env.settings.checkpoints:
-            return [self._env.workspace.root, *writable]
+            return dict.fromkeys(
+                writable if self._env.profile.origin else (self._env.workspace.root, *writable)
+            )
         recorder = self._start_recorder()
-        return [*recorder.uncopied(), *recorder.uncopied_granted(writable)]
+        return recorder.uncopied() | dict.fromkeys(recorder.uncopied_granted(writable))
 
     def finish(self) -> None:
         if self._recorder:

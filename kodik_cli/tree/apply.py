@@ -61,13 +61,13 @@ def apply_steps(steps: Sequence[Change], store: Store, writer: Writer, emit: Emi
 
 
 def backdate_binaries(steps: Iterable[Change], root: Path) -> None:
-    """A restored program may be older than its source, and `make` goes by the time of writing."""
+    """Date restored output long ago, since it may be older than its source and `make` must know."""
     tracked = Tracked()
     for step in steps:
         path, is_written = Path(step.path), step.before.key != step.after.key
-        if is_written and step.after.kind == "file" and is_compiled(path):
+        if is_written and step.after.kind == "file":
             with suppress(OSError):
-                if is_ignored(path, root, tracked):
+                if step.role == "output" or (is_compiled(path) and is_ignored(path, root, tracked)):
                     os.utime(path, (_LONG_AGO, _LONG_AGO))
 
 

@@ -1,48 +1,183 @@
-"""Which of the files that a scan found new or changed it copies."""
+"""What a scan enters and copies: all that fits its allowances, and what is required besides."""
 
 import os
-from collections.abc import Collection
+import re
+import zlib
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property
+from itertools import takewhile
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
+from kodik_cli.errors import UsageError
 from kodik_cli.stamps import stamp_at
-from kodik_cli.tree.snapshot import Zone
-from kodik_cli.tree.state import State
-from kodik_cli.workspace.generated import looks_rebuildable
+from kodik_cli.tree.snapshot import ROLES, Snapshot, Zone
+from kodik_cli.tree.state import State, ancestors
+from kodik_cli.workspace.generated import Role, role_of_name
 from kodik_cli.workspace.ignore import GitIgnore
 from kodik_cli.workspace.root import Workspace
+
+if TYPE_CHECKING:
+    from kodik_cli.workspace.globs import Globs
 
 MIB = 1024 * 1024
 # What a row of the store takes besides its content.
 _ROW_BYTES = 256
 
 # It grows when scans come to cover other files, so that older listings are not reused.
-_VERSION = 2
+_VERSION = 3
+
+# Each has its own bounds, so that the bulk of one cannot crowd another out. When the disk is
+# short, the last gives way first.
+Allowance = Literal["project", "extra", "output", "cache"]
+ALLOWANCES: Mapping[Zone, Allowance] = {
+    "project": "project",
+    "extra": "extra",
+    "git": "extra",
+    "worktree": "extra",
+    "output": "output",
+    "dependencies": "cache",
+    "cache": "cache",
+}
 
 
 class Bounds(NamedTuple):
     entries: int
-    # What one scan may copy.
+    # What one scan may copy. The other sizes are for the whole snapshot.
     bytes: int
-    # The same for ignored files, large files and repositories, but for the whole snapshot.
+    # For ignored files, large files and repositories.
     extra_entries: int = 100_000
     extra_bytes: int = 1024 * MIB
+    output_entries: int = 20_000
+    output_bytes: int = 256 * MIB
+    # For caches and dependencies together.
+    cache_entries: int = 2000
+    cache_bytes: int = 32 * MIB
+
+    def entries_by_allowance(self) -> dict[Allowance, int]:
+        return dict(zip(dict.fromkeys(ALLOWANCES.values()), self[::2], strict=True))
+
+    def bytes_by_allowance(self) -> dict[Allowance, int]:
+        return dict(zip(dict.fromkeys(ALLOWANCES.values()), self[1::2], strict=True))
 
 
 PROJECT_BOUNDS = Bounds(250_000, 2048 * MIB)
-HOME_BOUNDS = Bounds(20_000, 64 * MIB, 20_000, 64 * MIB)
+HOME_BOUNDS = Bounds(20_000, 64 * MIB, 20_000, 64 * MIB, 2000, 32 * MIB)
+
+
+def bounds_for(workspace: Workspace) -> Bounds:
+    is_home = Path(os.path.realpath(os.path.expanduser("~"))).is_relative_to(workspace.root)
+    return HOME_BOUNDS if is_home else PROJECT_BOUNDS
+
+
+class Required:
+    """The paths that lists of globs name, from the root, in the syntax of `.gitignore`.
+
+    Each list is read alone, so that a `!` in one takes nothing out of another. A glob reaches into
+    a generated or bulky folder only if it names that folder or one above it: `*.snap` does not.
+    """
+
+    def __init__(self, lists: Iterable[Sequence[str]] = ()) -> None:
+        self.lists = tuple(tuple(globs) for globs in lists if globs)
+        self.key = zlib.crc32(ascii(self.lists).encode()) if self.lists else 0
+        self._globs = [_compiled(globs) for globs in self.lists]
+
+    def __bool__(self) -> bool:
+        return bool(self.lists)
+
+    def covers(self, path: str) -> bool:
+        return any(globs.covers(path) for globs in self._globs)
+
+    def covers_all_in(self, folder: str) -> bool:
+        return any(
+            globs.covers(f"{folder}/\x01/\x01") and not any(line[:1] == "!" for line in lines)
+            for globs, lines in zip(self._globs, self.lists, strict=True)
+        )
+
+    def enters(self, folder: str) -> bool:
+        """Tell whether a glob reaches into a folder that is generated or bulky."""
+        parts = folder.split("/")
+        if role_of_name(parts[-1]) in ("cache", "dependencies") and parts[-1] not in self._names:
+            return False
+        leads_there = any(stem and _is_in_line(stem, parts) for stem in self._stems)
+        return leads_there or self.covers(f"{folder}/\x01/\x01")
+
+    def may_match_in(self, folder: str) -> bool:
+        """Tell, without matching, whether a glob can cover anything beneath the folder."""
+        parts = folder.split("/") if folder else []
+        return any(_is_in_line(stem, parts) for stem in self._stems)
+
+    def holds(self, path: str, role: Role | None, snapshot: Snapshot) -> bool:
+        """Tell whether a file is required, given its absolute path and a snapshot of its folder."""
+        root = os.path.join(next(iter(snapshot)), "")
+        if not (path.startswith(root) and self.covers(path.removeprefix(root))):
+            return False
+        folders = (each for each in ancestors(path) if each in snapshot)
+        generated = (each for each in folders if snapshot[each].zone in ROLES)
+        return not role or all(self.enters(each.removeprefix(root)) for each in generated)
+
+    @cached_property
+    def _alternatives(self) -> list[str]:
+        from kodik_cli.workspace.braces import expand_braces
+
+        globs = (glob for globs in self.lists for glob in globs if glob[:1] != "!")
+        return [re.sub(r"^\./", "/", each) for glob in globs for each in expand_braces(glob)]
+
+    @cached_property
+    def _names(self) -> set[str]:
+        return {name for glob in self._alternatives for name in glob.split("/")}
+
+    @cached_property
+    def _stems(self) -> list[list[str]]:
+        """Return the plain names that each glob begins with: none if it matches at any depth."""
+        is_plain = re.compile(r"(?a)[\w.@+-]+").fullmatch
+        return [
+            list(takewhile(is_plain, glob.strip("/").split("/"))) if "/" in glob[:-1] else []
+            for glob in self._alternatives
+        ]
+
+
+def _is_in_line(one: list[str], other: list[str]) -> bool:
+    return one[: len(other)] == other[: len(one)]
+
+
+def _compiled(lines: Sequence[str]) -> "Globs":
+    from kodik_cli.workspace.globs import Globs
+
+    if problems := (globs := Globs(lines)).problems:
+        raise UsageError(problems[0])
+    return globs
+
+
+class ScanPolicy(NamedTuple):
+    bounds: Bounds
+    # That of the store which gets the copies.
+    generation: int
+    # Whether to enter the root's `.git`.
+    with_git: bool = False
+    # What is entered and copied whatever the bounds.
+    required: Required = Required()
+    # The same goes for every file of the project's zone, and every file that git tracks.
+    complete: bool = False
+    # Any other file is only hashed.
+    copies_only_required: bool = False
 
 
 class Unread(NamedTuple):
-    # Sorted by these fields, the project's files come first, and the smallest among them.
-    is_extra: bool
-    size: int
+    """A file that a scan found new or changed."""
+
     folder: str
     name: str
     status: os.stat_result
+    allowance: Allowance
+    role: Role | None
+    is_ignored: bool
     # What the last snapshot had there, if the store has its copy.
     copied: State | None
+
+    @property
+    def path(self) -> str:
+        return os.path.join(self.folder, self.name)
 
 
 class Choice(NamedTuple):
@@ -52,27 +187,20 @@ class Choice(NamedTuple):
     to_retry: set[str]
 
 
-def bounds_for(workspace: Workspace) -> Bounds:
-    is_home = Path(os.path.realpath(os.path.expanduser("~"))).is_relative_to(workspace.root)
-    return HOME_BOUNDS if is_home else PROJECT_BOUNDS
-
-
-def choose(unread: list[Unread], bounds: Bounds, extra_held: int, free: int) -> Choice:
-    """`extra_held` is how much of the extra bytes the snapshot's unchanged files take."""
-    choice = Choice([], [], set())
-    allowances = {False: bounds.bytes, True: bounds.extra_bytes - extra_held}
-    room = free // 4
-    for file in sorted(unread):
-        is_allowed = file.size <= allowances[file.is_extra]
-        if not is_allowed or file.size + _ROW_BYTES > room:
+def choose(unread: list[Unread], left: dict[Allowance, int], free: int) -> Choice:
+    """Spend the bytes that are `left` of each allowance on the smallest files."""
+    choice, room, order = Choice([], [], set()), free // 4, list(left)
+    for file in sorted(unread, key=lambda file: (order.index(file.allowance), file.status.st_size)):
+        size = file.status.st_size
+        if size > left[file.allowance]:
             choice.left_out.append(file)
-            choice.to_retry.update([file.folder] * is_allowed)
-            continue
-        allowances[file.is_extra] -= file.size
-        room -= file.size + _ROW_BYTES
-        choice.chosen.append(file)
-    # Neighbours in a folder tend to be neighbours on the disk.
-    choice.chosen.sort(key=lambda file: file.folder)
+        elif size + _ROW_BYTES > room:
+            choice.left_out.append(file)
+            choice.to_retry.add(file.folder)
+        else:
+            left[file.allowance] -= size
+            room -= size + _ROW_BYTES
+            choice.chosen.append(file)
     return choice
 
 
@@ -109,27 +237,3 @@ class Rules:
             return GitIgnore.above(self._folder, self._folder)
         names = [name for name in (".git", ".gitignore") if os.path.lexists(self._folder + name)]
         return self._outer._gitignore.entering(self._folder, names)
-
-
-class Place(NamedTuple):
-    """A folder that a scan is about to visit."""
-
-    path: str
-    outer: Rules
-    zone: Zone
-    parent_zone: Zone = "project"
-
-    @property
-    def prefix(self) -> str:
-        return self.path.rstrip("/") + "/"
-
-    @property
-    def key(self) -> int:
-        """Stands for all that comes from above. A string's hash differs between processes."""
-        return hash((self.outer.key, ord(self.zone[0]), ord(self.parent_zone[0])))
-
-    def is_rebuildable(self, names: list[str]) -> bool:
-        if self.zone in ("rebuildable", "git"):
-            return self.zone == "rebuildable"
-        ignored, above = self.zone == "extra", self.parent_zone == "extra"
-        return looks_rebuildable(self.path, names, ignored=ignored, parent_ignored=above)

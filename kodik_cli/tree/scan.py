@@ -3,21 +3,22 @@
 import os
 import stat
 import time
-from collections import deque
+from collections import Counter, deque
+from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
 
 from kodik_cli.cancel import CancelToken
 from kodik_cli.events import Emit, Progress
 from kodik_cli.profile.disk import free_bytes
 from kodik_cli.profile.paths import Profile
-from kodik_cli.stamps import present_signatures, signature_of, stamp_at, stamp_of
-from kodik_cli.tree.policy import Bounds, Place, Rules, Unread, choose
-from kodik_cli.tree.snapshot import Entry, Folder, Snapshot, Zone, generation_of
+from kodik_cli.stamps import is_fresh, present_signatures, signature_of, stamp_at, stamp_of
+from kodik_cli.tree.policy import ALLOWANCES, Allowance, Rules, ScanPolicy, Unread, choose
+from kodik_cli.tree.snapshot import ROLES, Entry, Folder, Snapshot, Zone, generation_of
 from kodik_cli.tree.state import (
     LARGE_FILE,
-    REBUILDABLE_FILE,
-    REBUILDABLE_FOLDER,
     Keep,
     State,
     hash_content,
@@ -25,58 +26,58 @@ from kodik_cli.tree.state import (
     read_content,
     unknown_state,
 )
-from kodik_cli.workspace.generated import Tracked, is_rebuildable_file
+from kodik_cli.workspace.generated import Role, Tracked, role_of_file, role_of_folder
+from kodik_cli.workspace.git.worktrees import is_other_worktree
 from kodik_cli.workspace.root import Workspace
 
 _MAX_SURVEYED = 1_000_000
 _MAX_FOLDERS = 20_000
 _SAMPLED_FILES = 128
-
 _PROGRESS_FILES = 1000
+
 _NO_FOLDER = Folder("")
-
-
-def survey(path: str, cancel: CancelToken) -> tuple[Folder, int]:
-    """With the number of entries met.
-
-    A folder's stamp tells of every file that comes, goes or is replaced there. Only a write in
-    place needs the file's own, so a few files stand for the rest.
-    """
-    folders, entries = [path], 0
-    files: list[str] = []
-    waiting = deque(folders)
-    while waiting and entries < _MAX_SURVEYED:
-        cancel.check()
-        with suppress(OSError), os.scandir(waiting.popleft()) as listing:
-            for entry in islice(listing, _MAX_SURVEYED - entries):
-                entries += 1
-                if entry.is_dir(follow_symlinks=False):
-                    folders.append(entry.path)
-                    waiting.append(entry.path)
-                elif len(files) < _SAMPLED_FILES:
-                    files.append(entry.path)
-    watched = [*folders[:_MAX_FOLDERS], *files]
-    return Folder(_state(watched), watched=watched), entries
-
-
-def is_unchanged(surveyed: Folder) -> bool:
-    return surveyed.state == _state(list(surveyed.watched))
-
-
-def _state(watched: list[str]) -> str:
-    return State("unknown_folder", stat.S_IFDIR, str(hash(tuple(map(stamp_at, watched))))).encode()
+# A folder that is not ours to copy, or may not be read, and one that is too large.
+_PASSED_OVER = Folder(State("unknown_folder").encode())
+_UNCOPIED = State("unknown_folder", stat.S_IFDIR).encode()
 
 
 class TooLargeError(Exception):
     """There are more entries than a scan may visit."""
 
 
+class _Visit(NamedTuple):
+    """A folder that a scan is about to list."""
+
+    path: str
+    outer: Rules
+    # Stands for all that comes from above.
+    key: int
+    zone: Zone
+    parent_zone: Zone = "project"
+    # False beneath a generated folder in which git tracks nothing.
+    may_be_tracked: bool = True
+    is_sparse: bool = False
+
+    @property
+    def prefix(self) -> str:
+        return self.path.rstrip("/") + "/"
+
+    def inside(self, folder: Folder) -> Iterator["_Visit"]:
+        prefix, above = self.prefix, folder.zone
+        rules, may_be_tracked = self.outer.inside(prefix, folder.rules), folder.role is None
+        for name in folder.subfolders:
+            zone = folder.zone_of(name)
+            # A string's hash differs between processes.
+            key = hash((rules.key, ord(zone[0]), ord(above[0]), may_be_tracked))
+            yield _Visit(prefix + name, rules, key, zone, above, may_be_tracked, self.is_sparse)
+
+
 class Scan:
     """One pass over the workspace.
 
-    With `recording`, what the last snapshot covered stays covered for this one, even if it has
-    just come to look rebuildable: `touch src/CACHEDIR.TAG; rm src/*.py` must not slip through.
-    `generation` is the store's. The root's `.git` is entered only `with_git`.
+    `recording` says that its differences from `last` will be journalled, so a file that has not
+    changed keeps its state. With `keeps_zones`, a folder does not become generated or ignored:
+    `touch src/CACHEDIR.TAG; rm src/*.py` must not slip through.
     """
 
     def __init__(
@@ -84,191 +85,281 @@ class Scan:
         workspace: Workspace,
         profile: Profile,
         last: Snapshot,
+        policy: ScanPolicy,
         cancel: CancelToken,
         *,
-        recording: bool,
-        generation: int,
-        with_git: bool,
-        bounds: Bounds,
+        recording: bool = False,
+        keeps_zones: bool = False,
     ) -> None:
         self._workspace, self._profile, self._cancel = workspace, profile, cancel
-        self._last, self._recording, self._generation = last, recording, generation
+        self._last, self._policy = last, policy
+        self._recording, self._keeps_zones = recording, keeps_zones or recording
         self._root = str(workspace.root)
-        self._has_copies = generation_of(last) == generation
-        self._closed_git = "" if with_git else os.path.join(self._root, ".git")
+        self._has_copies = generation_of(last) == policy.generation
+        self._closed_git = "" if policy.with_git else os.path.join(self._root, ".git")
         self._own_folders = tuple(map(str, profile.own_folders))
-        self._bounds = bounds
         self._tracked = Tracked()
+        index = self._tracked.stamp(os.path.join(self._root, ".git")) if policy.complete else 0
+        self._demands = policy.required.key + index
         self._began = time.time_ns()
-        self._entries_left = 0
+        self._entries_left = policy.bounds.entries_by_allowance()
         self._signatures = present_signatures([(path, old.names) for path, old in last.items()])
         self._listed: dict[str, dict[str, Entry]] = {}
         self._unread: list[Unread] = []
 
     def run(self, keep: Keep, emit: Emit) -> Snapshot:
-        top = Place(self._root, Rules.above(self._workspace, self._generation), "project")
-        self._entries_left = self._bounds.entries
-        snapshot, extras = self._walk(top)
-        self._entries_left = self._bounds.extra_entries
-        # What is covered already keeps its share of the bound.
-        extras.sort(key=lambda place: (not self._was_entered(place.path), place.zone != "git"))
-        for place in extras:
-            snapshot |= self._walk_extra(place)
+        rules = Rules.above(self._workspace, self._policy.generation)
+        snapshot, apart = self._walk(_Visit(self._root, rules, rules.key, "project"))
+        while apart:
+            tops, apart = sorted(apart, key=self._precedence), []
+            for top in tops:
+                folders, inner = self._walk_apart(top)
+                snapshot |= folders
+                apart += inner
         self._read_files(snapshot, keep, emit)
         for path in self._listed.keys() & snapshot.keys():
             folder = snapshot[path].with_entries(self._listed[path])
             snapshot[path] = self._last[path] if folder == self._last.get(path) else folder
         return snapshot
 
-    def _walk(self, top: Place) -> tuple[Snapshot, list[Place]]:
-        """The folders from `top` down, and those at which the project's zone ends."""
+    def _precedence(self, top: _Visit) -> tuple[bool, bool, bool, str]:
+        """Order the folders that share an allowance. What is covered already keeps its share."""
+        return not self._was_whole(top.path), top.zone != "git", top.zone == "cache", top.path
+
+    def _walk(self, top: _Visit) -> tuple[Snapshot, list[_Visit]]:
+        """Return the folders from `top` down, and those at which another zone begins."""
         snapshot: Snapshot = {}
         waiting = [top]
-        extras: list[Place] = []
+        apart: list[_Visit] = []
         while waiting:
             self._cancel.check()
-            place = waiting.pop()
+            visit = waiting.pop()
             try:
-                folder = snapshot[place.path] = self._visit(place)
+                last = self._unchanged(visit)
+                if visit is not top:
+                    visit = self._zoned(visit, last)
+                if visit.zone != top.zone:
+                    apart.append(visit._replace(is_sparse=False))
+                    continue
+                folder = snapshot[visit.path] = self._visit(visit, last)
             except (FileNotFoundError, NotADirectoryError):
                 continue
             except OSError:
-                snapshot[place.path] = Folder(State("unknown_folder").encode())
+                snapshot[visit.path] = _PASSED_OVER._replace(zone=visit.zone)
                 continue
             if folder.subfolders:
-                prefix = place.prefix
-                rules = place.outer.inside(prefix, folder.rules)
-                for name in folder.subfolders:
-                    inner = Place(prefix + name, rules, folder.zone_of(name), folder.zone)
-                    is_apart = top.zone == "project" and inner.zone in ("extra", "git")
-                    (extras if is_apart else waiting).append(inner)
-        return snapshot, extras
+                waiting += visit.inside(folder)
+        return snapshot, apart
 
-    def _walk_extra(self, top: Place) -> Snapshot:
-        """All of the folder or, if it has too many entries, a survey of it."""
+    def _walk_apart(self, top: _Visit) -> tuple[Snapshot, list[_Visit]]:
+        """Walk all of a folder if it fits its allowance, and else only what must be covered."""
         if top.path == self._closed_git:
-            return {top.path: Folder(State("unknown_folder").encode())}
-        last, entries_left = self._last.get(top.path), self._entries_left
-        if last and last.watched:
-            if is_unchanged(last):
-                return {top.path: last}
-            folder, entries = survey(top.path, self._cancel)
-            if entries > entries_left:
-                return {top.path: folder}
-        unread = len(self._unread)
-        try:
-            return self._walk(top)[0]
-        except TooLargeError:
-            self._entries_left = entries_left
-            del self._unread[unread:]
-            self._listed.pop(top.path, None)
-            return {top.path: survey(top.path, self._cancel)[0]}
+            return {top.path: _PASSED_OVER._replace(zone="git")}, []
+        if top.zone == "worktree":
+            return {top.path: Folder(_UNCOPIED, zone="worktree")}, []
+        entries_left, unread = dict(self._entries_left), len(self._unread)
+        if self._may_fit(top):
+            listed = len(self._listed)
+            try:
+                return self._walk(top)
+            except TooLargeError:
+                self._entries_left = entries_left
+                del self._unread[unread:]
+                self._listed = dict(islice(self._listed.items(), listed))
+        return self._walk(top._replace(is_sparse=True))
 
-    def _visit(self, place: Place) -> Folder:
-        last, signature = self._last.get(place.path), self._signatures.get(place.path)
+    def _may_fit(self, top: _Visit) -> bool:
+        left, last = self._entries_left[ALLOWANCES[top.zone]], self._last.get(top.path)
+        if self._was_whole(top.path):
+            return True
+        if last and (_is_as_surveyed(last) if last.watched else self._unchanged(top)):
+            return False
+        return not any(islice(_entries_beneath(top.path, self._cancel), left, None))
+
+    def _was_whole(self, path: str) -> bool:
+        last = self._last.get(path)
+        return last is not None and not (last.is_closed or last.is_sparse)
+
+    def _unchanged(self, visit: _Visit) -> Folder | None:
+        """Return the last snapshot's folder, if neither it nor the rules for it have changed."""
+        last, signature = self._last.get(visit.path), self._signatures.get(visit.path)
+        if last and signature is not None and last.signature == signature:
+            return last if last.outer_rules == visit.key != 0 else None
+        return None
+
+    def _zoned(self, visit: _Visit, unchanged: Folder | None) -> _Visit:
+        """Return the visit with the zone that the folder's own name and contents give it."""
+        zone = unchanged.zone if unchanged else self._judge_zone(visit)
+        if zone == visit.zone == "project":
+            return visit
+        last = self._last.get(visit.path, _NO_FOLDER)
+        # An empty folder has nothing to lose, and `mkdir env` comes before its filling.
+        is_filled = (last.names or last.subfolders) and not last.is_sparse
+        if self._keeps_zones and is_filled and zone != last.zone in ("project", visit.zone):
+            # With no key, it is judged again by the next scan.
+            return visit._replace(zone=last.zone, key=0)
+        return visit._replace(zone=zone)
+
+    def _judge_zone(self, visit: _Visit) -> Zone:
+        path, zone = visit.path, visit.zone
+        if zone not in ("project", "extra"):
+            return zone
+        names = os.listdir(path)
+        if ".git" in names and is_other_worktree(Path(path), self._workspace.root):
+            return "worktree"
+        ignored, above = zone == "extra", visit.parent_zone == "extra"
+        return role_of_folder(path, names, ignored=ignored, parent_ignored=above) or zone
+
+    def _visit(self, visit: _Visit, last: Folder | None) -> Folder:
+        is_tracking = visit.may_be_tracked and visit.zone in ROLES
+        index = self._tracked.stamp(visit.path) if is_tracking else 0
         if (
             last
-            and signature is not None
-            and (last.signature, last.outer_rules) == (signature, place.key)
-            and (last.zone != "rebuildable" or last.git_index == self._tracked.stamp(place.path))
+            and (last.is_sparse, last.git_index) == (visit.is_sparse, index)
+            and not (self._demands not in (0, last.demands) and last.has_uncopied)
         ):
-            self._count(last.names.count("/") + len(last.subfolders))
+            self._count(visit, last.names.count("/") + bool(last.names) + len(last.subfolders))
             return last
-        descriptor = os.open(place.path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+        folder = Folder(
+            "",
+            outer_rules=visit.key,
+            zone=visit.zone,
+            is_sparse=visit.is_sparse,
+            has_tracked=is_tracking and self._tracked.holds(visit.path),
+            git_index=index,
+            demands=self._demands,
+            generation=self._policy.generation if visit.path == self._root else 0,
+        )
+        descriptor = os.open(visit.path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
         try:
-            return self._examine(place, descriptor)
+            if visit.is_sparse and not (folder.has_tracked or self._must_enter(visit)):
+                return self._close(visit, folder, os.fstat(descriptor))
+            return self._list(visit, folder, descriptor)
         finally:
             os.close(descriptor)
 
-    def _examine(self, place: Place, descriptor: int) -> Folder:
-        path, own_status, names = place.path, os.fstat(descriptor), os.listdir(descriptor)
-        folder = Folder("", outer_rules=place.key, zone=place.zone)
-        if path == self._root:
-            folder = folder._replace(generation=self._generation)
-        elif place.is_rebuildable(names):
-            if self._recording and self._was_entered(path):
-                # It is judged again by the next scan that records nothing.
-                zone = self._last[path].zone
-                folder = self._list(place, folder._replace(zone=zone), descriptor, names)
-                return folder._replace(signature=None)
-            folder = folder._replace(zone="rebuildable", git_index=self._tracked.stamp(path))
-            if not self._tracked.holds(path):
-                signature = None if self._is_fresh(own_status) else signature_of([own_status])
-                folder = folder._replace(state=REBUILDABLE_FOLDER.encode(), signature=signature)
-                return self._last[path] if folder == self._last.get(path) else folder
-        return self._list(place, folder, descriptor, names)
+    def _must_enter(self, visit: _Visit) -> bool:
+        required, path = self._policy.required, visit.path
+        if visit.zone == "extra" and self._policy.complete and self._tracked.holds(path):
+            return True
+        relative = path.removeprefix(os.path.join(self._root, ""))
+        return bool(required) and visit.zone != "git" and required.enters(relative)
 
-    def _list(self, place: Place, folder: Folder, descriptor: int, names: list[str]) -> Folder:
-        self._count(len(names))
-        prefix, own_status = place.prefix, os.fstat(descriptor)
+    def _close(self, visit: _Visit, folder: Folder, status: os.stat_result) -> Folder:
+        """Stand in for a folder that is too large. One that is not generated is still watched."""
+        last = self._last.get(visit.path, _NO_FOLDER)
+        if visit.zone in ROLES or not self._policy.bounds.extra_entries:
+            folder = folder._replace(state=_UNCOPIED, signature=self._signature([status]))
+        elif last.watched and _is_as_surveyed(last):
+            return last
+        else:
+            watched = _survey(visit.path, self._cancel)
+            folder = folder._replace(state=_surveyed_state(watched), watched=watched)
+        return last if folder == last else folder
+
+    def _list(self, visit: _Visit, folder: Folder, descriptor: int) -> Folder:
+        prefix, own_status, names = visit.prefix, os.fstat(descriptor), os.listdir(descriptor)
+        self._count(visit, len(names))
         files: dict[str, os.stat_result] = {}
         folders: list[str] = []
         for name in sorted(names):
             with suppress(FileNotFoundError):
                 status = os.lstat(name, dir_fd=descriptor)
                 if stat.S_ISDIR(status.st_mode):
-                    folders += [name] * (prefix + name not in self._own_folders)
+                    if prefix + name not in self._own_folders:
+                        folders.append(name)
                 elif not is_scratch(name):
                     files[name] = status
-        key, ignored = place.outer.key, set()
+        key, ignored = visit.outer.key, set()
         if folder.zone == "project":
-            key = place.outer.key_inside(prefix, names)
-            ignored = place.outer.inside(prefix, key).ignored(list(files), folders)
-        statuses = [own_status, *files.values()]
+            key = visit.outer.key_inside(prefix, names)
+            ignored = visit.outer.inside(prefix, key).ignored(list(files), folders)
         return folder._replace(
             state=State("folder", stat.S_IMODE(own_status.st_mode)).encode(),
-            signature=None if any(map(self._is_fresh, statuses)) else signature_of(statuses),
+            signature=self._signature([own_status, *files.values()]),
             rules=key,
             subfolders=folders,
             ignored=[name for name in folders if name in ignored],
-            extra_bytes=self._enter_files(place.path, folder.zone, files, ignored),
+            charges=self._enter_files(visit.path, folder, files, ignored),
         )
 
     def _enter_files(
-        self, path: str, zone: Zone, files: dict[str, os.stat_result], ignored: set[str]
-    ) -> int:
-        """Note each file's entry, and whether to read it. Returns the extra bytes reused."""
+        self, path: str, folder: Folder, files: dict[str, os.stat_result], ignored: set[str]
+    ) -> dict[str, int]:
+        """Note each file's entry, and whether to read it. Return the charges of those reused."""
         olds = self._last.get(path, _NO_FOLDER).entries()
         entries = self._listed[path] = {}
-        reused = 0
+        charges: Counter[str] = Counter()
         for name, status in files.items():
-            old, stamp, size = olds.get(name), stamp_of(status), status.st_size
-            stays_covered = self._recording and old is not None and old.state.known
-            is_ignored = zone == "extra" or name in ignored
-            is_extra = is_ignored or zone == "git" or size > LARGE_FILE
-            is_made = zone == "rebuildable" or (is_ignored and is_rebuildable_file(name, files))
-            if is_made and not (stays_covered or self._tracked.holds(f"{path}/{name}")):
-                entries[name] = Entry("", REBUILDABLE_FILE)
-            elif old and old.stamp == stamp and self._may_reuse(old.state):
-                entries[name] = old
-                reused += size * (is_extra and old.state.known)
+            old, stamp = olds.get(name), stamp_of(status)
+            is_ignored = folder.zone != "project" or name in ignored
+            role = self._role_of(path, name, folder, files) if is_ignored else None
+            allowance: Allowance = "project"
+            if role:
+                allowance = ALLOWANCES[role]
+            elif (is_ignored and folder.zone not in ROLES) or status.st_size > LARGE_FILE:
+                allowance = "extra"
+            file = Unread(path, name, status, allowance, role, is_ignored, None)
+            if old and old.stamp == stamp and self._may_reuse(file, old.state):
+                entries[name] = Entry(stamp, old.state, role)
+                if allowance != "project" and old.state.known:
+                    charges[allowance] += status.st_size
             else:
-                entries[name] = Entry(stamp, unknown_state(status))
-                copied = old.state if old and old.state.known and self._has_copies else None
-                self._unread.append(Unread(is_extra, size, path, name, status, copied))
-        return reused
+                entries[name] = Entry(stamp, unknown_state(status), role)
+                is_copied = old and old.state.known and self._has_copies
+                self._unread.append(file._replace(copied=old.state) if old and is_copied else file)
+        return dict(charges)
 
-    def _may_reuse(self, state: State) -> bool:
-        # A file that gets its first copy while changes are recorded would look changed.
-        return self._has_copies if state.known else self._recording
+    def _role_of(
+        self, path: str, name: str, folder: Folder, files: dict[str, os.stat_result]
+    ) -> Role | None:
+        if folder.role or folder.zone == "git":
+            return folder.role
+        role = folder.zone if folder.zone in ROLES else role_of_file(name, files)
+        return None if role and self._tracked.holds(os.path.join(path, name)) else role
 
-    def _was_entered(self, path: str) -> bool:
-        return self._last.get(path, _NO_FOLDER).state.startswith("folder")
+    def _may_reuse(self, file: Unread, state: State) -> bool:
+        if not state.known:
+            # A file that gets its first copy while changes are recorded would look changed.
+            return self._recording
+        return self._has_copies or not self._needs_copy(file)
+
+    def _needs_copy(self, file: Unread) -> bool:
+        relative = file.path.removeprefix(os.path.join(self._root, ""))
+        return not self._policy.copies_only_required or self._policy.required.covers(relative)
+
+    def _is_demanded(self, file: Unread, snapshot: Snapshot) -> bool:
+        if snapshot[file.folder].zone == "git":
+            return False
+        may_be_tracked = self._policy.complete and not file.role
+        if may_be_tracked and (not file.is_ignored or self._tracked.holds(file.path)):
+            return True
+        return self._policy.required.holds(file.path, file.role, snapshot)
 
     def _read_files(self, snapshot: Snapshot, keep: Keep, emit: Emit) -> None:
         if not self._unread:
             return
-        held = sum(folder.extra_bytes for folder in snapshot.values())
-        chosen, left_out, to_retry = choose(
-            self._unread, self._bounds, held, free_bytes(self._profile.root)
-        )
-        for done, file in enumerate(chosen, 1):
-            self._enter(snapshot, file, self._read(file, keep))
-            report_progress(emit, "Taking a checkpoint", done, len(chosen))
-        for file in left_out:
+        left = self._policy.bounds.bytes_by_allowance()
+        charged = [folder.charges for folder in snapshot.values() if folder.charges]
+        for allowance in left:
+            left[allowance] -= sum(charges.get(allowance, 0) for charges in charged)
+        offered: list[Unread] = []
+        passed: list[Unread] = []
+        for file in self._unread:
+            is_offered = file.allowance == "project" or not snapshot[file.folder].is_sparse
+            (offered if is_offered else passed).append(file)
+        chosen, left_out, to_retry = choose(offered, left, free_bytes(self._profile.root))
+        for file in (*left_out, *passed):
+            if self._is_demanded(file, snapshot):
+                chosen.append(file)
             # One that was only touched needs no room: it has its copy.
-            if file.copied and self._read(file, hash_content) == file.copied:
+            elif file.copied and self._read(file, hash_content) == file.copied:
                 self._enter(snapshot, file, file.copied)
+        # Neighbours in a folder tend to be neighbours on the disk.
+        for done, file in enumerate(sorted(chosen, key=lambda file: file.folder), 1):
+            state = self._read(file, keep if self._needs_copy(file) else hash_content)
+            self._enter(snapshot, file, state)
+            report_progress(emit, "Taking a checkpoint", done, len(chosen))
         for path in to_retry:
             snapshot[path] = snapshot[path]._replace(signature=None)
 
@@ -276,24 +367,61 @@ class Scan:
         self._cancel.check()
         # What a command has just made unreadable stays covered.
         insist = self._recording and file.copied is not None
-        return read_content(os.path.join(file.folder, file.name), file.status, keep, insist=insist)
+        return read_content(file.path, file.status, keep, insist=insist)
 
     def _enter(self, snapshot: Snapshot, file: Unread, state: State) -> None:
-        stamp = "" if self._is_fresh(file.status) else stamp_of(file.status)
-        self._listed[file.folder][file.name] = Entry(stamp, state)
-        if file.is_extra and state.known:
+        stamp = "" if is_fresh(file.status, self._began) else stamp_of(file.status)
+        self._listed[file.folder][file.name] = Entry(stamp, state, file.role)
+        if file.allowance != "project" and state.known:
             folder = snapshot[file.folder]
-            snapshot[file.folder] = folder._replace(extra_bytes=folder.extra_bytes + file.size)
+            charge = folder.charges.get(file.allowance, 0) + file.status.st_size
+            charges = {**folder.charges, file.allowance: charge}
+            snapshot[file.folder] = folder._replace(charges=charges)
 
-    def _is_fresh(self, status: os.stat_result) -> bool:
-        """Whether another write could still fall in the same tick of the file system's clock."""
-        tick = 20_000_000 if status.st_ctime_ns % 1_000_000_000 else 2_000_000_000
-        return status.st_ctime_ns + tick >= self._began
+    def _signature(self, statuses: list[os.stat_result]) -> int | None:
+        has_fresh = any(is_fresh(status, self._began) for status in statuses)
+        return None if has_fresh else signature_of(statuses)
 
-    def _count(self, entries: int) -> None:
-        self._entries_left -= entries
-        if self._entries_left < 0:
-            raise TooLargeError(f"it has more than {self._bounds.entries:,} files")
+    def _count(self, visit: _Visit, entries: int) -> None:
+        if not visit.is_sparse:
+            self._entries_left[allowance := ALLOWANCES[visit.zone]] -= entries
+            if self._entries_left[allowance] < 0:
+                raise TooLargeError(f"it has more than {self._policy.bounds.entries:,} files")
+
+
+def _entries_beneath(path: str, cancel: CancelToken) -> Iterator[os.DirEntry[str]]:
+    waiting = deque([path])
+    while waiting:
+        cancel.check()
+        with suppress(OSError), os.scandir(waiting.popleft()) as listing:
+            for entry in listing:
+                if entry.is_dir(follow_symlinks=False):
+                    waiting.append(entry.path)
+                yield entry
+
+
+def _survey(path: str, cancel: CancelToken) -> list[str]:
+    """Return the paths whose stamps tell whether a folder that is too large has changed.
+
+    A folder's stamp tells of every file that comes, goes or is replaced there. Only a write in
+    place needs the file's own, so a few files stand for the rest.
+    """
+    folders = [path]
+    files: list[str] = []
+    for entry in islice(_entries_beneath(path, cancel), _MAX_SURVEYED):
+        if entry.is_dir(follow_symlinks=False):
+            folders.append(entry.path)
+        elif len(files) < _SAMPLED_FILES:
+            files.append(entry.path)
+    return [*folders[:_MAX_FOLDERS], *files]
+
+
+def _surveyed_state(watched: list[str]) -> str:
+    return _UNCOPIED + str(hash(tuple(map(stamp_at, watched))))
+
+
+def _is_as_surveyed(folder: Folder) -> bool:
+    return folder.state == _surveyed_state(list(folder.watched))
 
 
 def report_progress(emit: Emit, label: str, done: int, total: int) -> None:

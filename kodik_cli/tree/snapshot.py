@@ -2,27 +2,34 @@
 
 import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, cast, get_args
 
 from kodik_cli.atomic import write_atomically
-from kodik_cli.tree.state import ABSENT, REBUILDABLE, Change, State, ancestors
+from kodik_cli.tree.state import ABSENT, Change, State, ancestors
+from kodik_cli.workspace.generated import Role
 
-# "extra" is ignored or denied. It and "git" are covered within bounds of their own, so that their
-# bulk cannot crowd the project out. In "rebuildable", only what git tracks is covered.
-Zone = Literal["project", "extra", "git", "rebuildable"]
+# "extra" is ignored or denied, and a "worktree" is another checkout of the same repository, which
+# is never entered. A folder of any zone but the project's may be left closed, for its bulk.
+Zone = Literal["project", "extra", "git", "worktree"] | Role
+ROLES: tuple[Role, ...] = get_args(Role)
+
+_FORMAT = 2
 
 
 class Entry(NamedTuple):
     # Empty when the file was too fresh for its stamp to vouch for its content.
     stamp: str
     state: State
+    # Set for what seems to be generated, unless git tracks it.
+    role: Role | None = None
 
 
 class Folder(NamedTuple):
     """One folder's listing. It stays packed in strings until something in the folder changes."""
 
+    # An "unknown_folder" is closed: it was not entered, and lists nothing.
     state: str
     # Covers the stamps of the folder and of its files. None when one of them was too fresh.
     signature: int | None = None
@@ -35,19 +42,35 @@ class Folder(NamedTuple):
     subfolders: Sequence[str] = ()
     # The subfolders that are ignored or denied.
     ignored: Sequence[str] = ()
-    # Only in snapshots of 0.1.0: the folders that were not entered, each with a stamp.
-    samples: Sequence[Sequence[str]] = ()
     zone: Zone = "project"
-    # The size of those of its copies that count against the bound for extras.
-    extra_bytes: int = 0
-    # In the rebuildable zone, the stamp of git's index.
+    # The size of its copies, by the allowance that they count against.
+    charges: Mapping[str, int] = {}
+    # It did not fit its allowance, so only what is tracked or required in it has a copy.
+    is_sparse: bool = False
+    # Of a generated folder: whether git tracks something in it, as of which stamp of the index.
+    has_tracked: bool = False
     git_index: int = 0
-    # Of a folder too large to enter, the paths whose stamps make up its state.
+    # Stands for what the scan had to copy, which matters where something has no copy.
+    demands: int = 0
+    # Of an ignored folder too large to enter, the paths whose stamps make up its state.
     watched: Sequence[str] = ()
     # Of the root, the generation of the store that has the snapshot's copies.
     generation: int = 0
 
+    @property
+    def is_closed(self) -> bool:
+        return self.state.startswith("unknown")
+
+    @property
+    def has_uncopied(self) -> bool:
+        return self.is_closed or "=unknown" in self.packed
+
+    @property
+    def role(self) -> Role | None:
+        return self.zone if self.zone in ROLES and not self.has_tracked else None
+
     def zone_of(self, subfolder: str) -> Zone:
+        """Return the zone that a subfolder has, unless its own name or contents tell another."""
         if subfolder == ".git":
             return "git"
         return "extra" if subfolder in self.ignored else self.zone
@@ -55,40 +78,62 @@ class Folder(NamedTuple):
     def entries(self) -> dict[str, Entry]:
         words = (word.split("=") for word in self.packed.split())
         return {
-            name: Entry(stamp, State.decode(state))
-            for name, (stamp, state) in zip(self.names.split("/"), words, strict=False)
+            name: Entry(stamp, State.decode(state), cast(Role, role) or None)
+            for name, (stamp, state, role) in zip(self.names.split("/"), words, strict=False)
         }
 
     def with_entries(self, entries: dict[str, Entry]) -> "Folder":
-        packed = " ".join(f"{stamp}={state.encode()}" for stamp, state in entries.values())
-        return self._replace(names="/".join(entries), packed=packed)
+        words = (
+            f"{stamp}={state.encode()}={role or ''}" for stamp, state, role in entries.values()
+        )
+        return self._replace(names="/".join(entries), packed=" ".join(words))
+
+    def paths(self, path: str) -> Iterator[tuple[str, Entry]]:
+        """Yield the folder itself, which is at `path`, and then its files."""
+        yield path, Entry("", State.decode(self.state), self.role)
+        for name, entry in self.entries().items():
+            yield os.path.join(path, name), entry
 
     def states(self, path: str) -> Iterator[tuple[str, State]]:
-        yield path, State.decode(self.state)
-        for name, entry in self.entries().items():
-            yield os.path.join(path, name), entry.state
-        for name, stamp in self.samples:
-            yield os.path.join(path, name), State("unknown_folder", key=stamp)
+        return ((each, entry.state) for each, entry in self.paths(path))
 
 
 # By absolute path. A folder in which nothing changed is the same object in the next snapshot.
 Snapshot = dict[str, Folder]
 
+_NO_ENTRY = Entry("", ABSENT)
+
 
 def load_snapshot(file: Path) -> Snapshot:
-    """Empty when the file is missing or damaged."""
+    """Return the saved snapshot, or an empty one when the file is missing or damaged."""
     try:
-        return {path: Folder(*fields) for path, fields in json.loads(file.read_bytes()).items()}
-    except (FileNotFoundError, ValueError, TypeError, AttributeError):
+        stored = json.loads(file.read_bytes())
+        if stored.get("format") != _FORMAT:
+            return dict(each for path in stored for each in _converted(path, stored[path]))
+        return {path: Folder(*fields) for path, fields in stored["folders"].items()}
+    except (FileNotFoundError, ValueError, TypeError, AttributeError, LookupError):
         return {}
 
 
+def _converted(path: str, fields: list[Any]) -> Iterator[tuple[str, Folder]]:
+    """Convert a folder that 0.1.0 or 0.2.0 saved. It may be all that is left of a killed turn."""
+    state, _, _, _, names, packed, subfolders, ignored, closed, *later = fields
+    zone, _, _, watched, generation = later or ("project", 0, 0, (), 0)
+    words = (word + ("=cache" if word.endswith(":rebuildable") else "=") for word in packed.split())
+    folder = Folder(state, None, 0, 0, names, " ".join(words), subfolders, ignored)
+    folder = folder._replace(watched=watched, generation=generation)
+    yield path, folder._replace(zone="cache" if zone == "rebuildable" else cast(Zone, zone))
+    for name, stamp in closed:
+        yield os.path.join(path, name), Folder(State("unknown_folder", key=stamp).encode())
+
+
 def save_snapshot(file: Path, snapshot: Snapshot) -> None:
-    write_atomically(file, json.dumps(snapshot, separators=(",", ":")).encode(), mode=0o600)
+    text = json.dumps({"format": _FORMAT, "folders": snapshot}, separators=(",", ":"))
+    write_atomically(file, text.encode(), mode=0o600)
 
 
 def generation_of(snapshot: Snapshot) -> int:
-    """That of the store which has its copies. The root is a snapshot's first folder."""
+    """Return the generation of the store that has its copies. The root is its first folder."""
     return next((folder.generation for folder in snapshot.values()), -1)
 
 
@@ -97,38 +142,44 @@ def digests_in(snapshot: Snapshot) -> set[str]:
     return {state.key for state in states if state.has_content}
 
 
-def uncopied_in(snapshot: Snapshot) -> dict[str, State]:
-    """The files and folders that are worth a copy and have none."""
+def uncopied_in(snapshot: Snapshot) -> dict[str, Entry]:
+    """Return the files and folders that have no copy. Sockets and the like need none."""
     return {
-        path: state
+        path: entry
         for top, folder in snapshot.items()
-        if "=unknown:1" in folder.packed or folder.watched
-        for path, state in folder.states(top)
-        if state.is_uncopied_file or (state.kind == "unknown_folder" and state.mode)
+        if folder.has_uncopied
+        for path, entry in folder.paths(top)
+        if entry.state.is_uncopied_file or entry.state.is_uncopied_folder
     }
 
 
 def differences(old: Snapshot, new: Snapshot) -> list[Change]:
-    before, after = _states_apart(old, new), _states_apart(new, old)
+    """Return the changes, sorted. A path that was there keeps the role that it had."""
+    before, after = _paths_apart(old, new), _paths_apart(new, old)
     # What lies in a folder that one scan did not enter is unknown there, not absent.
     closed = {
         path
-        for states in (before, after)
-        for path, state in states.items()
-        if state.kind == "unknown_folder"
+        for entries in (before, after)
+        for path, entry in entries.items()
+        if entry.state.kind == "unknown_folder"
     }
-    return [
-        Change(path, before.get(path, ABSENT), after.get(path, ABSENT))
-        for path in sorted({path for path, _ in before.items() ^ after.items()})
-        if not closed or closed.isdisjoint(ancestors(path))
-        if before.get(path, ABSENT) not in REBUILDABLE
-        if after.get(path) not in REBUILDABLE or path in before
-    ]
+    changes = []
+    for path in before.keys() | after.keys():
+        was, now = before.get(path, _NO_ENTRY), after.get(path, _NO_ENTRY)
+        if was.state != now.state and (not closed or closed.isdisjoint(ancestors(path))):
+            role = now.role if was is _NO_ENTRY else was.role
+            changes.append(Change(path, was.state, now.state, role=role))
+    return sorted(changes)
 
 
-def _states_apart(snapshot: Snapshot, other: Snapshot) -> dict[str, State]:
-    states: dict[str, State] = {}
+def _paths_apart(snapshot: Snapshot, other: Snapshot) -> dict[str, Entry]:
+    entries: dict[str, Entry] = {}
     for path, folder in snapshot.items():
-        if folder is not other.get(path):
-            states.update(folder.states(path))
-    return states
+        twin = other.get(path)
+        if folder is not twin and not (twin and _holds_the_same(folder, twin)):
+            entries.update(folder.paths(path))
+    return entries
+
+
+def _holds_the_same(one: Folder, other: Folder) -> bool:
+    return (one.state, one.names, one.packed) == (other.state, other.names, other.packed)

@@ -11,6 +11,7 @@ from typing import BinaryIO, Literal, NamedTuple, cast
 
 from kodik_cli.editing.file_locks import open_plain_file
 from kodik_cli.stamps import stamp_of
+from kodik_cli.workspace.generated import Role
 
 Kind = Literal["absent", "file", "link", "folder", "unknown", "unknown_folder"]
 # A large file comes open, so that it is never whole in memory.
@@ -46,6 +47,10 @@ class State(NamedTuple):
     def is_uncopied_file(self) -> bool:
         return self.kind == "unknown" and self.mode == stat.S_IFREG
 
+    @property
+    def is_uncopied_folder(self) -> bool:
+        return self.kind == "unknown_folder" and self.mode == stat.S_IFDIR
+
     def encode(self) -> str:
         return f"{self.kind}:{self.mode:o}:{self.key}"
 
@@ -57,10 +62,6 @@ class State(NamedTuple):
 
 ABSENT = State("absent")
 UNKNOWN = State("unknown")
-# What tools can make again is not copied, and nobody is told when it changes.
-REBUILDABLE_FILE = State("unknown", key="rebuildable")
-REBUILDABLE_FOLDER = State("unknown_folder", key="rebuildable")
-REBUILDABLE = (REBUILDABLE_FILE, REBUILDABLE_FOLDER)
 # What a restore removed from a disk too full for a copy.
 DISCARDED = State("unknown", key="discarded")
 
@@ -71,6 +72,8 @@ class Change(NamedTuple):
     after: State
     doubt: Doubt | None = None
     pending: bool = False
+    # Set when the path seems to be generated. No edit tool's change has one.
+    role: Role | None = None
 
     @property
     def covered(self) -> bool:

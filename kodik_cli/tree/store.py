@@ -91,9 +91,10 @@ def copy_content(source: BinaryIO, target: BinaryIO) -> None:
 
 
 class Store:
-    def __init__(self, profile: Profile) -> None:
+    def __init__(self, profile: Profile, directory: Path | None = None) -> None:
+        """Open the profile's store, or a private one in `directory`."""
         self.profile = profile
-        self.directory = profile.checkpoints
+        self.directory = directory or profile.checkpoints
         self.snapshots = self.directory / "snapshots"
         self.file = self.directory / "contents.db"
         self._lock_file = self.directory / "contents.lock"
@@ -103,8 +104,10 @@ class Store:
         self._opened: Database | None = None
         self._unsaved: dict[str, bytes] = {}
         self._unsaved_bytes = 0
-        profile.create()
-        self.snapshots.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if directory is None:
+            profile.create()
+        self.directory.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self.snapshots.mkdir(mode=0o700, exist_ok=True)
 
     @property
     def size(self) -> int:

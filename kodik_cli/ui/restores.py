@@ -15,7 +15,7 @@ class RestorePrinter:
         self._report, self._root, self._output = report, root, output
         self._restored: list[str] = []
         self._deleted: list[str] = []
-        steps = report.plan.steps
+        steps = [step for step in report.plan.steps if step.role != "cache"]
         parents = {step.path.rpartition("/")[0] for step in steps}
         for path, before, after, *_ in steps:
             is_folder = (before if after == ABSENT else after).kind == "folder"

@@ -7,17 +7,15 @@ from pathlib import Path
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
+from kodik_cli.stamps import is_fresh
 from kodik_cli.workspace.bounds import below_home
+from kodik_cli.workspace.generated import role_of_folder, role_of_name
 from kodik_cli.workspace.ignore import IGNORE_FILE, DenyList
 from kodik_cli.workspace.listing import scan_folder
 from kodik_cli.workspace.root import Workspace
 
 # Outside the root, and where no rule is in force, the search ends after so many folders.
 MAX_FOLDERS = 20_000
-# Nor does it enter there what tools have made.
-_MADE_NAMES = frozenset((".git", "node_modules", "__pycache__"))
-_MADE_SIGNS = ("pyvenv.cfg", "CACHEDIR.TAG")
-_LONGEST_TICK_NS = 2_000_000_000
 
 
 class Denials(NamedTuple):
@@ -78,22 +76,27 @@ def _search(
     _, folders, files, _ = scan_folder(folder)
     rules = []
     if folder.startswith(root) and folder != root:
-        rules += [folder + IGNORE_FILE] * (IGNORE_FILE in files)
-        rules += [folder + ".kodik"] * (".kodik" in folders)
+        rules = [folder + name for name in {IGNORE_FILE}.intersection(files)]
+        rules += (folder + name for name in folders if name == ".kodik")
     closed = deny_list.denied_among(folder, folders, are_folders=True)
     closed |= deny_list.denied_among(folder, files, are_folders=False)
     denied = [folder + name for name in closed]
     if not is_ruled:
-        is_made = folder != root and any(sign in files for sign in _MADE_SIGNS)
-        closed.update(folders if is_made else _MADE_NAMES)
+        # Nor is anything searched there that tools have made.
+        if folder != root and role_of_folder(
+            folder[:-1], files, ignored=False, parent_ignored=False
+        ):
+            closed.update(folders)
+        closed.update(name for name in folders if name == ".git" or role_of_name(name))
     inside = (f"{folder}{name}/" for name in folders if name not in closed)
     return denied, rules, [path for path in inside if path != root]
 
 
 def _settled_at(folder: str) -> int:
-    """When it last changed. 0 while another change could fall in the same tick of the clock."""
+    """Return when the folder last changed, or 0 if that is too recent to go by."""
+    now = time.time_ns()
     try:
-        changed = os.stat(folder).st_ctime_ns
+        status = os.stat(folder)
     except OSError:
         return 0
-    return changed if changed < time.time_ns() - _LONGEST_TICK_NS else 0
+    return 0 if is_fresh(status, now) else status.st_ctime_ns

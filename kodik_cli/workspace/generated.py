@@ -1,26 +1,41 @@
-"""Folders and files that tools make again, so that losing one costs only time."""
+"""What tools generate: caches, dependencies and output.
+
+It is judged by name, and a name is no proof. So the answer decides what gives way first when not
+all can be copied, and what is worth telling, but never that something may be lost.
+"""
 
 import os
 from collections.abc import Collection, Iterator
 from functools import cached_property
 from pathlib import Path
+from typing import Literal
 
 from kodik_cli.workspace.git.query import run_git
 from kodik_cli.workspace.ignore import GitIgnore, Repository
 
-_ALWAYS = frozenset(
-    {
-        *("node_modules", ".pnpm-store", ".parcel-cache", ".turbo", ".next", ".nuxt"),
-        *(".svelte-kit", ".venv", "__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache"),
-        *(".hypothesis", ".tox", ".nox", ".dart_tool", ".stack-work", ".zig-cache"),
-        *(".nyc_output", ".angular", ".docusaurus", ".sass-cache", ".eggs"),
-    }
-)
+Role = Literal["cache", "dependencies", "output"]
+
+
+def _named(role: Role, names: str) -> dict[str, Role]:
+    return dict.fromkeys(names.split(), role)
+
+
+_ALWAYS = {
+    **_named("cache", "__pycache__ .pytest_cache .mypy_cache .ruff_cache .hypothesis .turbo"),
+    **_named("cache", ".parcel-cache .sass-cache .zig-cache .nyc_output .angular .docusaurus"),
+    **_named("cache", ".vite .vite-temp .vitest"),
+    **_named("dependencies", "node_modules .pnpm-store .venv .tox .nox .eggs .dart_tool"),
+    **_named("output", ".next .nuxt .svelte-kit .stack-work"),
+}
 # People use these names for their own work too, so git has to ignore the folder.
-_IF_IGNORED = frozenset({"target", ".cache", ".gradle", "htmlcov", "DerivedData", "Pods"})
+_IF_IGNORED = {
+    **_named("cache", ".cache .gradle"),
+    **_named("dependencies", "Pods"),
+    **_named("output", "target htmlcov DerivedData"),
+}
 # For these, a build tool's file has to lie beside the folder as well.
-_IF_BUILT = frozenset({"build", "_build", ".build", "dist", "obj"})
-# A file that marks an ignored folder as a tool's output, if the folder has this word in its name.
+_IF_BUILT = _named("output", "build _build .build dist obj")
+# A file that marks an ignored folder as output, if the folder has this word in its name.
 _MARKS = {
     "CMakeCache.txt": "build",
     **dict.fromkeys(("lcov.info", "lcov-report", "coverage-final.json"), "coverage"),
@@ -31,7 +46,7 @@ _MANIFESTS = (
     *("build.gradle", "build.gradle.kts", "pom.xml", "go.mod", "Package.swift", "dune-project"),
 )
 _CACHE_FILES = frozenset({".coverage", ".eslintcache", ".stylelintcache", ".DS_Store"})
-_CACHE_SUFFIXES = (".gcda", ".gcno", ".tsbuildinfo")
+_OUTPUT_SUFFIXES = (".gcda", ".gcno", ".tsbuildinfo")
 # The compiled files that can be made again from a source beside them.
 _SOURCES = {".o": (".c", ".cc", ".cpp", ".cxx", ".S"), ".class": (".java",), ".pyc": (".py",)}
 # How ELF, Mach-O and `ar` files begin.
@@ -40,33 +55,52 @@ _COMPILED = (b"\x7fELF", b"\xcf\xfa\xed\xfe", b"!<arch>\n")
 _MAX_SEARCHES = 50
 
 
-def looks_rebuildable(
+def role_of_folder(
     folder: str, names: Collection[str], *, ignored: bool, parent_ignored: bool
-) -> bool:
-    """By its name and the `names` in it. What git tracks in there is not rebuildable even so."""
+) -> Role | None:
+    """Judge a folder by its name and the `names` in it. What git tracks in there has no role."""
     parent, name = os.path.split(folder)
     if ".git" in names:
-        return False
-    if name in _ALWAYS or "CACHEDIR.TAG" in names:
-        return True
+        return None
+    if name in _ALWAYS:
+        return _ALWAYS[name]
+    is_tagged = "CACHEDIR.TAG" in names
     if "pyvenv.cfg" in names:
-        return ignored or "env" in name
+        return "dependencies" if ignored or is_tagged or "env" in name else None
+    usual = "output" if name.endswith(".egg-info") else _IF_IGNORED.get(name)
+    role = usual or _IF_BUILT.get(name)
+    if is_tagged:
+        # cargo tags `target` too.
+        return role or "cache"
     if ignored and any(word in name and mark in names for mark, word in _MARKS.items()):
-        return "CMakeLists.txt" not in names
-    is_usual = name in _IF_IGNORED or name.endswith(".egg-info")
-    if not (ignored and (is_usual or name in _IF_BUILT)):
-        return False
+        return None if "CMakeLists.txt" in names else "output"
+    if not (ignored and role):
+        return None
     # That `data/` is ignored says nothing of what `data/target/` is.
-    return (is_usual and not parent_ignored) or any(
-        os.path.exists(f"{parent}/{manifest}") for manifest in _MANIFESTS
-    )
+    manifests = (os.path.exists(f"{parent}/{manifest}") for manifest in _MANIFESTS)
+    return role if (usual and not parent_ignored) or any(manifests) else None
 
 
-def is_rebuildable_file(name: str, neighbours: Collection[str]) -> bool:
-    """Of a file that git ignores and does not track."""
+def role_of_file(name: str, neighbours: Collection[str]) -> Role | None:
+    """Judge a file that git ignores and does not track."""
     stem, suffix = os.path.splitext(name)
+    if name in _CACHE_FILES:
+        return "cache"
     has_source = any(stem + source in neighbours for source in _SOURCES.get(suffix, ()))
-    return has_source or name in _CACHE_FILES or suffix in _CACHE_SUFFIXES
+    return "output" if has_source or suffix in _OUTPUT_SUFFIXES else None
+
+
+def role_of_name(name: str) -> Role | None:
+    """Return the role of any folder with this name, wherever it is and whatever it holds."""
+    return _ALWAYS.get(name)
+
+
+def is_cache(path: str) -> bool:
+    """Tell by names alone whether a relative path is a cache, or lies in one."""
+    return any(
+        name in _CACHE_FILES or (_ALWAYS.get(name) or _IF_IGNORED.get(name)) == "cache"
+        for name in path.split("/")
+    )
 
 
 def is_compiled(path: Path) -> bool:
@@ -78,25 +112,38 @@ def is_compiled(path: Path) -> bool:
 
 
 def is_ignored(path: Path, root: Path, tracked: "Tracked") -> bool:
-    """Whether a real path is in the workspace, and git neither tracks it nor would add it."""
+    """Tell whether a real path is in the workspace, and git neither has nor would add it."""
     steps = ignored_steps(path, root) if path.is_relative_to(root) else ()
     return any(ignored for _, ignored in steps) and not tracked.holds(str(path))
 
 
-def is_rebuildable(path: Path, root: Path) -> bool:
-    """Whether a real path is, or is in, such a folder of the workspace."""
+def is_disposable(path: Path, root: Path) -> bool:
+    """Tell whether a real path of the workspace is in a cache or among dependencies.
+
+    What git tracks is not, nor is a repository in there, nor a folder that holds one.
+    """
     above = False
     for folder, ignored in ignored_steps(path, root):
         if folder.name == ".git" or not os.path.isdir(folder):
             return False
-        if looks_rebuildable(str(folder), _present(folder), ignored=ignored, parent_ignored=above):
-            return not Tracked().holds(str(path))
+        names = _present(folder)
+        if role := role_of_folder(str(folder), names, ignored=ignored, parent_ignored=above):
+            is_kept = role == "output" or Tracked().holds(str(path))
+            return not (is_kept or touches_repository(path, folder))
         above = ignored
     return False
 
 
+def touches_repository(path: Path, top: Path) -> bool:
+    """Tell whether a repository beneath `top` holds the path, or lies in it."""
+    if any(os.path.lexists(each / ".git") for each in path.parents if top in each.parents):
+        return True
+    listings = () if os.path.islink(path) else os.walk(path)
+    return any(".git" in folders or ".git" in files for _, folders, files in listings)
+
+
 def ignored_steps(path: Path, root: Path) -> Iterator[tuple[Path, bool]]:
-    """Each step from the root down to the path, and whether git ignores it."""
+    """Yield each step from the root down to the path, and whether git ignores it."""
     rules = GitIgnore.above(os.path.join(root, ""), os.path.join(root, ""))
     place, ignored = root, False
     for name in path.relative_to(root).parts:
@@ -119,12 +166,12 @@ class Tracked:
         self._by_folder: dict[str, _Index | None] = {}
 
     def holds(self, path: str) -> bool:
-        """Whether the file, or any file beneath the folder, is tracked. In doubt, it is."""
+        """Tell whether the file, or any file beneath the folder, is tracked. In doubt, it is."""
         index = self._index_for(os.path.dirname(path))
         return index is not None and index.holds(path)
 
     def stamp(self, path: str) -> int:
-        """Changes whenever the answer of `holds` may."""
+        """Return a number that changes whenever the answer of `holds` may."""
         index = self._index_for(os.path.dirname(path))
         return index.stamp if index else -1
 
@@ -158,7 +205,7 @@ class _Index:
 
     @cached_property
     def _spelled(self) -> bytes | None:
-        """The index, if it spells every path in full. Then a search mostly saves running git."""
+        """Return the index if it spells every path in full, so that a search saves running git."""
         if self.stamp == -1:
             return b""
         try:
@@ -170,7 +217,7 @@ class _Index:
 
     @cached_property
     def _paths(self) -> set[str] | None:
-        """The tracked files and the folders above them."""
+        """Return the tracked files and the folders above them."""
         listing = run_git(self._top, "ls-files", "-z")
         if listing is None:
             return None

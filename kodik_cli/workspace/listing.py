@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from kodik_cli.cancel import CancelToken
 from kodik_cli.errors import ToolError
+from kodik_cli.workspace.git.worktrees import is_other_worktree
 from kodik_cli.workspace.ignore import GitIgnore
 from kodik_cli.workspace.root import Workspace
 
@@ -40,8 +41,8 @@ def walk(
 ) -> Iterator[Folder]:
     """Each visible folder, parents first. As with `os.walk`, prune by changing its `folders`.
 
-    The `private` folder is not entered from above. Without `tracked`, git is not asked which of
-    the ignored files it tracks, and those are hidden too.
+    Neither the `private` folder nor another worktree is entered from above. Without `tracked`, git
+    is not asked which of the ignored files it tracks, and those are hidden too.
     """
     start, root = _slashed(folder or workspace.root), _slashed(workspace.root)
     if folder and workspace.is_denied(folder):
@@ -54,6 +55,12 @@ def walk(
         path, rules, is_ignored = pending.pop()
         prefix = path.removeprefix(root)
         found = scan_folder(path, prefix)
+        if (
+            ".git" in found.files
+            and path != start
+            and is_other_worktree(Path(path), workspace.root)
+        ):
+            continue
         entries = [*found.folders, *found.files]
         rules = rules.entering(path, entries)
         # An ignored folder is entered only for what git tracks in it, which may be a submodule.

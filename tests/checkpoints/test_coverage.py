@@ -255,7 +255,7 @@ def test_too_large_a_tree_is_not_scanned_and_the_user_is_told(history, root, mon
 
 
 def test_a_long_first_scan_shows_progress_and_the_next_reads_nothing(history, root, monkeypatch):
-    monkeypatch.setattr(scan.Scan, "_is_fresh", lambda *_: False)
+    monkeypatch.setattr(scan, "is_fresh", lambda *_: False)
     subprocess.run("touch $(seq 1200)", shell=True, cwd=root, check=True)
     history.run("true")
     assert history.events[-1] == Progress("Taking a checkpoint", 1200, 1200)

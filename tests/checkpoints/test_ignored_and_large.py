@@ -1,16 +1,19 @@
-"""Ignored, denied, large and rebuildable files, and those for which there is no room."""
+"""Ignored, denied, large and generated files, and those for which there is no room."""
 
 import os
 import sys
 
 import pytest
 
+from kodik_cli.profile.database import Database
 from kodik_cli.runtime.restore import RefusedError
 from kodik_cli.tree import policy as budget
 from kodik_cli.tree import scan
 from kodik_cli.tree.store import Store
+from kodik_cli.workspace.listing import list_files
+from kodik_cli.workspace.root import Workspace
 from tests.support.helpers import git, require, write_files
-from tests.support.history import tree
+from tests.support.history import History, tree
 
 LARGE = bytes(11 << 20)
 # Too much for the `tight` budget.
@@ -19,7 +22,7 @@ BULK = os.urandom(5000)
 
 @pytest.fixture
 def tight(monkeypatch):
-    bounds = budget.Bounds(1000, 10**6, extra_entries=20, extra_bytes=1000)
+    bounds = budget.Bounds(1000, 10**6, 20, 1000, 10, 1000, 5, 1000)
     monkeypatch.setattr(budget, "PROJECT_BOUNDS", bounds)
 
 
@@ -63,12 +66,86 @@ def test_a_patch_shows_no_secret_and_nothing_denied(history, root):
     assert report.withheld == [str(root / ".env"), str(root / "private/a")]
 
 
-def test_what_can_be_made_again_is_neither_copied_nor_named(history, root):
+def test_what_is_generated_comes_back_and_is_not_named(history, root):
     made = ["node_modules/a/b", ".venv/x", "target/x", "tagged/CACHEDIR.TAG", "src/__pycache__/x"]
     write_files(root, dict.fromkeys(made, "made") | {".gitignore": "target\n"})
+    before = tree(root)
     recorder = history.run("rm -r node_modules .venv target tagged; mkdir .pytest_cache")
-    assert (recorder.changed_files(), recorder.not_covered()) == ([], [])
-    assert len(Store(history.profile).sizes()) == 1
+    assert (recorder.changed_files(), recorder.not_covered(), recorder.revision) == ([], [], 0)
+    assert history.diff(1) == b""
+    history.restore(1)
+    assert tree(root) == before
+    assert (root / "target/x").stat().st_mtime < 1e9 < (root / ".venv/x").stat().st_mtime
+
+
+@pytest.mark.parametrize("hiding", ["echo build/ > .gitignore", "touch build/CACHEDIR.TAG"])
+def test_hiding_a_folder_first_changes_nothing(history, root, tight, hiding):
+    notes = {f"build/{number}": "mine" for number in range(30)}
+    write_files(root, notes | {"package.json": "{}"})
+    before = tree(root)
+    with history.turn() as turn:
+        turn.run(hiding)
+        turn.run("true")
+        turn.run("rm -r build")
+    assert notes.keys() <= set(turn.recorder.changed_files())
+    history.restore(1)
+    assert tree(root) == before
+
+
+@pytest.mark.parametrize(
+    ("command", "named"),
+    [
+        ("touch target/new node_modules/new; echo 2 > .next/big", []),
+        ("rm -r target node_modules", ["target/"]),
+        ("rm target/*", ["target/"]),
+        ("rm -r .next .venv", [".next/big", ".venv/big"]),
+    ],
+)
+def test_uncopied_output_is_named_only_when_it_is_removed(history, root, tight, command, named):
+    bulk = {f"{top}/{number}": "" for top in ("target", "node_modules") for number in range(30)}
+    write_files(root, bulk | {".gitignore": "target\n", ".next/big": BULK, ".venv/big": BULK})
+    with history.turn() as turn:
+        assert turn.recorder.uncopied() == {
+            **dict.fromkeys((root / "target", root / ".next/big"), "output"),
+            **dict.fromkeys((root / "node_modules", root / ".venv/big"), "dependencies"),
+        }
+        turn.run(f"{command}; echo 1 > new")
+    assert turn.recorder.not_covered() == named
+    assert history.conflicts(1) == {}
+
+
+def test_output_that_is_covered_keeps_its_share(history, root, tight):
+    write_files(root, {f"z/.next/{number}": "mine" for number in range(6)})
+    history.run("true")
+    write_files(root, {f"a/.next/{number}": "mine" for number in range(6)})
+    assert history.run("rm -r a z").not_covered() == ["a/.next/"]
+
+
+def test_output_that_was_written_since_holds_up_no_restore(history, root):
+    history.run("mkdir .next __pycache__; touch a .next/a .next/b __pycache__/a")
+    write_files(root, {".next/a": "mine", "__pycache__/a": "mine"})
+    assert history.restore(1).plan.not_covered == [f"{root}/.next/a"]
+    assert set(tree(root)) == {".kodik", ".next", ".next/a", "__pycache__", "__pycache__/a"}
+
+
+def test_without_copies_all_but_the_turns_own_files_are_at_risk(profile, root):
+    write_files(root, {"a": "mine"})
+    with History(Database.in_memory(), profile, root).turn() as turn:
+        turn.run("echo 1 > made")
+        assert turn.recorder.uncopied() == {root / "a": None}
+        turn.run("mv a moved")
+        assert root / "moved" in turn.recorder.uncopied()
+
+
+def test_another_worktree_is_neither_restored_nor_listed(history, root):
+    write_files(root, {"a": "1"})
+    for arguments in ("init -q", "add a", "commit -qm a", "worktree add -q trees/fix"):
+        git(root, *arguments.split())
+    assert history.run("echo 2 | tee a trees/fix/a").changed_files() == ["a"]
+    history.restore(1)
+    assert (root / "trees/fix/a").read_text() == "2\n"
+    assert list_files(Workspace(root)) == ["a"]
+    assert list_files(Workspace(root), root / "trees/fix") == ["trees/fix/a"]
 
 
 @pytest.mark.parametrize("rules", ["", "build\n"])
@@ -85,21 +162,23 @@ def test_a_folder_is_not_output_for_lying_in_an_ignored_one(history, root):
     ]
 
 
-@pytest.mark.parametrize("version", ["2", "4"])
-def test_a_tracked_file_is_never_rebuildable(history, root, version):
-    write_files(root, {".gitignore": "target\n", "target/deep/own": "mine", "target/out": "made"})
+@pytest.mark.parametrize(("version", "bulk"), [("2", 1), ("4", 30)])
+def test_a_tracked_file_is_never_output(history, root, tight, version, bulk):
+    made = {f"target/out/{number}": "made" for number in range(bulk)}
+    write_files(root, made | {".gitignore": "target\n", "target/deep/own": "mine"})
     git(root, "init", "-q")
     git(root, "add", ".gitignore")
     history.run("true")
     git(root, "add", "-f", "target/deep/own")
     git(root, "update-index", "--index-version", version)
     recorder = history.run("rm -r target")
-    assert (recorder.changed_files(), recorder.not_covered()) == (["target/deep/own"], [])
+    assert recorder.changed_files() == ["target/deep/own"]
+    assert recorder.not_covered() == ([] if bulk == 1 else ["target/out/"])
     history.restore(2)
     assert (root / "target/deep/own").read_text() == "mine"
 
 
-def test_what_stops_being_rebuildable_was_not_created(history, root):
+def test_what_stops_being_generated_was_not_created(history, root):
     write_files(root, {"out/CACHEDIR.TAG": "", "out/a": "1", "node_modules/b": "1"})
     git(root, "init", "-q")
     history.run("rm out/CACHEDIR.TAG; git add -f node_modules")
@@ -112,7 +191,7 @@ def test_a_file_past_the_budget_is_saved_as_it_goes(history, root, tight, comman
     write_files(root, {".gitignore": "*.bin\n", "x.bin": BULK})
     before = tree(root)
     with history.turn() as turn:
-        assert turn.recorder.uncopied() == [root / "x.bin"]
+        assert turn.recorder.uncopied() == {root / "x.bin": None}
         turn.run(command)
     assert turn.recorder.not_covered() == []
     history.restore(1)
@@ -141,7 +220,7 @@ def test_a_bulky_ignored_folder_is_watched_and_the_rest_stays_covered(history, r
     files = {f"data/{folder}/{name}": "x" for folder in range(15) for name in range(10)}
     write_files(root, files | {".gitignore": "data\nnotes\n", "notes/a": "mine"})
     with history.turn() as turn:
-        assert turn.recorder.uncopied() == [root / "data"]
+        assert turn.recorder.uncopied() == {root / "data": None}
         turn.run("rm notes/a")
         assert turn.recorder.not_covered() == []
         turn.run("rm data/14/9")
@@ -154,14 +233,14 @@ def test_a_touched_file_keeps_its_copy_when_there_is_no_room(history, root, monk
         turn.run("true")
         monkeypatch.setattr(scan, "free_bytes", lambda _: 0)
         turn.run("touch a")
-        assert (turn.recorder.changed_files(), turn.recorder.uncopied()) == ([], [])
+        assert (turn.recorder.changed_files(), turn.recorder.uncopied()) == ([], {})
 
 
 def test_the_turn_may_remove_what_it_made_itself(history, root, tight):
     write_files(root, {".gitignore": "*.bin\n"})
     with history.turn() as turn:
         turn.run("head -c 5000 /dev/zero > x.bin")
-        assert turn.recorder.uncopied() == []
+        assert turn.recorder.uncopied() == {}
     assert turn.recorder.changed_files() == ["x.bin"]
     history.restore(1)
     assert not (root / "x.bin").exists()

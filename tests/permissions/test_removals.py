@@ -6,7 +6,7 @@ from tests.support.helpers import write_files
 from tests.support.judging import Judge
 
 HARMLESS = [
-    "rm -rf node_modules target src/__pycache__",
+    "rm -rf node_modules src/__pycache__",
     "ls data; cat data/big.bin > new; echo x >> data/big.bin; tee -a data/big.bin",
     "cp data/big.bin copy; mv data/big.bin moved; cp -n a data/big.bin; cp a data",
     "rm -f missing; make > /dev/null 2>&1",
@@ -39,8 +39,25 @@ def test_destroying_an_uncopied_file_asks(root, profile):
 
 def test_where_nothing_is_covered_every_removal_asks(root, profile):
     judge = Judge(root, profile, uncopied=["."])
-    assert judge.misjudged(["rm -rf data", "echo > a", "rm $file", "ls | xargs rm"], "ask") == {}
+    assert (
+        judge.misjudged(
+            ["rm -rf data", "rm -r target", "echo > a", "rm $file", "ls | xargs rm"], "ask"
+        )
+        == {}
+    )
     assert judge.misjudged(HARMLESS, "allow") == {}
+
+
+def test_uncopied_output_asks_and_dependencies_only_for_a_repository(root, profile):
+    write_files(root, {"src/.venv/src/tool/.git/HEAD": "", "src/.venv/src/tool/a": ""})
+    write_files(root, {"src/.venv/lib/a": ""})
+    roles = {"target": "output", "node_modules": "dependencies", "src/.venv": "dependencies"}
+    judge = Judge(root, profile, uncopied=roles, roles=roles)
+    asking = ["rm -r target", "rm target/x", "git clean -fdx", "find . -name x -delete"]
+    asking += ["rm -r src", "rm -r src/.venv", "rm src/.venv/src/tool/a"]
+    running = ["rm -r node_modules src/.venv/lib", "git clean -fd", "find . -name '*.pyc' -delete"]
+    assert judge.misjudged(asking, "ask") == {}
+    assert judge.misjudged(running, "allow") == {}
 
 
 @pytest.mark.parametrize("approval", [{"yes": True}, {"allow": ("rm *",)}])

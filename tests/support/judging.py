@@ -12,12 +12,14 @@ from kodik_cli.workspace.scratch import Scratch
 
 
 class Judge:
-    def __init__(self, root, profile, *, sandboxed=True, settings=None, uncopied=(), **permissions):
+    def __init__(
+        self, root, profile, *, sandboxed=True, settings=None, uncopied=(), roles=(), **permissions
+    ):
         """`sandboxed` is False, True or the back end's class."""
         backend = Bubblewrap if sandboxed is True else sandboxed or None
         facts = SimpleNamespace(
             backend=lambda: backend,
-            uncopied=lambda: [root / name for name in uncopied],
+            uncopied=lambda: {root / name: dict(roles).get(name) for name in uncopied},
             scratch=lambda: Scratch(profile.scratch("session"), root, lambda: bool(backend)),
             keeps_checkpoints=lambda: True,
             serves=lambda port: False,

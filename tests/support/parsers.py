@@ -87,7 +87,7 @@ def _syntax(name):
 
 
 def _script(text):
-    hold = Confinement(confined=False, keeps_modes=False, writable=(), restorable=lambda: False)
+    hold = Confinement(confined=False, keeps_modes=False, writable=(), restorable=lambda _: False)
     find_block(parse_script(text, Path("/project")), Path("/project"), hold)
 
 

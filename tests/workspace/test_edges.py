@@ -202,8 +202,7 @@ def test_a_worktree_inside_the_main_one_does_not_get_its_instructions_twice(root
     assert Workspace(root / "trees/fix").outermost == root / "trees/fix"
 
 
-def test_a_second_search_sees_what_has_come_since(root, monkeypatch):
-    monkeypatch.setattr(denied, "_LONGEST_TICK_NS", 20_000_000)
+def test_a_second_search_sees_what_has_come_since(root):
     write_files(root, {"a/.kodikignore": "*.key", "a/b/old.key": "", "a/c/open": ""})
     workspace = Workspace(root)
     time.sleep(0.03)

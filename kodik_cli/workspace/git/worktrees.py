@@ -30,6 +30,15 @@ def linked_worktree(root: Path, reached_at: Path | None = None) -> tuple[Path, P
     return None
 
 
+def is_other_worktree(folder: Path, root: Path) -> bool:
+    """Tell whether a folder below the root is another checkout of the root's own repository."""
+    if not _main_worktree(folder, folder / ".git") or not (top := find_work_tree(root)):
+        return False
+    # Beside a bare repository, which has no index, the worktrees are all that there is.
+    own = git_folders(top)
+    return git_folders(folder)[-1:] == own[-1:] and os.path.exists(own[0] / "index")
+
+
 def _main_worktree(top: Path, link: Path) -> Path | None:
     """A bare repository has none, and stands in for it."""
     with suppress(OSError, ValueError):
