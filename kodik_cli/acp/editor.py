@@ -1,4 +1,4 @@
-"""The editor as a turn's threads reach it: updates go out, and a person answers."""
+"""The editor as a turn's threads reach it: it is shown calls and diffs, and its person answers."""
 
 import asyncio
 import re
@@ -82,12 +82,15 @@ def awaiting_approval(request: ApprovalRequest, root: Path) -> schema.ToolCallUp
 
 
 def verbatim(text: str) -> schema.ContentToolCallContent:
-    """Editors draw text as Markdown, which must not hide a part of a command or load an image."""
+    """Return the text as a code block.
+
+    Editors draw text as Markdown, which must not hide a part of a command or load an image.
+    """
     return schema.ContentToolCallContent(content=schema.TextContentBlock(text=fence(text)))
 
 
 def _call_kind(call: CallBegan) -> schema.ToolKind:
-    """kodik's own kinds do not tell a search or a fetch from a read, but the arguments do."""
+    """Return the protocol's kind. Only the arguments tell a search or a fetch from a read."""
     if call.kind == "read" and isinstance(call.arguments, dict):
         if "url" in call.arguments:
             return "fetch"
@@ -107,7 +110,10 @@ def _diffs(hunks: list[_Hunk]) -> list[Any]:
 
 
 def _hunks(diff: str, paths: Sequence[str], root: Path) -> Iterator[_Hunk]:
-    """Of a diff as `workspace.diff` writes it. A hunk that was cut short is left out."""
+    """Yield the hunks of a diff as `workspace.diff` writes it.
+
+    A hunk that was cut short is left out.
+    """
     # A header drops the slash that an absolute path starts with.
     declared = {path.lstrip("/"): path for path in paths}
     lines = _lines(diff)
@@ -127,7 +133,7 @@ def _hunks(diff: str, paths: Sequence[str], root: Path) -> Iterator[_Hunk]:
 
 
 def _lines(diff: str) -> Iterator[str]:
-    """Each with the ending that it has in its file."""
+    """Yield the diff's lines, each with the ending that it has in its file."""
     for line, following in pairwise([*split_lines(diff), ""]):
         if line.endswith("\n") and not line.startswith("\\"):
             yield line[:-1] if following.startswith("\\") else line
@@ -148,7 +154,7 @@ class Editor:
     def __init__(
         self, client: Client, loop: asyncio.AbstractEventLoop, presence: CancelToken
     ) -> None:
-        """`presence` ends when the editor has gone."""
+        """Wrap the connection. `presence` ends when the editor has gone."""
         self.client = client
         self.shows_notices = self.shows_forms = False
         self.presence = presence
@@ -162,7 +168,7 @@ class Editor:
         asyncio.run_coroutine_threadsafe(self.client.session_update(session_id, update), self._loop)
 
     def ask(self, request: Coroutine[Any, Any, T], cancel: CancelToken) -> T | None:
-        """None when the editor has gone, or gives no answer that can be used."""
+        """Return the editor's reply, or None if it has gone or gives none that can be used."""
         reply, over = asyncio.run_coroutine_threadsafe(request, self._loop), threading.Event()
         reply.add_done_callback(lambda _: over.set())
         with cancel.on_cancel(over.set), self.presence.on_cancel(over.set):
@@ -177,7 +183,7 @@ class Editor:
 
 class EditorPerson:
     def __init__(self, editor: Editor, session_id: str, root: Path, work: CancelToken) -> None:
-        """`work` is stopped when the editor says that the prompt was cancelled."""
+        """Keep `work`, to stop it when the editor says that the prompt was cancelled."""
         self.is_asked = False
         self._editor = editor
         self._session_id = session_id

@@ -1,4 +1,4 @@
-"""The protocol's methods. They run on an event loop, and all that may block runs in a thread."""
+"""The protocol's transport and methods. They run on an event loop, and what blocks in threads."""
 
 import asyncio
 import json
@@ -65,7 +65,7 @@ def explained() -> Iterator[None]:
 
 
 async def in_thread(work: Callable[[], T]) -> T:
-    """A thread of its own: a pool would limit the sessions, and hold up the exit."""
+    """Run the work in a new thread. A pool would limit the sessions, and hold up the exit."""
     outcome: Future[T] = Future()
     outcome.set_running_or_notify_cancel()
 
@@ -85,12 +85,13 @@ def after_response(work: Callable[[], None]) -> None:
     cast(asyncio.Task[object], asyncio.current_task()).add_done_callback(lambda _: thread.start())
 
 
-# The SDK's transport over stdin and stdout.
-# The SDK's own passes over some malformed messages in silence, stops at deeply nested JSON, and
-# drops the requests that are still open when its input ends.
-
-
 class Stdio:
+    """This is the SDK's transport over stdin and stdout.
+
+    The SDK's own passes over some malformed messages in silence, stops at deeply nested JSON, and
+    drops the requests that are still open when its input ends.
+    """
+
     def __init__(self) -> None:
         # Set when the editor has gone.
         self.ended = threading.Event()
@@ -125,7 +126,7 @@ class Stdio:
                 return message
 
     async def send(self, message: Message) -> None:
-        """It never yields, so messages leave in the order in which they were handed over."""
+        """Write the message without yielding, so that messages keep their order."""
         data = memoryview(json.dumps(message, separators=(",", ":")).encode() + b"\n")
         try:
             while data:
@@ -137,7 +138,7 @@ class Stdio:
             self._end_if_done()
 
     async def close(self) -> None:
-        """The pipes close with the process."""
+        """Do nothing, since the pipes close with the process."""
 
     async def _checked(self, line: bytes) -> Message | None:
         try:
@@ -173,7 +174,7 @@ def _is_id(value: object) -> bool:
 
 
 def serve(profile: Profile, options: TurnOptions) -> None:
-    """Until the editor goes. This thread only waits, so that a signal interrupts nothing."""
+    """Serve until the editor goes. This thread only waits, so that a signal interrupts nothing."""
     stdio, loop = Stdio(), asyncio.new_event_loop()
     server = Server(profile, options, loop)
     connection = acp.run_agent(cast(acp.Agent, server), stdio)
@@ -335,7 +336,7 @@ class Server:
         return schema.ListSessionsResponse(sessions=sessions, next_cursor=more)
 
     def _visit(self, folder: Path) -> Path:
-        """The folder's workspace. If that has moved, its sessions follow it here."""
+        """Return the folder's workspace. If that has moved, its sessions follow it here."""
         root = find_root(folder)
         for move in moves_around(self._database, root):
             follow(self._database, self._profile, move, ignore)
@@ -354,7 +355,7 @@ def _folder(cwd: str) -> Path:
 
 
 def _mcp_entry(server: Any) -> dict[str, Any]:
-    """As mcp.json would have it."""
+    """Return the server's entry as mcp.json would have it."""
     if isinstance(server, schema.McpServerStdio):
         variables = {each.name: each.value for each in server.env}
         return {"command": server.command, "args": server.args, "env": variables}

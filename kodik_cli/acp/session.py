@@ -43,7 +43,7 @@ def draft_of(blocks: Sequence[Any], cwd: Path, target: Target, emit: Emit) -> Dr
 
 
 def _collect(block: Any, collector: EditorCollector, session_id: str) -> str:
-    """Only what the user typed is searched for mentions."""
+    """Attach the block and return its words. Only typed text is searched for mentions."""
     match block:
         case schema.TextContentBlock(text=text):
             return collector.add_mentions((), text, session_id)
@@ -100,7 +100,7 @@ class OpenSession:
         self.view.start_over(replays=replays)
 
     def greet(self) -> None:
-        """What the editor is told once it knows of the session."""
+        """Tell the editor the session's state, once it knows of the session."""
         # Not the follower's token: a followed turn that is stopped still has its end to show.
         person, following = self._person(CancelToken()), self._following
         try:
@@ -114,7 +114,7 @@ class OpenSession:
             self.view.updates()(Notice(str(explain(error)), "warning"))
 
     def expect_prompt(self) -> Work:
-        """Called as the prompt arrives, so that a cancellation right behind it finds it."""
+        """Register a prompt as it arrives, so that a cancellation right behind it finds it."""
         cancel, old = CancelToken(), self._target.handle
         handle = SessionHandle(old.profile, old.database, old.id)
         handle.mcp_servers = self._mcp_servers
@@ -146,7 +146,7 @@ class OpenSession:
             threading.Thread(target=stop_turn, args=arguments, daemon=True).start()
 
     def leave(self, *, at_once: bool) -> None:
-        """The editor has let go. A queued message stays, and so may a wait for approval."""
+        """Stop the editor's work. A queued message stays, and so may a wait for approval."""
         self._following.cancel("stop")
         for work in list(self._works):
             if not work.runs_elsewhere and (at_once or not work.person.is_asked):

@@ -46,7 +46,7 @@ class Updates:
         *,
         has_notices: bool,
     ) -> None:
-        """`spent` gives the cost of the session's earlier turns."""
+        """Send updates by `send`. `spent` gives the cost of the session's earlier turns."""
         self._send = send
         self._root = root
         self._spent = spent
@@ -147,7 +147,7 @@ class Updates:
         self._open_calls, self._said = {}, ""
 
     def _notify_once(self, text: str, severity: str) -> None:
-        """Settings are read more than once on a message's way, and warn each time."""
+        """Show a notice only once, since a setting warns each time that it is read."""
         if text not in self._told:
             self._told.add(text)
             self._notify(text, severity)

@@ -1,4 +1,4 @@
-"""The editor's view of one session. Every turn is shown once, wherever it ran."""
+"""The editor's view of one session: its choices, and every turn once, wherever it ran."""
 
 import threading
 from collections.abc import Callable, Mapping
@@ -83,7 +83,7 @@ class Choices:
         ]
 
     def choose(self, key: str, value: str | bool) -> None:
-        """It counts from the next message on."""
+        """Set an option, which counts from the next message on."""
         allowed = {"mode": tuple(_MODES), "reasoning": EFFORTS}
         if key not in ("model", *allowed):
             raise UsageError(f"There is no option {key!r}. They are mode, model and reasoning.")
@@ -112,7 +112,7 @@ class Choices:
 
 
 def _offered_models(env: Environment) -> list[str]:
-    """A provider that fails is left out. It says why when a message goes to it."""
+    """Return the models on offer. A provider that fails says why when a message goes to it."""
     late = KodikError("The providers took too long to list their models.")
     with suppress(KodikError), CancelToken().within(_LISTING_SECONDS, late) as cancel:
         offers = list_offers(None, env.settings, env.profile, cancel, ignore)
@@ -158,7 +158,7 @@ class View:
         )
 
     def start_over(self, *, replays: bool) -> None:
-        """The editor shows nothing yet or, if it asks for no replay, all that has ended."""
+        """Replay the session, or take all that has ended for shown if no replay is wanted."""
         with self._lock:
             self._shown = set() if replays else {record.turn for record in self._records()}
             self._shown.discard(self._running_turn() or "")
@@ -180,7 +180,7 @@ class View:
             self._shown.update(record.turn for record in records)
 
     def begin(self, turn: str) -> None:
-        """The caller shows this turn as it runs."""
+        """Catch up to a turn, which the caller then shows as it runs."""
         with self._lock:
             self.catch_up(turn)
             self._shown.add(turn)
@@ -201,7 +201,7 @@ class View:
             self.show_state()
 
     def show_state(self) -> None:
-        """A turn may have added a command, settled the model or given the session its title."""
+        """Send the commands, the title and the options, which a turn may have changed."""
         self.send(schema.AvailableCommandsUpdate(available_commands=self._choices.commands()))
         if self._handle.exists():
             session = get_session(self._handle.database, self._handle.id)
@@ -210,7 +210,7 @@ class View:
             self.send(schema.ConfigOptionUpdate(config_options=[*self._choices.config_options()]))
 
     def show_usage(self) -> None:
-        """Between turns. A running one reports its own."""
+        """Send how full the window is between turns. A running turn reports that itself."""
         if not (name := self._handle.last_model()):
             return
         env, records = self._choices.environment(), self._records()

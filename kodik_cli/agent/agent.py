@@ -42,7 +42,7 @@ class Agent:
         person: Person | None = None,
         hooks: "AgentHooks | None" = None,
     ) -> None:
-        """Only the main agent has `spawn` and a person. Only a sub-agent is given `hooks`."""
+        """Set up the main agent, with `spawn` and a person, or a sub-agent, with `hooks`."""
         turn, log, gate, meter, cancel, emit = self._context = context
         self._log = log
         if turn.hooks and not hooks:
@@ -81,7 +81,7 @@ class Agent:
         self.gate = gate
 
     def ask_model(self, *, continues: bool = False) -> Reply:
-        """A reply that `continues` another may begin anywhere, as inside a code fence."""
+        """Get and record a reply. One that `continues` another may begin inside a code fence."""
         turn, _, _, meter, cancel, emit = self._context
         model = turn.model
         cancel.check()
@@ -146,7 +146,7 @@ class Agent:
         self._log.commit(Note(text))
 
     def find_written_call(self, text: str) -> int | None:
-        """Where the text holds a call that should have been made as one."""
+        """Return where the text holds a call that should have been made as one."""
         if not any(mark in text for mark in ("<", "{", "```tool_code", "*** Begin Patch")):
             return None
         from kodik_cli.tools.text_calls import find_call
@@ -176,7 +176,7 @@ class Agent:
         return replace(request, reasoning=turn.options.reasoning, cache_key=log.session.session_id)
 
     def _with_unique_ids(self, reply: Reply) -> Reply:
-        """Some servers number every reply's calls from zero."""
+        """Rename calls whose ids are taken, since some servers number each reply's from zero."""
         calls: list[ToolCall] = []
         for call in reply.message.calls:
             taken = call.id in self._log.state.call_ids or any(call.id == c.id for c in calls)

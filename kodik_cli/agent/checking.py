@@ -78,7 +78,7 @@ class Evidence:
         self._edited: set[str] = set()
 
     def observe(self, result: CallResult) -> set[str]:
-        """The files that the call edited."""
+        """Take note of a call's result, and return the files that it edited."""
         data = result.output.data
         command = data.command
         edited = set(data.edited if result.output.ok else ())
@@ -116,7 +116,7 @@ class Evidence:
         return (changed & self._log.state.touched.keys()) | self._edited
 
     def _is_ignored(self, path: str) -> bool:
-        """As the log of `pytest > run.log` is."""
+        """Tell whether git ignores the path, as the log of `pytest > run.log` is."""
         from kodik_cli.workspace.generated import ignored_steps
 
         root = self._root

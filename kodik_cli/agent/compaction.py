@@ -37,7 +37,7 @@ _LEAST_SCALE = 0.75
 
 @value
 class MemoryAccess:
-    """Lets a summary save durable facts, unless the options or the settings forbid memory."""
+    """This lets a summary save durable facts, unless the options or the settings forbid memory."""
 
     env: Environment
     options: TurnOptions
@@ -51,7 +51,7 @@ class MemoryAccess:
 
 @dataclass(eq=False, repr=False)
 class Compactor:
-    """Sizes here are estimates. Limits are scaled to them by what the server last counted."""
+    """This shrinks a history. Sizes are estimates, scaled by what the server last counted."""
 
     log: TurnLog
     model: Model
@@ -69,7 +69,7 @@ class Compactor:
         return count(self.log.records, request) >= self.model.window * self.share
 
     def make_room(self, tools: Toolset, *, overflowed: bool = False) -> bool:
-        """Whether anything changed. After an overflow the counts were wrong, so all is tried."""
+        """Compact, and tell whether anything changed. After an overflow, every way is tried."""
         from kodik_cli.agent.summary import stale, surplus
 
         records, request = self.log.records, self._request()
@@ -93,7 +93,7 @@ class Compactor:
         return is_worthwhile and self._apply(steps, scale)
 
     def compact_by_hand(self) -> tuple[int, int]:
-        """The estimated tokens before and after. Only a short last reply stays as it is."""
+        """Summarise all but a short last reply, and return the tokens before and after."""
         before = self._size()
         is_short = self._tail([], 1) <= self.model.window * self.share * _RECENT
         kept = min(self._replies(), 1) if is_short else 0
@@ -102,7 +102,7 @@ class Compactor:
         return before, self._size()
 
     def _replies_to_keep(self, steps: list[Body], unseen: Pruning, threshold: float) -> int:
-        """The last one stays if it can at all, since a summary would hide its results unseen."""
+        """Count the replies to keep. The last stays if it can, or its results would go unseen."""
         replies = self._replies()
         if not replies or self._tail([*steps, unseen], 1) > threshold * _LAST_REPLY:
             return 0
@@ -158,13 +158,13 @@ class Compactor:
         return len(last_exchange(live_records(self.log.records))[1])
 
     def _replaceable(self, steps: list[Body], kept: int) -> int:
-        """What a new summary would save if it were as long as the last."""
+        """Return what a new summary would save if it were as long as the last."""
         bodies = (record.body for record in live_records(self.log.records))
         last = next((body.text for body in bodies if isinstance(body, Summary)), "")
         return self._size(*steps) - self._size(*steps, Summary(last, kept))
 
     def _tail(self, steps: list[Body], replies: int) -> int:
-        """The size of the last replies, with their results."""
+        """Return the size of the last replies, with their results."""
         return self._size(*steps, Summary("", replies)) - self._size(*steps, Summary(""))
 
     def _size(self, *pending: Body) -> int:
@@ -175,7 +175,7 @@ class Compactor:
 
 
 def preview_request(log: TurnLog, pending: Sequence[Body], model: Model) -> Request:
-    """The request as it would be after `pending` were committed."""
+    """Return the request as it would be after `pending` were committed."""
     next_id = (log.session.head or 0) + 1
     trial = [Record(next_id, None, log.turn, "kodik", 0, body) for body in pending]
     return build_request([*log.records, *trial], vision=model.vision)

@@ -162,7 +162,7 @@ def _model(parent: AgentContext, defined: AgentType) -> Model:
 
 
 def _sibling(parent: AgentContext, defined: AgentType, family: str) -> str:
-    """The model so named at the parent's provider, else its newest of that family."""
+    """Return the model so named at the parent's provider, else its newest of that family."""
     own, wanted = parent.turn.model.name, defined.model.lower()
     if wanted in own.lower():
         return own
@@ -179,5 +179,5 @@ def _sibling(parent: AgentContext, defined: AgentType, family: str) -> str:
 
 
 def _version(name: str) -> list[int]:
-    """Without the date, which would put `4-20250514` after `4-5`."""
+    """Return the name's numbers without the date, which would put `4-20250514` after `4-5`."""
     return [int(number) for number in re.findall(r"\d+", name) if len(number) < 3]

@@ -75,7 +75,7 @@ class Run(NamedTuple):
 
 
 def showed_fault(before: Run, after: Run) -> bool:
-    """`after` is a run of the same command that succeeded, with no instrumentation."""
+    """Tell whether `before` showed a fault that is gone in `after`, a clean run that succeeded."""
     if before.failed:
         return True
     old, new = _lines(before), _lines(after)
@@ -114,7 +114,7 @@ class Investigation:
         self._is_at_rest = last.get("mode") == "debug" and last.get("status") == "done"
 
     def observe(self, result: CallResult, edited: set[str]) -> CallResult:
-        """The result, with what later turns need to know of the code at this point."""
+        """Return the result, with what later turns need to know of the code at this point."""
         data = result.output.data
         has_run = data.exit_code is not None
         new = {
@@ -134,7 +134,7 @@ class Investigation:
         return replace(result, output=output)
 
     def objection(self) -> str | None:
-        """What the model must be told, if the investigation may not end like this."""
+        """Return what the model must be told, if the investigation may not end like this."""
         gaps, advice = list(self._gaps()), "See to that."
         if self._marked() and not self._has_fix():
             advice = "See to that, or, if you need the user to reproduce, call ask_questions."
@@ -213,7 +213,7 @@ class Investigation:
         return Verdict(run.command)
 
     def _runs_before(self, run: Run) -> list[Run]:
-        """Its last run on each other version of the code, without instrumentation if it had one."""
+        """Return its last run on each other version of the code, preferring uninstrumented ones."""
         same = [other for other in self._runs if other.essence == run.essence]
         versions: dict[frozenset[tuple[str, str]], Run] = {}
         for other in same:
@@ -224,7 +224,7 @@ class Investigation:
         return list(versions.values())
 
     def _code_of(self, run: Run) -> dict[str, str]:
-        """The changes that it ran with, less scratch files that have been removed since."""
+        """Return the changes that it ran with, less scratch files that are gone by now."""
         return {
             path: digest
             for path, digest in run.changes.items()
@@ -232,7 +232,7 @@ class Investigation:
         }
 
     def _changes(self) -> dict[str, str]:
-        """A new file that holds the marker is instrumentation as a whole."""
+        """Return the changed files' digests. A new file with the marker is all instrumentation."""
         contents = {path: read_content(self._root / path) for path in self._originals}
         return {
             path: content.digest
@@ -242,7 +242,7 @@ class Investigation:
         }
 
     def _has_fix(self) -> bool:
-        """Instrumentation may also rewrite a line, so it takes a confirmed cause to be more."""
+        """Tell whether the code has changed. A marked file counts once a cause is confirmed."""
         changed = {*self._changes()}
         return bool(changed if self._has_verdict("confirmed") else changed - {*self._marked()})
 
@@ -283,7 +283,7 @@ def read_content(path: Path) -> Content:
 
 
 def digest_before_turn(path: str, context: AgentContext) -> str:
-    """Of a file that this turn has changed."""
+    """Return the digest that a file had before this turn changed it."""
     env, log = context.turn.env, context.log
     file, batch = env.workspace.root / path, Batch.of_turn(log.session.database, log.turn)
     changes = batch.changes() if batch else []

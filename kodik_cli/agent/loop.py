@@ -13,7 +13,7 @@ _MAX_RETRIES = 2
 def run_loop(
     agent: Agent, supervisor: Supervisor, steer: Callable[[], bool] = lambda: False
 ) -> str:
-    """`steer` adds what the user has said meanwhile to the history, and tells if there was any."""
+    """Return the answer. `steer` records what the user has said meanwhile, and tells if it did."""
     try:
         while True:
             answer = _until_answer(agent, supervisor, steer)
@@ -74,7 +74,7 @@ def _review(agent: Agent, supervisor: Supervisor, answer: str) -> str | None:
 
 
 def _is_reopened(agent: Agent, supervisor: Supervisor, answer: str) -> bool:
-    """A Stop hook can send a plan back, but a question is for the user to answer."""
+    """Tell whether a Stop hook sends a plan back. A question is left for the user to answer."""
     if not (agent.hooks and isinstance(supervisor, MainSupervisor)):
         return False
     is_final = bool(supervisor.questions)

@@ -35,7 +35,7 @@ def estimate_messages(messages: Iterable[Message]) -> int:
 
 
 class _Tally:
-    """A history that has grown costs only what it adds. Any other one is only a miss."""
+    """This keeps the last estimate, so that a history that has grown costs only what it adds."""
 
     _kept: tuple[tuple[Message, ...], int] = ((), 0)
 
@@ -56,7 +56,7 @@ def estimate(request: Request) -> int:
 
 
 def count(records: Sequence[Record], request: Request) -> int:
-    """The provider's last count plus an estimate of what came since, while that count holds."""
+    """Return the provider's last count plus an estimate of what came since, while that holds."""
     for record in reversed(records):
         body = record.body
         if isinstance(body, (Setup, Pruning, Summary)):
@@ -100,7 +100,7 @@ class Meter:
             raise ran_out(f"${budget.cost:g}", "--max-cost")
 
     def charge(self, request: Request, reply: Reply) -> None:
-        """As `add`. Where the server counts nothing, an estimate keeps the token budget at work."""
+        """Add the reply's usage. If the server counts nothing, the budget gets an estimate."""
         if reply.usage.input_tokens:
             self.add(reply.usage)
         else:

@@ -30,7 +30,7 @@ def prompt_text(name: str) -> str:
 
 class Prefix:
     def __init__(self, turn: PreparedTurn, log: TurnLog, toolset: Toolset, role: str) -> None:
-        """`role` names the prompt to use."""
+        """Follow the log, with the standing prompt that `role` names."""
         self._turn = turn
         self._workspace = turn.env.workspace
         self._log = log
@@ -40,7 +40,7 @@ class Prefix:
         self._paths_seen = 0
 
     def updates(self) -> list[Setup | Note]:
-        """The records to commit before the next request."""
+        """Return the records to commit before the next request."""
         state, turn, options = self._log.state, self._turn, self._turn.options
         model, tools = turn.model.name, self._toolset.specs()
         setup = Setup(turn.mode, model, "", tools, options.project_context, options.memory)
@@ -53,7 +53,7 @@ class Prefix:
         return [*changes, *self._triggered(state.context_versions)]
 
     def sections(self) -> list[Piece]:
-        """The parts of a new system prompt."""
+        """Return the parts of a new system prompt."""
         instructions = f"{prompt_text('base')}\n\n{prompt_text(self._role)}"
         return [
             Piece("", "", "system", f"{instructions}\n\n{self._environment()}"),
@@ -61,7 +61,7 @@ class Prefix:
         ]
 
     def _has_moved(self) -> bool:
-        """Whether the system prompt names a root that is no longer the workspace's."""
+        """Tell whether the system prompt names a root that is no longer the workspace's."""
         setup, line = self._log.state.setup, f"Workspace root: {self._workspace.root}\n"
         return setup is not None and valid_unicode(line) not in setup.system
 
@@ -85,7 +85,7 @@ class Prefix:
         return pieces
 
     def _changes(self, setup: Setup) -> list[Note]:
-        """What has changed on disk since an earlier turn is appended."""
+        """Return notes of what has changed on disk since an earlier turn."""
         sent = self._log.state.context_versions
         pieces = {piece.key: piece for piece in self._pieces()}
         notes = [
@@ -115,7 +115,7 @@ class Prefix:
 
 
 def _top_level(workspace: Workspace) -> str:
-    """When the names are too many, folders stay longest, and dot files go first."""
+    """List the root's entries. If they are too many, dot files go first and folders last."""
     names = top_level(workspace, _TOP_LEVEL_ENTRIES)
     kept = sorted(names, key=lambda name: (name.startswith("."), not name.endswith("/")))
     while len(valid_unicode(dumps(kept)).encode()) > _TOP_LEVEL_BYTES:

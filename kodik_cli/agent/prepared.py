@@ -1,4 +1,4 @@
-"""All that a turn is given before it begins, and what its parts share once it has."""
+"""What a turn is given before it begins, with its answer's schema, and what its parts share."""
 
 import re
 from collections.abc import Iterator
@@ -74,13 +74,13 @@ class AnswerSchema:
 
 
 def parse_answer(answer: str) -> Any:
-    """Models like to put JSON in a code block, even when told not to."""
+    """Return the answer's JSON, which models like to put in a code block even when told not to."""
     block = re.fullmatch(r"(?s)[^`{\[\"]*```\w*\n(.*)\n```[^`]*", answer)
     return load_json(block[1] if block else answer, parse_constant=_refuse)
 
 
 def _outside_references(schema: dict[str, Any]) -> Iterator[str]:
-    """Found before a turn is paid for. Where an `$id` moves the base, only validating can tell."""
+    """Yield the references to other documents. With an `$id`, only validating can tell."""
     text = dumps(schema)
     if '"$id":' not in text:
         yield from re.findall(r'"\$ref":"([^"#][^"]*)"', text)

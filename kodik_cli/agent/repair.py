@@ -71,7 +71,7 @@ def _started_calls(log: TurnLog) -> set[str]:
 
 
 def _unlinked_transcripts(session: SessionLog) -> dict[str, str]:
-    """By id, the goals of the sub-agents that the last reply started and that never reported."""
+    """Return, by id, the goals of the last reply's sub-agents that never reported."""
     database, records = session.database, session.records
     reply = next(record for record in reversed(records) if isinstance(record.body, Response))
     linked = {r.body.output.data.session_id for r in records if isinstance(r.body, CallResult)}

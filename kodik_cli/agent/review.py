@@ -79,7 +79,7 @@ class LooseEnds:
             self._unrun.clear()
 
     def unfinished(self) -> list[str]:
-        """What the user should hear of, too, if the model leaves it so."""
+        """Return what the user should hear of, too, if the model leaves it so."""
         todos = [f"Tasks are still open: {one_line('; '.join(self._todos), 300)}."]
         return [*self._syntax_errors(), *self._unseen_failures(), *todos * bool(self._todos)]
 
@@ -125,7 +125,7 @@ def _is_code(path: str) -> bool:
 
 
 def _announcement(answer: str) -> str | None:
-    """The answer's last sentence, if it promises a step."""
+    """Return the answer's last sentence, if it promises a step."""
     line = answer.rstrip().rpartition("\n")[2][-500:]
     sentence = re.split(r"(?<=[.!?]) +|[;—] *| - |, (?=so )", line)[-1].strip("*_ ")
     # In any language, a sentence that ends in a colon leads up to something.
@@ -147,7 +147,7 @@ def unfounded_citations(answer: str, workspace: Workspace, log: TurnLog) -> list
 
 
 def unread_mentions(log: TurnLog) -> list[str]:
-    """The files that the last message named, if nothing has been read since."""
+    """Return the files that the last message named, if nothing has been read since."""
     prompt = next(log.this_turn(Prompt), None)
     if prompt is None or any(log.this_turn(CallResult)):
         return []

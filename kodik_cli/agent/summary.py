@@ -102,7 +102,7 @@ def _transcript(records: Sequence[Record], excerpt_bytes: int) -> Iterator[str]:
 
 
 def _known_facts(state: SessionState, plan_bytes: int) -> Iterator[str]:
-    """What the log knows exactly is not left to the model."""
+    """Yield what the log knows exactly, which is not left to the model."""
     if state.touched:
         yield f"## Files\n{dumps(list(state.touched)[-_LISTED_FILES:])}"
     if state.todos:
@@ -120,13 +120,13 @@ def _excerpt(text: str, size: int) -> str:
 
 
 def is_memory_on(env: Environment, options: TurnOptions) -> bool:
-    """It is off, too, when the tool for it is switched off."""
+    """Tell whether the options allow memory, and its tool is switched on."""
     toolset = Toolset((builtin_tools(),), "code", None, env.settings, options.without)
     return toolset.has("memory") and options.memory and options.project_context
 
 
 class Keeper:
-    """It only adds entries: to change one takes a model that has read it."""
+    """This saves a summary's facts. It changes no entry, which takes a model that has read it."""
 
     def __init__(self, env: Environment, cancel: CancelToken, emit: Emit) -> None:
         self._sources = Sources(env.workspace, env.profile, emit)
@@ -134,13 +134,13 @@ class Keeper:
         self._cancel = cancel
 
     def instruction(self, size: int) -> str:
-        """`size` bounds the list of what is known already, in bytes."""
+        """Return the request for facts, with at most `size` bytes of those that are known."""
         entries = [*load_entries(self._sources, "project"), *load_entries(self._sources, "global")]
         known = head("\n".join(f"{entry.name}: {entry.description}" for entry in entries), size)
         return f"{_ASKING} These are saved already:\n{fence(known)}" if known else _ASKING
 
     def take_facts(self, summary: str) -> str:
-        """The summary without its facts. Saving them may fail, and the summary still serves."""
+        """Save the summary's facts, and return the rest, which serves even if saving fails."""
         for name, text in _LINE.findall("\n".join(_SECTION.findall(summary)))[:_MAX_FACTS]:
             try:
                 self._save(checked_from_agent(Fact(name, text), self._redact))
@@ -158,7 +158,7 @@ class Keeper:
 
 
 def stale(records: Sequence[Record], tools: Toolset, turn: str, recent_tokens: float) -> Pruning:
-    """Results beyond the newest `recent_tokens`, reads that a later one repeats, old images.
+    """Prune results beyond the newest `recent_tokens`, repeated reads and old images.
 
     Results that the model has not seen yet are left alone.
     """
@@ -183,7 +183,7 @@ def stale(records: Sequence[Record], tools: Toolset, turn: str, recent_tokens: f
 
 
 def surplus(records: Sequence[Record], tools: Toolset, excess_tokens: float) -> Pruning:
-    """The last of the results that the model has not seen yet, as many as make up the excess.
+    """Prune the last results that the model has not seen yet, as many as make up the excess.
 
     The first always stays: a model that gets none would make the same calls for ever.
     """

@@ -36,7 +36,7 @@ class LoopDetector:
         self._in_this_reply: set[tuple[str, int]] = set()
 
     def observe(self, call: ToolCall, traits: Traits, output: ToolOutput) -> str | None:
-        """What to tell the model, if it is in a rut."""
+        """Return what to tell the model, if it keeps repeating the call."""
         content = output.content
         if traits.kind == "command":
             content = re.sub(_NOISE, "", content, flags=re.M)
@@ -62,7 +62,7 @@ class LoopDetector:
         )
 
     def end_reply(self) -> str | None:
-        """Why the turn must stop, if it must."""
+        """Return why the turn must stop, if it must."""
         self._in_this_reply.clear()
         for (name, _), times in self._repeats.most_common(1):
             if times >= _STOPPED_AT:
@@ -78,33 +78,33 @@ class DisobedienceError(KodikError):
 
 
 class Supervisor:
-    """The one rule for every agent: not to stay in a rut."""
+    """This holds an agent to the one rule for all of them: not to repeat itself in vain."""
 
     def __init__(self) -> None:
         self._loop_detector = LoopDetector()
 
     def veto(self, call: ToolCall, traits: Traits) -> str | None:
-        """Why the call may not run now, if it may not."""
+        """Return why the call may not run now, if it may not."""
         return None
 
     def observe(self, call: ToolCall, traits: Traits, result: CallResult) -> CallResult:
-        """The result as the model is to get it."""
+        """Return the result as the model is to get it."""
         warning = self._loop_detector.observe(call, traits, result.output)
         return _with_remark(result, warning) if warning else result
 
     def answer_after_calls(self, reply: Reply) -> str | None:
-        """The answer, if the reply's calls have ended the turn."""
+        """Return the answer, if the reply's calls have ended the turn."""
         if reason := self._loop_detector.end_reply():
             raise DisobedienceError(reason)
         return None
 
     def review_answer(self, answer: str) -> str | None:
-        """What the model must be told, if the turn may not end like this."""
+        """Return what the model must be told, if the turn may not end like this."""
         return None
 
 
 class MainSupervisor(Supervisor):
-    """The rules for the agent that answers the user."""
+    """This holds the agent that answers the user to its rules."""
 
     def __init__(self, context: AgentContext, evidence: Evidence, has_person: bool) -> None:
         super().__init__()
@@ -130,12 +130,12 @@ class MainSupervisor(Supervisor):
 
     @property
     def plan(self) -> dict[str, Any] | None:
-        """The plan that stands, unless the turn ended in a question."""
+        """Return the plan that stands, unless the turn ended in a question."""
         latest = None if self.questions else self._log.state.plan
         return latest.plan if latest else None
 
     def reopen(self) -> None:
-        """The user has said more, so a plan or a question no longer ends the turn."""
+        """Let the turn go on past a plan or a question, since the user has said more."""
         self._ending = ToolData()
         self._sent_back.clear()
 

@@ -33,7 +33,7 @@ TakeSteering = Callable[[], PreparedTurn | None]
 
 
 class BaseTurn(ABC):
-    """What a turn in the workspace and an isolated one share: how each begins and ends."""
+    """This begins and ends a turn, whether it works in the workspace or in copies."""
 
     def __init__(self, prepared: PreparedTurn, log: TurnLog, meter: Meter, emit: Emit) -> None:
         self._prepared, self._log, self._meter, self._emit = prepared, log, meter, emit
@@ -104,7 +104,7 @@ class Turn(BaseTurn):
         emit: Emit,
         meter: Meter | None = None,
     ) -> None:
-        """An attempt comes with a `meter`, since its budget is shared."""
+        """Set up the gate and the agent. An attempt brings a `meter`, since it shares a budget."""
         env, options = prepared.env, prepared.options
         super().__init__(prepared, log, meter or Meter(options.budget, emit), emit)
         self._take_steering, self._cancel = take_steering, cancel
@@ -127,7 +127,7 @@ class Turn(BaseTurn):
         self._judge(self._result)
 
     def _steer(self) -> bool:
-        """A turn that cannot ask the model again leaves the message in the queue."""
+        """Take in steering messages, if the model can be asked again. Tell whether any came."""
         try:
             self._meter.check()
         except LimitError:
@@ -178,7 +178,7 @@ class Turn(BaseTurn):
                 self._emit(Notice(f"The fix is unverified: {verdict.doubt}.", "warning"))
 
     def _name_leftovers(self) -> None:
-        """In the first turn after Debug mode, whose rules no longer hold."""
+        """Warn of instrumentation in the first turn after Debug mode, whose rules have ended."""
         last = next(self._log.earlier(Outcome), Outcome({})).result
         if last.get("mode") != "debug":
             return

@@ -205,7 +205,7 @@ def _send_instead(
     text: str,
     options: TurnOptions,
 ) -> int:
-    """In the mode and with the model that the old message had, unless others are chosen."""
+    """Send the text with the old message's mode and model, unless others are chosen."""
     from kodik_cli.commands.sending import resend
 
     prompt, setup = checkpoint.prompt, checkpoint.setup

@@ -28,7 +28,7 @@ _DAYS_AGO = {"today": 0, "yesterday": 1}
 
 
 def parse_since(text: str | None) -> float:
-    """Seconds since 1970. A date or a time with no zone is local."""
+    """Return the time in seconds since 1970. A date or a time with no zone is local."""
     if text is None:
         return 0
     word = text.strip().lower()
@@ -65,7 +65,7 @@ def sources_of(invocation: Invocation, emit: Emit | None = None) -> Sources:
 
 @contextmanager
 def watching(invocation: Invocation, session_id: str) -> Iterator[None]:
-    """An interruption ends this command and not the session, so it must not read as `stopped`."""
+    """Report an interruption as `detached`, since it ends this command and not the session."""
     try:
         yield
     except (Cancelled, KeyboardInterrupt) as cause:

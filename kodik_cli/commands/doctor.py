@@ -75,7 +75,10 @@ def _check(probe: Callable[[], Finding]) -> dict[str, str]:
 
 
 def _setup_checks(invocation: Invocation) -> list[dict[str, str]]:
-    """One for each file. The settings have a check of their own, which tells of any failure."""
+    """Return a check for each file.
+
+    The settings have a check of their own, which tells of any failure.
+    """
     try:
         profile, root = invocation.profile, invocation.workspace.root
         files = setup_files(profile, root)

@@ -129,7 +129,10 @@ def search_(
 def _build_vectors(
     invocation: Invocation, access: IndexAccess, model: str, *, in_background: bool
 ) -> None:
-    """In the background, the builder's lock is inherited and nothing is downloaded."""
+    """Compute the missing vectors.
+
+    In the background, the builder's lock is inherited and nothing is downloaded.
+    """
     lock = builder_lock(access.file)
     if in_background:
         os.nice(10)
@@ -160,7 +163,7 @@ def _connect(invocation: Invocation, model: str, *, download: bool = False) -> E
 
 
 def _model_now(invocation: Invocation) -> str | None:
-    """The setting may have changed since the command began."""
+    """Return the embedding model's setting, which may have changed since the command began."""
     return load_settings(invocation.profile, invocation.workspace.root, ignore).embedding_model
 
 

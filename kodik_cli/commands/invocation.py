@@ -87,12 +87,15 @@ class Invocation:
         return database
 
     def finish(self) -> None:
-        """A turn changes the files by which its workspace would be known on another disk."""
+        """Take note of the workspace as the command leaves it.
+
+        A turn changes the files by which its workspace would be known on another disk.
+        """
         if self._root:
             take_note(self.database, self._root)
 
     def session(self, reference: str | None) -> Session:
-        """The session that an ID argument or `-s` names. With neither, the likeliest one."""
+        """Return the session that an ID argument or `-s` names. With neither, the likeliest one."""
         if reference is None:
             reference = os.environ.get("KODIK_SESSION") or None
         if reference is None:
@@ -107,7 +110,7 @@ class Invocation:
         return get_session(database, session.id)
 
     def at_hand(self, session: Session) -> Session:
-        """The session, brought here if it is this project's and its worktree has been removed."""
+        """Return the session, brought here if it is this project's and its worktree is gone."""
         if session.workspace.is_dir() or session.project != project_of(self.workspace.root):
             return session
         from kodik_cli.runtime.moves import adopt

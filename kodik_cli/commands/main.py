@@ -95,7 +95,7 @@ def _dispatch(invocation: Invocation, arguments: list[str]) -> int:
 
 
 def _take_word(arguments: list[str]) -> tuple[str | None, list[str]]:
-    """The first word that is no global option, and all the others."""
+    """Return the first word that is no global option, and all the others."""
     index = 0
     while index < len(arguments) and arguments[index].startswith("-"):
         index += 2 if arguments[index] in _GLOBALS_WITH_VALUE else 1

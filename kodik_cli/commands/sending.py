@@ -54,7 +54,7 @@ class MessageOptions:
 
 
 def refuse_stray_permissions(invocation: Invocation) -> None:
-    """In `kodik ask what does rm -y do`, the -y is a word of the question and no consent."""
+    """Refuse a permission among the words: in `ask what does rm -y do`, -y is no consent."""
     for option in invocation.options_among_words:
         if re.fullmatch(_PERMISSION_OPTION, option, re.DOTALL):
             raise UsageError(
@@ -119,7 +119,7 @@ def reworded(target: Target, old: Draft, words: Sequence[str], emit: Emit) -> Dr
 
 
 def parse_slash(words: Sequence[str]) -> str | None:
-    """The name of the built-in command that the message is, if it is one."""
+    """Return the name of the built-in command that the message is, if it is one."""
     name, *rest = " ".join(words).split(maxsplit=1) or [""]
     if name not in ("/compact", "/newtask"):
         return None
@@ -188,7 +188,7 @@ def send(
 def deliver(
     invocation: Invocation, sender: Sender, draft: Draft, options: TurnOptions, sending: SendOptions
 ) -> list[Result]:
-    """With no model set up, a person is offered the embedded one."""
+    """Deliver the message. With no model set up, a person is offered the embedded one."""
     try:
         return sender.deliver(draft, options, sending)
     except NoModelError:

@@ -63,7 +63,7 @@ class Parser(TyperCommand):
 
 
 def overview(path: str, summaries: dict[str, str], examples: tuple[str, ...]) -> str:
-    """The help of a command that has verbs, wrapped to the terminal as a verb's own is."""
+    """Return the help of a command that has verbs, wrapped as a verb's own is."""
     formatter = Parser.context_class.formatter_class()
     formatter.write_usage(path, "COMMAND [OPTIONS]")
     with formatter.section("Commands"):
@@ -165,7 +165,7 @@ def invoke(parser: TyperCommand, path: str, arguments: list[str]) -> int | None:
 
 
 def _plain_values(parser: TyperCommand, path: str, arguments: list[str]) -> dict[str, Any] | None:
-    """The parameters' values, if the line is valid and all it gives is text and flags.
+    """Return the parameters' values, if the line is valid and all it gives is text and flags.
 
     typer converts even text with pydantic, whose import would be a third of a turn's time.
     """

@@ -17,7 +17,7 @@ from kodik_cli.values import value
 
 @value
 class _Mark:
-    """Which attempt a turn's conversation is that of. This is a stored format."""
+    """This names the attempt whose conversation a turn keeps. This is a stored format."""
 
     number: int
     # The queued messages that were written before the attempt's end was known.
@@ -38,7 +38,7 @@ def mark_followed(handle: SessionHandle, turn: str, attempt: Attempt) -> None:
 def resume(
     handle: SessionHandle, log: TurnLog, options: ResolvedOptions, emit: Emit
 ) -> Resumed | None:
-    """If the turn does not go on from the last one's attempt, the model is told so."""
+    """Return the attempt that the turn goes on from. If it drops one, the model is told so."""
     attempts = Attempts(handle.directory)
     # A summary by hand has a turn's id of its own, and no message.
     turns = (record.turn for record in reversed(log.records) if isinstance(record.body, Prompt))
@@ -64,6 +64,6 @@ def resume(
 
 
 def forget_marks(attempts: Attempts, attempt: Attempt) -> None:
-    """Once an applied attempt is dropped, nothing may take its changes for lost."""
+    """Remove the mark of an applied attempt, so that dropping it does not read as a loss."""
     if attempt.facts.applied:
         (attempts.folder / f"{attempt.facts.turn}.json").unlink(missing_ok=True)

@@ -87,7 +87,7 @@ class Queue:
 
     @contextmanager
     def lock(self) -> Iterator[None]:
-        """Reentrant. A session's run lock, too, is taken and let go only under this one."""
+        """Hold the queue, reentrantly. The run lock is taken and let go only under this one."""
         with self._threads, ExitStack() as stack:
             if not self._is_locked:
                 stack.enter_context(locked(self._file.with_name("queue.lock")))
@@ -102,7 +102,7 @@ class Queue:
         return next(self._waiting(item for item in self._read() if item.id == item_id), None)
 
     def find(self, reference: str) -> Item:
-        """By id, else by position from 1, else by a unique prefix."""
+        """Find an item by id, else by position from 1, else by a unique prefix."""
         items = self.items()
         for matches in (
             [item for item in items if item.id == reference],
@@ -121,7 +121,7 @@ class Queue:
         return Receipt(*rows[0]) if rows else None
 
     def next_items(self) -> list[Item]:
-        """What the next turn is made of."""
+        """Return the items that the next turn is made of."""
         pending = [item for item in self._read() if item.state == "pending"]
         first = next(self._waiting(item for item in pending if item.urgent), None)
         if first:
@@ -135,7 +135,7 @@ class Queue:
         return next(self._waiting(item for item in aimed if item.state == "pending"), None)
 
     def joined_by(self, first: Item) -> list[Item]:
-        """`first`, and the items that go with it as one message."""
+        """Return `first`, and the items that go with it as one message."""
         others = self.items() if first.joins else ()
         return [
             first,
@@ -143,7 +143,7 @@ class Queue:
         ]
 
     def sent_in(self, turn: str) -> list[str]:
-        """The ids of the items that a turn was made of."""
+        """Return the ids of the items that a turn was made of."""
         rows = self._database.query(
             "SELECT item_id FROM receipts WHERE session_id = ? AND turn = ?",
             (self._session_id, turn),
@@ -151,7 +151,7 @@ class Queue:
         return [row["item_id"] for row in rows]
 
     def add(self, item: Item) -> bool:
-        """False when the same message was added under this id before."""
+        """Add the item. Return False if the same message was added under this id before."""
         with self.lock():
             if not self._database.query("SELECT 1 FROM sessions WHERE id = ?", [self._session_id]):
                 raise NotFoundError(f"Session {self._session_id} has been deleted.")

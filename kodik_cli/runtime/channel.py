@@ -27,7 +27,7 @@ class Signal(NamedTuple):
 
 
 def send_signal(directory: Path, signal: Signal) -> None:
-    """It is lost if no turn is listening, so a sender repeats it until it sees the effect."""
+    """Send a signal. It is lost if no turn listens, so a sender repeats it until it takes."""
     try:
         descriptor = os.open(directory / "control", os.O_WRONLY | os.O_NONBLOCK)
     except OSError as error:
@@ -65,7 +65,7 @@ def listening(directory: Path, receive: Callable[[Signal], None]) -> Iterator[No
 
 @contextmanager
 def between_turns(directory: Path, cancel: CancelToken) -> Iterator[CancelToken]:
-    """A token that `session stop` can reach while no turn is open."""
+    """Yield a token that `session stop` can reach while no turn is open."""
 
     def receive(signal: Signal) -> None:
         if signal.target == BETWEEN_TURNS:
@@ -76,7 +76,7 @@ def between_turns(directory: Path, cancel: CancelToken) -> Iterator[CancelToken]
 
 
 def events_file(directory: Path) -> Path:
-    """It lasts as long as the session stays locked."""
+    """Return the file of events, which lasts as long as the session stays locked."""
     return directory / "events.jsonl"
 
 
@@ -103,7 +103,7 @@ class EventReader:
         self._partial = b""
 
     def read(self) -> list[Event]:
-        """What was published since the last call."""
+        """Return what was published since the last call."""
         if self._file is None:
             try:
                 self._file = self._path.open("rb")

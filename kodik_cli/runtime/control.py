@@ -67,7 +67,7 @@ def push_through(handle: SessionHandle, item_id: str, cancel: CancelToken, emit:
 
 
 def acquire_unless_busy(handle: SessionHandle, cancel: CancelToken) -> bool:
-    """False when a turn is running, whose runner will see to the queue. Other holders may not."""
+    """Take the session, or return False if a turn runs, whose runner will see to the queue."""
     while not handle.acquire():
         if handle.open_turn():
             return False
@@ -117,7 +117,7 @@ def take_over(
 
 
 def steering(handle: SessionHandle, item: Item, emit: Emit) -> Item:
-    """The item, aimed at the running turn if there is one. Call it under the queue's lock."""
+    """Return the item, aimed at the running turn if any. Call it under the queue's lock."""
     if handle.is_held or not handle.is_running():
         return item
     turn, own, old = handle.open_turn(), item.options, handle.published_options()

@@ -45,7 +45,7 @@ class _NameTakenError(Exception):
 def new_item(
     target: Target, draft: Draft, options: TurnOptions, emit: Emit, key: str | None = None
 ) -> Item:
-    """An item keeps the mode and model that it would have had if it were sent now."""
+    """Return an item with the mode and model that it would have if it were sent now."""
     env = load_environment(target.handle.profile, target.root, draft.cwd, options, emit)
     mode = choose_mode(options, target.handle)
     options = replace(options, mode=mode, model=options.model or env.settings.model)
@@ -54,7 +54,7 @@ def new_item(
 
 
 def _title(text: str, draft: Draft) -> str:
-    """Many piped sessions begin with the same words, such as "fix this"."""
+    """Return a title with the gist of piped input, since many begin with the same words."""
     gists = (each.title for each in draft.attachments if each.kind == "stdin")
     return ": ".join(filter(None, (text.strip(), *gists)))
 
@@ -68,7 +68,7 @@ class Sender:
         emit: Emit,
         on_accept: Callable[[Target], None] | None = None,
     ) -> None:
-        """`on_accept` is told as the message enters its session or the queue."""
+        """Keep `on_accept`, which is told as the message enters its session or the queue."""
         self._target = target
         self._on_accept = on_accept
         self.person = person
@@ -76,7 +76,7 @@ class Sender:
         self._emit = emit
 
     def deliver(self, draft: Draft, options: TurnOptions, sending: SendOptions) -> list[Result]:
-        """The message's own result, then those of the queue if this process stayed for it."""
+        """Return the message's own result, then the queue's if this process stayed for it."""
         handle = self._target.handle
         try:
             if sending.detach:
@@ -111,12 +111,12 @@ class Sender:
         return [own]
 
     def _checked(self, draft: Draft, options: TurnOptions) -> TurnOptions:
-        """A background run has nobody to tell of a wrong model or skill, so try them now."""
+        """Try the model and the skills now, since a background run has nobody to tell."""
         turn = prepare_turn(self._target, draft, options, self.cancel, self._emit)
         return replace(options, model=turn.model.name)
 
     def _enqueue(self, draft: Draft, options: TurnOptions, sending: SendOptions) -> Item:
-        """Called under the queue's lock. The session is held here only for a detached run."""
+        """Queue the message, under the queue's lock. Only a detached run holds the session."""
         handle = self._target.handle
         if not handle.is_held and not sending.may_queue:
             raise ConflictError(f"Session {handle.id} is busy. Drop --no-queue to wait for it.")
@@ -192,7 +192,7 @@ class Sender:
         return result.to_json()
 
     def _withdraw(self, item: Item) -> None:
-        """Interrupting a waiting `ask` takes its message back, or stops its turn."""
+        """Take the message of an interrupted `ask` back, or stop its turn."""
         handle = self._target.handle
         with handle.queue.lock():
             receipt = handle.queue.receipt(item.id)
@@ -205,7 +205,7 @@ class Sender:
 
     @contextmanager
     def _accepting(self, title: str, mode: str) -> Iterator[None]:
-        """The block stores the message. A new session is made with it, or not at all."""
+        """Make a new session in one commit with the block, which stores the message."""
         handle, root, is_new, name = self._target
         with handle.queue.lock(), handle.database.transaction():
             if is_new:

@@ -62,7 +62,7 @@ class SessionHandle:
 
     @property
     def is_held(self) -> bool:
-        """By this handle."""
+        """Tell whether this handle holds the session."""
         return self._lock is not None
 
     def exists(self) -> bool:
@@ -72,12 +72,12 @@ class SessionHandle:
         return is_running(self.profile, self.id)
 
     def is_abandoned(self) -> bool:
-        """Whether its last holder died, and did not leave."""
+        """Tell whether its last holder died, and did not leave."""
         with self.queue.lock():
             return run_lock_file(self.profile, self.id).exists() and not self.is_running()
 
     def acquire(self) -> bool:
-        """A killed turn is closed here, so that the open turn of a running session is alive."""
+        """Try to take the session. A killed turn is closed, so that an open one is alive."""
         with self.queue.lock():
             self._found_waiting = {item.id for item in self.queue.items()}
             self._lock = try_lock(run_lock_file(self.profile, self.id))
@@ -148,7 +148,7 @@ class SessionHandle:
         send_signal(self.directory, Signal(action, target, instruction))
 
     def open_turn(self) -> str | None:
-        """The turn that has a prompt and no outcome yet: it is running, or was killed."""
+        """Return the turn that has a prompt and no outcome yet: it is running, or was killed."""
         record = latest_record(self.database, self.id, Prompt, Outcome)
         return record.turn if record and isinstance(record.body, Prompt) else None
 
@@ -163,7 +163,7 @@ class SessionHandle:
         return record.turn if record else None
 
     def killed_prompt(self) -> Record | None:
-        """The last message, if the process that ran its turn died."""
+        """Return the last message, if the process that ran its turn died."""
         record = latest_record(self.database, self.id, Prompt)
         result = record and self.result_of(record.turn)
         return record if result and result["error"] == killed_result(self.id)["error"] else None
@@ -180,7 +180,7 @@ class SessionHandle:
         return prompt.reasoning if isinstance(prompt, Prompt) else None
 
     def last_model(self) -> str | None:
-        """Ask only when no other is chosen, since this may walk the whole session."""
+        """Return the model that was last used. This may walk the whole session."""
         record = latest_record(self.database, self.id, Setup)
         setup = record.body if record and record.origin != "imported" else None
         return setup.model if isinstance(setup, Setup) else None
@@ -201,7 +201,7 @@ class Target(NamedTuple):
     def start(
         cls, profile: Profile, database: Database, root: Path, name: str | None = None
     ) -> "Target":
-        """A new session, unless the workspace already has one of that name."""
+        """Return a new session, unless the workspace already has one of that name."""
         name = None if name is None else checked_title(name)
         if name and (session := named_session(database, root, name)):
             return cls.of(profile, database, session)

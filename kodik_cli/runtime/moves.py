@@ -28,7 +28,7 @@ from kodik_cli.workspace.identity import stamp_of
 
 
 def follow(database: Database, profile: Profile, move: Move, emit: Emit) -> list[Session]:
-    """Returns the sessions that moved."""
+    """Carry out the move, and return the sessions that moved."""
     old, new = move.folder.path, move.to
     with locked(profile.root / "moves.lock"):
         if move.folder.id not in [folder.id for folder in folders_at(database, old)]:
@@ -78,7 +78,7 @@ def _move_files(
 
 
 def _move_killed_turns(database: Database, profile: Profile, session: Session, new: Path) -> None:
-    """What such a turn did is found by a scan against its snapshot, which is still to come."""
+    """Move the snapshots of killed turns, against which a scan has yet to find their changes."""
     store = Store(profile)
     source, target = (folder_for(store, root) for root in (session.workspace, new))
     for turn in recorded_turns(database, session.id):
@@ -98,7 +98,7 @@ def _rebased(path: str, old: Path, new: Path) -> str:
 
 
 def _move_index_and_draft(profile: Profile, old: Path, new: Path) -> None:
-    """The index can be made again, but its embeddings cost time or money."""
+    """Rename what is kept by the root's digest. An index's embeddings cost time or money."""
     before, after = (digest_of(os.fsencode(root)) for root in (old, new))
     renames = [(profile.root / kept / before, after) for kept in ("drafts", "memory-history")]
     indexes = profile.cache / "index"

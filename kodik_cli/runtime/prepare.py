@@ -1,4 +1,4 @@
-"""Getting a message ready to send. Nothing is recorded yet, so a failure here loses nothing."""
+"""Getting a message and its options ready. Nothing is recorded yet, so a failure loses nothing."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -132,8 +132,9 @@ def prepare_turn(
     offline: bool = False,
     joined: Sequence[str] = (),
 ) -> PreparedTurn:
-    """`files` takes what is too long to send inline; with None, nothing is stored.
+    """Return the turn that the draft would begin.
 
+    `files` takes what is too long to send inline; with None, nothing is stored.
     `joined` are the messages that the draft was made of, each of which may be a `/command`.
     """
     handle, root, *_ = target
@@ -200,7 +201,7 @@ def with_message(
     joined: Sequence[str] = (),
     remarks: Sequence[str] = (),
 ) -> PreparedTurn:
-    """The turn with the draft as its prompt. `remarks` are kodik's own words after it."""
+    """Return the turn with the draft as its prompt, and kodik's own `remarks` after it."""
     env, window = turn.env, turn.model.window
     draft, invoked, inline_commands = turn.prompt_context.expand(
         draft, joined, turn.options.permissions.allow_read, trust, store=files is not None

@@ -191,7 +191,7 @@ class Runner:
         cancel: CancelToken,
         emit: Emit,
     ) -> TurnResult | None:
-        """None if the turn is to work in the workspace itself."""
+        """Run the turn in copies, or return None if it is to work in the workspace itself."""
         if not (prepared.options.isolation.on or (self._handle.directory / "attempts").exists()):
             return None
         from kodik_cli.isolation.attempting import TurnContext
@@ -203,7 +203,7 @@ class Runner:
         return run_isolated(place, cancel, emit)
 
     def _open_log(self, turn: str) -> TurnLog:
-        """Nobody else writes while the session is held, so one reading serves a whole queue."""
+        """Return the turn's log. Nobody else writes to it, so one reading serves a whole queue."""
         if log := self._log and self._log.following(turn):
             return log
         session = SessionLog(self._handle.database, self._handle.id)
@@ -222,7 +222,7 @@ class Runner:
             return []
 
     def _hold(self, items: Sequence[Item], error: Exception) -> Result:
-        """A message that cannot be sent stays, with the reason, until someone sees to it."""
+        """Keep a message that cannot be sent, with the reason, until someone sees to it."""
         self._last = TurnResult(self._handle.id, items[0].options.mode).fail(error).to_json()
         self._handle.queue.change(
             items[0].id, state="held", urgent=False, joins=False, failure=self._last

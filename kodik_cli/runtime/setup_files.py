@@ -2,7 +2,7 @@
 
 `config trust` and `doctor` both work from `KINDS`. A new kind of file adds a function there, and
 its loader asks `Trust.admits` before it uses a workspace's file. The Markdown files, of which few
-need trust, are in `text_files.py`.
+need trust, are found by `text_files`.
 """
 
 import os
@@ -120,7 +120,7 @@ def setup_files(profile: Profile, root: Path) -> list[SetupFile]:
 
 
 def text_files(profile: Profile, workspace: Workspace, *, other_agents: bool) -> list[SetupFile]:
-    """Those of the whole workspace, since trust is given to all of it at once."""
+    """Return the Markdown files of the whole workspace, which is trusted all at once."""
     files: list[SetupFile] = []
     kinds = {"instructions": _instructions, "rule": _rules, "skill": _skills, "agent": _agents}
     for kind, find in kinds.items():

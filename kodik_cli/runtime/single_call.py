@@ -40,7 +40,7 @@ def run_single_call(
     emit: Emit,
     tools: ToolSource | None = None,
 ) -> tuple[ToolOutput, bool]:
-    """The output, and whether the call lacked an approval."""
+    """Run the call. Return its output, and whether the call lacked an approval."""
     # One id for all such calls gives their long outputs one folder, which bounds itself.
     database, session_id = Database.in_memory(), "tools-run"
     create_session(database, session_id, env.workspace.root, call.name, mode)

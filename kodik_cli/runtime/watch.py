@@ -52,7 +52,7 @@ def wait_for_item(handle: SessionHandle, item_id: str, cancel: CancelToken, emit
 
 
 def _announcer(emit: Emit) -> Callable[[SessionHandle], None]:
-    """A function that says, once for each request, that a session awaits approval."""
+    """Return a function that says, once for each request, that a session awaits approval."""
     told = set()
 
     def announce(handle: SessionHandle) -> None:
@@ -67,7 +67,7 @@ def _announcer(emit: Emit) -> Callable[[SessionHandle], None]:
 def wait_for_start(
     handle: SessionHandle, item_id: str, cancel: CancelToken, *, rescue: bool
 ) -> str | Result:
-    """The item's turn once it has begun, or the failure that kept it from being sent.
+    """Return the item's turn once it has begun, or the failure that kept it from being sent.
 
     With `rescue`, a queue whose runner has died gets another.
     """

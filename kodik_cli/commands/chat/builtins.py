@@ -116,7 +116,7 @@ class ChatCommands:
             raise UsageError(f"{name} takes {BUILTINS[name].arguments or 'no text'}.")
 
     def _set(self, name: str, text: str, cancel: CancelToken) -> bool:
-        """The commands that bear on the messages to come."""
+        """Run a command that bears on the messages to come, and tell whether it was one."""
         state = self.state
         match [name, *text.split()]:
             case ["/mode", *mode] if len(mode) <= 1:

@@ -308,6 +308,6 @@ class ChatLoop:
         return replace(draft, attachments=tuple(attachments))
 
     def _own_target(self) -> Target:
-        """Each thread has a handle of its own, as each process would."""
+        """Return the target with a handle for this thread alone, as a process would have."""
         old = self.state.target.handle
         return self.state.target._replace(handle=SessionHandle(old.profile, old.database, old.id))

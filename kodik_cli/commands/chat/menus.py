@@ -59,7 +59,7 @@ def changed(permissions: Permissions, text: str) -> Permissions:
 
 
 def describe(state: ChatState) -> Iterator[tuple[str, str]]:
-    """The chat's options, the settings and the session's answers, taken together."""
+    """Yield the permissions that the options, the settings and the answers give together."""
     handle, root, is_new, _ = state.target
     settings = state.environment().settings
     log = None if is_new else TurnLog(SessionLog(handle.database, handle.id), "")
@@ -112,14 +112,14 @@ BUILTINS = {
 
 
 def own_commands(state: ChatState) -> dict[str, str]:
-    """The user's commands and skills, with their descriptions."""
+    """Return the user's commands and skills, with their descriptions."""
     project, cwd = state.options.project_context, state.environment().cwd
     words = slash_words(state.sources(), project=project, cwd=cwd)
     return {word: about for word, about in words.items() if word not in BUILTINS}
 
 
 def refuse_unknown_command(state: ChatState, text: str) -> None:
-    """A slip such as `/comapct` must not cost a request. A path is text."""
+    """Raise for a slip such as `/comapct`, which must not cost a request. A path is text."""
     word = text.split()[0]
     if not re.fullmatch(r"/[^\W\d][\w:-]*", word) or os.path.lexists(word.partition(":")[0]):
         return
@@ -160,7 +160,7 @@ def complete(state: ChatState, command: str, typed: str) -> Iterator[Choice]:
 
 
 def _mentions(state: ChatState, typed: str) -> Iterator[Choice]:
-    """A word that already names a file comes first as it is, so that Enter sends it."""
+    """Yield mentions. A word that names a file comes first as it is, so that Enter sends it."""
     (handle, root, *_), cwd = state.target, Path.cwd()
     places = (locate(reading.name, cwd, root) for reading in readings(typed, 1))
     if named := next((path for path in places if path and path.is_file()), None):

@@ -67,7 +67,7 @@ class ChatState:
         return running_kept(handle.profile, handle.profile.task_files(handle.id))
 
     def message_options(self) -> TurnOptions:
-        """A chat moves between modes, and its check and schema rest in those that take none."""
+        """Return the chat's options, without those that its present mode has no use for."""
         return self.options.usable_in(self.mode)
 
     def switch_to(self, target: Target) -> None:
