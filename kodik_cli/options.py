@@ -26,7 +26,7 @@ Join = Literal["first", "any", "least", "union", "all", "checks", "variables"]
 
 
 @value
-class Rule:
+class OptionRule:
     """All that kodik knows of an option, apart from the code that parses it and that obeys it."""
 
     default: Any
@@ -45,8 +45,8 @@ class Rule:
 
 
 def option(default: T, flag: str | None, join: Join, **columns: Any) -> T:
-    """Declare a field with its `Rule`."""
-    return field(default=default, metadata={"rule": Rule(default, flag, join, **columns)})
+    """Declare a field with its `OptionRule`."""
+    return field(default=default, metadata={"rule": OptionRule(default, flag, join, **columns)})
 
 
 def _within(folder: str, granted: Sequence[str]) -> bool:
@@ -148,7 +148,7 @@ class TurnOptions:
     # The sender's KODIK_* variables that bear on permissions; a runner's own never count. Each is
     # inherited as the option for its setting is.
     environment: dict[str, str] = field(
-        default_factory=dict, metadata={"rule": Rule({}, None, "variables")}
+        default_factory=dict, metadata={"rule": OptionRule({}, None, "variables")}
     )
     check: str | None = option(
         None,
@@ -188,7 +188,7 @@ class ResolvedOptions(TurnOptions):
     given: TurnOptions = field(default_factory=TurnOptions)
 
 
-def _rules(kind: Any, prefix: str = "") -> Iterator[tuple[str, Rule]]:
+def _rules(kind: Any, prefix: str = "") -> Iterator[tuple[str, OptionRule]]:
     for each in fields(kind):
         if is_dataclass(each.type):
             yield from _rules(each.type, f"{each.name}.")

@@ -67,7 +67,7 @@ def ended(call: CallEnded, root: Path) -> schema.ToolCallProgress:
 def awaiting_approval(request: ApprovalRequest, root: Path) -> schema.ToolCallUpdate:
     call, detail = request.call, printable(request.detail)
     hunks = list(_hunks(detail, call.paths, root)) if call.kind == "edit" else []
-    content = _diffs(hunks) or [verbatim(detail)] * bool(detail)
+    content = _diffs(hunks) or ([verbatim(detail)] if detail else [])
     if request.reason:
         content.append(verbatim(request.reason))
     return schema.ToolCallUpdate(

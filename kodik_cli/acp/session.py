@@ -36,7 +36,7 @@ def draft_of(blocks: Sequence[Any], cwd: Path, target: Target, emit: Emit) -> Dr
     for block in blocks:
         words = _collect(block, collector, target.handle.id)
         is_glued = text[-1:].strip() and words[:1].strip() and words[0] not in ".,;:!?)"
-        text += " " * bool(is_glued) + words
+        text += f" {words}" if is_glued else words
     if not (text.strip() or collector.attachments):
         raise UsageError("The message is empty.")
     return Draft(text.strip(), str(cwd), tuple(collector.attachments))

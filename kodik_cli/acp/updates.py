@@ -83,7 +83,7 @@ class Updates:
                 case Metered():
                     self._show_usage(event)
                 case Notice(text=text, level="retry"):
-                    void = " What it had written of that reply is void." * bool(self._said)
+                    void = " What it had written of that reply is void." if self._said else ""
                     self._notify(text + void, "warning")
                 case Notice(text=text, level=level):
                     self._notify_once(text, level)
@@ -107,7 +107,7 @@ class Updates:
                 case Response(message=message):
                     made = {call.id: call for call in message.calls}
                     if message.text:
-                        self._say("\n\n" * bool(self._said) + message.text)
+                        self._say_apart(message.text)
                         self._said += message.text
                 case CallResult() as result:
                     for event in _call_events(result, made.get(result.call_id)):
@@ -118,6 +118,9 @@ class Updates:
 
     def _say(self, text: str) -> None:
         self._send(schema.AgentMessageChunk(content=schema.TextContentBlock(text=text)))
+
+    def _say_apart(self, text: str) -> None:
+        self._say(f"\n\n{text}" if self._said else text)
 
     def _show_usage(self, usage: Metered) -> None:
         total = self._spent() + (usage.cost or 0)
@@ -136,7 +139,7 @@ class Updates:
         # A plan is an answer that comes from a call, and not as text.
         answer = "" if result["answer"].strip() in self._said else result["answer"]
         if text := "\n\n".join(filter(None, (answer, questions_text(result)))):
-            self._say("\n\n" * bool(self._said) + text)
+            self._say_apart(text)
         if result["not_covered"]:
             self._notify(f"Not covered by the checkpoint: {some_of(result['not_covered'])}", "info")
         if result.get("verified"):

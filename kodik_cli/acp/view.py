@@ -117,7 +117,7 @@ def _offered_models(env: Environment) -> list[str]:
     with suppress(KodikError), CancelToken().within(_LISTING_SECONDS, late) as cancel:
         offers = list_offers(None, env.settings, env.profile, cancel, ignore)
         served = [offer.name for offer in offers if offer.bytes is None]
-        return served + ["local", "local/tiny"] * store.is_available()
+        return [*served, "local", "local/tiny"] if store.is_available() else served
     return []
 
 

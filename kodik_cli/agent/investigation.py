@@ -261,7 +261,7 @@ def _goes_on(body: Body) -> bool:
     )
 
 
-class Content(NamedTuple):
+class _Code(NamedTuple):
     # Of the lines that are neither blank nor marked, so that instrumentation does not change it.
     digest: str
     is_marked: bool = False
@@ -272,14 +272,14 @@ def marked_files(root: Path, paths: Iterable[str]) -> list[str]:
     return sorted(path for path in paths if read_content(root / path).is_marked)
 
 
-def read_content(path: Path) -> Content:
+def read_content(path: Path) -> _Code:
     try:
         status = path.stat()
         if path.is_file() and status.st_size <= _LARGEST_READ:
             return _content_of(path.read_bytes())
     except OSError:
-        return Content(ABSENT)
-    return Content(f"{status.st_size}:{status.st_mtime_ns}")
+        return _Code(ABSENT)
+    return _Code(f"{status.st_size}:{status.st_mtime_ns}")
 
 
 def digest_before_turn(path: str, context: AgentContext) -> str:
@@ -298,12 +298,12 @@ def digest_before_turn(path: str, context: AgentContext) -> str:
     return now.digest if now.is_marked else "unknown"
 
 
-def _content_of(data: bytes) -> Content:
+def _content_of(data: bytes) -> _Code:
     decoded = decode_text(data)
     if decoded is None:
-        return Content(digest_of(data)[:16])
+        return _Code(digest_of(data)[:16])
     code = [line for line in decoded.text.splitlines() if line.strip() and MARKER not in line]
     if not code and MARKER in decoded.text:
         # As the log that instrumentation wrote is.
-        return Content(ABSENT, is_marked=True)
-    return Content(digest_of("\n".join(code).encode(errors="replace"))[:16], MARKER in decoded.text)
+        return _Code(ABSENT, is_marked=True)
+    return _Code(digest_of("\n".join(code).encode(errors="replace"))[:16], MARKER in decoded.text)

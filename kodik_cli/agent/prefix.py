@@ -120,7 +120,7 @@ def _top_level(workspace: Workspace) -> str:
     kept = sorted(names, key=lambda name: (name.startswith("."), not name.endswith("/")))
     while len(valid_unicode(dumps(kept)).encode()) > _TOP_LEVEL_BYTES:
         kept.pop()
-    return dumps(sorted(kept)) + " and more" * (len(kept) < len(names))
+    return dumps(sorted(kept)) + (" and more" if len(kept) < len(names) else "")
 
 
 def _identity(setup: Setup) -> tuple[object, ...]:

@@ -80,8 +80,10 @@ class LooseEnds:
 
     def unfinished(self) -> list[str]:
         """Return what the user should hear of, too, if the model leaves it so."""
-        todos = [f"Tasks are still open: {one_line('; '.join(self._todos), 300)}."]
-        return [*self._syntax_errors(), *self._unseen_failures(), *todos * bool(self._todos)]
+        facts = [*self._syntax_errors(), *self._unseen_failures()]
+        if self._todos:
+            facts.append(f"Tasks are still open: {one_line('; '.join(self._todos), 300)}.")
+        return facts
 
     def doubts(self, answer: str) -> Iterator[str]:
         # The user hears of these when the end of the turn stops them.

@@ -148,7 +148,7 @@ def trust_workspace(invocation: Invocation, *, dry_run: bool, revoke: bool) -> N
         raise UsageError(" ".join(problem for file in found for problem in file.problems))
     for file in found:
         for problem in file.problems:
-            output.warn(problem + " It stays untrusted." * (file.text is None))
+            output.warn(f"{problem} It stays untrusted." if file.text is None else problem)
     if not dry_run:
         Trust(profile, root).grant(texts)
     files = [file for file in found if file.path in texts]

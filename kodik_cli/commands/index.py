@@ -91,7 +91,7 @@ def build(
 def status(invocation: Invocation) -> None:
     """Show what the index holds, and where it is."""
     state = _status(invocation)
-    in_use = " Another kodik is using it now." * state.in_use
+    in_use = " Another kodik is using it now." if state.in_use else ""
     if state.building:
         in_use = " Vectors are being made."
     elif error := builder_error(Path(state.path)):
@@ -174,7 +174,9 @@ def _status(invocation: Invocation) -> Status:
 def _describe(state: Status) -> str:
     if not state.chunks:
         return "The index is empty."
-    vectors = f", {state.vectors:,} with vectors from {state.embedding_model}" * bool(state.vectors)
+    vectors = (
+        f", {state.vectors:,} with vectors from {state.embedding_model}" if state.vectors else ""
+    )
     return (
         f"The index has {counted(state.files, 'file')} in {counted(state.chunks, 'chunk')}"
         f"{vectors}, and takes {byte_size(state.bytes)}."

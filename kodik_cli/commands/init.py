@@ -68,7 +68,7 @@ def init(
     target = SessionChoice().target(invocation)
     with open_turn_ui(invocation.output, invocation.cancel) as ui:
         draft = capture(
-            ["\n\n".join(parts) + "\n\n" * bool(words), *(words or ())],
+            ["\n\n".join(parts) + ("\n\n" if words else ""), *(words or ())],
             cwd=Path.cwd(),
             workspace=invocation.workspace,
             profile=invocation.profile,

@@ -40,7 +40,7 @@ def list_(
             offer.name,
             offer.window or "",
             {True: "yes", False: "no", None: ""}[offer.vision],
-            byte_size(offer.bytes) if offer.bytes else "not pulled" * (offer.bytes == 0),
+            byte_size(offer.bytes) if offer.bytes else ("not pulled" if offer.bytes == 0 else ""),
         ]
         for offer in offers
     )

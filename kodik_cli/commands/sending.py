@@ -19,7 +19,7 @@ from kodik_cli.messages import Draft
 from kodik_cli.options import TurnOptions
 from kodik_cli.providers.select import NoModelError
 from kodik_cli.runtime.delivery import Sender, SendOptions
-from kodik_cli.runtime.handle import Target
+from kodik_cli.runtime.handle import SessionHandle, Target
 from kodik_cli.sessions.records import Prompt
 from kodik_cli.sessions.store import Session
 from kodik_cli.ui.turn_ui import TurnUI, open_turn_ui
@@ -129,7 +129,6 @@ def parse_slash(words: Sequence[str]) -> str | None:
 
 
 def run_slash(invocation: Invocation, session: Session, name: str, options: TurnOptions) -> int:
-    from kodik_cli.runtime.handle import SessionHandle
     from kodik_cli.runtime.slash import compact, new_task
 
     output = invocation.output

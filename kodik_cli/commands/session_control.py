@@ -7,11 +7,11 @@ from typer import Argument, Option
 
 from kodik_cli.commands.common import watching
 from kodik_cli.commands.invocation import Invocation
-from kodik_cli.commands.sending import run_slash
 from kodik_cli.commands.tree import Verbs
 from kodik_cli.errors import LimitError, UsageError
 from kodik_cli.events import Finished
 from kodik_cli.options import TurnOptions
+from kodik_cli.ports import Decision
 from kodik_cli.sessions.listing import describe
 from kodik_cli.text import one_line, valid_unicode
 from kodik_cli.ui.output import is_terminal
@@ -146,6 +146,8 @@ def deny(
 @verbs.add("compact", "kodik session compact last")
 def compact(invocation: Invocation, session: LikeliestSession = None) -> int:
     """Replace the history that the model gets with a summary. The session keeps all of it."""
+    from kodik_cli.commands.sending import run_slash
+
     return run_slash(invocation, invocation.session(session), "/compact", TurnOptions())
 
 
@@ -155,7 +157,6 @@ def _decide(
     request_id: str | None,
     answer: Literal["yes", "no"],
 ) -> None:
-    from kodik_cli.ports import Decision
     from kodik_cli.runtime.control import decide
 
     handle, approved = _handle(invocation, session), answer == "yes"

@@ -57,12 +57,12 @@ def _entry(sources: Sources, item: Skill | AgentType, kind: str, body: str) -> d
 
 
 def _row(entry: dict[str, Any]) -> tuple[str, ...]:
-    users = ["user"] * entry["user_invocable"] + ["agent"] * entry["model_invocable"]
+    users = {"user": entry["user_invocable"], "agent": entry["model_invocable"]}
     return (
         entry["name"],
         entry["kind"],
         f"in {entry['only_in']}" if entry.get("only_in") else entry["scope"],
-        ", ".join(users) or "nobody",
+        ", ".join(name for name, may in users.items() if may) or "nobody",
         byte_size(entry["bytes"]),
         entry["source"],
         one_line(entry["description"]),

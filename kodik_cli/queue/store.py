@@ -68,7 +68,7 @@ class Item:
 
 
 @value
-class Receipt:
+class ItemReceipt:
     fingerprint: str
     # None: the item was removed.
     turn: str | None
@@ -113,12 +113,12 @@ class Queue:
                 return matches[0]
         raise NotFoundError(f"The queue has no item {reference}. See `kodik queue list`.")
 
-    def receipt(self, item_id: str) -> Receipt | None:
+    def receipt(self, item_id: str) -> ItemReceipt | None:
         rows = self._database.query(
             "SELECT fingerprint, turn FROM receipts WHERE session_id = ? AND item_id = ?",
             (self._session_id, item_id),
         )
-        return Receipt(*rows[0]) if rows else None
+        return ItemReceipt(*rows[0]) if rows else None
 
     def next_items(self) -> list[Item]:
         """Return the items that the next turn is made of."""

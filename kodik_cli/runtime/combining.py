@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from kodik_cli.events import Emit, Notice, ignore
-from kodik_cli.options import RULES, Join, ResolvedOptions, Rule, TurnOptions, joint_check
+from kodik_cli.options import RULES, Join, OptionRule, ResolvedOptions, TurnOptions, joint_check
 from kodik_cli.profile.config import narrowest_variables
 
 
@@ -72,7 +72,7 @@ def lacking(actual: TurnOptions, wanted: TurnOptions, exact: Collection[Join] = 
     return sorted(flags)
 
 
-def _spell(rule: Rule, given: object) -> Iterator[str]:
+def _spell(rule: OptionRule, given: object) -> Iterator[str]:
     if isinstance(given, tuple):
         for each in given:
             yield from _spell(rule, each)

@@ -102,7 +102,8 @@ def _hooks(profile: Profile, root: Path) -> Iterator[SetupFile]:
     for file in survey.files:
         events = list(dict.fromkeys(hook.event for hook in file.hooks))
         powers = [f"{hook.occasion} runs {hook.command}" for hook in file.hooks]
-        powers += ["switches hooks off"] * file.switches_off
+        if file.switches_off:
+            powers.append("switches hooks off")
         problems = [*file.problems, *file.passed_over]
         yield SetupFile("hooks", *file.source, file.text, events, powers, problems)
     for script, text in survey.scripts().items():
@@ -163,6 +164,6 @@ def _skills(sources: Sources) -> Iterator[SetupFile]:
 
 def _agents(sources: Sources) -> Iterator[SetupFile]:
     for name, each in load_agent_types(sources, project=True).items():
-        powers = [f"{name} uses the model {each.model}"] * each.needs_trust
+        powers = [f"{name} uses the model {each.model}"] if each.needs_trust else []
         is_own, problems = each.scope == "project", tool_problems(each)
         yield SetupFile("agent", each.path, is_own, each.text, [name], powers, problems)

@@ -210,7 +210,7 @@ class ChatLoop:
 
     def hint(self) -> str:
         offers_plan = self.state.offers_plan and not self._entered_messages()
-        return self._person.hint or _PLAN_OFFER * offers_plan
+        return self._person.hint or (_PLAN_OFFER if offers_plan else "")
 
     def waiting(self) -> list[Waiting]:
         rows = [Waiting("attached", each.title or each.target) for each in self.state.attached]
@@ -266,7 +266,7 @@ class ChatLoop:
         def give_back() -> None:
             if not accepted.is_set():
                 looks_like_command = line.is_plain and line.text.startswith(("/", "!"))
-                self._prompt.offer_draft(" " * looks_like_command + line.text)
+                self._prompt.offer_draft(f" {line.text}" if looks_like_command else line.text)
 
         if self._is_command(line):
             worker = self._workers.start(partial(self._commands.run, line.text), give_back)
