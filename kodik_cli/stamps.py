@@ -12,7 +12,7 @@ from operator import attrgetter
 stamp_fields = attrgetter("st_ctime_ns", "st_mtime_ns", "st_size", "st_ino", "st_mode")
 
 # A folder's path, and its files' names joined by slashes.
-Listing = tuple[str, str]
+FolderNames = tuple[str, str]
 
 _FILES_PER_PROCESS = 10_000
 _MAX_PROCESSES = 8
@@ -44,7 +44,7 @@ def signature_of(statuses: list[os.stat_result]) -> int:
     return hash(tuple(map(stamp_fields, statuses)))
 
 
-def present_signatures(listings: list[Listing]) -> dict[str, int]:
+def present_signatures(listings: list[FolderNames]) -> dict[str, int]:
     """Return each folder's signature. A folder is left out when it, or a file of it, is gone."""
     files = sum(names.count("/") + 1 for _, names in listings)
     processes = min(files // _FILES_PER_PROCESS, os.cpu_count() or 1, _MAX_PROCESSES)
@@ -57,7 +57,7 @@ def present_signatures(listings: list[Listing]) -> dict[str, int]:
         return {path: signature for share in shares for path, signature in share.items()}
 
 
-def _measure(listings: list[Listing]) -> dict[str, int]:
+def _measure(listings: list[FolderNames]) -> dict[str, int]:
     signatures = {}
     for path, names in listings:
         try:
@@ -73,7 +73,7 @@ def _measure(listings: list[Listing]) -> dict[str, int]:
     return signatures
 
 
-def _measure_apart(listings: list[Listing]) -> dict[str, int]:
+def _measure_apart(listings: list[FolderNames]) -> dict[str, int]:
     import subprocess
 
     command = [sys.executable, "-I", "-S", "-X", f"utf8={sys.flags.utf8_mode}", __file__]

@@ -18,7 +18,7 @@ from kodik_cli.memory.bank import (
     open_bank,
     way_back,
 )
-from kodik_cli.memory.entries import FOREIGN_FOLDERS, Entry, load_entries, named
+from kodik_cli.memory.entries import FOREIGN_FOLDERS, MemoryEntry, load_entries, named
 from kodik_cli.memory.facts import ENTRY_BYTES, Fact, checked, personal_in
 from kodik_cli.memory.sources import Scope, Sources
 from kodik_cli.providers.keys import redactor
@@ -32,7 +32,7 @@ Text = Annotated[str, Argument(metavar="TEXT", help="The fact; - reads it from s
 Description = Annotated[
     str, Option("--description", metavar="TEXT", help="The line for the index; else the first.")
 ]
-Kind = Annotated[
+TypeOption = Annotated[
     str, Option("--type", metavar="TYPE", help="Such as project, user, feedback or reference.")
 ]
 Global = Annotated[
@@ -50,7 +50,7 @@ def add(
     name: Annotated[str, Argument(metavar="NAME", help="A short name for the entry.")],
     text: Text,
     description: Description = "",
-    kind: Kind = "",
+    kind: TypeOption = "",
     shared: Global = False,
 ) -> None:
     """Save a fact."""
@@ -73,7 +73,7 @@ def update(
     name: Name,
     text: Text,
     description: Description = "",
-    kind: Kind = "",
+    kind: TypeOption = "",
     shared: Global = False,
 ) -> None:
     """Replace an entry's text."""
@@ -254,7 +254,7 @@ def _fact(invocation: Invocation, fact: Fact) -> Fact:
     return checked(fact, redactor(invocation.settings))
 
 
-def _warn_of_personal_data(invocation: Invocation, entry: Entry) -> None:
+def _warn_of_personal_data(invocation: Invocation, entry: MemoryEntry) -> None:
     if personal := personal_in(Fact(entry.name, entry.text, entry.description)):
         invocation.output.warn(
             f"The memory {entry.name} seems to hold {personal}. Memory is sent to the model's "
@@ -262,7 +262,7 @@ def _warn_of_personal_data(invocation: Invocation, entry: Entry) -> None:
         )
 
 
-def _visible(invocation: Invocation, shared: bool) -> list[Entry]:
+def _visible(invocation: Invocation, shared: bool) -> list[MemoryEntry]:
     sources = _sources(invocation)
     return [*([] if shared else load_entries(sources, "project")), *load_entries(sources, "global")]
 
@@ -275,7 +275,7 @@ def _require_in(sources: Sources, scope: Scope, name: str) -> None:
     _find(entries, name)
 
 
-def _find(entries: Sequence[Entry], name: str) -> Entry:
+def _find(entries: Sequence[MemoryEntry], name: str) -> MemoryEntry:
     if entry := named(entries, name):
         return entry
     near = did_you_mean(name, (entry.name for entry in entries)) or " See `kodik memory list`."
@@ -294,7 +294,7 @@ def _version(sources: Sources, scope: Scope, name: str, number: int) -> EntryVer
     )
 
 
-def _describe(entry: Entry) -> dict[str, object]:
+def _describe(entry: MemoryEntry) -> dict[str, object]:
     return {
         "name": entry.name,
         "description": entry.description,
@@ -305,6 +305,6 @@ def _describe(entry: Entry) -> dict[str, object]:
     }
 
 
-def _print_entries(invocation: Invocation, entries: Sequence[Entry]) -> None:
+def _print_entries(invocation: Invocation, entries: Sequence[MemoryEntry]) -> None:
     rows = ((entry.name, entry.scope, entry.description) for entry in entries)
     invocation.output.table(list(map(_describe, entries)), ("name", "scope", "description"), rows)

@@ -40,7 +40,7 @@ from kodik_cli.sessions.store import (
     set_archived,
     set_pinned,
 )
-from kodik_cli.sessions.transcript import Entry, Transcript, latest_plan
+from kodik_cli.sessions.transcript import Transcript, TranscriptEntry, latest_plan
 from kodik_cli.text import counted
 from kodik_cli.ui.output import is_terminal
 from kodik_cli.ui.session_lists import print_hits, print_sessions
@@ -227,7 +227,7 @@ def _facts(transcript: Transcript) -> dict[str, Any]:
     return {key: getattr(transcript, key) for key in keys}
 
 
-def _message(entry: Entry) -> dict[str, Any]:
+def _message(entry: TranscriptEntry) -> dict[str, Any]:
     present = {key: value for key, value in vars(entry).items() if value is not None}
     return present | {"created_at": timestamp(entry.created_at)}
 

@@ -114,7 +114,7 @@ class Renderer:
             self.emit(Notice(f"The lines of {target} are left out: {error}", "warning"))
             return f"{heading}{_span(first, last)}\nThey can no longer be read: {error}"
         width = min(_LINE_CHARACTERS, room // 4)
-        cut = (line[:width] + " [line cut]" * (len(line) > width) for line in excerpt.lines)
+        cut = (f"{line[:width]} [line cut]" if line[width:] else line for line in excerpt.lines)
         lines = _fitting([numbered(*pair) for pair in enumerate(cut, first)], room)
         block = f"{heading}{_span(first, excerpt.last)}\n{_fenced(lines)}"
         block += f"\n{guess_note(excerpt.guess)}" if excerpt.guess else ""

@@ -57,7 +57,7 @@ def _imports(
     """What names no file stays text, as `@types/node` and `@alice` must."""
     # Claude Code starts at the importing file, and Cursor at the root.
     bases = [importer.parent, Path(os.path.realpath(importer)).parent]
-    bases += [sources.workspace.root] * (scope == "project")
+    bases += [sources.workspace.root] if scope == "project" else []
     for options, is_alone in at_words(text):
         names = [option.name for option in options if option.name.isprintable()]
         paths = ((n, as_stored(base / os.path.expanduser(n))) for n in names for base in bases)

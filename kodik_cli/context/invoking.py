@@ -130,7 +130,7 @@ class Invoker:
         """Files and folders only: a terminal or a session is the user's to mention."""
         sources = self._sources
         given = {attachment.target for attachment in draft.attachments}
-        bases = [sources.workspace.root, *[found.path.parent] * (not is_command(found))]
+        bases = [sources.workspace.root, *([] if is_command(found) else [found.path.parent])]
         for options, _ in at_words(body):
             paths = (
                 (option, as_stored(base / os.path.expanduser(option.name)))

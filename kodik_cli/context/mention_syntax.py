@@ -329,7 +329,7 @@ def children(workspace: Workspace, folder: Path, prefix: str = "") -> Iterator[s
         return
     for name in names:
         if name != ".git" and not workspace.is_denied(folder / name):
-            yield name + "/" * os.path.isdir(folder / name)
+            yield name + ("/" if os.path.isdir(folder / name) else "")
 
 
 def fold(text: str) -> str:

@@ -7,7 +7,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from kodik_cli.context.skills import Place, files_in, global_places, is_readme, project_places
+from kodik_cli.context.skills import SearchPath, files_in, global_places, is_readme, project_places
 from kodik_cli.memory.sources import Document, Scope, Sources, parse
 from kodik_cli.text import one_line, valid_unicode
 from kodik_cli.values import value
@@ -80,7 +80,7 @@ def package_rules(sources: Sources, folder: Path) -> list[Rule]:
     return [rule for place in found for rule in _load(sources, place, folder)]
 
 
-def _load(sources: Sources, place: Place, folder: Path) -> Iterator[Rule]:
+def _load(sources: Sources, place: SearchPath, folder: Path) -> Iterator[Rule]:
     for path in files_in(sources, place, _SUFFIXES):
         if place.name and is_readme(path):
             continue
@@ -101,7 +101,7 @@ def _load(sources: Sources, place: Place, folder: Path) -> Iterator[Rule]:
                     yield replace(rule, path=other, text=text)
 
 
-def _scope(document: Document, place: Place) -> tuple[When, tuple[str, ...]]:
+def _scope(document: Document, place: SearchPath) -> tuple[When, tuple[str, ...]]:
     keys = [key for key in _SCOPE_KEYS if key in document.fields]
     globs = tuple(glob for key in keys for glob in document.items(key, nested=True) if glob)
     if document.flag("alwaysapply", False):

@@ -11,10 +11,10 @@ from kodik_cli.text import one_line, valid_unicode
 from kodik_cli.values import value
 from kodik_cli.workspace.listing import list_files
 
-Kind = Literal["rules", "skills", "commands", "agents"]
+SourceKind = Literal["rules", "skills", "commands", "agents"]
 
 # After `.kodik/KIND` and the profile's, in the order of looking.
-_IN_PROJECT: dict[Kind, tuple[str, ...]] = {
+_IN_PROJECT: dict[SourceKind, tuple[str, ...]] = {
     "rules": (
         *(".claude/rules", ".cursor/rules", ".cursorrules"),
         *(".github/copilot-instructions.md", ".github/instructions"),
@@ -23,7 +23,7 @@ _IN_PROJECT: dict[Kind, tuple[str, ...]] = {
     "commands": (".claude/commands", ".cursor/commands"),
     "agents": (".claude/agents",),
 }
-_IN_HOME: dict[Kind, tuple[str, ...]] = {
+_IN_HOME: dict[SourceKind, tuple[str, ...]] = {
     "rules": (".claude/rules",),
     "skills": (".agents/skills", ".claude/skills"),
     "commands": (".claude/commands",),
@@ -38,24 +38,24 @@ _DEEPEST_CATEGORY = 4
 
 
 @value
-class Place:
+class SearchPath:
     path: Path
     scope: Scope
     # As in the tables above, which tells the dialect of its files. Empty for kodik's own.
     name: str = ""
 
 
-def project_places(sources: Sources, kind: Kind, folder: Path) -> list[Place]:
+def project_places(sources: Sources, kind: SourceKind, folder: Path) -> list[SearchPath]:
     """Return the places that exist in `folder`, which is the workspace's root or a package."""
     return _existing(sources, "project", f"{folder}/.kodik/{kind}", str(folder), _IN_PROJECT[kind])
 
 
-def global_places(sources: Sources, kind: Kind) -> list[Place]:
+def global_places(sources: Sources, kind: SourceKind) -> list[SearchPath]:
     own = str(sources.folder("global", kind))
     return _existing(sources, "global", own, os.path.expanduser("~"), _IN_HOME[kind])
 
 
-def places(sources: Sources, kind: Kind, *, project: bool) -> list[Place]:
+def places(sources: Sources, kind: SourceKind, *, project: bool) -> list[SearchPath]:
     """Return the root's places, then the global ones."""
     own = project_places(sources, kind, sources.workspace.root) if project else []
     return [*own, *global_places(sources, kind)]
@@ -76,7 +76,7 @@ def every_package(sources: Sources) -> list[Path]:
     return [sources.workspace.root / name for name in sorted(found)]
 
 
-def files_in(sources: Sources, place: Place, suffixes: tuple[str, ...]) -> Iterator[Path]:
+def files_in(sources: Sources, place: SearchPath, suffixes: tuple[str, ...]) -> Iterator[Path]:
     """Yield a place's files at any depth. A place that is itself a file gives that."""
     seen: set[str] = set()
 
@@ -98,10 +98,12 @@ def is_readme(path: Path) -> bool:
 
 def _existing(
     sources: Sources, scope: Scope, own: str, base: str, others: tuple[str, ...]
-) -> list[Place]:
+) -> list[SearchPath]:
     names = (name for name in others if sources.other_agents or name == _SHARED)
     paths = {"": own} | {name: f"{base}/{name}" for name in names}
-    return [Place(Path(path), scope, name) for name, path in paths.items() if os.path.lexists(path)]
+    return [
+        SearchPath(Path(path), scope, name) for name, path in paths.items() if os.path.lexists(path)
+    ]
 
 
 @value
@@ -152,7 +154,7 @@ def describe(document: Document) -> str:
     return one_line(valid_unicode(text), _DESCRIPTION_WIDTH)
 
 
-def _load(sources: Sources, found: Iterable[Place]) -> dict[str, Skill]:
+def _load(sources: Sources, found: Iterable[SearchPath]) -> dict[str, Skill]:
     skills: dict[str, Skill] = {}
     for place in found:
         for path in _skill_files(sources, place.path, place.scope, 0):
@@ -181,7 +183,7 @@ def _leads_back(folder: Path) -> bool:
     return Path(os.path.realpath(folder.parent)).is_relative_to(os.path.realpath(folder))
 
 
-def _skill(path: Path, place: Place, text: str) -> Skill:
+def _skill(path: Path, place: SearchPath, text: str) -> Skill:
     document, is_claudes = parse(text), place.name == ".claude/skills"
     if not (is_claudes or document.text("description")):
         raise UsageError("its front matter has no description")

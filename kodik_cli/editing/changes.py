@@ -1,4 +1,4 @@
-"""Changes to text files: planned in memory."""
+"""Changes to text files, planned in memory with each file's encoding and line endings."""
 
 import os
 import re

@@ -1,4 +1,8 @@
-"""Where in a file an edit's old text is. Similarity plays no part in it."""
+"""Where in a file an edit's old text is. Similarity plays no part in it.
+
+Models straighten curly quotes, compose letters and turn tabs into spaces without knowing it. Such
+text is found token by token, and the edit is then put into the file's own spelling.
+"""
 
 import re
 import unicodedata
@@ -19,17 +23,12 @@ _TAB_WIDTHS = (4, 8, 2, 3)
 SPELLING = "the form of quotes, accents or tabs"
 
 
-# Old text that the model spelled a little otherwise than the file does.
-# Models straighten curly quotes, compose letters and turn tabs into spaces without knowing it. Such
-# text is found token by token, and the edit is then put into the file's own spelling.
-
-
 def respelled_spans(text: str, old: str) -> Iterator[tuple[int, int]]:
     is_plain = all(each.isascii() and "\t" not in each for each in (old, text))
     if is_plain or not old.strip():
         return
     tokens = _TOKEN.findall(old)
-    start = f"(?<![{_BLANKS}])" * (old[0] in _BLANKS)
+    start = f"(?<![{_BLANKS}])" if old[0] in _BLANKS else ""
     pattern, position = re.compile(start + "".join(map(_pattern, tokens))), 0
     while match := pattern.search(text, position):
         splits_a_letter = any(map(unicodedata.combining, text[match.end() : match.end() + 1]))

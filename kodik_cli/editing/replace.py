@@ -168,7 +168,7 @@ def _splice(old: str, new: str, actual: str, newline: str, shift: Shift | None) 
     is_open = not actual.endswith("\n")
     if is_open and not old.endswith("\n"):
         old, new = old + "\n", new + "\n"
-    lines, new_lines = split_lines(actual + newline * is_open), split_lines(new)
+    lines, new_lines = split_lines(actual + (newline if is_open else "")), split_lines(new)
     for block in reversed(changed_blocks(split_lines(old), new_lines)):
         replaced = "".join(lines[block.old.start : block.old.stop])
         fresh = "".join(_shifted(new_lines[index], shift) for index in block.new)

@@ -34,25 +34,27 @@ LOCK_SECONDS = 30
 Step = Swap | Overwrite
 
 
-# A write-ahead log for each change to the workspace, which exists only while it is made.
-# It lives in the profile: one in the workspace could come with a clone, and name any file.
-# It holds a line of JSON, each file's old and new bytes, and one letter for each stage reached.
-
-
-class Entry(NamedTuple):
+class LoggedWrite(NamedTuple):
     write: Write
     in_place: bool
 
 
 class WriteLog(NamedTuple):
+    """Logs a change ahead: a line of JSON, the old and new bytes, and a letter for each stage.
+
+    It lives in the profile, since one in the workspace could come with a clone and name any file.
+    """
+
     file: BinaryIO
     path: Path
-    entries: list[Entry]
+    entries: list[LoggedWrite]
     # Those that the change creates, outermost first.
     folders: list[Path]
 
     @classmethod
-    def begin(cls, folder: Path, root: Path, entries: list[Entry], stack: ExitStack) -> "WriteLog":
+    def begin(
+        cls, folder: Path, root: Path, entries: list[LoggedWrite], stack: ExitStack
+    ) -> "WriteLog":
         parents = {parent for write, _ in entries for parent in write.path.parents}
         folders = sorted(parent for parent in parents if not os.path.lexists(parent))
         contents = [data for write, _ in entries for data in (write.old, write.new)]
@@ -88,7 +90,7 @@ class WriteLog(NamedTuple):
             return None
         contents = [None if size is None else file.read(size) for size in header["sizes"]]
         writes = map(Write, map(Path, header["paths"]), contents[::2], contents[1::2])
-        entries = list(map(Entry, writes, header["in_place"]))
+        entries = list(map(LoggedWrite, writes, header["in_place"]))
         return cls(file, path, entries, list(map(Path, header["folders"]))), file.read()[-1:]
 
     def scratch(self, number: int) -> Path:
@@ -169,7 +171,7 @@ class Writer:
         """Write within `locked`. After `StaleError` nothing has changed: lock and plan again."""
         if not writes:
             return
-        entries = [Entry(write, self._is_in_place(write)) for write in writes]
+        entries = [LoggedWrite(write, self._is_in_place(write)) for write in writes]
         with ExitStack() as stack:
             try:
                 log = WriteLog.begin(self._logs, self._workspace.root, entries, stack)

@@ -1,4 +1,4 @@
-"""The hooks as one agent meets them: before it compacts, and when it would stop."""
+"""The hooks as one agent meets them, and the files that they change behind its back."""
 
 import os
 import re

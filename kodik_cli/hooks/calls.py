@@ -37,7 +37,7 @@ def holds(condition: str, use: Use, workspace: Workspace) -> bool:
     if not (rule := CONDITION.fullmatch(condition)):
         return True
     tool, pattern = rule.groups()
-    names = (use.name, *use.aliases, *["Edit"] * (use.name in _EDITS))
+    names = (use.name, *use.aliases, *(["Edit"] if use.name in _EDITS else []))
     if not any(fnmatchcase(name, tool) for name in names):
         return False
     if not pattern:

@@ -139,7 +139,7 @@ def answer_of(hook: Hook, ending: Ending, seconds: float) -> Answer:
         return failure(hook, f"did not finish in {seconds:g} s")
     if exit_code not in (0, _BLOCKS):
         said = one_line(tail(stderr or stdout, 300), 300)
-        return failure(hook, f"exited with code {exit_code}" + f": {said}" * bool(said))
+        return failure(hook, f"exited with code {exit_code}" + (f": {said}" if said else ""))
     try:
         answer = _read(hook, stdout)
     except ValueError as error:
@@ -171,7 +171,7 @@ def _read(hook: Hook, stdout: str) -> Answer:
     )
     is_plain_context = hook.event in _PLAIN_OUTPUT_IS_CONTEXT
     if not stdout.startswith("{") and not verdict:
-        return Answer(hook, context=stdout * is_plain_context)
+        return Answer(hook, context=stdout if is_plain_context else "")
     start = verdict.start() if verdict and not stdout.startswith("{") else 0
     printed = Printed.model_validate(load_json(stdout[start:], strict=False))
     specific = printed.hook_specific_output or Specific()

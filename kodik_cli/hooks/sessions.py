@@ -54,7 +54,7 @@ class Transcript:
             case Prompt(typed):
                 message = {"role": "user", "content": typed}
             case Response(said):
-                text = [{"type": "text", "text": said.text}] * bool(said.text)
+                text = [{"type": "text", "text": said.text}] if said.text else []
                 message = {"role": "assistant", "content": [*text, *map(_tool_use, said.calls)]}
             case CallResult(call_id=call_id, output=output):
                 result = {"type": "tool_result", "tool_use_id": call_id, "content": output.content}

@@ -89,7 +89,7 @@ def load_servers(
             emit(Notice(f"{error} Its MCP servers are left out.", "warning"))
             continue
         names = [one_line(server.name, 40) for server in file.servers(root) if not server.is_off]
-        what = f"MCP server{'s' * (len(names) > 1)} {some_of(names, 5)}"
+        what = f"MCP server{'s' if len(names) > 1 else ''} {some_of(names, 5)}"
         if path == profile_file(profile) or (
             names and trust and trust.admits(path, file.text, what)
         ):

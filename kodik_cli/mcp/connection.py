@@ -29,7 +29,7 @@ from kodik_cli.cancel import CancelToken
 from kodik_cli.errors import ToolError, UsageError
 from kodik_cli.mcp.config import Server
 from kodik_cli.mcp.entry import usable_entry
-from kodik_cli.mcp.listing import Listing, ServerTool, cached_listing, save_listing
+from kodik_cli.mcp.listing import ServerTool, ToolListing, cached_listing, save_listing
 from kodik_cli.mcp.transports import Program, Remote, has_own_token, user_auth
 from kodik_cli.profile.paths import Profile
 from kodik_cli.text import fence, one_line, tail
@@ -228,7 +228,7 @@ class Connection:
                 # Unlike a refused call, this leaves nothing worth keeping open.
                 raise ToolError(_cause(error, self._server)) from None
         is_legacy = link.client.session.initialize_result is not None
-        save_listing(self._profile, self._server, Listing(is_legacy, self._tools))
+        save_listing(self._profile, self._server, ToolListing(is_legacy, self._tools))
         return link
 
     def _start(self, seconds: float, cancel: CancelToken) -> Link:

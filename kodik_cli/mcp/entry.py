@@ -51,7 +51,7 @@ class OAuth(_Model):
     scopes: list[str] | str | None = None
 
 
-class Entry(_Model):
+class ServerEntry(_Model):
     type: Literal["stdio", "http", "streamable-http", "streamableHttp", "sse"] | None = None
     command: str = ""
     args: list[str] = []
@@ -98,12 +98,12 @@ class Entry(_Model):
         return f"runs {variables}{self.target}" + (f" in {self.cwd}" if self.cwd else "")
 
 
-def written_entry(server: Server) -> Entry:
+def written_entry(server: Server) -> ServerEntry:
     """Return the entry with its variables as written, so that it shows none of their values."""
     return _validate(server, server.entry)
 
 
-def usable_entry(server: Server) -> tuple[Entry, list[str]]:
+def usable_entry(server: Server) -> tuple[ServerEntry, list[str]]:
     """Return the entry with its variables filled in, and the values that no message may show."""
     written_entry(server)
     root, taken = str(server.root), []
@@ -143,9 +143,9 @@ def usable_entry(server: Server) -> tuple[Entry, list[str]]:
     return entry, [value.strip() for value in taken if not os.path.exists(value)]
 
 
-def _validate(server: Server, entry: object) -> Entry:
+def _validate(server: Server, entry: object) -> ServerEntry:
     try:
-        return Entry.model_validate(entry)
+        return ServerEntry.model_validate(entry)
     except ValidationError as error:
         fault = error.errors()[0]
         place, said = ".".join(map(str, fault["loc"][:2])), fault["msg"]

@@ -25,7 +25,7 @@ class ServerTool(NamedTuple):
     read_only: bool
 
 
-class Listing(NamedTuple):
+class ToolListing(NamedTuple):
     # Whether the server needed the handshake of the revisions before 2026.
     is_legacy: bool
     tools: list[ServerTool]
@@ -35,15 +35,15 @@ def fingerprint(server: Server) -> str:
     return digest_of(json.dumps([server.name, server.entry, str(server.root)]).encode())
 
 
-def cached_listing(profile: Profile, server: Server) -> Listing | None:
+def cached_listing(profile: Profile, server: Server) -> ToolListing | None:
     try:
         is_legacy, tools = load_json(_file(profile, server).read_bytes())
-        return Listing(is_legacy, [ServerTool(*tool) for tool in tools])
+        return ToolListing(is_legacy, [ServerTool(*tool) for tool in tools])
     except (OSError, ValueError, TypeError):
         return None
 
 
-def save_listing(profile: Profile, server: Server, listing: Listing) -> None:
+def save_listing(profile: Profile, server: Server, listing: ToolListing) -> None:
     with suppress(OSError):
         profile.create()
         data = json.dumps(listing).encode()

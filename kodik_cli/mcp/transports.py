@@ -28,7 +28,7 @@ from mcp.client.streamable_http import streamable_http_client
 
 from kodik_cli.atomic import write_atomically
 from kodik_cli.errors import ToolError
-from kodik_cli.mcp.entry import Entry, OAuth
+from kodik_cli.mcp.entry import OAuth, ServerEntry
 from kodik_cli.processes.process import Watchdog
 from kodik_cli.profile.blobs import digest_of
 from kodik_cli.profile.paths import Profile
@@ -48,7 +48,7 @@ except OSError as error:
 
 
 class Program:
-    def __init__(self, entry: Entry, root: Path, hidden_variables: Collection[str]) -> None:
+    def __init__(self, entry: ServerEntry, root: Path, hidden_variables: Collection[str]) -> None:
         inherited = {k: v for k, v in os.environ.items() if k not in hidden_variables}
         environment = inherited | entry.variables
         cwd = root / os.path.expanduser(entry.cwd)
@@ -120,13 +120,15 @@ def _locate(command: str, cwd: Path, path: str | None) -> str:
 
 
 class Remote:
-    def __init__(self, entry: Entry, profile: Profile, *, may_log_in: bool) -> None:
+    def __init__(self, entry: ServerEntry, profile: Profile, *, may_log_in: bool) -> None:
         # Of the latest message that was sent. The SDK's errors leave it out.
         self.status = 200
         self.transport = self._open(entry, profile, may_log_in)
 
     @asynccontextmanager
-    async def _open(self, entry: Entry, profile: Profile, may_log_in: bool) -> AsyncIterator[Any]:
+    async def _open(
+        self, entry: ServerEntry, profile: Profile, may_log_in: bool
+    ) -> AsyncIterator[Any]:
         auth = None
         if not has_own_token(entry):
             auth = await user_auth(entry, profile, may_log_in=may_log_in)
@@ -145,11 +147,11 @@ class Remote:
             self.status = response.status_code
 
 
-def has_own_token(entry: Entry) -> bool:
+def has_own_token(entry: ServerEntry) -> bool:
     return "authorization" in map(str.lower, entry.headers)
 
 
-async def user_auth(entry: Entry, profile: Profile, *, may_log_in: bool) -> UserAuth:
+async def user_auth(entry: ServerEntry, profile: Profile, *, may_log_in: bool) -> UserAuth:
     """Return what sends the stored token and renews it. Only `may_log_in` opens a browser."""
     oauth, folder = entry.oauth or OAuth(), profile.root / "mcp"
     profile.create()

@@ -1,4 +1,4 @@
-"""Telling a picture by its bytes, and whether a model can take it."""
+"""Telling a picture by its bytes, and scaling it so that a model can take it."""
 
 import re
 import warnings

@@ -25,7 +25,7 @@ from kodik_cli.memory.entries import (
     FOREIGN_FOLDERS,
     INDEX_FILE,
     INDEX_LINES,
-    Entry,
+    MemoryEntry,
     first_line,
     load_entries,
     make_entry,
@@ -45,7 +45,7 @@ _SAFE_IN_NAMES = str.maketrans("/\\[]", "--()")
 
 class EntryVersion(NamedTuple):
     # Its path is that of the copy.
-    entry: Entry
+    entry: MemoryEntry
     # Among the versions of its name, 1 is the newest.
     number: int
     replaced_at: float
@@ -80,12 +80,9 @@ def _folder(sources: Sources, scope: Scope) -> Path:
     return sources.profile.root / "memory-history" / key
 
 
-# A memory folder, open for writing. It is the one place that the agent writes to unasked.
-# Everything goes through the folder's descriptor, so no link, whether it came with a repository or
-# appears mid-write, can lead a write anywhere else.
+class LockedFolder:
+    """Writes through a folder's descriptor, so that no link can lead a write anywhere else."""
 
-
-class Folder:
     def __init__(self, descriptor: int) -> None:
         self._descriptor = descriptor
 
@@ -114,7 +111,7 @@ class Folder:
 @contextmanager
 def _locked_folder(
     base: Path, names: Sequence[str], goal: Path, cancel: CancelToken
-) -> Iterator[Folder]:
+) -> Iterator[LockedFolder]:
     """Create and lock the folder that `names` lead to from `base`, following no link on the way.
 
     The lock is on the folder itself, so it holds across profiles and leaves no file behind.
@@ -127,7 +124,7 @@ def _locked_folder(
             stack.callback(os.close, descriptor)
         while not _try_lock(descriptor):
             cancel.sleep(0.01)
-        yield Folder(descriptor)
+        yield LockedFolder(descriptor)
 
 
 def _enter(parent: int, name: str, goal: Path) -> int:
@@ -155,28 +152,28 @@ def _try_lock(descriptor: int) -> bool:
 class Bank:
     """Changes entries inside `open_bank`, which keeps other writers out."""
 
-    def __init__(self, sources: Sources, scope: Scope, folders: dict[Path, Folder]) -> None:
+    def __init__(self, sources: Sources, scope: Scope, folders: dict[Path, LockedFolder]) -> None:
         self.entries = load_entries(sources, scope)
         self._sources = sources
         self._scope = scope
         self._folders = folders
         self.changed: set[Path] = set()
 
-    def find(self, name: str) -> Entry | None:
+    def find(self, name: str) -> MemoryEntry | None:
         return named(self.entries, name)
 
-    def repeat_of(self, fact: Fact) -> Entry | None:
+    def repeat_of(self, fact: Fact) -> MemoryEntry | None:
         """Return the entry that already says this, give or take case, spacing and a full stop."""
         said = fold_text(fact.text).rstrip(".")
         return next((one for one in self.entries if fold_text(one.text).rstrip(".") == said), None)
 
-    def put(self, fact: Fact, old: Entry | None = None) -> Entry:
+    def put(self, fact: Fact, old: MemoryEntry | None = None) -> MemoryEntry:
         """Save a fact that has been `checked`, in place of `old` or as a new entry."""
         path = old.path if old else self._free_path(fact.name)
         text = entry_text(fact, old, self._scope)
         return self._store(make_entry(path, self._scope, parse(text)), text.encode(), old)
 
-    def restore(self, version: EntryVersion) -> Entry:
+    def restore(self, version: EntryVersion) -> MemoryEntry:
         """Bring an earlier version back. What it replaces goes to the history in its turn."""
         copy = version.entry
         old = self.find(copy.name)
@@ -186,7 +183,7 @@ class Bank:
         version.erase()
         return entry
 
-    def remove(self, entry: Entry) -> None:
+    def remove(self, entry: MemoryEntry) -> None:
         # From both of a worktree's folders, or the main one's copy would show through. That copy
         # goes first, so that the newest version in the history is the one that counted.
         for place, folder in reversed(self._folders.items()):
@@ -202,7 +199,7 @@ class Bank:
         log_memory_write(self._sources.profile, path, data)
         self._folders[path.parent].write(path.name, data)
 
-    def _store(self, entry: Entry, data: bytes, old: Entry | None) -> Entry:
+    def _store(self, entry: MemoryEntry, data: bytes, old: MemoryEntry | None) -> MemoryEntry:
         _require_allowed(self._sources, entry.path)
         if old:
             keep_version(self._sources, self._scope, old.path)
@@ -255,7 +252,7 @@ def _suggest_consolidation(sources: Sources, scope: Scope, before: int, now: int
         sources.emit(Notice(f"{size}. {command} merges repeats and contradictions."))
 
 
-def way_back(entry: Entry) -> str:
+def way_back(entry: MemoryEntry) -> str:
     """Return a sentence that says how to undo the entry's last change."""
     command = f"kodik memory restore{_flag(entry.scope)} {shlex.quote(entry.name)}"
     return f"`{command}` takes that back."
@@ -265,7 +262,7 @@ def _flag(scope: Scope) -> str:
     return " --global" if scope == "global" else ""
 
 
-def entry_text(fact: Fact, old: Entry | None, scope: Scope) -> str:
+def entry_text(fact: Fact, old: MemoryEntry | None, scope: Scope) -> str:
     """Return the entry's file. Fields that somebody else added to `old` are kept."""
     before = old.document if old else parse("")
     # A description that was only the first line follows the text.
@@ -282,7 +279,7 @@ def entry_text(fact: Fact, old: Entry | None, scope: Scope) -> str:
 
 def _locked(
     sources: Sources, scope: Scope, place: Path, cancel: CancelToken
-) -> AbstractContextManager[Folder]:
+) -> AbstractContextManager[LockedFolder]:
     _require_allowed(sources, place / INDEX_FILE)
     if scope == "project":
         return _locked_folder(sources.reach(place).parents[1], place.parts[-2:], place, cancel)
@@ -298,9 +295,9 @@ def _require_allowed(sources: Sources, path: Path) -> None:
 
 
 class Imported(NamedTuple):
-    saved: list[Entry]
-    repeats: list[Entry]
-    skipped: list[tuple[Entry, str]]
+    saved: list[MemoryEntry]
+    repeats: list[MemoryEntry]
+    skipped: list[tuple[MemoryEntry, str]]
 
 
 def import_memories(
@@ -349,12 +346,12 @@ def hint_at_import(sources: Sources, *, once: bool = False) -> None:
             told.touch()
 
 
-def _foreign(sources: Sources) -> list[Entry]:
+def _foreign(sources: Sources) -> list[MemoryEntry]:
     folders = (sources.workspace.root / name for name in FOREIGN_FOLDERS)
     return [entry for folder in folders for entry in load_entries(sources, "project", folder)]
 
 
-def _take_in(bank: Bank, entry: Entry, redact: Redactor, outcome: Imported) -> None:
+def _take_in(bank: Bank, entry: MemoryEntry, redact: Redactor, outcome: Imported) -> None:
     name, kind = entry.name.translate(_SAFE_IN_NAMES), entry.document.text("type")
     text = entry.text or entry.description
     fact = checked(Fact(name, text, entry.description, kind, entry.updated), redact)

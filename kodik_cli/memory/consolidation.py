@@ -1,4 +1,4 @@
-"""Having a model merge entries that repeat or contradict each other."""
+"""Searching entries by their words, and having a model merge those that repeat or contradict."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -11,7 +11,7 @@ from kodik_cli.codec import dumps, load_json
 from kodik_cli.errors import ConflictError, ProviderError, UsageError
 from kodik_cli.events import Emit, Notice
 from kodik_cli.memory.bank import Bank, entry_text
-from kodik_cli.memory.entries import Entry, first_line, named
+from kodik_cli.memory.entries import MemoryEntry, first_line, named
 from kodik_cli.memory.facts import Fact, Redactor, checked, secret_in
 from kodik_cli.memory.sources import Sources
 from kodik_cli.messages import AssistantMessage, Message, Request, UserMessage
@@ -35,8 +35,8 @@ _SHORTEST_STEM = 3
 
 
 class Merge(NamedTuple):
-    kept: Entry
-    dropped: list[Entry]
+    kept: MemoryEntry
+    dropped: list[MemoryEntry]
     fact: Fact
 
     def diff(self, sources: Sources) -> str:
@@ -49,7 +49,7 @@ class Merge(NamedTuple):
 
 
 def propose_merges(
-    entries: Sequence[Entry], model: Model, redact: Redactor, cancel: CancelToken, emit: Emit
+    entries: Sequence[MemoryEntry], model: Model, redact: Redactor, cancel: CancelToken, emit: Emit
 ) -> list[Merge]:
     secret = [entry for entry in entries if secret_in(f"{entry.description}\n{entry.text}", redact)]
     for entry in secret:
@@ -80,8 +80,8 @@ def apply_merges(bank: Bank, merges: Sequence[Merge]) -> None:
             bank.remove(entry)
 
 
-def _batches(entries: Sequence[Entry], size: int) -> Iterator[list[Entry]]:
-    batch: list[Entry] = []
+def _batches(entries: Sequence[MemoryEntry], size: int) -> Iterator[list[MemoryEntry]]:
+    batch: list[MemoryEntry] = []
     used = 0
     for entry in entries:
         cost = len(_describe(entry).encode())
@@ -93,13 +93,13 @@ def _batches(entries: Sequence[Entry], size: int) -> Iterator[list[Entry]]:
     yield batch
 
 
-def _describe(entry: Entry) -> str:
+def _describe(entry: MemoryEntry) -> str:
     fields = {"name": entry.name, "description": entry.description, "text": entry.text}
     return dumps(fields | {"updated": entry.updated or "by hand"})
 
 
 def _ask(
-    entries: Sequence[Entry], model: Model, redact: Redactor, cancel: CancelToken, emit: Emit
+    entries: Sequence[MemoryEntry], model: Model, redact: Redactor, cancel: CancelToken, emit: Emit
 ) -> list[Merge]:
     messages: list[Message] = [UserMessage("\n".join(map(_describe, entries)))]
     for _ in range(_ATTEMPTS):
@@ -112,7 +112,7 @@ def _ask(
     raise ProviderError(f"{model.name} proposed nothing usable, so memory is unchanged. {problem}")
 
 
-def _read_merges(answer: str, entries: Sequence[Entry], redact: Redactor) -> list[Merge]:
+def _read_merges(answer: str, entries: Sequence[MemoryEntry], redact: Redactor) -> list[Merge]:
     try:
         proposals = list(load_json(answer[answer.find("{") : answer.rfind("}") + 1])["merges"])
     except (ValueError, KeyError, TypeError):
@@ -130,7 +130,7 @@ def _read_merges(answer: str, entries: Sequence[Entry], redact: Redactor) -> lis
     return merges
 
 
-def _claim(free: list[Entry], name: str) -> Entry:
+def _claim(free: list[MemoryEntry], name: str) -> MemoryEntry:
     entry = named(free, name)
     if entry is None:
         raise UsageError(f"{name!r} is no entry, or is named twice.")
@@ -138,7 +138,7 @@ def _claim(free: list[Entry], name: str) -> Entry:
     return entry
 
 
-def search_entries(entries: Sequence[Entry], query: str) -> list[Entry]:
+def search_entries(entries: Sequence[MemoryEntry], query: str) -> list[MemoryEntry]:
     """Return the entries that hold every word in some form, those with it in the index first."""
     stems = [_stem(word) for word in re.findall(r"\w+", fold_text(query))] or [fold_text(query)]
 

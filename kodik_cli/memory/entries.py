@@ -17,7 +17,7 @@ NAME_WIDTH = 80
 
 
 @value
-class Entry:
+class MemoryEntry:
     name: str
     description: str
     scope: Scope
@@ -37,7 +37,7 @@ class Entry:
         return f"- [{self.name}]({valid_unicode(self.path.name)}) — {self.description}"
 
 
-def load_entries(sources: Sources, scope: Scope, folder: Path | None = None) -> list[Entry]:
+def load_entries(sources: Sources, scope: Scope, folder: Path | None = None) -> list[MemoryEntry]:
     """Of two files with one name, a worktree's own counts."""
     paths: dict[str, Path] = {}
     for each in [folder] if folder else sources.memory_folders(scope):
@@ -52,17 +52,17 @@ def load_entries(sources: Sources, scope: Scope, folder: Path | None = None) -> 
     return entries
 
 
-def make_entry(path: Path, scope: Scope, document: Document) -> Entry:
+def make_entry(path: Path, scope: Scope, document: Document) -> MemoryEntry:
     name = one_line(valid_unicode(document.text("name") or path.stem), NAME_WIDTH)
     description = valid_unicode(document.text("description") or first_line(document.body))
-    return Entry(name, one_line(description, DESCRIPTION_WIDTH), scope, path, document)
+    return MemoryEntry(name, one_line(description, DESCRIPTION_WIDTH), scope, path, document)
 
 
 def first_line(text: str) -> str:
     return one_line(text.lstrip("# \t\n").partition("\n")[0], DESCRIPTION_WIDTH)
 
 
-def named(entries: Iterable[Entry], name: str) -> Entry | None:
+def named(entries: Iterable[MemoryEntry], name: str) -> MemoryEntry | None:
     """By its name, or else by its file's."""
     wanted = fold_text(name)
     found = [e for e in entries if wanted in map(fold_text, (e.name, e.path.stem, e.path.name))]

@@ -1,4 +1,8 @@
-"""Reading the files that go into requests unasked, such as memory, AGENTS.md and rules."""
+"""Reading the files that go into requests unasked, such as memory and rules, with front matter.
+
+People write that as loose YAML: `globs: *.py` and a colon inside a description are common, and
+neither is valid. So the usual forms are read here, which also keeps PyYAML out of start-up.
+"""
 
 import json
 import os
@@ -166,11 +170,6 @@ class Sources:
         if folder not in self._real_folders:
             self._real_folders[folder] = os.path.realpath(folder)
         return self._real_folders[folder] != folder or os.path.islink(path)
-
-
-# The `name: value` block at the top of a memory entry, a rule or a skill.
-# People write it as loose YAML: `globs: *.py` and a colon inside a description are common, and
-# neither is valid. So the usual forms are read here, which also keeps PyYAML out of start-up.
 
 
 @value

@@ -1,4 +1,4 @@
-"""Requests to one endpoint: retried when that may help, explained when it does not."""
+"""Requests to one endpoint, with its key: retried when that may help, explained when not."""
 
 import os
 import re

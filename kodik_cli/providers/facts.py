@@ -27,15 +27,15 @@ _FRESH_SECONDS = {"own": 60, "guessed": 3600, "hosted": 7 * 24 * 3600}
 
 
 @value
-class Listing:
+class ListedFacts:
     window: int | None = None
     rates: Rates | None = None
 
 
-def look_up(endpoint: Endpoint, model: str) -> Listing:
+def look_up(endpoint: Endpoint, model: str) -> ListedFacts:
     preset = endpoint.preset
     if not preset.price_list and (preset.self_hosted or endpoint.is_loopback):
-        return Listing()
+        return ListedFacts()
     from genai_prices import Usage as Tokens
     from genai_prices import calc_price
     from genai_prices.types import TieredPrices
@@ -46,7 +46,7 @@ def look_up(endpoint: Endpoint, model: str) -> Listing:
         else:
             found = calc_price(Tokens(), model, provider_api_url=endpoint.base_url)
     except LookupError:
-        return Listing()
+        return ListedFacts()
     rates: Rates = {}
     for kind in ("input", "output", "cache_read", "cache_write"):
         price = getattr(found.model_price, f"{kind}_mtok", None)
@@ -57,7 +57,7 @@ def look_up(endpoint: Endpoint, model: str) -> Listing:
             ]
         elif price is not None:
             rates[kind] = [(0, float(price))]
-    return Listing(found.model.context_window, rates if "input" in rates else None)
+    return ListedFacts(found.model.context_window, rates if "input" in rates else None)
 
 
 def rates_of(price: dict[str, float]) -> Rates:
@@ -81,7 +81,7 @@ def cost_of(usage: Usage, cache_writes: int, rates: Rates) -> float:
 
 
 @value
-class Facts:
+class ModelFacts:
     """Holds what is known of a model. `Abilities` explains the facts that a server can tell."""
 
     window: int
@@ -116,7 +116,7 @@ class FactFinder:
         self._file = profile.cache / "facts" / name
         self.lessons_file = profile.cache / "lessons" / name
 
-    def find(self, cancel: CancelToken, emit: Emit, *, offline: bool) -> Facts:
+    def find(self, cancel: CancelToken, emit: Emit, *, offline: bool) -> ModelFacts:
         facts = self._cached() or self._gather(cancel, emit, offline)
         price = self._client.endpoint.own.price
         dearer_above = family_of(facts.model or self._client.model).dearer_above
@@ -134,7 +134,7 @@ class FactFinder:
         if facts := self._cached():
             self._store(replace(facts, window=window, is_guess=False))
 
-    def _gather(self, cancel: CancelToken, emit: Emit, offline: bool) -> Facts:
+    def _gather(self, cancel: CancelToken, emit: Emit, offline: bool) -> ModelFacts:
         facts = self._listed(self._client.model)
         if offline or (self._is_told and self._is_own and not facts.rates):
             return facts
@@ -153,16 +153,18 @@ class FactFinder:
         self._store(facts)
         return facts
 
-    def _listed(self, model: str) -> Facts:
+    def _listed(self, model: str) -> ModelFacts:
         """Return what is known without asking the server."""
         endpoint = self._client.endpoint
         preset, listing = endpoint.preset, look_up(endpoint, model)
         # What a server of one's own gives a model has little to do with what the model could take.
         window = listing.window or (None if preset.self_hosted else family_of(model).window)
         is_guess = not (window or self._is_told)
-        return Facts(window or preset.window, preset.vision, rates=listing.rates, is_guess=is_guess)
+        return ModelFacts(
+            window or preset.window, preset.vision, rates=listing.rates, is_guess=is_guess
+        )
 
-    def _comment(self, facts: Facts, emit: Emit) -> None:
+    def _comment(self, facts: ModelFacts, emit: Emit) -> None:
         endpoint, server = self._client.endpoint, facts.truncating_server
         name = endpoint.qualify(self._client.model)
         if facts.is_guess and not self._window:
@@ -172,16 +174,16 @@ class FactFinder:
             text = f"{server} gives {name} only {facts.window:,} tokens."
             emit(Notice(f"{text} {how_to_widen(server, endpoint)}", "warning"))
 
-    def _cached(self) -> Facts | None:
+    def _cached(self) -> ModelFacts | None:
         with suppress(OSError, ValueError, TypeError):
             age = time.time() - self._file.stat().st_mtime
-            facts = Facts(**json.loads(self._file.read_bytes()))
+            facts = ModelFacts(**json.loads(self._file.read_bytes()))
             kind = "own" if self._is_own else "guessed" if facts.is_guess else "hosted"
             if age < _FRESH_SECONDS[kind]:
                 return facts
         return None
 
-    def _store(self, facts: Facts) -> None:
+    def _store(self, facts: ModelFacts) -> None:
         with suppress(OSError):
             self._profile.create()
             write_atomically(self._file, json.dumps(vars(facts)).encode(), durable=False)

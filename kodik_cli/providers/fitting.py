@@ -24,7 +24,7 @@ from kodik_cli.messages import (
 )
 from kodik_cli.options import EFFORTS
 from kodik_cli.providers.client import Client
-from kodik_cli.providers.facts import Facts
+from kodik_cli.providers.facts import ModelFacts
 from kodik_cli.providers.families import family_of
 from kodik_cli.providers.refusals import Refusal
 from kodik_cli.providers.wire.base import Json, Target, Wire, body_of, encode, has, wire_of
@@ -203,7 +203,7 @@ def refused_parameter(
 
 class Fitting:
     def __init__(
-        self, request: Request, client: Client, facts: Facts, lessons: Lessons, issuer: str
+        self, request: Request, client: Client, facts: ModelFacts, lessons: Lessons, issuer: str
     ) -> None:
         self.lessons = lessons
         self.issuer = _issuer_in(request.messages, issuer)

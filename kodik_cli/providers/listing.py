@@ -1,4 +1,4 @@
-"""The models that the user could choose from."""
+"""The models that the user could choose from, and the one to take when none is named."""
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor

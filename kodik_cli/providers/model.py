@@ -16,7 +16,7 @@ from kodik_cli.profile.blobs import BlobStore
 from kodik_cli.profile.settings import Api
 from kodik_cli.providers.client import Client
 from kodik_cli.providers.endpoints import Endpoint
-from kodik_cli.providers.facts import Facts, cost_of, how_to_widen
+from kodik_cli.providers.facts import ModelFacts, cost_of, how_to_widen
 from kodik_cli.providers.families import family_of
 from kodik_cli.providers.fitting import (
     BodyEncoder,
@@ -80,7 +80,7 @@ class HttpModel:
         self,
         name: str,
         client: Client,
-        facts: Facts,
+        facts: ModelFacts,
         blobs: BlobStore,
         stall_timeout: float,
         *,

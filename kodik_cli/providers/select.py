@@ -104,7 +104,7 @@ def _embedded(
     name: str, settings: Settings, profile: Profile, cancel: CancelToken, emit: Emit, offline: bool
 ) -> "HttpModel":
     from kodik_cli.providers.client import Client
-    from kodik_cli.providers.facts import Facts
+    from kodik_cli.providers.facts import ModelFacts
     from kodik_cli.providers.local.server import ensure_server
     from kodik_cli.providers.local.store import DEFAULT_WINDOW
     from kodik_cli.providers.model import HttpModel
@@ -125,5 +125,5 @@ def _embedded(
     unstarted = client_for("http://127.0.0.1/v1", None, name)
     blobs = BlobStore(profile.blobs)
     timeout = settings.stall_timeout * _EMBEDDED_TIMEOUT_FACTOR
-    facts = Facts(window, chosen_output=settings.max_output_tokens)
+    facts = ModelFacts(window, chosen_output=settings.max_output_tokens)
     return HttpModel(name, unstarted, facts, blobs, timeout, reconnect=reconnect)

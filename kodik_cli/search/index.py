@@ -1,4 +1,4 @@
-"""A workspace's index: a SQLite file in the cache that follows the files as they change."""
+"""A workspace's index: its chunks and words, in a SQLite file that follows the files."""
 
 import hashlib
 import os

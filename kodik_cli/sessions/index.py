@@ -9,7 +9,7 @@ from pathlib import Path
 from kodik_cli.cancel import CancelToken
 from kodik_cli.profile.blobs import digest_of
 from kodik_cli.profile.database import Database
-from kodik_cli.sessions.transcript import Entry, searchable_text
+from kodik_cli.sessions.transcript import TranscriptEntry, searchable_text
 from kodik_cli.text import valid_unicode
 
 # Left for `re` to compile on first use: most messages need only the first.
@@ -43,7 +43,9 @@ def project_token(root: Path) -> str:
     return digest_of(os.fsencode(root))[:20] + "0"
 
 
-def add_entries(database: Database, root: Path, entries: Iterable[tuple[int, Entry]]) -> None:
+def add_entries(
+    database: Database, root: Path, entries: Iterable[tuple[int, TranscriptEntry]]
+) -> None:
     """Each entry comes with the key that a match will return."""
     for key, entry in entries:
         text = normalize(searchable_text(entry))

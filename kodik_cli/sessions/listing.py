@@ -1,4 +1,4 @@
-"""Sessions as `session list` shows them."""
+"""Overviews of sessions: their list, what was typed in them, and what they cost."""
 
 import json
 import os
@@ -92,7 +92,7 @@ def _status(database: Database, profile: Profile, session: Session) -> str:
 
 def _outcome(database: Database, session: Session, *, is_idle: bool) -> str | None:
     """Return the last result's status. A turn that is open while the session is idle was killed."""
-    record = latest_record(database, session.id, Outcome, *[Prompt] * is_idle)
+    record = latest_record(database, session.id, Outcome, *([Prompt] if is_idle else []))
     if record is None:
         return None
     return str(record.body.result["status"]) if isinstance(record.body, Outcome) else "stopped"

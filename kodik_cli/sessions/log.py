@@ -15,10 +15,10 @@ from kodik_cli.sessions.records import (
     ApprovalGiven,
     Body,
     CallResult,
-    Origin,
     Outcome,
     Prompt,
     Record,
+    RecordOrigin,
     Setup,
     origin_of,
 )
@@ -28,7 +28,7 @@ from kodik_cli.sessions.transcript import Transcript, entries_of
 
 class NewRecord(NamedTuple):
     turn: str
-    origin: Origin
+    origin: RecordOrigin
     created_at: float
     body: Body
 

@@ -7,11 +7,11 @@ from typing import NamedTuple
 from kodik_cli.errors import ConflictError, UsageError
 from kodik_cli.messages import Attachment
 from kodik_cli.sessions.listing import timestamp
-from kodik_cli.sessions.transcript import Entry, Transcript
+from kodik_cli.sessions.transcript import Transcript, TranscriptEntry
 from kodik_cli.text import fence, one_line
 
 
-def to_markdown(transcript: Transcript, entries: Iterable[Entry]) -> str:
+def to_markdown(transcript: Transcript, entries: Iterable[TranscriptEntry]) -> str:
     facts = [f"- Session: {transcript.session_id}"]
     if transcript.is_snapshot:
         facts.append(f"- Snapshot: {transcript.id}, taken at {timestamp(transcript.read_at)}")
@@ -20,7 +20,7 @@ def to_markdown(transcript: Transcript, entries: Iterable[Entry]) -> str:
     return "\n\n".join([f"# {title}", "\n".join(facts), *map(_message, entries)]) + "\n"
 
 
-def heading(entry: Entry) -> str:
+def heading(entry: TranscriptEntry) -> str:
     if entry.role != "tool":
         return f"{entry.number}. {entry.role.capitalize()}"
     failed = "" if entry.ok else " (failed)"
@@ -38,7 +38,7 @@ def describe_attachment(item: Attachment) -> str:
     return label if item.problem is None else f"{label} (not sent: {item.problem})"
 
 
-def _message(entry: Entry) -> str:
+def _message(entry: TranscriptEntry) -> str:
     blocks = [f"## {heading(entry)}"]
     if entry.content:
         is_prose = entry.role != "tool" and _closes_its_fences(entry.content)
@@ -74,7 +74,7 @@ class Position(NamedTuple):
 
 
 class Page(NamedTuple):
-    entries: tuple[Entry, ...]
+    entries: tuple[TranscriptEntry, ...]
     next_cursor: str | None
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from kodik_cli.profile.database import Database
 from kodik_cli.sessions.store import (
-    Folder,
+    KnownFolder,
     Session,
     known_at,
     named_session,
@@ -20,7 +20,7 @@ from kodik_cli.workspace.git.worktrees import project_of
 
 @value
 class Move:
-    folder: Folder
+    folder: KnownFolder
     to: Path
 
 
@@ -47,7 +47,7 @@ def renames_from(database: Database, path: Path) -> list[Move]:
     return [Move(folder, to) for folder in former if (to := _renamed_to(folder))]
 
 
-def sessions_of(database: Database, folder: Folder) -> list[Session]:
+def sessions_of(database: Database, folder: KnownFolder) -> list[Session]:
     """With those that it inherited from earlier folders at its path, as a fresh clone does."""
     condition = "folder_id = ?1 OR (workspace = ?2 AND folder_id < ?1)"
     return select_sessions(database, condition, folder.id, os.fsencode(folder.path))
@@ -111,5 +111,5 @@ def _from_other_devices(database: Database, root: Path) -> list[Move]:
     return found if len({move.folder.path for move in found}) == 1 else []
 
 
-def _renamed_to(folder: Folder) -> Path | None:
+def _renamed_to(folder: KnownFolder) -> Path | None:
     return identity.renamed_to(folder.path, folder.stamp, folder.sample)

@@ -13,7 +13,7 @@ from kodik_cli.sessions.markdown import (
     position_of,
 )
 from kodik_cli.sessions.search import MAX_RANKED, search_transcript
-from kodik_cli.sessions.transcript import Entry, Transcript
+from kodik_cli.sessions.transcript import Transcript, TranscriptEntry
 from kodik_cli.text import counted, fence, head, one_line, valid_unicode
 
 # Kept free in a result for the lines around the quotation.
@@ -87,7 +87,7 @@ def _framed(
     return Quoted(opening + "".join(blocks) + ending, summary, following)
 
 
-def _plain_text(entry: Entry) -> str:
+def _plain_text(entry: TranscriptEntry) -> str:
     # A session that this one attached is named, but its snapshot is not handed on.
     attachments = (replace(item, snapshot_id=None) for item in entry.attachments)
     parts = [
@@ -98,13 +98,13 @@ def _plain_text(entry: Entry) -> str:
     return valid_unicode("\n".join(part for part in parts if part))
 
 
-def _block(entry: Entry, text: str, offset: int) -> str:
+def _block(entry: TranscriptEntry, text: str, offset: int) -> str:
     # A call's title is the other session's text too, so it belongs inside the fence.
     label = valid_unicode(heading(entry)) + (", continued" if offset else "")
     return fence(f"{label}\n{text}\n") + "\n"
 
 
-def _part_that_fits(entry: Entry, text: str, offset: int, size: int, lines: int) -> str:
+def _part_that_fits(entry: TranscriptEntry, text: str, offset: int, size: int, lines: int) -> str:
     part = head(text, size - _SMALLEST_PAGE // 2)
     while len(part) > 1 and not _fits(_block(entry, part, offset), size, lines):
         part = part[: len(part) * 3 // 4]

@@ -20,7 +20,7 @@ from kodik_cli.messages import (
 from kodik_cli.values import value
 
 # What was "imported" is conversation and nothing more: it grants nothing.
-Origin = Literal["user", "model", "kodik", "imported"]
+RecordOrigin = Literal["user", "model", "kodik", "imported"]
 
 
 @value
@@ -169,12 +169,12 @@ class Record(NamedTuple):
     id: int
     parent: int | None
     turn: str
-    origin: Origin
+    origin: RecordOrigin
     created_at: float
     body: Body
 
 
-def origin_of(body: Body) -> Origin:
+def origin_of(body: Body) -> RecordOrigin:
     if isinstance(body, Prompt | ApprovalGiven):
         return "user"
     return "model" if isinstance(body, Response) else "kodik"

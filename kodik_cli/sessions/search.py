@@ -14,7 +14,7 @@ from kodik_cli.sessions.index import WORD, add_entries, normalize, project_token
 from kodik_cli.sessions.log import parse_record
 from kodik_cli.sessions.markdown import Position, cursor_at
 from kodik_cli.sessions.store import project_workspaces
-from kodik_cli.sessions.transcript import Entry, Transcript, entry_of, searchable_text
+from kodik_cli.sessions.transcript import Transcript, TranscriptEntry, entry_of, searchable_text
 
 # Ranking is what a search spends its time on, and a common word matches most messages.
 MAX_RANKED = 2000
@@ -132,7 +132,7 @@ def _stored_hit(database: Database, record_id: int, query: str) -> Hit:
     return _hit(row["session_id"], row["title"], row["version"], entry, query)
 
 
-def _hit(source_id: str, title: str, version: int, entry: Entry, query: str) -> Hit:
+def _hit(source_id: str, title: str, version: int, entry: TranscriptEntry, query: str) -> Hit:
     cursor = cursor_at(source_id, version, Position(entry.number - 1))
     snippet = _snippet(" ".join(searchable_text(entry).split()), query)
     return Hit(source_id, title, entry.number, entry.role, snippet, cursor)
@@ -152,7 +152,7 @@ def _snippet(text: str, query: str) -> str:
     if first > _SNIPPET_LEAD and len(text) > _SNIPPET_WIDTH:
         start = text.find(" ", first - _SNIPPET_LEAD, first) + 1 or first - _SNIPPET_LEAD
     end = start + _SNIPPET_WIDTH
-    return "…" * (start > 0) + text[start:end].rstrip() + "…" * (end < len(text))
+    return ("…" if start > 0 else "") + text[start:end].rstrip() + ("…" if end < len(text) else "")
 
 
 def _places(text: str, word: str, most: int = 20) -> list[int]:

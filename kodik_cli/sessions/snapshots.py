@@ -12,7 +12,7 @@ from kodik_cli.profile.database import Database
 from kodik_cli.sessions.listing import timestamp
 from kodik_cli.sessions.log import read_transcript
 from kodik_cli.sessions.store import get_session, new_id
-from kodik_cli.sessions.transcript import Entry, Transcript
+from kodik_cli.sessions.transcript import Transcript, TranscriptEntry
 from kodik_cli.text import fence, valid_unicode
 
 SNAPSHOT_BYTES = 8 * 1024 * 1024
@@ -88,7 +88,7 @@ def describe_snapshot(snapshot: Transcript) -> dict[str, Any]:
     }
 
 
-def _without_links(entry: Entry) -> Entry:
+def _without_links(entry: TranscriptEntry) -> TranscriptEntry:
     """Return the entry with images and other sessions named, but neither copied nor reachable."""
     attachments = tuple(replace(item, digest=None, snapshot_id=None) for item in entry.attachments)
     return replace(entry, attachments=attachments, sub_session_id=None)

@@ -224,11 +224,8 @@ def _only(database: Database, reference: str, ids: Sequence[str]) -> Session:
     raise UsageError("\n".join([f"{quoted} fits {len(ids):,} sessions. Give an id:", *lines]))
 
 
-# Whether a session is running. That is never stored: it is whether its lock is held.
-# A holder removes the lock's file as it lets go, so one that is left tells of a killed process.
-
-
 def run_lock_file(profile: Profile, session_id: str) -> Path:
+    """Return the lock that a running session holds. A file that is left tells of a kill."""
     return _lock_folder(profile) / session_id
 
 
@@ -257,7 +254,7 @@ def _lock_folder(profile: Profile) -> Path:
 
 
 @value
-class Folder:
+class KnownFolder:
     id: int
     path: Path
     stamp: str
@@ -310,22 +307,22 @@ def take_note(database: Database, root: Path) -> None:
                 )
 
 
-def folders_at(database: Database, path: Path) -> list[Folder]:
+def folders_at(database: Database, path: Path) -> list[KnownFolder]:
     return select_folders(database, "path = ?", os.fsencode(path))
 
 
-def known_at(database: Database, path: Path) -> list[Folder]:
+def known_at(database: Database, path: Path) -> list[KnownFolder]:
     return select_folders(
         database, "path = ? AND stamp = ?", os.fsencode(path), identity.stamp_of(path)
     )
 
 
-def select_folders(database: Database, condition: str, *values: object) -> list[Folder]:
+def select_folders(database: Database, condition: str, *values: object) -> list[KnownFolder]:
     rows = database.query(
         f"SELECT id, path, stamp, device, sample FROM folders WHERE {condition} ORDER BY id", values
     )
     return [
-        Folder(number, Path(os.fsdecode(path)), stamp, device, json.loads(sample))
+        KnownFolder(number, Path(os.fsdecode(path)), stamp, device, json.loads(sample))
         for number, path, stamp, device, sample in rows
     ]
 

@@ -58,7 +58,7 @@ def _joined(text: object) -> str:
 
 
 @value
-class Entry:
+class TranscriptEntry:
     """Holds one message. Snapshots store these: keep the names, and give a new field a default."""
 
     # From 1. A restore drops messages from the end only, so a number never shifts.
@@ -93,14 +93,16 @@ class Transcript:
     mode: str
     version: int
     read_at: float
-    entries: tuple[Entry, ...]
+    entries: tuple[TranscriptEntry, ...]
 
     @property
     def is_snapshot(self) -> bool:
         return self.id != self.session_id
 
 
-def entries_of(records: Iterable[Record], first: int = 1) -> Iterator[tuple[Record, Entry]]:
+def entries_of(
+    records: Iterable[Record], first: int = 1
+) -> Iterator[tuple[Record, TranscriptEntry]]:
     """Yield the records that are messages, numbered from `first`."""
     number = first
     for record in records:
@@ -109,16 +111,18 @@ def entries_of(records: Iterable[Record], first: int = 1) -> Iterator[tuple[Reco
             number += 1
 
 
-def entry_of(record: Record, number: int) -> Entry | None:
+def entry_of(record: Record, number: int) -> TranscriptEntry | None:
     place = number, record.created_at
     match record.body:
         case Prompt(typed, sent, attachments=attachments):
             is_piped = any(attachment.kind == "stdin" for attachment in attachments)
-            return Entry(*place, "user", typed, attachments, sent=sent if is_piped else None)
+            return TranscriptEntry(
+                *place, "user", typed, attachments, sent=sent if is_piped else None
+            )
         case Response(message=message) if message.text or message.calls:
-            return Entry(*place, "assistant", message.text, calls=message.calls)
+            return TranscriptEntry(*place, "assistant", message.text, calls=message.calls)
         case CallResult(output=output) as result:
-            return Entry(
+            return TranscriptEntry(
                 *place,
                 "tool",
                 output.content,
@@ -131,17 +135,21 @@ def entry_of(record: Record, number: int) -> Entry | None:
                 report=report_in(output.data),
             )
         case Note(text=text, key=None):
-            return Entry(*place, "notice", text)
+            return TranscriptEntry(*place, "notice", text)
         case Description(text=text):
-            return Entry(*place, "notice", f"The model was told this of an image:\n\n{text}")
+            return TranscriptEntry(
+                *place, "notice", f"The model was told this of an image:\n\n{text}"
+            )
         case Summary(text=text):
-            return Entry(*place, "notice", f"The model's history was compacted to this:\n\n{text}")
+            return TranscriptEntry(
+                *place, "notice", f"The model's history was compacted to this:\n\n{text}"
+            )
         case Outcome(result=outcome) if outcome.get("status") in _ENDINGS:
-            return Entry(*place, "notice", _ending(outcome), ok=False)
+            return TranscriptEntry(*place, "notice", _ending(outcome), ok=False)
     return None
 
 
-def searchable_text(entry: Entry) -> str:
+def searchable_text(entry: TranscriptEntry) -> str:
     parts = [entry.title or "", entry.sent or entry.content]
     parts += [attachment.title or attachment.target for attachment in entry.attachments]
     parts += [text for call in entry.calls for text in _argument_texts(call)]

@@ -36,12 +36,9 @@ class ToolDefinition:
 ToolSource = Mapping[str, ToolDefinition]
 
 
-# `specs.json` is generated from the classes of the built-in tools, so that a request can be built
-# without importing them or pydantic.
-
-
 @cache
 def builtin_tools() -> ToolSource:
+    """Read `specs.json`, which is generated so that a request needs no tool's code or pydantic."""
     tools = {}
     for entry in json.loads(SPECS_FILE.read_bytes()):
         traits = {k: tuple(v) if isinstance(v, list) else v for k, v in entry["traits"].items()}

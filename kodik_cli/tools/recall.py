@@ -8,7 +8,7 @@ from kodik_cli.errors import KodikError, ToolError
 from kodik_cli.events import Notice, ignore
 from kodik_cli.memory.bank import open_bank, way_back
 from kodik_cli.memory.consolidation import search_entries
-from kodik_cli.memory.entries import Entry, load_entries, named
+from kodik_cli.memory.entries import MemoryEntry, load_entries, named
 from kodik_cli.memory.facts import Fact, checked_from_agent
 from kodik_cli.memory.sources import Scope, Sources
 from kodik_cli.messages import ToolData, ToolOutput
@@ -82,7 +82,7 @@ class Memory(InternalTool):
         return ToolOutput(done, read_hashes=_seen(entry))
 
 
-def _forget(context: ToolContext, sources: Sources, entry: Entry) -> ToolOutput:
+def _forget(context: ToolContext, sources: Sources, entry: MemoryEntry) -> ToolOutput:
     with open_bank(sources, entry.scope, context.cancel) as bank:
         if entry not in bank.entries:
             raise ToolError(f"{entry.name} has just changed. Read it again.")
@@ -92,22 +92,22 @@ def _forget(context: ToolContext, sources: Sources, entry: Entry) -> ToolOutput:
     return ToolOutput(done)
 
 
-def _near(name: str, entries: list[Entry]) -> str:
+def _near(name: str, entries: list[MemoryEntry]) -> str:
     if found := search_entries(entries, name)[:_MAX_SUGGESTIONS]:
         return " These mention it:\n" + "\n".join(entry.index_line for entry in found)
     return did_you_mean(name, (entry.name for entry in entries))
 
 
-def _seen(entry: Entry) -> dict[str, str]:
+def _seen(entry: MemoryEntry) -> dict[str, str]:
     return {_key(entry): _digest(entry)}
 
 
-def _key(entry: Entry) -> str:
+def _key(entry: MemoryEntry) -> str:
     # Not the path itself: the model has seen the entry's text, and not the file's bytes.
     return f"memory:{entry.path}"
 
 
-def _digest(entry: Entry) -> str:
+def _digest(entry: MemoryEntry) -> str:
     return digest_of(entry.text.encode())
 
 

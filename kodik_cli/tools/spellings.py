@@ -1,5 +1,7 @@
 """From a call as the model spelled it to the call that it means, which then passes the gate.
 
+The names are those of Claude Code, Codex, pi, Gemini CLI, opencode, Cursor, Cline, gpt-oss and
+Anthropic's text editor tool. Case and underscores do not count, so `filePath` is `file_path`.
 Only what has one reading is changed. The rest is left for the tool's schema to refuse.
 """
 
@@ -118,11 +120,6 @@ _PATCH_COMMAND = (
 )
 
 
-# What other agents call kodik's tools and their arguments.
-# The names are those of Claude Code, Codex, pi, Gemini CLI, opencode, Cursor, Cline, gpt-oss and
-# Anthropic's text editor tool. Case and underscores do not count, so `filePath` is `file_path`.
-
-
 def real_call(call: ToolCall, tools: Collection[str]) -> ToolCall:
     """Return the call that is meant. `tools` are the names that exist, which mean themselves."""
     name = real_name(call.name, tools)
@@ -229,7 +226,7 @@ def _shell(given: Given) -> Meant:
 def _quoted_folder(folder: str) -> str:
     if folder.startswith("~/"):
         return "~/" + shlex.quote(folder[2:])
-    return shlex.quote("./" * folder.startswith("-") + folder)
+    return shlex.quote(("./" if folder.startswith("-") else "") + folder)
 
 
 def _from_words(words: list[str]) -> str:

@@ -1,4 +1,4 @@
-"""Which tools one agent may call, and which of them its requests carry."""
+"""Which tools one agent may call, which of them its requests carry, and loading them ahead."""
 
 import threading
 from collections import defaultdict

@@ -224,7 +224,7 @@ def readable_text(body: bytes, content_type: str, url: str) -> str:
     if decoded is None:
         raise ToolError(f"{url} is {kind or 'binary'}, not text.")
     text = valid_unicode(decoded.text).replace("\r\n", "\n")
-    note = f"[{guess_note(decoded.encoding)}]\n" * decoded.guessed
+    note = f"[{guess_note(decoded.encoding)}]\n" if decoded.guessed else ""
     return note + (_markdown(text, url) if is_html else text)
 
 

@@ -55,7 +55,7 @@ class Activity:
             yield _headline(self.turn, width)
             if thought := " ".join(printable(self.turn.output).replace("**", "").split()):
                 room = max(width - 4, 1)
-                yield Text(f"  {'…' * (len(thought) > room)}{thought[-room:]}", "dim italic")
+                yield Text(f"  {'…' if len(thought) > room else ''}{thought[-room:]}", "dim italic")
 
 
 def output_rows(output: str, most: int) -> list[Text]:

@@ -76,7 +76,7 @@ class LiveRegion:
         rows = self._rows()[-max(self._console.height - 2, 1) :]
         self._frame = as_ansi(self._console, rows)
         above = self._frame.count("\n")
-        self._write(f"{ERASE}{self._frame}\r" + f"\x1b[{above}A" * bool(above))
+        self._write(f"{ERASE}{self._frame}\r" + (f"\x1b[{above}A" if above else ""))
 
     def _write(self, codes: str) -> None:
         self._console.file.write(codes)

@@ -1,4 +1,4 @@
-"""A command's two streams: the result on stdout, everything else on stderr."""
+"""A command's terminal: the result on stdout, all else on stderr, the keyboard and the editor."""
 
 import os
 import select
@@ -172,7 +172,7 @@ class Output:
     def _say(self, label: str, colour: str, text: str) -> None:
         text = printable(text)
         line = paint(label, colour, sys.stderr) + text if label else paint(text, colour, sys.stderr)
-        sys.stderr.write(f"{_CLEAR_LINE * self._line_is_open}{line}\n")
+        sys.stderr.write(f"{_CLEAR_LINE if self._line_is_open else ''}{line}\n")
         self._line_is_open = False
 
     def _show_progress(self, progress: Progress) -> None:

@@ -62,7 +62,8 @@ def describe_request(request: ApprovalRequest) -> str:
 
 def choices(request: ApprovalRequest) -> str:
     numbers = "".join(f"[{number}], " for number, _ in enumerate(request.grants, 1))
-    return "[y]es, " + "[a]lways in this session, " * request.can_remember + numbers + "[n]o"
+    always = "[a]lways in this session, " if request.can_remember else ""
+    return f"[y]es, {always}{numbers}[n]o"
 
 
 def parse_decision(reply: str, request: ApprovalRequest) -> Decision | None:

@@ -1,4 +1,4 @@
-"""Showing a turn's events to a script: the answer alone, one JSON document, or JSON Lines."""
+"""A turn's result in words, and its events for a script: the answer, JSON or JSON Lines."""
 
 import os
 import sys

@@ -21,7 +21,7 @@ class RestorePrinter:
             is_folder = (before if after == ABSENT else after).kind == "folder"
             # A folder that comes or goes with its files needs no line of its own.
             if not (is_folder and path in parents and ABSENT in (before, after)):
-                name = display(path, root) + "/" * (is_folder and path != str(root))
+                name = display(path, root) + ("/" if is_folder and path != str(root) else "")
                 (self._deleted if after == ABSENT else self._restored).append(name)
         self._conflicts = {display(p, root): reason for p, reason in report.plan.conflicts.items()}
         self._not_covered = [display(path, root) for path in report.plan.not_covered]

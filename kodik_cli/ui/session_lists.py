@@ -39,7 +39,7 @@ def print_sessions(entries: Sequence[dict[str, Any]], *, with_project: bool) -> 
     lines: list[str] = []
     for group, rows in groupby(enumerate(entries), key=lambda row: row[1].get("group")):
         if group:
-            lines += [""] * bool(lines) + [_paint(group, "bold")]
+            lines += ([""] if lines else []) + [_paint(group, "bold")]
         for row, entry in rows:
             cells = [_paint(column[row][0].ljust(width), column[row][1]) for column, width in sized]
             lines.append("  ".join([*cells, _fitted(entry["title"], room)]))

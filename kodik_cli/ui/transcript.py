@@ -9,7 +9,7 @@ from rich.padding import Padding
 from rich.text import Text
 
 from kodik_cli.sessions.markdown import describe_attachment
-from kodik_cli.sessions.transcript import Entry, Transcript
+from kodik_cli.sessions.transcript import Transcript, TranscriptEntry
 from kodik_cli.text import counted, one_line, printable
 from kodik_cli.ui.documents import Prose, diff_text, make_console
 
@@ -19,7 +19,9 @@ _MARGIN = 2
 _SPEAKERS = {"user": ("You", "bold cyan"), "assistant": ("Agent", "bold"), "notice": ("kodik", "")}
 
 
-def print_transcript(transcript: Transcript, entries: Sequence[Entry], *, fold: bool) -> None:
+def print_transcript(
+    transcript: Transcript, entries: Sequence[TranscriptEntry], *, fold: bool
+) -> None:
     console = make_console(sys.stdout)
     kind = f"snapshot {transcript.id} of " if transcript.is_snapshot else ""
     console.print(_text(transcript.title, "bold"))
@@ -39,7 +41,7 @@ def print_transcript(transcript: Transcript, entries: Sequence[Entry], *, fold: 
             console.print(Padding(part, (0, 0, 0, _MARGIN), expand=False))
 
 
-def _heading(entry: Entry) -> Text:
+def _heading(entry: TranscriptEntry) -> Text:
     number = Text(f"  #{entry.number}", "dim")
     if entry.role == "tool":
         mark = Text("✓ ", "green") if entry.ok else Text("✗ ", "red")
@@ -49,7 +51,7 @@ def _heading(entry: Entry) -> Text:
     return Text.assemble(_SPEAKERS[entry.role], number)
 
 
-def _body(entry: Entry, fold: bool) -> Iterator[RenderableType]:
+def _body(entry: TranscriptEntry, fold: bool) -> Iterator[RenderableType]:
     if entry.role == "assistant" and entry.content:
         yield Prose(printable(entry.content))
     elif entry.role == "user" and entry.content:

@@ -1,4 +1,4 @@
-"""The workspace's visible paths, cached, and brought up to date by a stat of each folder."""
+"""The workspace's visible paths: cached, updated by a stat of each folder, and ranked."""
 
 import marshal
 import mmap

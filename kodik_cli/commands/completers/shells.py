@@ -20,7 +20,7 @@ from kodik_cli.commands.completers.mentions import (
     format_candidates,
     match_sessions,
 )
-from kodik_cli.commands.completers.values import SOURCES, Place
+from kodik_cli.commands.completers.values import SOURCES, Completion
 from kodik_cli.context.mention_syntax import fold
 from kodik_cli.text import one_line, printable
 
@@ -74,18 +74,18 @@ def _values(line: CommandLine, parameter: dict[str, Any], word: str) -> Offers:
     if takes == "DIR":
         return "folders"
     if takes == "WORD" and re.fullmatch(r"/\S*", word):
-        return _starting_with(word, _slash_words(Place(line)))
+        return _starting_with(word, _slash_words(Completion(line)))
     if takes == "WORD":
-        return _mentions(word, Place(line))
+        return _mentions(word, Completion(line))
     if takes == "ID":
-        place = Place(line)
+        place = Completion(line)
         found = match_sessions(word, place.workspace, place.profile)
         last = _starting_with(word, {"last": "This workspace's latest session"})
         return [*(Offer(match.name, match.label) for match in found), *last]
-    return _starting_with(word, SOURCES[takes](Place(line))) if takes in SOURCES else []
+    return _starting_with(word, SOURCES[takes](Completion(line))) if takes in SOURCES else []
 
 
-def _slash_words(place: Place) -> dict[str, str]:
+def _slash_words(place: Completion) -> dict[str, str]:
     from kodik_cli.context.slash_commands import slash_words
     from kodik_cli.events import ignore
     from kodik_cli.memory.sources import Sources
@@ -95,7 +95,7 @@ def _slash_words(place: Place) -> dict[str, str]:
     return slash_words(sources, project="--no-project-context" not in place.given, cwd=place.cwd)
 
 
-def _mentions(word: str, place: Place) -> list[Offer]:
+def _mentions(word: str, place: Completion) -> list[Offer]:
     """Complete the mention at the end of the word, which may be a whole sentence in quotes."""
     starts = [found.start() for found in re.finditer(r"(?<![^\s(\[])@", word)]
     if not starts:
@@ -235,7 +235,7 @@ def answer_mentions_complete(arguments: list[str]) -> int | None:
     if not is_plain or line.path != ["mentions", "complete"] or len(line.positionals) > 1:
         return None
     try:
-        place = Place(line)
+        place = Completion(line)
         prefix = "".join(line.positionals)
         candidates = complete_mention(prefix, place.cwd, place.workspace, place.profile)
     except Exception:

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from kodik_cli.profile.settings import Settings
 
 
-class Place:
+class Completion:
     """Where the command being typed would run."""
 
     def __init__(self, line: CommandLine) -> None:
@@ -38,7 +38,7 @@ class Place:
 
 
 @contextmanager
-def _session(place: Place) -> Iterator[tuple["Database", str]]:
+def _session(place: Completion) -> Iterator[tuple["Database", str]]:
     from kodik_cli.profile.database import Database
     from kodik_cli.sessions.store import find_session
 
@@ -47,7 +47,7 @@ def _session(place: Place) -> Iterator[tuple["Database", str]]:
         yield database, find_session(database, place.workspace.root, reference).id
 
 
-def _checkpoints(place: Place) -> dict[str, str]:
+def _checkpoints(place: Completion) -> dict[str, str]:
     from kodik_cli.sessions.log import read_records
     from kodik_cli.sessions.records import Prompt
 
@@ -57,7 +57,7 @@ def _checkpoints(place: Place) -> dict[str, str]:
     return {str(number): message for number, message in enumerate(messages, 1)}
 
 
-def _queue_items(place: Place) -> dict[str, str]:
+def _queue_items(place: Completion) -> dict[str, str]:
     from kodik_cli.queue.store import Queue
 
     with _session(place) as (database, session_id):
@@ -66,7 +66,7 @@ def _queue_items(place: Place) -> dict[str, str]:
         }
 
 
-def _memories(place: Place) -> dict[str, str]:
+def _memories(place: Completion) -> dict[str, str]:
     from kodik_cli.events import ignore
     from kodik_cli.memory.entries import load_entries
     from kodik_cli.memory.sources import Sources
@@ -76,7 +76,7 @@ def _memories(place: Place) -> dict[str, str]:
     return {entry.name: entry.description for entry in entries + load_entries(sources, "global")}
 
 
-def _earlier_memories(place: Place) -> dict[str, str]:
+def _earlier_memories(place: Completion) -> dict[str, str]:
     from kodik_cli.events import ignore
     from kodik_cli.memory.bank import load_versions
     from kodik_cli.memory.sources import Sources
@@ -86,7 +86,7 @@ def _earlier_memories(place: Place) -> dict[str, str]:
     return {entry.name: entry.description for entry, *_ in reversed(versions)}
 
 
-def _models(place: Place) -> dict[str, str]:
+def _models(place: Completion) -> dict[str, str]:
     """Those that can be named without asking a server."""
     from kodik_cli.providers.local.sources import ALIASES
     from kodik_cli.providers.local.store import installed
@@ -99,23 +99,23 @@ def _models(place: Place) -> dict[str, str]:
     )
 
 
-def _modes(place: Place) -> dict[str, str]:
+def _modes(place: Completion) -> dict[str, str]:
     from kodik_cli.options import MODES
 
     return dict.fromkeys(MODES, "")
 
 
-def _profiles(place: Place) -> dict[str, str]:
+def _profiles(place: Completion) -> dict[str, str]:
     return {folder.name: "" for folder in sorted(place.profile.base.glob("profiles/*"))}
 
 
-def _providers(place: Place) -> dict[str, str]:
+def _providers(place: Completion) -> dict[str, str]:
     from kodik_cli.providers.presets import PRESETS
 
     return dict.fromkeys([*place.load_settings().providers, *PRESETS, "local"], "")
 
 
-def _settings(place: Place) -> dict[str, str]:
+def _settings(place: Completion) -> dict[str, str]:
     from kodik_cli.profile.settings import PROVIDER_SETTING_TYPES, SETTING_TYPES
 
     providers = place.load_settings().providers
@@ -123,13 +123,13 @@ def _settings(place: Place) -> dict[str, str]:
     return dict.fromkeys([*SETTING_TYPES, *own], "")
 
 
-def _terminals(place: Place) -> dict[str, str]:
+def _terminals(place: Completion) -> dict[str, str]:
     from kodik_cli.terminals.store import list_terminals
 
     return dict.fromkeys(list_terminals(place.profile), "")
 
 
-def _servers_in_force(place: Place) -> "list[Server]":
+def _servers_in_force(place: Completion) -> "list[Server]":
     from kodik_cli.events import ignore
     from kodik_cli.mcp.config import load_servers
     from kodik_cli.profile.trusted_files import Trust
@@ -139,11 +139,11 @@ def _servers_in_force(place: Place) -> "list[Server]":
     return load_servers(place.profile, root, trust, ignore)
 
 
-def _servers(place: Place) -> dict[str, str]:
+def _servers(place: Completion) -> dict[str, str]:
     return {server.name: "" for server in _servers_in_force(place)}
 
 
-def _tools(place: Place) -> dict[str, str]:
+def _tools(place: Completion) -> dict[str, str]:
     from kodik_cli.mcp.listing import by_full_name, cached_listing
     from kodik_cli.tools.definition import builtin_tools
 
@@ -155,7 +155,7 @@ def _tools(place: Place) -> dict[str, str]:
     return tools
 
 
-SOURCES: dict[str, Callable[[Place], dict[str, str]]] = {
+SOURCES: dict[str, Callable[[Completion], dict[str, str]]] = {
     "CP": _checkpoints,
     "EARLIER": _earlier_memories,
     "ITEM": _queue_items,

@@ -66,7 +66,7 @@ def parse_name(name: str) -> HubModel | Path:
 
 
 def name_of(model: HubModel) -> str:
-    spelled = f"local/{model.repository}{':' * bool(model.variant)}{model.variant}"
+    spelled = f"local/{model.repository}:{model.variant}".removesuffix(":")
     return next((alias for alias, known in ALIASES.items() if known == model), spelled)
 
 
@@ -97,5 +97,5 @@ def _choose_variant(model: HubModel, offered: list[str]) -> str:
             return preferred[0]
     raise UsageError(
         f"Name one file, as in local/{model.repository}:{(matching or offered)[0]}\n"
-        f"The repository has {', '.join(offered[:12])}{' and more' * (len(offered) > 12)}."
+        f"The repository has {', '.join(offered[:12])}{' and more' if len(offered) > 12 else ''}."
     )

@@ -1,4 +1,4 @@
-"""What the protocols have in common."""
+"""What the protocols have in common: changing a body, parsing a stream and reading a reply."""
 
 import json
 from abc import ABC, abstractmethod
@@ -28,11 +28,8 @@ Json = dict[str, Any]
 LONGEST_REPLY = 1_000_000
 
 
-# Changing a request's body: the user's `body` goes in, and what the server refused comes out.
-# A path such as `input.status` leads through objects, and through every item of a list.
-
-
 def has(document: Any, path: str) -> bool:
+    """Look for a path such as `input.status`, through objects and every item of a list."""
     name, _, rest = path.partition(".")
     if isinstance(document, list):
         return any(has(item, path) for item in document)

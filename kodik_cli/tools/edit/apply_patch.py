@@ -79,13 +79,13 @@ def write_patch(files: Iterable[FilePatch]) -> str:
     lines = ["*** Begin Patch"]
     for file in files:
         lines.append(f"*** {file.action} File: {file.path}")
-        lines += [f"*** Move to: {file.move_to}"] * bool(file.move_to)
+        lines += [f"*** Move to: {file.move_to}"] if file.move_to else []
         for hunk in file.hunks:
             if file.action == "Update":
                 lines += (f"@@ {anchor}" for anchor in hunk.anchors or [""])
             for mark, text in (("-", hunk.old), ("+", hunk.new)):
                 lines += (mark + line for line in text.removesuffix("\n").split("\n") if text)
-            lines += ["*** End of File"] * hunk.is_at_end
+            lines += ["*** End of File"] if hunk.is_at_end else []
     return "\n".join((*lines, "*** End Patch"))
 
 
@@ -119,9 +119,9 @@ def _hunks(lines: list[str]) -> list[Hunk]:
         elif mark not in " +-":
             raise _unexpected(line, "a line that begins with a space, + or -")
         elif line or hunk.old or hunk.new:
-            hunk.old += text * (mark != "+")
-            hunk.new += text * (mark != "-")
-            hunk.added += text * (mark == "+")
+            hunk.old += text if mark != "+" else ""
+            hunk.new += text if mark != "-" else ""
+            hunk.added += text if mark == "+" else ""
     return [hunk for hunk in hunks if hunk.old or hunk.new]
 
 
@@ -133,7 +133,7 @@ def apply_hunks(text: str, hunks: list[Hunk]) -> tuple[str, list[str]]:
     """Return the new text, and a note for each hunk that was not found exactly."""
     # A hunk is made of whole lines, so a last line without an ending is lent one.
     is_open = bool(text) and not text.endswith("\n")
-    text += usual_newline(text) * is_open
+    text += usual_newline(text) if is_open else ""
     position, notes = 0, []
     for number, hunk in enumerate(hunks, 1):
         seen = as_seen(text)

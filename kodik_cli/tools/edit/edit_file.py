@@ -189,7 +189,7 @@ class EditNotebook(EditingTool):
             if self.cell < 0:
                 raise ToolError(f"Cells count from 1. To append, insert cell {count + 1}.")
             index = min(max(self.cell - 1, 0), count)
-            moved = " Later cells are numbered one higher now." * (index < count)
+            moved = " Later cells are numbered one higher now." if index < count else ""
             text = notebook.insert(index, self.cell_type or "code", source)
             return text, f"The new cell is number {index + 1} of {count + 1}.{moved}"
 
@@ -200,7 +200,7 @@ class EditNotebook(EditingTool):
             )
         index = self.cell - 1
         if self.action == "delete":
-            moved = " Later cells are numbered one lower now." * (self.cell < count)
+            moved = " Later cells are numbered one lower now." if self.cell < count else ""
             return notebook.delete(index), f"Cell {self.cell} is gone.{moved}"
         if source is None and self.cell_type is None:
             raise ToolError("edit needs the cell's whole new source, or a cell_type.")

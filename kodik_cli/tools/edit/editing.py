@@ -150,7 +150,7 @@ def _outcome(file: FileChange, diff: Diff) -> str:
         return f"Edited {file.name}."
     spans = [(block.new.start + 1, block.new.stop) for block in diff.blocks[:_MAX_PLACES]]
     places = ", ".join(f"{first}-{last}" if last > first else str(first) for first, last in spans)
-    more = ", …" * (len(diff.blocks) > _MAX_PLACES)
+    more = ", …" if len(diff.blocks) > _MAX_PLACES else ""
     return f"Edited {file.name} (+{diff.added} -{diff.removed}) at line {places}{more}."
 
 

@@ -35,7 +35,7 @@ class ReadGit(Tool):
         page.room -= sum(len(note.encode(errors="replace")) for note in notes)
         width = min(_LINE_CHARACTERS, context.result_bytes // 8)
         for line in lines[self.start_line - 1 :]:
-            if not page.add(line[:width] + " [line cut]" * (len(line) > width)):
+            if not page.add(line[:width] + (" [line cut]" if len(line) > width else "")):
                 following = self.start_line + len(page.lines)
                 notes.append(f"Cut, of {len(lines):,} lines. Go on with start_line={following}")
                 break

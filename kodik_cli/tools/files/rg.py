@@ -38,8 +38,8 @@ class Searched(NamedTuple):
         """Name, for an empty result, the files in which a match may still be."""
         documents = sum(path.lower().endswith(DOCUMENT_SUFFIXES) for path in self.paths)
         kinds = [
-            f"{counted(self.secrets, 'file')} of secrets" * bool(self.secrets),
-            f"{counted(documents, 'PDF or DOCX file')}, which read_file shows" * bool(documents),
+            f"{counted(self.secrets, 'file')} of secrets" if self.secrets else "",
+            f"{counted(documents, 'PDF or DOCX file')}, which read_file shows" if documents else "",
         ]
         return f" Not searched: {'; '.join(filter(None, kinds))}." if any(kinds) else ""
 
@@ -118,11 +118,12 @@ class Rg(Tool):
             for path in islice(counts, _MAX_SHOWN):
                 page.add(context.workspace.display(Path(path)))
             is_cut = len(page.lines) < len(counts)
-            note = f"{len(page.lines)} files shown, of {found}. Narrow the search." * is_cut
+            narrow = f"{len(page.lines)} files shown, of {found}. Narrow the search."
+            note = narrow if is_cut else ""
         else:
             shown = self._show_lines(context, search, counts, page)
             advice = "Narrow the pattern, path or glob, or set files_only."
-            note = f"{shown} shown, of {found}. {advice}" * (shown < total)
+            note = f"{shown} shown, of {found}. {advice}" if shown < total else ""
         problem = search.problem and f"Searched as plain text, since as a regex: {search.problem}."
         return ToolOutput(page.text(problem or "", note, searched.note), summary=found)
 
@@ -197,4 +198,4 @@ def _window(line: str, byte_offset: int | None) -> str:
         return line
     start = max(0, len(head(line, byte_offset or 0)) - _LINE_WIDTH // 3)
     end = start + _LINE_WIDTH
-    return "…" * (start > 0) + line[start:end] + "…" * (end < len(line))
+    return ("…" if start > 0 else "") + line[start:end] + ("…" if end < len(line) else "")

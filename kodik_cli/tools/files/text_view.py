@@ -1,4 +1,4 @@
-"""A text file as `read_file` shows it: numbered lines, and how to get the rest."""
+"""A text file as `read_file` shows it, in numbered pages, and how much of it the model has seen."""
 
 import re
 import sys
@@ -27,14 +27,10 @@ _LINE_BYTES = 2000
 _COUNTED_BYTES = 64 * 1024 * 1024
 
 
-# How much of a file the model has seen. Only a file seen to its end may be written whole.
-# A value in `read_hashes` is the file's SHA-256. While it is being read in pages, a colon and the
-# number of lines seen from the top follow.
-
-
 def knowledge(
     read_hashes: Mapping[str, str], path: Path, digest: str
 ) -> Literal["whole", "part", "stale", "none"]:
+    """Tell how much of a file the model has seen. A digest has `:LINES` while it is in pages."""
     known, paged, _ = read_hashes.get(str(path), "").partition(":")
     if known != digest:
         return "stale" if known else "none"

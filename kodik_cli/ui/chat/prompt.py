@@ -1,4 +1,8 @@
-"""The input of `kodik chat`: its keys and its draft."""
+"""The bottom of the chat's screen: live rows, the input with its keys, and the menu or status.
+
+Nothing here spans the terminal for looks. A narrower terminal wraps a rule onto more rows, and
+pushes what is above it into the scrollback, where it can no longer be erased.
+"""
 
 import asyncio
 import os
@@ -70,11 +74,6 @@ _SECOND_ESCAPE_SECONDS = 2
 _IDLE_FRAMES = 10
 # The input and the status line.
 _OWN_ROWS = 6
-
-
-# The bottom of the chat's screen: live rows, the input, and the menu or the status line.
-# Nothing here spans the terminal for looks. A narrower terminal wraps a rule onto more rows, and
-# pushes what is above it into the scrollback, where it can no longer be erased.
 
 
 def chat_layout(
