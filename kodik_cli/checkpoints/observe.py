@@ -26,11 +26,19 @@ from kodik_cli.tree.state import (
     State,
     ancestors,
     git_folder_of,
-    hash_content,
     read_state,
 )
 from kodik_cli.tree.store import Store
 from kodik_cli.workspace.root import Workspace
+
+
+def changes_between(last: Snapshot, present: Snapshot, keep: Keep) -> list[Change]:
+    """Return how they differ, looking by name into the folders that have closed meanwhile."""
+    return [
+        change
+        for each in differences(last, present)
+        for change in (_inside_closed(each, last, keep) if _has_closed(each) else [each])
+    ]
 
 
 def attributed_changes(
@@ -44,11 +52,10 @@ def attributed_changes(
 
     There is no `store` for a turn that keeps no copies.
     """
-    keep, histories = store.put if store else hash_content, by_path(journalled)
+    histories = by_path(journalled)
     changes = [
         change._replace(doubt="overlap" if change.path in histories else doubt)
-        for each in seen
-        for change in (_inside_closed(each, last, keep) if _has_closed(each) else [each])
+        for change in seen
         if not (change.path in histories and _explains(histories[change.path], change))
     ]
     if store is None:
@@ -111,7 +118,7 @@ def recover(
         except TooLargeError:
             return [unscanned(workspace.root)]
         journalled = batch.accounted_for(batch.start.last_change)
-        seen = without_memory_writes(differences(last, present), store.profile, 0)
+        seen = without_memory_writes(changes_between(last, present, store.put), store.profile, 0)
         return attributed_changes(seen, last, store, journalled, "killed")
 
     for lock in TurnLock.abandoned(folder_for(store, workspace.root)):

@@ -1,10 +1,12 @@
 """Journalling what one turn changes: exactly around an edit, by scans around a command."""
 
+import shutil
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from kodik_cli.cancel import CancelToken
 from kodik_cli.checkpoints import journal
@@ -14,12 +16,14 @@ from kodik_cli.checkpoints.held import HeldFiles, at_risk
 from kodik_cli.checkpoints.journal import Batch
 from kodik_cli.checkpoints.observe import (
     attributed_changes,
+    changes_between,
     doubt_moves,
     recover,
     unscanned,
     without_memory_writes,
 )
 from kodik_cli.checkpoints.repositories import damaged_repositories
+from kodik_cli.checkpoints.snapshots import too_large
 from kodik_cli.checkpoints.turn_lock import CopyLock, TurnLock, folder_for
 from kodik_cli.editing.write_steps import Write
 from kodik_cli.events import Emit, Notice
@@ -27,7 +31,7 @@ from kodik_cli.profile.database import Database
 from kodik_cli.profile.disk import is_on_network, make_reserve, release_reserve_if_needed
 from kodik_cli.profile.paths import Profile
 from kodik_cli.text import some_of
-from kodik_cli.tree.policy import Bounds, ScanPolicy, bounds_for
+from kodik_cli.tree.policy import PROJECT_BOUNDS, Bounds, ScanPolicy, bounds_for
 from kodik_cli.tree.scan import Scan, TooLargeError
 from kodik_cli.tree.snapshot import Snapshot, differences, generation_of
 from kodik_cli.tree.state import Change, Doubt, Keep, display, hash_content
@@ -35,14 +39,20 @@ from kodik_cli.tree.store import Store
 from kodik_cli.workspace.generated import Role
 from kodik_cli.workspace.root import Workspace
 
+if TYPE_CHECKING:
+    from kodik_cli.checkpoints.protected import Protection
+
+# A folder may have to be made readable again before what changed in it can be seen.
+_MAX_REPAIRS = 3
 # Once something has been written, recording it must not stop with the turn.
 _NEVER = CancelToken()
 
 
 class Recorder:
-    """One for a turn, shared by its sub-agents. `busy` says that background commands run.
+    """One for a turn, shared by its sub-agents.
 
-    `git_is_read_only` says that the sandbox keeps commands from the root's `.git`.
+    `busy` says that background commands run, and `git_is_read_only` that the sandbox keeps commands
+    from the root's `.git`. One that `only_protects` reads no files but the protected ones.
     """
 
     def __init__(
@@ -57,6 +67,8 @@ class Recorder:
         cancel: CancelToken,
         emit: Emit,
         git_is_read_only: Callable[[], bool] = lambda: False,
+        protection: "Protection | None" = None,
+        only_protects: bool = False,
     ) -> None:
         # Grows whenever a change is seen.
         self.revision = 0
@@ -65,9 +77,14 @@ class Recorder:
         self._lock = threading.RLock()
         # In an attempt's copy, this file has the last snapshot.
         self._copy = copy = profile.origin.snapshot if profile.origin else None
-        self._store = Store(profile, copy.with_suffix(".store") if copy else None)
-        # Nothing can be restored from a journal in memory, so such a turn keeps no copies.
+        # Nothing can be restored from a journal in memory, so such a turn keeps no copies, but
+        # for those of protected files.
         self._is_kept = database.is_on_disk
+        self._protection, self._only_protects = protection, only_protects
+        self._temporary_store = None
+        if protection and not (self._is_kept or copy):
+            self._temporary_store = profile.task_directory(session_id) / "protected"
+        self._store = Store(profile, copy.with_suffix(".store") if copy else self._temporary_store)
         self._keep: Keep = self._store.put if self._is_kept else hash_content
         self._git_is_read_only = git_is_read_only
         self._held = HeldFiles(self._store)
@@ -76,8 +93,11 @@ class Recorder:
                 make_reserve(profile)
                 recover(database, self._store, workspace, cancel, emit)
             self._batch = Batch.of_turn(database, turn) or Batch.begin(database, session_id, turn)
-            folder = folder_for(self._store, workspace.root)
-            self._turn_lock = CopyLock(copy) if copy else TurnLock.acquire(folder, turn)
+            self._turn_lock = (
+                CopyLock(copy)
+                if copy
+                else TurnLock.acquire(folder_for(Store(profile), workspace.root), turn)
+            )
         self._snapshot: Snapshot | None = None
         # The journal's newest change, and the time, when the snapshot was begun.
         self._snapshot_change = self._snapshot_ns = 0
@@ -171,9 +191,12 @@ class Recorder:
 
     def finish(self) -> None:
         """After the turn's commands have ended. If it fails, a later turn makes up for it."""
-        with self._lock, closing(self._store):
+        with self._lock, ExitStack() as stack:
+            if self._temporary_store:
+                stack.callback(shutil.rmtree, self._temporary_store, ignore_errors=True)
+            stack.enter_context(closing(self._store))
             with closing(self._turn_lock), closing(self._held):
-                if self._is_watching:
+                if self._is_watching or self._user_may_have_changed_protected():
                     self._scan(_NEVER)
                 with self._store.lock(_NEVER):
                     # Listing a few folders again costs the next turn less than a large save.
@@ -182,6 +205,13 @@ class Recorder:
                     self._turn_lock.release()
             if self._is_kept:
                 collect_if_due(self._database, self._store, self._cancel, self._emit)
+
+    def read_only(self) -> list[Path]:
+        """Return the paths that a sandbox should keep from commands, as they are protected."""
+        with self._lock:
+            if not self._snapshot_ns:
+                self._scan(self._cancel)
+            return self._protection.read_only(self._snapshot or {}) if self._protection else []
 
     def changed_files(self) -> list[str]:
         return self._displayed(journal.changed_files(self._batch.changes()))
@@ -206,11 +236,18 @@ class Recorder:
         # Nothing in a copy can be lost.
         return [path for path in paths if not self._copy or path.startswith("/")]
 
+    def _user_may_have_changed_protected(self) -> bool:
+        if self._protection and self._snapshot and self._snapshot_ns and not self._copy:
+            return self._protection.may_have_changed(self._snapshot)
+        return False
+
     def _displayed(self, paths: list[str]) -> list[str]:
         return [display(path, self._workspace.root) for path in paths]
 
     def _prepare_store(self) -> int:
-        """Its generation. A command may have filled the disk, or deleted the store."""
+        """Return its generation. A command may have filled the disk, or deleted the store."""
+        if self._protection and not self._is_kept:
+            return hash((self._store.generation, self._protection.protected.key))
         if not self._is_kept:
             # Such a turn needs no copies, so any snapshot will do.
             return 0 if self._copy else generation_of(self._snapshot or {})
@@ -229,6 +266,9 @@ class Recorder:
                 with self._store.lock(cancel, self._emit):
                     self._advance(cancel)
             except TooLargeError as error:
+                if self._protection:
+                    self._protection.is_unchanged &= not self._is_watching
+                    raise too_large(self._workspace.root, error) from None
                 self._stop_scanning(str(error))
         if self._is_too_large and (stays_watching or self._is_watching):
             self._batch.add([unscanned(self._workspace.root)])
@@ -250,12 +290,51 @@ class Recorder:
         self._held.hold(files if files and not is_on_network(self._workspace.root) else [])
 
     def _policy(self) -> ScanPolicy:
-        bounds, generation = bounds_for(self._workspace), self._prepare_store()
-        if self._is_kept:
-            return ScanPolicy(bounds, generation, with_git=not self._git_is_read_only())
+        bounds = bounds_for(self._workspace)
         if self._copy:
-            return ScanPolicy(Bounds(*bounds[:2], 0, 0, 0, 0, 0, 0), generation, complete=True)
-        return ScanPolicy(Bounds(*bounds[:3], 0, 0, 0, 0, 0), generation)
+            bounds = Bounds(bounds.entries, bounds.bytes, 0, 0, 0, 0, 0, 0)
+        elif not self._is_kept:
+            hashed = 0 if self._only_protects else bounds.bytes
+            bounds = Bounds(bounds.entries, hashed, bounds.extra_entries, 0, 0, 0, 0, 0)
+        policy = ScanPolicy(
+            bounds,
+            self._prepare_store(),
+            with_git=self._is_kept and not self._git_is_read_only(),
+            complete=bool(self._copy),
+            copies_only_required=not self._is_kept,
+        )
+        if self._protection:
+            bounds = bounds._replace(entries=PROJECT_BOUNDS.entries)
+            return policy._replace(bounds=bounds, required=self._protection.protected)
+        return policy
+
+    def _look(
+        self, last: Snapshot, policy: ScanPolicy, cancel: CancelToken
+    ) -> tuple[Snapshot, list[Change]]:
+        """Return a new snapshot and its changes, after those to protected files are taken back."""
+        snapshot, is_watching, is_first = last, self._is_watching, not self._snapshot_ns
+        for repairs_left in range(_MAX_REPAIRS, -1, -1):
+            snapshot = Scan(
+                self._workspace,
+                self._profile,
+                snapshot,
+                policy,
+                cancel,
+                recording=is_watching,
+                keeps_zones=not is_first,
+            ).run(self._store.put, self._emit)
+            if is_watching:
+                seen = changes_between(last, snapshot, self._keep)
+            else:
+                seen = differences(last, snapshot) if last else []
+            self._store.commit()
+            if is_first or not self._protection:
+                break
+            others = without_memory_writes(seen, self._profile, self._snapshot_ns)
+            self._protection.review(others, last, snapshot, is_turns_doing=is_watching)
+            if not (is_watching and repairs_left and self._protection.put_back(self._store)):
+                break
+        return snapshot, seen
 
     def _advance(self, cancel: CancelToken) -> None:
         is_first = not self._snapshot_ns
@@ -264,17 +343,7 @@ class Recorder:
         last = self._snapshot
         last_change, began_ns = journal.last_change(self._database), time.time_ns()
         policy = self._policy()
-        snapshot = Scan(
-            self._workspace,
-            self._profile,
-            last,
-            policy,
-            cancel,
-            recording=self._is_watching,
-            keeps_zones=not is_first,
-        ).run(self._keep, self._emit)
-        self._store.commit()
-        seen = differences(last, snapshot) if last or self._is_watching else []
+        snapshot, seen = self._look(last, policy, cancel)
         if seen and self._is_watching:
             self._record(seen, last)
         # A copy starts afresh each time, so only its first snapshot is of use again.

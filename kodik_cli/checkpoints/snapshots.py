@@ -107,6 +107,6 @@ def workspace_snapshots(
 
 def too_large(root: Path, error: TooLargeError) -> UsageError:
     return UsageError(
-        f"{root} cannot be copied: {error}. Work in a smaller folder, or list the bulk in "
+        f"{root} is too large to copy: {error}. Work in a smaller folder, or list the bulk in "
         ".gitignore."
     )

@@ -148,7 +148,7 @@ class AgentHooks:
 
     def observing(self, gate: Gate) -> AbstractContextManager[None]:
         """Return a context for hooks whose changes belong to the checkpoint."""
-        return gate.observing_hooks(partial(is_log, self.all.env.workspace))
+        return gate.changes.observing_hooks(partial(is_log, self.all.env.workspace))
 
     def before_request(self) -> None:
         """Raise if a hook has ended the turn."""

@@ -6,7 +6,7 @@ them, since many turns make none.
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -26,7 +26,7 @@ from kodik_cli.tools.tracking import ChangeTracker
 from kodik_cli.values import value
 
 if TYPE_CHECKING:
-    from kodik_cli.attempts.protection import Protection
+    from kodik_cli.checkpoints.protected import Protection
     from kodik_cli.jobs.jobs import Jobs
     from kodik_cli.permissions.policy import Policy
     from kodik_cli.permissions.verdict import Verdict
@@ -76,10 +76,12 @@ class Gate:
         self._offered: set[Grant] = set()
         self._scratch_edits: set[Path] = set()
         self._known_files = set(log.state.read_hashes)
-        self.changes = ChangeTracker(env, log, lambda: self._reach, self._is_busy, cancel, emit)
+        self.protection = self._protect() if permissions.protect or env.settings.protect else None
+        self.changes = ChangeTracker(
+            env, log, lambda: self._reach, self._is_busy, self.protection, cancel, emit
+        )
         # Actions that needed an approval which nobody could give.
         self.denied: list[dict[str, str]] = []
-        self.protection = self._protect() if permissions.protect or env.settings.protect else None
         env.workspace.scratch = self.scratch
         clear_residue(env.workspace, env.profile.write_logs, cancel, emit)
 
@@ -126,18 +128,7 @@ class Gate:
         self._scratch_edits.update(set(effects.writes).difference(writes))
         self._known_files.update(map(str, (*effects.reads, *writes)))
         observes = effects.command or effects.unknown or (effects.awaits_command and self._jobs)
-        with (
-            self.changes.recording(effects, writes, observes=bool(observes)),
-            self._guarding(effects),
-        ):
-            yield
-
-    @contextmanager
-    def observing_hooks(self, is_spared: Callable[[str], bool]) -> Iterator[None]:
-        if not self._env.settings.checkpoints:
-            yield
-            return
-        with self.changes.observing_hooks(is_spared), self._guarding(Effects(unknown=True)):
+        with self.changes.recording(effects, writes, observes=bool(observes)):
             yield
 
     def jobs(self) -> "Jobs":
@@ -153,7 +144,7 @@ class Gate:
                 output_directory=self._files,
                 temporary=self.scratch().folder,
                 known_files=self._known_files,
-                read_only=self.protection.read_only() if self.protection else (),
+                read_only=self.changes.read_only(),
                 emit=self._emit,
                 **self._reach.openings(),
             )
@@ -188,8 +179,6 @@ class Gate:
     def close(self) -> None:
         if self._jobs:
             self._jobs.close()
-        if self.protection:
-            self.protection.close()
         try:
             if "/tmp/" in (typed := "".join(self._log.state.typed[-1:])) or self._scratch_edits:
                 from kodik_cli.tools.delivering import deliver
@@ -217,19 +206,10 @@ class Gate:
         return Verdict("allow") if ruling.approves and not is_final else verdict
 
     def _protect(self) -> "Protection":
-        from kodik_cli.attempts.protection import Protection
-        from kodik_cli.checkpoints.protected import Protected
+        from kodik_cli.checkpoints.protected import Protected, Protection
 
-        env = self._env
-        protected = Protected.of(self._options.protect, env.settings)
-        return Protection(protected, env.workspace.root, env.profile, self._is_busy, self._emit)
-
-    def _guarding(self, effects: Effects) -> AbstractContextManager[None]:
-        if self.protection and (effects.command or effects.unknown or effects.awaits_command):
-            backend, is_free = self.backend(), effects.unsandboxed or effects.unknown
-            has_mounts = bool(backend and "protected" in backend.read_only and not is_free)
-            return self.protection.guarding(has_mounts=has_mounts)
-        return nullcontext()
+        protected = Protected.of(self._options.protect, self._env.settings)
+        return Protection(protected, self._env.workspace, self._emit)
 
     def _is_busy(self) -> bool:
         return self._jobs is not None and self._jobs.running()

@@ -12,11 +12,14 @@ from kodik_cli.events import Emit
 from kodik_cli.options import Permissions
 from kodik_cli.permissions.grants import in_force
 from kodik_cli.ports import Effects, Grant
+from kodik_cli.profile.database import Database
 from kodik_cli.sessions.state import TurnLog
+from kodik_cli.sessions.store import create_session
 from kodik_cli.tools.context import Environment
 from kodik_cli.workspace.scratch import TMP, Scratch
 
 if TYPE_CHECKING:
+    from kodik_cli.checkpoints.protected import Protection
     from kodik_cli.checkpoints.recorder import Recorder
     from kodik_cli.editing.write_steps import Write
     from kodik_cli.sandbox.backend import Sandbox
@@ -30,11 +33,15 @@ class ChangeTracker:
         log: TurnLog,
         reach: Callable[[], "Reach"],
         busy: Callable[[], bool],
+        protection: "Protection | None",
         cancel: CancelToken,
         emit: Emit,
     ) -> None:
         self._env, self._log, self._reach = env, log, reach
         self._busy, self._cancel, self._emit = busy, cancel, emit
+        self._protection = protection
+        # With checkpoints off, a recorder is started only for the sake of protection.
+        self._is_on = env.settings.checkpoints
         self._lock = threading.Lock()
         self._recorder: Recorder | None = None
         # The threads whose edit is being recorded. One of scratch files alone is not.
@@ -45,7 +52,7 @@ class ChangeTracker:
     @contextmanager
     def recording(self, effects: Effects, writes: list[Path], *, observes: bool) -> Iterator[None]:
         """Around a call. With `observes`, it may change more than `writes`."""
-        if not self._env.settings.checkpoints or not (writes or observes):
+        if not ((self._is_on and (writes or observes)) or (self._protection and observes)):
             yield
             self._written.update(map(self._env.workspace.display, writes))
             return
@@ -62,8 +69,10 @@ class ChangeTracker:
 
     @contextmanager
     def observing_hooks(self, is_spared: Callable[[str], bool]) -> Iterator[None]:
-        with self._start_recorder().sparing(is_spared), ExitStack() as stack:
-            self._observe(stack, confined=False)
+        with ExitStack() as stack:
+            if self._is_on or self._protection:
+                stack.enter_context(self._start_recorder().sparing(is_spared))
+                self._observe(stack, confined=False)
             yield
 
     def expect_writes(self, writes: Sequence["Write"]) -> None:
@@ -73,23 +82,25 @@ class ChangeTracker:
     @property
     def revision(self) -> int:
         """Grows whenever a file is seen to change."""
-        return self._recorder.revision if self._recorder else len(self._written)
+        return self._journal.revision if self._journal else len(self._written)
 
     def changed_files(self) -> list[str]:
-        return self._recorder.changed_files() if self._recorder else sorted(self._written)
+        return self._journal.changed_files() if self._journal else sorted(self._written)
 
     def doubtful_files(self) -> list[str]:
-        return self._recorder.doubtful_files() if self._recorder else []
+        return self._journal.doubtful_files() if self._journal else []
 
     def not_covered(self) -> list[str]:
-        return self._recorder.not_covered() if self._recorder else []
+        return self._journal.not_covered() if self._journal else []
+
+    def read_only(self) -> list[Path]:
+        return self._start_recorder().read_only() if self._protection else []
 
     def uncopied(self) -> dict[Path, "Role | None"]:
         writable = self._reach().writable
-        if not self._env.settings.checkpoints:
-            return dict.fromkeys(
-                writable if self._env.profile.origin else (self._env.workspace.root, *writable)
-            )
+        if not self._is_on:
+            own = [] if self._env.profile.origin else [self._env.workspace.root]
+            return dict.fromkeys((*own, *writable))
         recorder = self._start_recorder()
         return recorder.uncopied() | dict.fromkeys(recorder.uncopied_granted(writable))
 
@@ -97,10 +108,16 @@ class ChangeTracker:
         if self._recorder:
             self._recorder.finish()
 
+    @property
+    def _journal(self) -> "Recorder | None":
+        return self._recorder if self._is_on else None
+
     def _observe(self, stack: ExitStack, *, confined: bool) -> None:
-        recorder = self._start_recorder()
+        recorder, backend = self._start_recorder(), self._reach().backend()
+        if self._protection and not (confined and backend and "protected" in backend.read_only):
+            self._protection.is_sealed = False
         stack.enter_context(recorder.observing(confined=confined))
-        if writable := self._reach().writable:
+        if self._is_on and (writable := self._reach().writable):
             stack.enter_context(recorder.observing_granted(writable))
 
     def _git_is_read_only(self) -> bool:
@@ -112,17 +129,24 @@ class ChangeTracker:
 
         with self._lock:
             self._recorder = self._recorder or Recorder(
-                self._log.session.database,
+                self._log.session.database if self._is_on else self._unkept_database(),
                 self._env.profile,
                 self._env.workspace,
                 self._log.session.session_id,
                 self._log.turn,
                 busy=self._busy,
                 git_is_read_only=self._git_is_read_only,
+                protection=self._protection,
+                only_protects=not self._is_on,
                 cancel=self._cancel,
                 emit=self._emit,
             )
             return self._recorder
+
+    def _unkept_database(self) -> Database:
+        database, session_id = Database.in_memory(), self._log.session.session_id
+        create_session(database, session_id, self._env.workspace.root, "", "code")
+        return database
 
 
 class Reach:

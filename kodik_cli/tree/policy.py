@@ -96,11 +96,10 @@ class Required:
 
     def enters(self, folder: str) -> bool:
         """Tell whether a glob reaches into a folder that is generated or bulky."""
-        parts = folder.split("/")
-        if role_of_name(parts[-1]) in ("cache", "dependencies") and parts[-1] not in self._names:
+        name = os.path.basename(folder)
+        if role_of_name(name) in ("cache", "dependencies") and name not in self._names:
             return False
-        leads_there = any(stem and _is_in_line(stem, parts) for stem in self._stems)
-        return leads_there or self.covers(f"{folder}/\x01/\x01")
+        return self._leads_to(folder) or self.covers(f"{folder}/\x01/\x01")
 
     def may_match_in(self, folder: str) -> bool:
         """Tell, without matching, whether a glob can cover anything beneath the folder."""
@@ -110,11 +109,18 @@ class Required:
     def holds(self, path: str, role: Role | None, snapshot: Snapshot) -> bool:
         """Tell whether a file is required, given its absolute path and a snapshot of its folder."""
         root = os.path.join(next(iter(snapshot)), "")
-        if not (path.startswith(root) and self.covers(path.removeprefix(root))):
+        if not (path.startswith(root) and self.covers(relative := path.removeprefix(root))):
             return False
-        folders = (each for each in ancestors(path) if each in snapshot)
-        generated = (each for each in folders if snapshot[each].zone in ROLES)
-        return not role or all(self.enters(each.removeprefix(root)) for each in generated)
+        above = (each for each in ancestors(path) if role and each in snapshot)
+        generated = [each.removeprefix(root) for each in above if snapshot[each].zone in ROLES]
+        if not generated:
+            return True
+        # A folder may have been entered for the sake of another glob.
+        is_meant = self._leads_to(relative) or self.covers(f"{generated[0]}/\x01/\x01")
+        return is_meant and all(map(self.enters, generated))
+
+    def _leads_to(self, path: str) -> bool:
+        return any(stem and _is_in_line(stem, path.split("/")) for stem in self._stems)
 
     @cached_property
     def _alternatives(self) -> list[str]:

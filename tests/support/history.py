@@ -44,6 +44,7 @@ class Turn:
             history.id,
             self.id,
             busy=lambda: self.busy,
+            protection=history.protection,
             cancel=self.cancel,
             emit=history.events.append,
         )
@@ -69,6 +70,7 @@ class History:
         self.database, self.profile, self.root = database, profile, root
         self.id = session_id or new_id()
         self.events = []
+        self.protection = None
         if session_id is None:
             create_session(database, self.id, root, "history", "code")
         session = get_session(database, self.id)
