@@ -19,6 +19,7 @@ from kodik_cli.workspace.git.query import run_git
 _OBJECT = re.compile(r"objects/([0-9a-f]{2}/[0-9a-f]{38,}|pack/pack-\w+\.(pack|idx))")
 _SETTINGS = re.compile(r"config(\.worktree)?|hooks/.*|info/(exclude|attributes)")
 _REFS = re.compile(r"HEAD|packed-refs|refs/.*")
+_STASHES = "logs/refs/stash"
 _OBJECT_ID = re.compile(rb"([0-9a-f]{40}|[0-9a-f]{64})\n?")
 
 
@@ -134,7 +135,10 @@ class _Repository:
         return False
 
     def _is_dropped_ref(self, name: str, change: Change) -> bool:
-        """A deleted branch or stash, unless it only moved into `packed-refs`."""
+        """Tell whether a branch or a stash was deleted, and not just moved into `packed-refs`."""
+        # Of several stashes, all but the newest are lines of the log.
+        if name in ("refs/stash", _STASHES) and change.after != ABSENT:
+            return _STASHES in self._changes and not self._was_appended_to(_STASHES)
         is_ref = name.startswith(("refs/", "logs/"))
         return (
             is_ref

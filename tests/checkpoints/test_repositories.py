@@ -67,6 +67,16 @@ def test_gits_own_work_stays(history, repository, work):
     assert tree(repository / ".git") == after
 
 
+@pytest.mark.parametrize("command", ["drop", "drop stash@{1}", "pop", "clear"])
+def test_a_dropped_stash_comes_back(history, repository, command):
+    stashes = shell(
+        repository / "nested", "for n in 1 2; do echo $n > b; git stash -q; done; git stash list"
+    )
+    history.run(f"git -C nested stash {command}")
+    history.restore(1)
+    assert shell(repository / "nested", "git stash list") == stashes
+
+
 @pytest.mark.parametrize(
     "harm",
     [
