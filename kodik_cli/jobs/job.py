@@ -135,7 +135,7 @@ class Job:
         child: "subprocess.Popen[bytes]",
         secrets: Sequence[bytes] = (),
         confinement: Sandboxed | None = None,
-        terminal: "PseudoTerminal | None" = None,
+        terminal: PseudoTerminal | None = None,
     ) -> None:
         words = re.findall("[a-z0-9]+", command.text[:200].lower())[:3]
         self.id = "-".join([*(word[:12] for word in words), os.urandom(3).hex()])

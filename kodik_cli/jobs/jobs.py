@@ -13,7 +13,7 @@ from kodik_cli.errors import ToolError
 from kodik_cli.events import Emit, Notice
 from kodik_cli.jobs.job import Command, Job, end_jobs
 from kodik_cli.jobs.kept import Kept, find_kept, running_kept, start_kept
-from kodik_cli.jobs.launcher import Launcher, Setup
+from kodik_cli.jobs.launcher import JobSetup, Launcher
 from kodik_cli.profile.memory_log import is_as_logged, memory_writes
 from kodik_cli.profile.paths import Profile
 from kodik_cli.sandbox.backend import Sandbox
@@ -51,7 +51,7 @@ def fit_output(
         place = f"is in {_save(output, directory, name)}"
     except OSError as error:
         place = f"could not be saved: {error.strerror}"
-    amount = f"{'over ' * has_gap}{counted(count, 'line')}"
+    amount = f"{'over ' if has_gap else ''}{counted(count, 'line')}"
     kept = "All but its middle, which was too long to keep," if has_gap else "The whole"
     note = f"[Left out here: the middle of {amount} of output. {kept} {place}]"
     half = max(size - len(os.fsencode(note)) - 2, _LEAST_BYTES) // 2
@@ -95,7 +95,8 @@ def _family(leaders: Collection[int]) -> set[int]:
         with suppress(OSError, ValueError):
             _, parent, _, session, *_ = file.read_bytes().rpartition(b") ")[2].split()
             parents[pid := int(file.parent.name)] = int(parent)
-            family.update([pid] * (int(session) in leaders))
+            if int(session) in leaders:
+                family.add(pid)
     while children := {pid for pid in parents.keys() - family if parents[pid] in family}:
         family |= children
     return family
@@ -112,18 +113,18 @@ def _ports_of(pid: int) -> Iterator[int]:
                 yield port
 
 
-class Finished(NamedTuple):
+class CommandEnd(NamedTuple):
     exit_code: int
     output: str
 
 
 class Jobs:
     def __init__(self, workspace: Workspace, profile: Profile, *, emit: Emit, **setup: Any) -> None:
-        """`setup` holds the fields of `Setup`."""
+        """`setup` holds the fields of `JobSetup`."""
         self._workspace = workspace
         self._profile = profile
         self._emit = emit
-        self._launcher = Launcher(workspace, profile, Setup(**setup), self._note_refusal)
+        self._launcher = Launcher(workspace, profile, JobSetup(**setup), self._note_refusal)
         self._lock = threading.RLock()
         self._jobs: dict[str, Job] = {}
         self._live: list[Job] = []
@@ -133,11 +134,11 @@ class Jobs:
         self._closed = self._has_warned = False
 
     @property
-    def setup(self) -> Setup:
+    def setup(self) -> JobSetup:
         return self._launcher.setup
 
     @setup.setter
-    def setup(self, setup: Setup) -> None:
+    def setup(self, setup: JobSetup) -> None:
         self._launcher.setup = setup
 
     @property
@@ -150,11 +151,11 @@ class Jobs:
         cancel: CancelToken,
         show: Callable[[str], None] = lambda text: None,
         **options: Any,
-    ) -> Finished:
+    ) -> CommandEnd:
         """Wait for the end, however long it takes. `options` are those of `Command`."""
         job = self.start(Command(command, **options), cancel, lambda j: j.wait(None, cancel, show))
         assert job.process.exit_code is not None
-        return Finished(job.process.exit_code, self.report(job, size=1024 * 1024, lines=20_000))
+        return CommandEnd(job.process.exit_code, self.report(job, size=1024 * 1024, lines=20_000))
 
     def start(self, command: Command, cancel: CancelToken, wait: Callable[[Job], None]) -> Job:
         """What still runs after `wait` becomes a terminal."""

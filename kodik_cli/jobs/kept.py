@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from kodik_cli.atomic import write_atomically
 from kodik_cli.codec import decode, dumps, load_json
 from kodik_cli.errors import ConflictError
 from kodik_cli.processes.programs import start_python
@@ -16,7 +17,7 @@ from kodik_cli.values import value
 
 if TYPE_CHECKING:
     from kodik_cli.jobs.job import Command, Job
-    from kodik_cli.jobs.launcher import Setup
+    from kodik_cli.jobs.launcher import JobSetup
 
 _STOP_SECONDS = 5
 
@@ -31,7 +32,7 @@ class Kept:
     leader_pid: int
 
 
-def start_kept(root: Path, profile: Profile, setup: "Setup", command: "Command") -> "Job":
+def start_kept(root: Path, profile: Profile, setup: "JobSetup", command: "Command") -> "Job":
     """The keeper stands for the command: it passes on input, output and the exit status."""
     import pickle
 
@@ -65,8 +66,6 @@ def runs(profile: Profile, kept: Kept) -> bool:
 
 
 def announce(profile: Profile, kept: Kept) -> None:
-    from kodik_cli.atomic import write_atomically
-
     write_atomically(keeper_file(profile, kept.terminal_id), dumps(kept).encode(), mode=0o600)
 
 

@@ -7,10 +7,10 @@ from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack
 from functools import cache, cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from kodik_cli.git import git_folders, work_trees
-from kodik_cli.jobs.job import Command, Job, Sandboxed
+from kodik_cli.jobs.job import Command, Job, PseudoTerminal, Sandboxed
 from kodik_cli.processes.process import Watchdog, command_environment
 from kodik_cli.processes.programs import system_program
 from kodik_cli.profile.paths import Profile
@@ -18,18 +18,16 @@ from kodik_cli.sandbox.backend import Layout, Sandbox, credential_paths
 from kodik_cli.sandbox.choice import detect_backend
 from kodik_cli.sandbox.git_access import open_repository
 from kodik_cli.sandbox.hints import sandbox_hint
+from kodik_cli.sandbox.hosts import expand_hosts
 from kodik_cli.sandbox.tampering import TamperWatch
 from kodik_cli.workspace.denied import Denials, find_denials
 from kodik_cli.workspace.root import Workspace
-
-if TYPE_CHECKING:
-    from kodik_cli.sandbox.hosts import Host
 
 # A shorter value is a placeholder, such as "none", and masking it would garble the output.
 _SHORTEST_SECRET = 12
 
 
-class Setup(NamedTuple):
+class JobSetup(NamedTuple):
     """What all the commands of a turn are given."""
 
     sandboxed: bool
@@ -51,7 +49,7 @@ class Launcher:
         self,
         workspace: Workspace,
         profile: Profile,
-        setup: Setup,
+        setup: JobSetup,
         on_refused: Callable[[str], None],
     ) -> None:
         # An answer at a prompt may widen it.
@@ -67,7 +65,7 @@ class Launcher:
         self._watchdog: Watchdog | None = None
         # By whether it has the machine's network.
         self._sandboxes: dict[bool, Sandbox] = {}
-        self._expanded = cache(_expand)
+        self._expanded = cache(expand_hosts)
 
     def launch(self, command: Command, local_ports: Sequence[int] = ()) -> Job:
         """`local_ports` of the machine are open to it, beside the hosts that are listed."""
@@ -78,8 +76,6 @@ class Launcher:
         sandbox = None if command.unsandboxed else self._sandbox()
         terminal = None
         if command.tty:
-            from kodik_cli.jobs.job import PseudoTerminal
-
             terminal = PseudoTerminal()
             start = partial(start, output=terminal.slave)
             # Only Landlock confines a command without a process of its own around it.
@@ -170,11 +166,3 @@ class Launcher:
             original=origin.root if origin else None,
             hosts=self._expanded((*setup.hosts, *(f"localhost:{port}" for port in local_ports))),
         )
-
-
-def _expand(entries: tuple[str, ...]) -> "tuple[Host, ...]":
-    if not entries:
-        return ()
-    from kodik_cli.sandbox.hosts import expand_hosts
-
-    return expand_hosts(entries)

@@ -161,11 +161,12 @@ def _groups(session: int) -> set[int]:
     return groups
 
 
-# Ends a turn's commands when kodik cannot, as after SIGKILL.
-# The watchdog is a shell that reads a pipe. However kodik ends, the kernel closes that pipe.
-
-
 class Watchdog:
+    """It ends a turn's commands when kodik cannot, as after SIGKILL.
+
+    It is a shell that reads a pipe. However kodik ends, the kernel closes that pipe.
+    """
+
     def __init__(self, scratch: Path | None) -> None:
         """`scratch` is a folder to remove at the end."""
         reader, self._pipe = os.pipe()

@@ -2,18 +2,19 @@
 
 import os
 import socket
-import subprocess
 import tempfile
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import closing
 from pathlib import Path
-from subprocess import Popen
+from subprocess import DEVNULL, PIPE, STDOUT, Popen, TimeoutExpired
 from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple, Protocol
 
 from kodik_cli.errors import ToolError
 from kodik_cli.processes.programs import system_program
 
 if TYPE_CHECKING:
+    from kodik_cli.sandbox.gateway import PrivateNetwork
     from kodik_cli.sandbox.hosts import Host
 
 Access = Literal["hidden", "read", "write"]
@@ -128,18 +129,14 @@ def credential_paths() -> list[Path]:
     return paths
 
 
-class Start(Protocol):
+class Spawn(Protocol):
     def __call__(
         self, arguments: list[str], environment: dict[str, str], *, pass_fds: Sequence[int] = ()
     ) -> Popen[bytes]: ...
 
 
-def tell_nobody(host: str) -> None:
-    """For a caller with no use for the names of refused hosts."""
-
-
-class Sandbox(Protocol):
-    """Holds the commands of one turn."""
+class Sandbox(ABC):
+    """A back end holds the commands of one turn."""
 
     name: ClassVar[str]
     # It works by mount namespaces, so a copy can be mounted at the workspace's path around it.
@@ -150,33 +147,49 @@ class Sandbox(Protocol):
     # A pattern for what a program prints when this back end has refused it a write.
     write_error: ClassVar[str]
 
+    # The network that the turn's commands share, where they have one of their own.
+    _network: "PrivateNetwork | None" = None
+
     def __init__(
-        self, scratch: Path, *, network: bool, on_refused: OnRefused = tell_nobody
+        self, scratch: Path, *, network: bool, on_refused: OnRefused = lambda host: None
     ) -> None:
-        """`scratch` is an empty folder that lasts as long as the sandbox.
+        """Set up in `scratch`, an empty folder that lasts as long as the sandbox.
 
         `on_refused` is given `HOST[:PORT]` at each attempt on an unlisted host, from any thread.
         """
+        self._scratch, self._temporary, self._is_online = scratch, scratch / "tmp", network
+        self._temporary.mkdir()
+        self._set_up(on_refused)
+
+    @abstractmethod
+    def _set_up(self, on_refused: OnRefused) -> None: ...
 
     @staticmethod
+    @abstractmethod
     def works() -> bool: ...
 
     @staticmethod
+    @abstractmethod
     def left_open() -> str:
-        """For `kodik doctor`."""
+        """Return the back end's name and its gaps, for `kodik doctor`."""
 
+    @abstractmethod
     def launch(
-        self, arguments: list[str], environment: dict[str, str], layout: Layout, start: Start
+        self, arguments: list[str], environment: dict[str, str], layout: Layout, start: Spawn
     ) -> Popen[bytes]:
         """Call `start` in such a way that the program is confined."""
 
     def reaches_hosts(self) -> bool:
-        """False if the machine gives it no network of its own, and so no place for the proxy."""
+        """Return False if the machine gives it no network, and so no place for the proxy."""
+        return self._is_online or self._network is not None
 
     def connect(self, port: int) -> socket.socket | None:
-        """A connection to a command's server that only the turn's own network has, if any."""
+        """Connect to a command's server that only the turn's own network has, if there is one."""
+        return self._network.connect(port) if self._network else None
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        if self._network:
+            self._network.close()
 
 
 def find_fault(backend: type[Sandbox]) -> str:
@@ -184,7 +197,7 @@ def find_fault(backend: type[Sandbox]) -> str:
     try:
         with tempfile.TemporaryDirectory(prefix="kodik-") as name:
             words = _try(backend, Path(os.path.realpath(name))).split()
-    except (OSError, ToolError, subprocess.TimeoutExpired) as error:
+    except (OSError, ToolError, TimeoutExpired) as error:
         return f"the command did not run: {error}"
     if words[-1:] != [_END]:
         return f"the command did not run: {' '.join(words)[:300] or 'no reason was given.'}"
@@ -199,15 +212,15 @@ def _try(backend: type[Sandbox], folder: Path) -> str:
 
     def start(
         arguments: list[str], environment: dict[str, str], *, pass_fds: Sequence[int] = ()
-    ) -> "subprocess.Popen[bytes]":
-        return subprocess.Popen(
+    ) -> Popen[bytes]:
+        return Popen(
             arguments,
             cwd=root,
             env=environment,
             pass_fds=pass_fds,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
+            stdin=DEVNULL,
+            stdout=PIPE,
+            stderr=STDOUT,
         )
 
     layout = Layout(root, hidden=(secret,), readable=(folder,), denied=())

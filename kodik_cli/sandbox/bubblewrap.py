@@ -1,24 +1,14 @@
 """The bubblewrap back end: each command gets its own view of the files and its own processes."""
 
 import os
-import socket
-import subprocess
 from collections.abc import Iterable
 from pathlib import Path
+from subprocess import Popen
 
 from kodik_cli.errors import ToolError
 from kodik_cli.git import git_folders
 from kodik_cli.processes.programs import succeeds, system_program
-from kodik_cli.sandbox.backend import (
-    Access,
-    Layout,
-    OnRefused,
-    Sandbox,
-    Start,
-    access_to,
-    existing,
-    tell_nobody,
-)
+from kodik_cli.sandbox.backend import Access, Layout, OnRefused, Sandbox, Spawn, access_to, existing
 from kodik_cli.sandbox.gateway import Namespace, PrivateNetwork
 from kodik_cli.sandbox.git_access import GitView, git_write_rules
 from kodik_cli.sandbox.toolchains import Provisions, Toolchains, users_caches
@@ -48,16 +38,11 @@ class Bubblewrap(Sandbox):
     masks = ("denied", "tmp")
     write_error = r"Read-only file system|\bEROFS\b"
 
-    def __init__(
-        self, scratch: Path, *, network: bool, on_refused: OnRefused = tell_nobody
-    ) -> None:
-        self._temporary = scratch / "tmp"
-        self._temporary.mkdir()
-        self._git = GitView(scratch)
-        self._is_offline = not network
-        self._network = None if network else _shared_network(on_refused)
+    def _set_up(self, on_refused: OnRefused) -> None:
+        self._git = GitView(self._scratch)
+        self._network = None if self._is_online else _shared_network(on_refused)
         self._overlays = _overlays(users_caches())
-        self._toolchains = Toolchains(scratch, mounts=True, network=network)
+        self._toolchains = Toolchains(self._scratch, mounts=True, network=self._is_online)
 
     @staticmethod
     def works() -> bool:
@@ -71,8 +56,8 @@ class Bubblewrap(Sandbox):
         )
 
     def launch(
-        self, arguments: list[str], environment: dict[str, str], layout: Layout, start: Start
-    ) -> "subprocess.Popen[bytes]":
+        self, arguments: list[str], environment: dict[str, str], layout: Layout, start: Spawn
+    ) -> Popen[bytes]:
         root = layout.root
         own = layout.temporary or self._temporary
         temporary = own if _TMP in (root, *layout.writable) else _TMP
@@ -86,20 +71,10 @@ class Bubblewrap(Sandbox):
         if self._network and self._network.namespace.is_held():
             command = [*_join(self._network.namespace), *command]
             variables |= self._network.allow(layout.hosts, environment | variables)
-        elif self._is_offline:
+        elif not self._is_online:
             command.append("--unshare-net")
         variables["PATH"] = os.pathsep.join(search_path)
         return start([*command, "--chdir", str(root), "--", *arguments], environment | variables)
-
-    def reaches_hosts(self) -> bool:
-        return not self._is_offline or self._network is not None
-
-    def connect(self, port: int) -> socket.socket | None:
-        return self._network.connect(port) if self._network else None
-
-    def close(self) -> None:
-        if self._network:
-            self._network.close()
 
     def _mounts(self, layout: Layout, needed: Iterable[Path]) -> Mounts:
         rules = _rules(layout)

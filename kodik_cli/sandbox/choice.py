@@ -2,6 +2,7 @@
 
 import os
 import sys
+import tempfile
 from contextlib import closing
 from functools import cache
 from importlib import import_module
@@ -9,7 +10,7 @@ from pathlib import Path
 
 from kodik_cli.errors import UsageError
 from kodik_cli.processes.programs import run, system_program
-from kodik_cli.sandbox.backend import Sandbox
+from kodik_cli.sandbox.backend import Sandbox, find_fault
 
 # The best first. Each is the class of that name in the module of that name.
 BACKENDS = ("bubblewrap", "landlock", "srt")
@@ -45,10 +46,6 @@ def detect_backend() -> type[Sandbox] | None:
 
 def describe() -> tuple[bool, str]:
     """Whether a real command was held, and what the back end leaves open."""
-    import tempfile
-
-    from kodik_cli.sandbox.backend import find_fault
-
     backend = detect_backend()
     if backend is None:
         return False, f"none, so every command asks first. {_hint()}"
@@ -76,7 +73,8 @@ def _working(name: str) -> type[Sandbox] | None:
 def _hint() -> str:
     choice = os.environ.get("KODIK_SANDBOX_BACKEND", "auto")
     chosen = f"KODIK_SANDBOX_BACKEND is {choice}; unset it to try each back end. "
-    return (chosen * (choice != "auto") + ("" if choice == "none" else why_no_sandbox())).strip()
+    reason = "" if choice == "none" else why_no_sandbox()
+    return reason if choice == "auto" else (chosen + reason).strip()
 
 
 def why_not_bubblewrap() -> str:
@@ -99,7 +97,6 @@ def why_not_bubblewrap() -> str:
 
 
 def why_no_sandbox() -> str:
-    from kodik_cli.sandbox.backend import find_fault
     from kodik_cli.sandbox.srt import Srt, srt_program
 
     reasons = [why_not_bubblewrap()] if sys.platform == "linux" else []

@@ -33,10 +33,6 @@ _DIRECT = ("localhost", "127.0.0.1", "::1", "0.0.0.0")
 _JAVA_OPTIONS = ("MAVEN_OPTS", "GRADLE_OPTS")
 
 
-# A name server for the turn's network, which knows no name.
-# It learns which host a command wanted, and a lookup fails for good rather than as "try again".
-
-
 class Namespace:
     """A socket belongs to the network in which it was made, so kodik can use one from outside."""
 
@@ -87,6 +83,8 @@ class Namespace:
 
 
 class NameServer:
+    """It knows no name, so a lookup fails for good, and kodik learns which host was wanted."""
+
     def __init__(self, namespace: Namespace, on_lookup: Callable[[str], None]) -> None:
         self._on_lookup = on_lookup
         self._socket = namespace.new_socket("0.0.0.0", socket.SOCK_DGRAM)
@@ -141,7 +139,7 @@ class PrivateNetwork:
         self._gateway: Gateway | None = None
         self._names = NameServer(namespace, self._note_lookup)
 
-    def allow(self, hosts: "tuple[Host, ...]", environment: dict[str, str]) -> dict[str, str]:
+    def allow(self, hosts: tuple[Host, ...], environment: dict[str, str]) -> dict[str, str]:
         """The variables to add for a command that may reach these hosts.
 
         With none there is no proxy, since its variables upset libraries that mock HTTP in tests.

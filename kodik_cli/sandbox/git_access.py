@@ -25,11 +25,6 @@ _RECORD = "kodik-masked"
 
 SETTINGS = ("config", "config.worktree", "commondir", "hooks", "info/attributes")
 
-
-# Marking masked files in git's index as not to be looked at.
-# Git would take a masked file for a deleted one: `git diff` would print all of it, and
-# `git commit -a` would drop it from the project.
-
 # Where in the scratch store the real objects have to be mounted. Its own are links to there.
 KEPT = "kept"
 

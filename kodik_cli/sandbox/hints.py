@@ -139,7 +139,8 @@ def _path_cause(
     is_refused = re.search(backend.write_error, line, re.IGNORECASE)
     if access == "read" and is_refused and _user_may_write(path):
         cause = f"it allows no writing to {path}, which the user can change with --allow-write"
-        return cause + "; temporary files belong in $TMPDIR" * path.is_relative_to("/tmp")
+        is_in_tmp = path.is_relative_to("/tmp")
+        return f"{cause}; temporary files belong in $TMPDIR" if is_in_tmp else cause
     hidden = (one for one in rules if rules[one] == "hidden" and layout.root in one.parents)
     if not backend.masks and any(path.parent in one.parents for one in hidden):
         return (

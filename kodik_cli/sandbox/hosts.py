@@ -99,11 +99,8 @@ def _address(text: str) -> str:
         return ""
 
 
-# The package hosts that the user's own tools are set to.
-# A workspace's files are not read: a cloned repository must not choose where commands may connect.
-
-
 def registry_hosts() -> list[Host]:
+    """Return the hosts that the user's own tools are set to. A cloned repository has no say."""
     hosts: list[Host] = []
     for url in _URL.findall(" ".join([*_pip(), *_uv(), *_npm(), *_cargo(), *_go(), *_maven()])):
         with suppress(ValueError):

@@ -10,26 +10,17 @@ import os
 import socket
 import stat
 import struct
-import subprocess
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from subprocess import Popen
 from typing import NamedTuple
 
 from kodik_cli.cancel import CancelToken
 from kodik_cli.git import git_folders
 from kodik_cli.processes.programs import system_program
-from kodik_cli.sandbox.backend import (
-    Access,
-    Layout,
-    OnRefused,
-    Sandbox,
-    Start,
-    access_to,
-    existing,
-    tell_nobody,
-)
+from kodik_cli.sandbox.backend import Access, Layout, OnRefused, Sandbox, Spawn, access_to, existing
 from kodik_cli.sandbox.gateway import Namespace, PrivateNetwork
 from kodik_cli.sandbox.git_access import writable_git_folders
 from kodik_cli.sandbox.toolchains import Toolchains
@@ -115,14 +106,11 @@ class Landlock(Sandbox):
     # It says this of reads and writes alike.
     write_error = r"Permission denied|\bEACCES\b"
 
-    def __init__(
-        self, scratch: Path, *, network: bool, on_refused: OnRefused = tell_nobody
-    ) -> None:
-        self._temporary = scratch / "tmp"
-        self._temporary.mkdir()
-        self._is_online = network
-        self._network = None if network else OwnNetwork.make(on_refused)
-        self._toolchains = Toolchains(scratch, mounts=False, network=network)
+    _network: OwnNetwork | None
+
+    def _set_up(self, on_refused: OnRefused) -> None:
+        self._network = None if self._is_online else OwnNetwork.make(on_refused)
+        self._toolchains = Toolchains(self._scratch, mounts=False, network=self._is_online)
 
     @staticmethod
     def works() -> bool:
@@ -138,12 +126,13 @@ class Landlock(Sandbox):
     def left_open() -> str:
         gaps = ["reading all but the profile and credentials", "paths in .kodikignore"]
         gaps += [".git and .kodik (changes are reported)", "chmod"]
-        gaps += ["truncating files"] * (abi() < 3) + ["signals to your processes"] * (abi() < 6)
+        closed_from = {"truncating files": 3, "signals to your processes": 6}
+        gaps += (gap for gap, version in closed_from.items() if abi() < version)
         return f"Landlock, ABI {abi()}. Left open: {'; '.join(gaps)}."
 
     def launch(
-        self, arguments: list[str], environment: dict[str, str], layout: Layout, start: Start
-    ) -> "subprocess.Popen[bytes]":
+        self, arguments: list[str], environment: dict[str, str], layout: Layout, start: Spawn
+    ) -> Popen[bytes]:
         layout, variables, _, _ = self._toolchains.provide(layout)
         # Root could read hidden files from the disk's device.
         rules = {Path("/dev"): "hidden", **layout.rules()}
@@ -155,23 +144,13 @@ class Landlock(Sandbox):
         variables["TMPDIR"] = str(temporary)
         variables |= network.allow(layout.hosts, environment | variables) if network else {}
 
-        def confine_and_start() -> "subprocess.Popen[bytes]":
+        def confine_and_start() -> Popen[bytes]:
             prefix, descriptors = network.enter() if network else ([], [])
-            _confine(rules, network=self._is_online or network is not None)
+            _confine(rules, network=self.reaches_hosts())
             kept = {"pass_fds": descriptors} if descriptors else {}
             return start([*prefix, *arguments], environment | variables, **kept)
 
         return CancelToken().wait_for(confine_and_start)
-
-    def reaches_hosts(self) -> bool:
-        return self._is_online or self._network is not None
-
-    def connect(self, port: int) -> socket.socket | None:
-        return self._network.connect(port) if self._network else None
-
-    def close(self) -> None:
-        if self._network:
-            self._network.close()
 
 
 def _git_data(root: Path) -> list[Path]:

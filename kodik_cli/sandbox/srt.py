@@ -3,10 +3,10 @@
 import json
 import os
 import socket
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from subprocess import Popen
 
 from kodik_cli.errors import ToolError
 from kodik_cli.processes.programs import SYSTEM_FOLDERS, system_program
@@ -15,10 +15,9 @@ from kodik_cli.sandbox.backend import (
     Layout,
     OnRefused,
     Sandbox,
-    Start,
+    Spawn,
     access_to,
     find_fault,
-    tell_nobody,
 )
 from kodik_cli.sandbox.gateway import Gateway
 from kodik_cli.sandbox.git_access import git_write_rules
@@ -42,13 +41,8 @@ class Srt(Sandbox):
     # The first two on Linux, and the others on macOS.
     write_error = r"Read-only file system|\bEROFS\b|Operation not permitted|\bEPERM\b"
 
-    def __init__(
-        self, scratch: Path, *, network: bool, on_refused: OnRefused = tell_nobody
-    ) -> None:
-        self._scratch, self._is_online = scratch, network
-        self._temporary = scratch / "tmp"
-        self._temporary.mkdir()
-        self._toolchains = Toolchains(scratch, mounts=False, network=network)
+    def _set_up(self, on_refused: OnRefused) -> None:
+        self._toolchains = Toolchains(self._scratch, mounts=False, network=self._is_online)
         self._gateway = Gateway(lambda address: socket.socket(), on_refused)
 
     @staticmethod
@@ -61,8 +55,8 @@ class Srt(Sandbox):
         return "srt. Left open: reading all but the profile and credentials; paths in .kodikignore."
 
     def launch(
-        self, arguments: list[str], environment: dict[str, str], layout: Layout, start: Start
-    ) -> "subprocess.Popen[bytes]":
+        self, arguments: list[str], environment: dict[str, str], layout: Layout, start: Spawn
+    ) -> Popen[bytes]:
         temporary = layout.temporary or self._temporary
         layout, variables, _, _ = self._toolchains.provide(layout._replace(own=(temporary,)))
         program = Path(os.path.abspath(srt_program()))
@@ -93,9 +87,6 @@ class Srt(Sandbox):
 
     def reaches_hosts(self) -> bool:
         return True
-
-    def connect(self, port: int) -> socket.socket | None:
-        return None
 
     def close(self) -> None:
         self._gateway.close()

@@ -62,7 +62,7 @@ _OFFLINE = _NO_RETRIES | {"UV_OFFLINE": "1"}
 _UNUSED_SECONDS = 30 * 24 * 3600
 
 
-class Store(NamedTuple):
+class PackageStore(NamedTuple):
     name: str
     # The variable that moves it, and where it is when that is not set.
     variable: str
@@ -81,7 +81,7 @@ class Store(NamedTuple):
         return any(os.path.exists(f"{top}/{name}") for top in folders for name in self.markers)
 
 
-CARGO = Store(
+CARGO = PackageStore(
     "cargo",
     "CARGO_HOME",
     "~/.cargo",
@@ -89,8 +89,8 @@ CARGO = Store(
     downloads=("registry/index", "registry/cache", "git/db"),
     shared=("config.toml", "config", "bin", "env"),
 )
-MAVEN = Store("maven", "MAVEN_USER_HOME", "~/.m2", ("pom.xml",), ("repository", "wrapper"))
-GRADLE = Store(
+MAVEN = PackageStore("maven", "MAVEN_USER_HOME", "~/.m2", ("pom.xml",), ("repository", "wrapper"))
+GRADLE = PackageStore(
     "gradle",
     "GRADLE_USER_HOME",
     "~/.gradle",
@@ -98,7 +98,7 @@ GRADLE = Store(
     downloads=("caches/modules-2", "wrapper"),
     shared=("gradle.properties", "init.gradle", "init.gradle.kts", "init.d"),
 )
-GO = Store("go", "GOPATH", "~/go", ("go.mod",), ("pkg/mod/cache/download",))
+GO = PackageStore("go", "GOPATH", "~/go", ("go.mod",), ("pkg/mod/cache/download",))
 STORES = (CARGO, MAVEN, GRADLE, GO)
 
 
@@ -317,7 +317,9 @@ class Toolchains:
             self._set_up_pnpm(home, layout)
         return home
 
-    def _set_up_store(self, store: Store, home: Path, layout: Layout, *, is_used: bool) -> None:
+    def _set_up_store(
+        self, store: PackageStore, home: Path, layout: Layout, *, is_used: bool
+    ) -> None:
         users = seen_at = Path(os.path.realpath(store.users()))
         is_projects = store.variable in os.environ and users.is_relative_to(layout.root)
         if is_projects or users in layout.writable:
@@ -372,7 +374,7 @@ def _prune(caches: Path) -> None:
                 remove_tree(home.rename(home.with_suffix(".old")))
 
 
-def _store_variables(store: Store, own: Path) -> dict[str, str]:
+def _store_variables(store: PackageStore, own: Path) -> dict[str, str]:
     variables = {store.variable: str(own)}
     if store is GO:
         variables["GOMODCACHE"] = f"{own}/pkg/mod"
@@ -382,7 +384,7 @@ def _store_variables(store: Store, own: Path) -> dict[str, str]:
     return variables
 
 
-def _link_settings(store: Store, users: Path, seen_at: Path, own: Path, root: Path) -> None:
+def _link_settings(store: PackageStore, users: Path, seen_at: Path, own: Path, root: Path) -> None:
     # cargo finds its settings in a folder above the project by itself, and would add them twice.
     finds_them = seen_at == users and users.name == ".cargo" and root.is_relative_to(users.parent)
     for name in store.shared:

@@ -142,7 +142,7 @@ def _only_inspects(part: Part) -> bool:
         part.program in _INSPECTORS or " ".join((part.program, *texts[:1])) in _INSPECTORS
     )
     # `git status -v` shows the staged changes.
-    reads = _INSPECTOR_READS + r"|-\w*v\w*|--v.*" * (texts[:1] == ["status"])
+    reads = _INSPECTOR_READS + (r"|-\w*v\w*|--v.*" if texts[:1] == ["status"] else "")
     return is_inspector and not part.inner and not any(re.fullmatch(reads, t) for t in texts)
 
 

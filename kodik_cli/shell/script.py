@@ -95,7 +95,7 @@ class Script(NamedTuple):
             yield from part.walk()
 
 
-class Outcome(NamedTuple):
+class Whereabouts(NamedTuple):
     """Where a command leaves the shell."""
 
     succeeded: Folders
@@ -119,14 +119,14 @@ def moved(folders: Folders, target: Word) -> Folders:
     )
 
 
-def outcome_of(part: Part) -> Outcome:
+def outcome_of(part: Part) -> Whereabouts:
     if part.program not in ("cd", "pushd", "popd"):
-        return Outcome(part.folders, part.folders)
+        return Whereabouts(part.folders, part.folders)
     targets = [word for word in part.words[1:] if not re.fullmatch(r"-[-LPe]+", word.text)]
     default = os.path.expanduser("~") if part.program == "cd" else UNKNOWN
     there = moved(part.folders, targets[0] if targets else Word(default))
     cannot_fail = all(folder and os.path.isdir(folder) for folder in there)
-    return Outcome(there, frozenset() if cannot_fail else part.folders)
+    return Whereabouts(there, frozenset() if cannot_fail else part.folders)
 
 
 def inline_literals(source: str) -> str:
@@ -156,7 +156,7 @@ def _literal_at(source: str, position: int) -> tuple[str, int] | None:
     opener = _AS_ARGUMENT.match(source, position) or _AS_MESSAGE.match(source, position)
     if opener is None:
         return None
-    name, indent = opener["name"].strip("'\"\\"), r"\t*" * bool(opener["dash"])
+    name, indent = opener["name"].strip("'\"\\"), r"\t*" if opener["dash"] else ""
     # Inside `$(`, bash also ends the text at a line that merely begins with the name.
     closer = re.compile(rf"(?m)^{indent}{name}(?=$|.*\))").search(source, opener.end())
     if closer is None:
@@ -195,7 +195,7 @@ class _Reader:
         self._piped: str | None = None
         self._deadline = time.thread_time() + _MAX_SECONDS
 
-    def read(self, source: str, folders: Folders, starter: str | None = None) -> Outcome:
+    def read(self, source: str, folders: Folders, starter: str | None = None) -> Whereabouts:
         """Read a script. `starter` has the words that start its shell, unless it is substituted."""
         root = self._parse(source.encode(errors="replace"))
         # The parser is lost when much follows `<<EOF` on its line, and takes the text for commands.
@@ -214,7 +214,9 @@ class _Reader:
 
     def _parse(self, data: bytes) -> Node:
         def chunk(start: int, _: object) -> bytes:
-            return data[start : start + _CHUNK_BYTES] * (time.thread_time() < self._deadline)
+            return (
+                data[start : start + _CHUNK_BYTES] if time.thread_time() < self._deadline else b""
+            )
 
         # A trial, which can be cut short. Nodes of such a parse could not give their text later.
         if len(data) > _CHUNK_BYTES:
@@ -225,7 +227,7 @@ class _Reader:
 
     def _visit(
         self, node: Node, folders: Folders, tail: str = "", stdin: str | None = None
-    ) -> Outcome:
+    ) -> Whereabouts:
         """`tail` and `stdin` are redirections that the parser hung on a whole list or pipeline."""
         children = [child for child in node.named_children if child.type != "comment"]
         if node.type in _SIMPLE:
@@ -240,11 +242,11 @@ class _Reader:
             left = self._visit(children[0], folders)
             if any(child.type == "&&" for child in node.children):
                 right = self._visit(children[1], left.succeeded or left.failed, tail, stdin)
-                return Outcome(right.succeeded, left.failed | right.failed)
+                return Whereabouts(right.succeeded, left.failed | right.failed)
             right = self._visit(children[1], left.failed or left.succeeded, tail, stdin)
             if not left.failed or re.fullmatch(r"exit( \d+)?", node_text(children[1])):
-                return Outcome(left.succeeded, frozenset())
-            return Outcome(left.succeeded | right.succeeded, right.failed)
+                return Whereabouts(left.succeeded, frozenset())
+            return Whereabouts(left.succeeded | right.succeeded, right.failed)
         if node.type in ("pipeline", "negated_command") and children:
             for child in children[:-1]:
                 self._visit(child, folders)
@@ -255,7 +257,7 @@ class _Reader:
             after = self._compound(node, children, folders)
             if tail:
                 after |= self._run(tail, folders).either
-        return Outcome(after, after)
+        return Whereabouts(after, after)
 
     def _compound(self, node: Node, children: Sequence[Node], folders: Folders) -> Folders:
         self.plain &= node.type in ("program", "subshell")
@@ -271,7 +273,7 @@ class _Reader:
             after = self._visit(child, now).either
             in_background = child.next_sibling is not None and child.next_sibling.type == "&"
             surely_runs = node.type in _SEQUENCES and not in_background
-            now = after if surely_runs else Outcome(now, after).either
+            now = after if surely_runs else Whereabouts(now, after).either
         if node.type in _REPEATING and now != folders and None not in folders:
             # A body that changes the folder starts its next round somewhere else.
             return self._compound(node, children, now | {None})
@@ -279,7 +281,7 @@ class _Reader:
 
     def _redirected(
         self, children: Sequence[Node], folders: Folders, tail: str, stdin: str | None
-    ) -> Outcome:
+    ) -> Whereabouts:
         redirects = [child for child in children if child.type.endswith("_redirect")]
         own_tail, followers = "", []
         for redirect in redirects:
@@ -330,19 +332,19 @@ class _Reader:
             position = child.end_byte - node.start_byte
         return text + source[position:].decode(errors="replace")
 
-    def _run(self, source: str, folders: Folders, stdin: str | None = None) -> Outcome:
+    def _run(self, source: str, folders: Folders, stdin: str | None = None) -> Whereabouts:
         lexer = Lexer(self._variables)
         lexer.split(source)
         self.plain &= not lexer.expands
         for script in lexer.nested:
             self.read(script, folders)
-        outcome = Outcome(folders, folders)
+        outcome = Whereabouts(folders, folders)
         for simple in lexer.commands:
             if simple.words or simple.redirections:
                 outcome = self._simple(simple, outcome.either, stdin or self._piped)
         return outcome
 
-    def _simple(self, simple: Simple, folders: Folders, stdin: str | None) -> Outcome:
+    def _simple(self, simple: Simple, folders: Folders, stdin: str | None) -> Whereabouts:
         files = []
         for operator, target in simple.redirections:
             duplicates = operator.endswith("&") and re.fullmatch(r"\d+|-", target.marked)
@@ -360,7 +362,7 @@ class _Reader:
 
     def _part(
         self, words: Sequence[Word], folders: Folders, stdin: str | None
-    ) -> tuple[Part, Outcome]:
+    ) -> tuple[Part, Whereabouts]:
         if words and not words[0].exact and not ASSIGNMENT.match(words[0].text):
             words = [*(Word(UNSURE + piece) for piece in words[0].text.split()), *words[1:]]
         wrapped = unwrap(words, stdin) if words else None
@@ -372,7 +374,7 @@ class _Reader:
         for move in wrapped.moves:
             inside = moved(inside, move)
         outer_parts, self.parts, self._piped = self.parts, [], None
-        outcome = Outcome(inside, inside)
+        outcome = Whereabouts(inside, inside)
         if wrapped.script is not None:
             outcome = self.read(wrapped.script, inside, " ".join(w.text for w in part.own))
         for command in filter(None, wrapped.commands):
@@ -383,7 +385,7 @@ class _Reader:
         # `eval cd x` and `command cd x` move this shell; `bash -c 'cd x'` does not.
         in_this_shell = not wrapped.moves and not part.program.endswith("sh")
         after = folders | outcome.either if in_this_shell else folders
-        return part, Outcome(after, after)
+        return part, Whereabouts(after, after)
 
     def _note_assignments(self, words: Sequence[Word]) -> None:
         """The values are only guesses, since an assignment may be skipped or overwritten."""

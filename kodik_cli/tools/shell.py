@@ -79,7 +79,7 @@ def _status(job: Job, exit_code: int | None) -> str:
         state = f"Still running, and kept after the turn until `kodik terminal stop {job.id}`."
     else:
         state = "Still running; follow it with command_status."
-    typing = " Type into it with the input of command_status." * job.tty
+    typing = " Type into it with the input of command_status." if job.tty else ""
     return f"{state}{typing}\nterminal_id: {job.id}"
 
 

@@ -171,7 +171,7 @@ class Reach:
         return detect_backend() if wanted else None
 
     def openings(self) -> dict[str, Any]:
-        """The fields of the commands' `Setup` that a grant can widen."""
+        """The fields of the commands' `JobSetup` that a grant can widen."""
         granted = self.permissions
         return {"network": granted.network, "writable": self.writable, "hosts": granted.allow_host}
 
