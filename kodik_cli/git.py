@@ -38,12 +38,12 @@ LIST_DRIVERS = (
 
 
 def find_work_tree(folder: Path) -> Path | None:
-    """The top of the work tree that holds the folder."""
+    """Return the top of the work tree that holds the folder."""
     return next((top for top in (folder, *folder.parents) if git_folders(top)), None)
 
 
 def work_trees(root: Path) -> list[Path]:
-    """The work tree that holds the root, and then its submodules at any depth."""
+    """Return the work tree that holds the root, and then its submodules at any depth."""
     tops = [top] if (top := find_work_tree(root)) else []
     for top in tops:
         listed = re.findall(r'(?m)^\s*path\s*=\s*"?(.*?)"?\s*$', text_of(top / ".gitmodules"))
@@ -53,7 +53,7 @@ def work_trees(root: Path) -> list[Path]:
 
 
 def git_folders(top: Path) -> list[Path]:
-    """The work tree's git folder and then, for a linked work tree, the one that it shares."""
+    """Return the work tree's git folder and then, if it is linked, the one that it shares."""
     folders = [top / ".git"]
     with suppress(OSError, ValueError):
         if link := text_of(folders[0]):
@@ -64,7 +64,7 @@ def git_folders(top: Path) -> list[Path]:
 
 
 def text_of(file: Path) -> str:
-    """What one of git's small files holds, such as `HEAD`. Empty if there is none."""
+    """Return what a small file holds, such as `HEAD`, or nothing if there is none."""
     with suppress(OSError):
         if os.path.isfile(file):
             with file.open("rb") as stream:
@@ -82,7 +82,7 @@ def call_git(
     stdin: bytes = b"",
     cancel: CancelToken | None = None,
 ) -> "CompletedProcess[bytes]":
-    """`emptied` names more settings to switch off, and `index` stands in for the real index."""
+    """Run git with hooks and the `emptied` settings off, and `index` for the real index."""
     from subprocess import CompletedProcess
 
     command = [program, "--no-pager", "--no-optional-locks", *_settings(emptied), *arguments]
@@ -126,7 +126,7 @@ def _read_settings(folder: Path, root: Path) -> dict[str, str]:
 
 
 def split_names(output: bytes | None) -> list[str]:
-    """What git prints under `-z`."""
+    """Split what git prints under `-z`."""
     return [os.fsdecode(name) for name in (output or b"").split(b"\0") if name]
 
 

@@ -38,7 +38,7 @@ _SHOWN_BYTES, _SHOWN_LINES, _SHOWN_WIDTH = 16_000, 8, 200
 
 
 class Capture:
-    """Keeps the start, where the first error is, and the end, where the verdict is."""
+    """It keeps the start, where the first error is, and the end, where the verdict is."""
 
     def __init__(self) -> None:
         self._data = bytearray()
@@ -55,7 +55,7 @@ class Capture:
         return bytes(self._data[-size:])
 
     def take(self, *, final: bool) -> str:
-        """The text that has come since the last call."""
+        """Return the text that has come since the last call."""
         self._drop_middle()
         data, self._data = self._data, bytearray()
         if not final and (unfinished := _UNFINISHED.search(data, max(0, len(data) - 32))):
@@ -93,7 +93,7 @@ class PseudoTerminal:
         return [*shell, 'exec "$@" <&1', "kodik", *session, *arguments]
 
     def hand_over(self) -> IO[bytes]:
-        """The program's output. Call it once the program has started."""
+        """Return the program's output. Call it once the program has started."""
         self._slave.close()
         return self._master
 
@@ -102,7 +102,7 @@ class PseudoTerminal:
         return self._master
 
     def hang_up(self) -> None:
-        """An interactive shell ignores SIGTERM."""
+        """Send SIGHUP, since an interactive shell ignores SIGTERM."""
         with suppress(OSError, ValueError):
             if (group := os.tcgetpgrp(self._master.fileno())) > 1 and group != os.getpgrp():
                 os.killpg(group, signal.SIGHUP)
@@ -156,7 +156,7 @@ class Job:
         self.process = Process(child, self._receive)
 
     def wait(self, seconds: float | None, cancel: CancelToken, show: Callable[[str], None]) -> None:
-        """Until it ends or the time is over. `show` gets its latest lines whenever they change."""
+        """Wait until it ends or the time is over. `show` gets its latest lines as they change."""
         deadline = time.monotonic() + (math.inf if seconds is None else seconds)
         while True:
             self.process.wait(min(max(deadline - time.monotonic(), 0), _SHOWING_SECONDS), cancel)
@@ -168,7 +168,7 @@ class Job:
                 return
 
     def take_output(self) -> tuple[str, bool]:
-        """What it has printed since the last call, and whether that has a gap."""
+        """Return what it has printed since the last call, and whether that has a gap."""
         final = not self.process.alive()
         with self._lock:
             return self._capture.take(final=final), self._capture.has_gap
@@ -177,7 +177,7 @@ class Job:
         return time.monotonic() - self._active_at
 
     def shows_a_prompt(self) -> bool:
-        """Whether its output since the last input stops within a line."""
+        """Return whether its output since the last input stops within a line."""
         return bool(clean_output(self._last_output.decode(errors="replace")).rpartition("\n")[2])
 
     def type(self, keys: bytes, cancel: CancelToken) -> None:

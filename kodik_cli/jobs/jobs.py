@@ -42,7 +42,7 @@ _MAX_HOSTS = 10
 def fit_output(
     output: str, size: int, lines: int, directory: Path, name: str, *, has_gap: bool
 ) -> str:
-    """At most `size` bytes and `lines` lines, the line that names the file included."""
+    """Cut output to `size` bytes and `lines` lines, with a line that names the saved whole."""
     size = min(size, _MAX_BYTES)
     count = output.count("\n") + (not output.endswith("\n"))
     if count <= lines and len(output.encode()) <= size:
@@ -80,7 +80,7 @@ class Listener(NamedTuple):
 
 
 def listeners(leaders: Collection[int]) -> set[Listener]:
-    """Those of the sessions that these processes lead, and of all that descends from them."""
+    """Return where the sessions that these processes lead, and their descendants, listen."""
     found: set[Listener] = set()
     for pid in _family(leaders) if leaders else ():
         with suppress(OSError):
@@ -120,7 +120,7 @@ class CommandEnd(NamedTuple):
 
 class Jobs:
     def __init__(self, workspace: Workspace, profile: Profile, *, emit: Emit, **setup: Any) -> None:
-        """`setup` holds the fields of `JobSetup`."""
+        """Prepare for a turn. `setup` holds the fields of `JobSetup`."""
         self._workspace = workspace
         self._profile = profile
         self._emit = emit
@@ -158,7 +158,7 @@ class Jobs:
         return CommandEnd(job.process.exit_code, self.report(job, size=1024 * 1024, lines=20_000))
 
     def start(self, command: Command, cancel: CancelToken, wait: Callable[[Job], None]) -> Job:
-        """What still runs after `wait` becomes a terminal."""
+        """Start a command. What still runs after `wait` becomes a terminal."""
         _check_command(command.script or command.text)
         cancel.check()
         job = self._launch(command)
@@ -186,17 +186,17 @@ class Jobs:
         )
 
     def kept_earlier(self, terminal_id: str) -> Kept | None:
-        """A command that an earlier turn of this session kept."""
+        """Return a command that an earlier turn of this session kept."""
         kept = None if terminal_id.strip() in self._jobs else find_kept(self._profile, terminal_id)
         return kept if kept and kept.owner == str(self.setup.output_directory) else None
 
     def kept(self) -> list[Job]:
-        """This turn's commands that go on after it."""
+        """Return this turn's commands that go on after it."""
         with self._lock:
             return [job for job in self._jobs.values() if job.keep and job.process.alive()]
 
     def report(self, job: Job, *, size: int, lines: int) -> str:
-        """A job's new output, cut to fit, and then what the sandbox has to say."""
+        """Return a job's new output, cut to fit, and then what the sandbox has to say."""
         exit_code = job.process.exit_code
         output, has_gap = job.take_output()
         with self._lock:
@@ -228,14 +228,14 @@ class Jobs:
         return listeners([job.process.pid, *kept])
 
     def listeners(self, port: int) -> set[Listener]:
-        """Where the turn's commands, or those that the session keeps, listen on the port."""
+        """Return where the turn's commands, or the session's kept ones, listen on the port."""
         with self._lock:
             leaders = [job.process.pid for job in self._live if job.process.alive()]
         leaders += (kept.leader_pid for kept in self._kept())
         return {each for each in listeners(leaders) if each.port == port}
 
     def connect(self, port: int) -> socket.socket | None:
-        """A connection to a server that only the sandbox's own network has, if there is one."""
+        """Connect to a server that only the sandbox's own network has, if there is one."""
         if Listener(port, on_machine=False) not in self.listeners(port):
             return None
         if server := self._launcher.connect(port):
@@ -283,7 +283,7 @@ class Jobs:
         return running_kept(self._profile, self.setup.output_directory)
 
     def _note_refusal(self, host: str) -> None:
-        """The network does not tell whose attempt it was, so each running command is told."""
+        # The network does not tell whose attempt it was, so each running command is told.
         with self._refusing:
             for job in list(self._live):
                 if host not in job.refused and len(job.refused) < _MAX_HOSTS:

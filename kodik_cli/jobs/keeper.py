@@ -20,7 +20,7 @@ _POLL_SECONDS = 0.2
 
 
 class _Echoing(Recording):
-    """Also passes the output to the turn that started the command, while that listens."""
+    """It also passes the output to the turn that started the command, while that listens."""
 
     def write(self, data: bytes) -> None:
         super().write(data)

@@ -33,7 +33,7 @@ class Kept:
 
 
 def start_kept(root: Path, profile: Profile, setup: "JobSetup", command: "Command") -> "Job":
-    """The keeper stands for the command: it passes on input, output and the exit status."""
+    """Start a keeper, which passes on the command's input, output and exit status."""
     import pickle
 
     from kodik_cli.jobs.job import Job
@@ -46,21 +46,21 @@ def start_kept(root: Path, profile: Profile, setup: "JobSetup", command: "Comman
 
 
 def find_kept(profile: Profile, name: str) -> Kept | None:
-    """A kept command of that name, whether or not it still runs."""
+    """Return a kept command of that name, whether or not it still runs."""
     with suppress(OSError, ValueError, TypeError):
         return decode(Kept, load_json(keeper_file(profile, normal_name(name)).read_bytes()))
     return None
 
 
 def running_kept(profile: Profile, owner: Path | None = None) -> list[Kept]:
-    """Those of one session's output folder, or all."""
+    """Return the kept commands that still run, of one session's output folder or of all."""
     found = (find_kept(profile, path.stem) for path in profile.terminals.glob("*.keeper"))
     owned = (kept for kept in found if kept and owner in (None, Path(kept.owner)))
     return [kept for kept in owned if runs(profile, kept)]
 
 
 def runs(profile: Profile, kept: Kept) -> bool:
-    """The keeper holds the recording's lock, so its number is not stale while that is held."""
+    """Return whether the keeper still holds the recording's lock, and so its number."""
     buffer = find_buffer(profile, kept.terminal_id)
     return buffer is not None and buffer.source == "agent" and is_live(buffer)
 
@@ -70,7 +70,7 @@ def announce(profile: Profile, kept: Kept) -> None:
 
 
 def stop_kept(profile: Profile, kept: Kept) -> bool:
-    """Whether it was still running. Should the keeper be killed, its watchdog ends the command."""
+    """End the keeper, and so its command, and return whether it was still running."""
     was_running = runs(profile, kept)
     for number in (signal.SIGTERM, signal.SIGKILL):
         if runs(profile, kept):

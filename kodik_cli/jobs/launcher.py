@@ -28,7 +28,7 @@ _SHORTEST_SECRET = 12
 
 
 class JobSetup(NamedTuple):
-    """What all the commands of a turn are given."""
+    """It holds what all the commands of a turn are given."""
 
     sandboxed: bool
     network: bool
@@ -68,7 +68,7 @@ class Launcher:
         self._expanded = cache(expand_hosts)
 
     def launch(self, command: Command, local_ports: Sequence[int] = ()) -> Job:
-        """`local_ports` of the machine are open to it, beside the hosts that are listed."""
+        """Start a command, to which the machine's `local_ports` and the listed hosts are open."""
         arguments = [system_program("bash", "/bin/sh"), "-c", "--", command.script or command.text]
         self._watchdog = self._watchdog or Watchdog(self._folder if self.backend else None)
         root, environment = self._workspace.root, self._environment
@@ -100,7 +100,7 @@ class Launcher:
         return Job(command, child, self._secrets, confinement, terminal)
 
     def ignores_hosts(self) -> bool:
-        """Whether hosts are listed that the sandbox has no way to lead commands to."""
+        """Return whether hosts are listed that the sandbox has no way to lead commands to."""
         sandbox = None if self.setup.network else self._sandboxes.get(False)
         return bool(sandbox and self.setup.hosts and not sandbox.reaches_hosts())
 
@@ -109,7 +109,7 @@ class Launcher:
         return sandbox.connect(port) if sandbox else None
 
     def forget(self, job: Job) -> None:
-        """Once it has ended."""
+        """Clean up after a job that has ended."""
         if job.confinement:
             job.confinement.cleanup.close()
         if self._watchdog:
@@ -132,7 +132,7 @@ class Launcher:
 
     @cached_property
     def _folder(self) -> Path:
-        """For the sandbox's own files. The watchdog removes it."""
+        """Return a folder for the sandbox's own files, which the watchdog removes."""
         parent = Path(os.path.realpath(tempfile.gettempdir()))
         if any(map(parent.is_relative_to, (self._workspace.root, *self.setup.writable))):
             self._profile.create()

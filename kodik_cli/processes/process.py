@@ -57,7 +57,7 @@ _PROMPTERS = ("GIT_ASKPASS", "SSH_ASKPASS", "SUDO_ASKPASS", "GPG_TTY")
 
 
 class Process:
-    """The leader of a session. Its exit counts as the end, whoever still holds its output."""
+    """It follows a session's leader, whose exit is the end, whoever still holds its output."""
 
     def __init__(self, child: "subprocess.Popen[bytes]", sink: Callable[[bytes], None]) -> None:
         assert child.stdout is not None
@@ -78,7 +78,7 @@ class Process:
         cancel.check()
 
     def alive(self) -> bool:
-        """Whether it, or anything that it left behind, still runs."""
+        """Return whether it, or anything that it left behind, still runs."""
         if self.exit_code is not None and not self._gone and not _groups(self.pid):
             self._read()
             self._gone = True
@@ -127,7 +127,7 @@ class Process:
 
 
 def end_processes(processes: Collection[Process]) -> None:
-    """Ask first, so that they can clean up, then kill."""
+    """Ask the processes to end, so that they can clean up, and then kill them."""
     for number in (signal.SIGTERM, signal.SIGKILL):
         for process in processes:
             if process.alive():
@@ -143,7 +143,7 @@ def shell_status(returncode: int) -> int:
 
 
 def _groups(session: int) -> set[int]:
-    """The live process groups of a session. `timeout` and job control start groups of their own."""
+    """Return a session's live process groups. `timeout` and job control start their own."""
     if not os.path.exists("/proc/self/stat"):
         try:
             os.killpg(session, 0)
@@ -168,7 +168,7 @@ class Watchdog:
     """
 
     def __init__(self, scratch: Path | None) -> None:
-        """`scratch` is a folder to remove at the end."""
+        """Start the shell, which removes the folder `scratch` at the end."""
         reader, self._pipe = os.pipe()
         try:
             self._shell = subprocess.Popen(
@@ -204,11 +204,11 @@ class Watchdog:
         )
 
     def watch(self, pid: int) -> None:
-        """For the leader of a session that something else has started."""
+        """Watch the leader of a session that something else has started."""
         self._tell("watch", pid)
 
     def forget(self, pid: int) -> None:
-        """Call once a session is empty, since its number may go to another process."""
+        """Forget a session once it is empty, since its number may go to another process."""
         self._tell("forget", pid)
 
     def close(self) -> None:
@@ -221,7 +221,7 @@ class Watchdog:
 
 
 def _signing_shell(environment: Mapping[str, str]) -> list[str]:
-    """dash starts sooner, but drops exported functions and variables with names like `a.b`."""
+    # dash starts sooner, but drops exported functions and variables with names like `a.b`.
     if all(name.isidentifier() and name.isascii() for name in environment):
         return ["/bin/sh"]
     # With -p it runs no start-up file and no exported function, here outside the sandbox.

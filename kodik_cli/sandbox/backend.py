@@ -53,7 +53,7 @@ _SECONDS = 30
 
 
 class Layout(NamedTuple):
-    """Whatever is not named can be read and not written."""
+    """It says what a command may reach. Whatever is not named can be read and not written."""
 
     root: Path
     hidden: tuple[Path, ...]
@@ -85,16 +85,16 @@ class Layout(NamedTuple):
 
     @property
     def git_writable(self) -> bool:
-        """Git's folders can be written to, but not its hooks and settings."""
+        """Return whether git's folders can be written to, all but its hooks and settings."""
         return bool(self.git_verbs)
 
     def protected(self) -> list[Path]:
-        """Those that exist of the paths which stay read-only where commands may write."""
+        """Return the existing paths that stay read-only where commands may write."""
         tops = (top / name for top in (self.root, *self.writable) for name in PROTECTED)
         return existing([*tops, *self.inner_rules])
 
     def rules(self) -> dict[Path, Access]:
-        """The rule of the deepest path wins."""
+        """Return the access to each named path. The rule of the deepest path wins."""
         rules: dict[Path, Access] = {Path("/"): "read"}
         rules.update((path, "hidden") for path in existing(self.hidden))
         for path in existing(filter(self._is_trustworthy, self.writable)):
@@ -107,7 +107,7 @@ class Layout(NamedTuple):
         return rules
 
     def _is_trustworthy(self, path: Path) -> bool:
-        """A command could have turned a granted path of the workspace into a link to a secret."""
+        # A command could have turned a granted path of the workspace into a link to a secret.
         changeable = any(place in path.parents for place in (self.root, *self.writable))
         return not changeable or os.path.realpath(path) == str(path)
 
@@ -193,7 +193,7 @@ class Sandbox(ABC):
 
 
 def find_fault(backend: type[Sandbox]) -> str:
-    """Empty when the sandbox holds."""
+    """Run a real command, and return how the sandbox failed to hold it, if it did."""
     try:
         with tempfile.TemporaryDirectory(prefix="kodik-") as name:
             words = _try(backend, Path(os.path.realpath(name))).split()

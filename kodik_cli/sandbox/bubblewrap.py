@@ -101,7 +101,7 @@ def _mount_provisions(mounts: Mounts, provisions: Provisions) -> None:
 
 
 def _shared_network(on_refused: OnRefused) -> PrivateNetwork | None:
-    """None if commands cannot join one. Each then gets a network to itself."""
+    """Return a network that commands can join. Without one, each gets a network to itself."""
     namespace = Namespace([system_program("bwrap"), "--dev-bind", "/", "/", "--unshare-net"])
     if namespace.is_held() and succeeds([*_join(namespace), *_command({}), *_NOTHING]):
         return PrivateNetwork(namespace, on_refused)
@@ -159,18 +159,18 @@ def _mount(path: Path, access: Access) -> list[str]:
 
 
 def _overlays(caches: Iterable[Path]) -> Mounts:
-    """Caches that keep their content and forget what is written. It takes bubblewrap 0.11."""
+    """Return mounts under which caches forget what is written. It takes bubblewrap 0.11."""
     mounts = {path: ["--overlay-src", str(path), "--tmp-overlay"] for path in caches}
     return mounts if mounts and succeeds([*_command(mounts), *_NOTHING]) else {}
 
 
 def _search_entry(entry: str, root: Path) -> str:
-    """Version managers put links in /run on PATH, and the masks take those away."""
+    # Version managers put links in /run on PATH, and the masks take those away.
     return os.path.realpath(entry) if _is_masked(entry, root) else entry
 
 
 def _needed_from_masks(layout: Layout, search_path: list[str]) -> list[Path]:
-    """What lies in /tmp or /run and has to stay in sight, such as a virtual environment."""
+    """Return what lies in /tmp or /run and has to stay in sight, such as a virtualenv."""
     root = layout.root
     known = (name for name in layout.known_files if _is_masked(name, root))
     files = [Path(name) for name in known if os.path.isfile(name) and not os.path.islink(name)]

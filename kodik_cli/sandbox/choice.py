@@ -34,7 +34,7 @@ _SWITCHES = (
 
 
 def detect_backend() -> type[Sandbox] | None:
-    """The best back end that works here, among those that KODIK_SANDBOX_BACKEND leaves."""
+    """Return the best back end that works here, among those that KODIK_SANDBOX_BACKEND leaves."""
     choice = os.environ.get("KODIK_SANDBOX_BACKEND", "").strip().lower() or "auto"
     if choice not in ("auto", *BACKENDS, "none"):
         raise UsageError(
@@ -45,7 +45,7 @@ def detect_backend() -> type[Sandbox] | None:
 
 
 def describe() -> tuple[bool, str]:
-    """Whether a real command was held, and what the back end leaves open."""
+    """Return whether a real command was held, and what the back end leaves open."""
     backend = detect_backend()
     if backend is None:
         return False, f"none, so every command asks first. {_hint()}"

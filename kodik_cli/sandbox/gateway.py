@@ -34,10 +34,10 @@ _JAVA_OPTIONS = ("MAVEN_OPTS", "GRADLE_OPTS")
 
 
 class Namespace:
-    """A socket belongs to the network in which it was made, so kodik can use one from outside."""
+    """It holds a network with only loopback, and makes sockets in it for use from outside."""
 
     def __init__(self, maker: Sequence[str] = ()) -> None:
-        """`maker` starts a program in a new network. Without it, the holder makes one itself."""
+        """Start the holder behind `maker`, which makes a network, or let it make one itself."""
         self._lock = threading.Lock()
         self._channel, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         holder = [os.path.realpath(sys.executable), "-I", "-S", _HOLDER]
@@ -58,7 +58,7 @@ class Namespace:
         return bool(self.pid) and self._holder.poll() is None
 
     def new_socket(self, address: str, kind: int = socket.SOCK_STREAM) -> socket.socket:
-        """A socket of the family that `address` needs."""
+        """Return a socket of the family that `address` needs."""
         family = socket.AF_INET6 if ":" in address else socket.AF_INET
         with self._lock:
             self._channel.send(bytes([family, kind]))
@@ -69,7 +69,7 @@ class Namespace:
         return socket.socket(fileno=descriptors[0])
 
     def connect(self, port: int) -> socket.socket | None:
-        """A connection to what listens at this port inside, if anything does."""
+        """Return a connection to what listens at this port inside, if anything does."""
         for address in LOOPBACK:
             with suppress(OSError), self.new_socket(address) as connection:
                 connection.settimeout(5)
@@ -140,7 +140,7 @@ class PrivateNetwork:
         self._names = NameServer(namespace, self._note_lookup)
 
     def allow(self, hosts: tuple[Host, ...], environment: dict[str, str]) -> dict[str, str]:
-        """The variables to add for a command that may reach these hosts.
+        """Return the variables to add for a command that may reach these hosts.
 
         With none there is no proxy, since its variables upset libraries that mock HTTP in tests.
         """
@@ -172,12 +172,12 @@ class PrivateNetwork:
 
 
 def listening_ports() -> set[int]:
-    """The TCP ports at which something listens on the machine's own network."""
+    """Return the TCP ports at which something listens on the machine's own network."""
     return {port for _, port, _ in listening_sockets("self")}
 
 
 def listening_sockets(pid: int | str) -> Iterator[tuple[str, int, str]]:
-    """The address, port and inode of each on a process's network, as /proc prints them."""
+    """Yield the address, port and inode of each on a process's network, as in /proc."""
     for table in ("tcp", "tcp6"):
         with suppress(OSError):
             rows = map(str.split, Path(f"/proc/{pid}/net", table).read_text().splitlines())
@@ -188,7 +188,7 @@ class Gateway:
     def __init__(
         self, new_socket: Callable[[str], socket.socket], on_refused: Callable[[str], None]
     ) -> None:
-        """`new_socket` makes one that can listen at an address where commands reach it."""
+        """Serve on sockets from `new_socket`, which can listen where commands reach them."""
         self._new_socket = new_socket
         self._on_refused = on_refused
         self._hosts: tuple[Host, ...] = ()

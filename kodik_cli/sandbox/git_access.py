@@ -30,7 +30,7 @@ KEPT = "kept"
 
 
 def by_work_tree(root: Path, masked: Sequence[Path]) -> dict[Path, list[str]]:
-    """The masked paths, each from the top of the work tree or submodule that holds it."""
+    """Return the masked paths, each from the top of its own work tree or submodule."""
     tops = work_trees(root) if masked else []
     names: dict[Path, list[str]] = {}
     for path in masked:
@@ -40,7 +40,7 @@ def by_work_tree(root: Path, masked: Sequence[Path]) -> dict[Path, list[str]]:
 
 
 class MaskedIndex:
-    """A marked copy of an index, for commands that only read."""
+    """It keeps a marked copy of an index, for commands that only read."""
 
     def __init__(self, top: Path, copy: Path) -> None:
         self.copy = copy
@@ -50,7 +50,7 @@ class MaskedIndex:
         clear_marks(top)
 
     def prepare(self, names: list[str]) -> Path | None:
-        """The index that the copy should stand in for, if any of the names is tracked."""
+        """Return the index that the copy should stand in for, if any of the names is tracked."""
         index = git_folders(self._top)[0] / "index"
         try:
             state = (index.stat().st_mtime_ns, index.stat().st_ino, names)
@@ -70,7 +70,7 @@ class MaskedIndex:
 
 
 class Marks:
-    """Marks in the real index, for as long as a command may write to it.
+    """It keeps marks in the real index, for as long as a command may write to it.
 
     A record beside the index lists them, so that they are cleared even if kodik is killed. Each
     command holds a shared lock on it, and the last one out clears them all.
@@ -94,7 +94,7 @@ class Marks:
 
 
 def clear_marks(top: Path) -> None:
-    """If that cannot be done now, the record stays for the next try."""
+    """Clear the recorded marks. If that cannot be done now, the record stays for a next try."""
     with suppress(OSError, ToolError), open(_open_record(top), "rb") as record:
         fcntl.flock(record, fcntl.LOCK_EX | fcntl.LOCK_NB)
         if marked := set(split_names(record.read())):
@@ -110,7 +110,7 @@ def _open_record(top: Path, flags: int = 0) -> int:
 
 
 def _unmarked(top: Path, names: Sequence[str], index: Path | None = None) -> list[str]:
-    """The tracked files at or below the names, less those that the user has marked."""
+    """Return the tracked files at or below the names, less those that the user has marked."""
     entries = split_names(_git(top, ["ls-files", "-v", "-z", "--", *names], index))
     return [entry[2:] for entry in entries if entry.startswith("H ")]
 
@@ -137,7 +137,7 @@ def _git(top: Path, arguments: list[str], index: Path | None = None, stdin: byte
 
 
 def writable_git_folders(root: Path) -> list[Path]:
-    """A linked work tree's lie outside the workspace."""
+    """Return the folders that a write to git needs. A linked work tree's lie outside it."""
     found = []
     for top in work_trees(root):
         own, *shared = git_folders(top)
@@ -146,7 +146,10 @@ def writable_git_folders(root: Path) -> list[Path]:
 
 
 def git_write_rules(root: Path) -> dict[Path, Literal["read", "write"]]:
-    """The folders above a setting get a rule too, since a mount point cannot be renamed."""
+    """Return the rules that open git's folders and keep their settings read-only.
+
+    The folders above a setting get a rule too, since a mount point cannot be renamed.
+    """
     rules: dict[Path, Literal["read", "write"]] = {}
     for outer in writable_git_folders(root):
         rules[outer] = "write"
@@ -172,7 +175,7 @@ def open_repository(root: Path, masked: Sequence[Path]) -> ExitStack:
 
 
 def _add_missing_settings(folder: Path, outer: Path) -> None:
-    """Only what exists can be made read-only."""
+    # Only what exists can be made read-only.
     is_linked = os.path.exists(folder / "commondir")
     with suppress(OSError):
         if not is_linked:
@@ -187,7 +190,7 @@ def _remove(file: Path) -> None:
 
 
 def _repositories(folder: Path) -> Iterator[Path]:
-    """A git folder, and those of the submodules and linked work trees in it."""
+    """Yield a git folder, and those of the submodules and linked work trees in it."""
     yield folder
     for kind in ("modules", "worktrees"):
         if os.path.islink(folder / kind):
@@ -199,7 +202,7 @@ def _repositories(folder: Path) -> Iterator[Path]:
 
 
 def find_store(top: Path) -> Path | None:
-    """The work tree's LFS folder, if it uses one. Only what exists can be mounted over."""
+    """Return the work tree's LFS folder, if it uses one, and make it so it can be mounted over."""
     common = git_folders(top)[-1]
     store = common / "lfs"
     if "filter=lfs" in text_of(top / ".gitattributes"):
@@ -213,7 +216,7 @@ def find_store(top: Path) -> Path | None:
 
 
 def make_scratch_store(store: Path, scratch: Path) -> Path:
-    """Always a new folder, since commands may have left links in an earlier one."""
+    """Make a new LFS store, since commands may have left links in an earlier one."""
     folder = Path(tempfile.mkdtemp(prefix="lfs-", dir=scratch))
     (folder / KEPT).mkdir()
     for real in store.glob("objects/??/??/*"):
@@ -257,7 +260,7 @@ class GitView:
             yield StandIn(index, self._indexes[top].copy)
 
     def _exclusions(self, top: Path, names: list[str]) -> Iterator[StandIn]:
-        """A mask is no regular file, so `git add -A` would stop at one that is not ignored."""
+        # A mask is no regular file, so `git add -A` would stop at one that is not ignored.
         file = git_folders(top)[-1] / "info" / "exclude"
         if not _is_direct(file):
             return
@@ -286,5 +289,5 @@ class GitView:
 
 
 def _is_direct(path: Path) -> bool:
-    """A command could have made it a link to something that the sandbox hides."""
+    # A command could have made it a link to something that the sandbox hides.
     return os.path.realpath(path) == str(path)

@@ -86,7 +86,7 @@ def normal_name(name: str) -> str:
 
 
 def loopback_addresses(name: str) -> tuple[str, ...]:
-    """Where a name for this machine leads. Empty for any other."""
+    """Return where a name for this machine leads, or nothing for any other name."""
     if name in _LOCALHOST:
         return _LOCALHOST[1:]
     return (name,) if _address(name) and ipaddress.ip_address(name).is_loopback else ()
@@ -161,7 +161,7 @@ def _maven() -> Iterator[str]:
 
 
 def _values(text: str, key: str) -> list[str]:
-    """What follows each `key =`. It suits INI and TOML, in which a list goes on, indented."""
+    """Return what follows each `key =` in INI or TOML, where a list goes on, indented."""
     text = re.sub(r"(?m)(^|[ \t])[#;].*", "", text)
     return re.findall(rf"(?im)^[ \t]*(?:{key})[ \t]*[=:](.*(?:\n[ \t]+(?![\w-]+[ \t]*=).*)*)", text)
 

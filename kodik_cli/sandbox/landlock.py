@@ -58,7 +58,7 @@ _FILTER_MODE = 2
 
 
 class OwnNetwork(PrivateNetwork):
-    """Joined by descriptors, since Landlock keeps a command from the holder's files in /proc."""
+    """It is joined by descriptors, since Landlock closes the holder's files in /proc."""
 
     def __init__(self, namespace: Namespace, on_refused: OnRefused) -> None:
         super().__init__(namespace, on_refused)
@@ -154,7 +154,7 @@ class Landlock(Sandbox):
 
 
 def _git_data(root: Path) -> list[Path]:
-    """A right reaches all that is beneath, so a shared repository is not granted whole."""
+    # A right reaches all that is beneath, so a shared repository is not granted whole.
     folders = writable_git_folders(root)
     shared = [folder for folder in folders if folder in git_folders(root)[1:]]
     data = (folder / name for folder in shared for name in _SHARED_GIT_DATA)
@@ -181,7 +181,7 @@ def _confine(rules: dict[Path, Access], *, network: bool) -> None:
 
 
 def _grants(rules: dict[Path, Access]) -> Iterator[tuple[str, Access]]:
-    """Landlock only grants, so a folder above a hidden path is granted entry by entry."""
+    # Landlock only grants, so a folder above a hidden path is granted entry by entry.
     above = {parent for path in rules if rules[path] == "hidden" for parent in path.parents}
     special = {str(path) for path in (*above, *rules)}
     for path in {*above, *rules}:
@@ -227,7 +227,7 @@ def _system_call(number: int, *arguments: int | bytes | None) -> int:
 
 
 def _join_network(descriptor: int) -> None:
-    """Only root may, since a process with threads cannot join a user namespace."""
+    # Only root may, since a process with threads cannot join a user namespace.
     _checked(_libc.setns(descriptor, _NEW_NETWORK))
 
 

@@ -122,7 +122,7 @@ def _parse(line: str) -> tuple[str, SplitResult, str, Host]:
 
 
 def _upstream(target: Host, scheme: str) -> SplitResult | None:
-    """The proxy that the user's own programs would go through."""
+    """Return the proxy that the user's own programs would go through."""
     from urllib.request import getproxies, proxy_bypass
 
     proxy = getproxies().get(scheme)
@@ -150,7 +150,7 @@ def _dial(target: Host, upstream: SplitResult | None, hosts: Sequence[Host]) -> 
 
 
 def _addresses(target: Host, hosts: Sequence[Host]) -> Sequence[str]:
-    """Resolved once. Whoever owns a name must not be able to point it at this machine."""
+    """Resolve the name once, and refuse one that its owner has pointed at this machine."""
     if own := loopback_addresses(target.name):
         return own
     found = [str(entry[4][0]) for entry in socket.getaddrinfo(*target, type=socket.SOCK_STREAM)]

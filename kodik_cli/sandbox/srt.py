@@ -47,7 +47,7 @@ class Srt(Sandbox):
 
     @staticmethod
     def works() -> bool:
-        """srt changes often, so it is trusted only as far as it is seen to hold."""
+        # srt changes often, so it is trusted only as far as it is seen to hold.
         return os.access(srt_program(), os.X_OK) and not find_fault(Srt)
 
     @staticmethod

@@ -26,7 +26,7 @@ _HOOK_FILES = (".claude/settings.json", ".claude/settings.local.json")
 
 class TamperWatch:
     def __init__(self, root: Path, *, is_held: bool) -> None:
-        """With `is_held`, the sandbox keeps those that exist read-only."""
+        """Note the files as they are. With `is_held`, those that exist are read-only anyway."""
         self.began_ns = time.time_ns()
         self._root = root
         self._names = [name for name in PROTECTED if not (is_held and _is_mountable(root / name))]
@@ -35,7 +35,7 @@ class TamperWatch:
         self._seen = self._look()
 
     def changes(self) -> list[str]:
-        """Paths from the root that have changed since the last call."""
+        """Return paths from the root that have changed since the last call."""
         before, self._seen = self._seen, self._look()
         changed = {
             path

@@ -217,7 +217,7 @@ class CleanCopy(NamedTuple):
 
 
 def clean_copies(folder: Path) -> list[CleanCopy]:
-    """Write them to `folder`. A file with no token needs none, unless it is hidden whole."""
+    """Write the user's settings to `folder` without their tokens, where a copy is needed."""
     copies: dict[Path, CleanCopy] = {}
     for place, clean, variable in _FILES:
         original = Path(os.path.realpath(_locate(place, variable)))
@@ -241,7 +241,7 @@ def _locate(place: str, variable: str) -> str:
 
 
 class Cover(NamedTuple):
-    """A store of kodik's own, mounted where the user's is, for tools that record its path."""
+    """It mounts a store of kodik's own where the user's is, for tools that record its path."""
 
     own: Path
     users: Path
@@ -269,7 +269,7 @@ class Toolchains:
         self._stores = list(STORES)
 
     def provide(self, layout: Layout, overlaid: Collection[Path] = ()) -> Provisions:
-        """`overlaid` are caches of the user's that a command can write to without effect."""
+        """Return what a command needs. It can write to the `overlaid` caches without effect."""
         copies = [one for one in self._copies if _may_stand_in(one, layout)]
         if self._home is None:
             self._home = self._set_up(layout)
@@ -340,7 +340,7 @@ class Toolchains:
             add_downloads(users / name, seen_at / name, own / name)
 
     def _set_up_pnpm(self, home: Path, layout: Layout) -> None:
-        """pnpm refuses to add to a `node_modules` that was made from a store at another path."""
+        # pnpm refuses to add to a `node_modules` that was made from a store at another path.
         data = os.environ.get("XDG_DATA_HOME") or os.path.expanduser("~/.local/share")
         store = Path(os.environ.get("PNPM_HOME") or f"{data}/pnpm", "store")
         if self._can_cover(store, layout):
@@ -355,7 +355,7 @@ class Toolchains:
 
     @staticmethod
     def _cache_variables(own: Path, overlaid: Collection[Path], online: bool) -> dict[str, str]:
-        """The user's cache is of more use until there is something to keep, if it can be had."""
+        # The user's cache is of more use until there is something to keep, if it can be had.
         variables = {}
         for name in _CACHES:
             folder = f"{own}/{name.lower()}"
@@ -393,7 +393,7 @@ def _link_settings(store: PackageStore, users: Path, seen_at: Path, own: Path, r
 
 
 def users_caches() -> list[Path]:
-    """The folders that everyday tools insist on writing to."""
+    """Return the folders that everyday tools insist on writing to."""
     return existing(Path(_users_cache(name)) for name in ("XDG_CACHE_HOME", "npm_config_cache"))
 
 
@@ -403,7 +403,7 @@ def _users_cache(name: str) -> str:
 
 
 def _may_stand_in(one: CleanCopy, layout: Layout) -> bool:
-    """Not for a file that the user has opened by name, or denied."""
+    """Return False for a file that the user has opened by name, or denied."""
     opened = one.original in existing(layout.readable)
     return not opened and not any(map(one.original.is_relative_to, layout.denied))
 
@@ -416,7 +416,7 @@ def _project_folders(root: Path) -> list[str]:
 
 
 def _uses_pnpm(root: Path) -> bool:
-    """npm warns of pnpm's variable, so it is not set for nothing."""
+    # npm warns of pnpm's variable, so it is not set for nothing.
     if (root / "pnpm-lock.yaml").exists() or (root / "pnpm-workspace.yaml").exists():
         return True
     return not (root / "package-lock.json").exists() and bool(shutil.which("pnpm"))

@@ -25,7 +25,7 @@ _OPTION = r"(?:^|[\s;&('\"])(?:set|bash|sh|zsh) [^;&|\n]*?(?<!\S)"
 
 
 def essence(command: str) -> tuple[str, ...]:
-    """The command's steps, less those that only show its output. Empty if it runs no program.
+    """Return the command's steps, less those that only show output, if it runs a program.
 
     `pytest -x 2>&1 | tail` and `timeout 60 pytest -x` have the same essence.
     """

@@ -82,7 +82,7 @@ def rewritten_files(script: Script) -> Iterator[Path]:
 
 
 def paths_of(word: Word, folders: Folders) -> list[Path]:
-    """The word as a path from each known folder, and whatever it matches there."""
+    """Return the word as a path from each known folder, and whatever it matches there."""
     paths = []
     starts = [Path("/")] if os.path.isabs(word.text) else sorted(filter(None, folders))
     levels = sum(map(glob.has_magic, word.text.split("/")))
@@ -110,7 +110,7 @@ def edits_in_place(part: Part) -> bool:
 
 
 def places_of(word: Word, folders: Folders, *, follows: bool) -> list[Path]:
-    """Its real paths. `rm -r link` removes the link alone, but `rm -r link/` goes through it."""
+    """Return its real paths. `rm -r link` removes a link, but `rm -r link/` goes through it."""
     follows = follows or os.path.basename(word.text) in ("", ".", "..")
     return [
         Path(os.path.realpath(path)) if follows else Path(os.path.realpath(path.parent), path.name)
@@ -147,7 +147,7 @@ def _only_inspects(part: Part) -> bool:
 
 
 def _arguments(part: Part) -> list[Word]:
-    """The words that may be paths."""
+    """Return the words that may be paths."""
     if not part.own or part.program in _PRINTERS:
         return [word for word in part.own if word.wild]
     program, *arguments = part.own
@@ -181,7 +181,7 @@ def _changed(part: Part, words: list[Word]) -> list[Word]:
 
 
 def _embedded(part: Part, words: list[Word]) -> set[str]:
-    """Paths inside words: `--file=x`, `-fx`, `HEAD:x`, `@x`, and strings in a line of code."""
+    """Return the paths inside words: `--file=x`, `-fx`, `HEAD:x`, `@x`, and strings in code."""
     texts = {word.text for word in words}
     found = {piece for text in texts for piece in re.split("[=:@]", text)[:4]} - texts
     found |= {text[2:] for text in texts if re.match(r"-\w.*[./]", text)}
@@ -198,7 +198,7 @@ def _strings(part: Part) -> set[str]:
 
 
 def missing_programs(command: str, root: Path) -> list[str]:
-    """As far as that is sure before it runs."""
+    """Return the programs that the command is sure not to find."""
     missing: list[str] = []
     waiting = list(parse_script(command, root).parts)
     while waiting:

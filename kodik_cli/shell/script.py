@@ -73,7 +73,7 @@ class Part(NamedTuple):
 
 
 class Statement(NamedTuple):
-    """A simple command, where it stands in the syntax tree of its own script."""
+    """It places a simple command in the syntax tree of its own script."""
 
     node: Node
     parts: Sequence[Part]
@@ -96,7 +96,7 @@ class Script(NamedTuple):
 
 
 class Whereabouts(NamedTuple):
-    """Where a command leaves the shell."""
+    """It says in which folders a command may leave the shell."""
 
     succeeded: Folders
     failed: Folders
@@ -108,7 +108,7 @@ class Whereabouts(NamedTuple):
 
 
 def moved(folders: Folders, target: Word) -> Folders:
-    """Where `cd target` leads. After a link, `..` means one thing to cd and another to the OS."""
+    """Return where `cd target` leads. After a link, cd and the OS disagree about `..`."""
     if not target.exact or target.wild or target.text == "-":
         return folders | {None}
     starts = {Path("/")} if os.path.isabs(target.text) else folders
@@ -130,7 +130,7 @@ def outcome_of(part: Part) -> Whereabouts:
 
 
 def inline_literals(source: str) -> str:
-    """The same script, with each such here-document as the quoted word that it amounts to."""
+    """Return the script with each literal here-document as the quoted word it amounts to."""
     if "<<" not in source:
         return source
     done, position = "", 0
@@ -152,7 +152,7 @@ def _is_unsure(token: re.Match[str]) -> bool:
 
 
 def _literal_at(source: str, position: int) -> tuple[str, int] | None:
-    """What stands for the here-document that begins here, and where it ends."""
+    """Return what stands for the here-document that begins here, and where it ends."""
     opener = _AS_ARGUMENT.match(source, position) or _AS_MESSAGE.match(source, position)
     if opener is None:
         return None
@@ -228,7 +228,7 @@ class _Reader:
     def _visit(
         self, node: Node, folders: Folders, tail: str = "", stdin: str | None = None
     ) -> Whereabouts:
-        """`tail` and `stdin` are redirections that the parser hung on a whole list or pipeline."""
+        """Read a node. `tail` and `stdin` are redirections that hang on a whole list or pipe."""
         children = [child for child in node.named_children if child.type != "comment"]
         if node.type in _SIMPLE:
             text = self._masked(node, folders) + tail
@@ -315,7 +315,7 @@ class _Reader:
         return text
 
     def _masked(self, node: Node, folders: Folders) -> str:
-        """The node's text, with a mark in place of each substitution, which is read on the way."""
+        """Return the node's text with a mark for each substitution, which is read on the way."""
         source = node.text or b""
         if node.type in _SUBSTITUTIONS:
             # The parser runs neighbouring backquotes together, so they are left to the lexer.
@@ -388,14 +388,14 @@ class _Reader:
         return part, Whereabouts(after, after)
 
     def _note_assignments(self, words: Sequence[Word]) -> None:
-        """The values are only guesses, since an assignment may be skipped or overwritten."""
+        # The values are only guesses, since an assignment may be skipped or overwritten.
         for word in words:
             if assignment := ASSIGNMENT.match(word.text):
                 self._variables[assignment[1]] = UNSURE + assignment[2][:_LONGEST_VALUE]
 
 
 def _is_misread(source: str, parts: Sequence[Part]) -> bool:
-    """A plain script can be split without the parser, and the two readings have to agree."""
+    # A plain script can be split without the parser, and the two readings have to agree.
     lexer = Lexer({})
     lexer.split(source)
     commands = [simple.words for simple in lexer.commands if simple.words]
@@ -403,7 +403,7 @@ def _is_misread(source: str, parts: Sequence[Part]) -> bool:
 
 
 def _gap_before(node: Node) -> str:
-    """The parser may hang the next line's redirection on a command, so a newline is kept."""
+    # The parser may hang the next line's redirection on a command, so a newline is kept.
     previous, parent = node.prev_sibling, node.parent
     if previous is None or parent is None:
         return " "

@@ -50,7 +50,7 @@ class Word(NamedTuple):
 
     @property
     def text(self) -> str:
-        """The value, or the best guess at it."""
+        """Return the value, or the best guess at it."""
         return self.marked.replace(UNSURE, "")
 
     @property
@@ -59,7 +59,7 @@ class Word(NamedTuple):
 
     @property
     def is_temporary(self) -> bool:
-        """Whether it seems to lie in the folder for temporary files."""
+        """Return whether it seems to lie in the folder for temporary files."""
         is_there = re.match(r"\$(TMPDIR|\{TMPDIR(:?-/tmp)?\})/", self.text)
         return bool(is_there) and not self.exact and ".." not in self.text
 
@@ -93,7 +93,7 @@ class Lexer:
         self._end_word()
 
     def interpolate(self, text: str) -> str:
-        """The value of what stands in double quotes or in a here-document."""
+        """Return the value of what stands in double quotes or in a here-document."""
         return _IN_DOUBLE_QUOTES.sub(
             lambda found: (
                 found[0][1:].strip("\n") if found[0][0] == "\\" else self._expand(found[0])
@@ -149,13 +149,13 @@ class Lexer:
 
 
 def printed_by(script: str) -> str:
-    """The value of a substitution, as far as it can be told."""
+    """Return the value of a substitution, as far as it can be told."""
     is_temporary = re.fullmatch(r"\s*mktemp( +-[dqu]+| +--directory)*( +-t +[\w.-]+)?\s*", script)
     return TEMPORARY if is_temporary else UNKNOWN
 
 
 def inline_here_documents(source: str) -> str:
-    """The same script with each here-document as a here-string, which any parser can place."""
+    """Return the script with each here-document as a here-string, which parsers can place."""
     pieces: list[str] = []
     # The openers on this line, each with its place in `pieces`.
     waiting: list[tuple[int, re.Match[str]]] = []

@@ -63,7 +63,7 @@ def program_of(word: Word) -> str:
 
 
 def unwrap(words: Sequence[Word], stdin: str | None) -> Wrapped | None:
-    """What the command runs in its turn. `stdin` is its input, where the script spells that."""
+    """Return what the command runs in its turn. `stdin` is its input, if that is spelled out."""
     assignments = list(takewhile(lambda word: ASSIGNMENT.match(word.text), words))
     if assignments:
         return Wrapped(assignments, [words[len(assignments) :]])
@@ -87,7 +87,7 @@ def unwrap(words: Sequence[Word], stdin: str | None) -> Wrapped | None:
 
 
 def find_roots(words: Sequence[Word]) -> list[Word]:
-    """Words for whatever `find` may come upon."""
+    """Return words for whatever `find` may come upon."""
     if any(word.text in ("-L", "-follow") for word in words):
         return [Word(UNKNOWN)]
     operands = (word for word in words[1:] if word.text not in ("-H", "-P", "-E"))
@@ -117,7 +117,7 @@ def _prefixed(name: str, words: Sequence[Word]) -> Wrapped | None:
 def _options(
     words: Sequence[Word], index: int, valued: Sequence[str]
 ) -> tuple[list[tuple[str, Word]], int]:
-    """The options from `index` on, each with its value, and where they end."""
+    """Return the options from `index` on, each with its value, and where they end."""
     options = []
     while index < len(words) and (marked := words[index].marked).startswith("-"):
         index += 1

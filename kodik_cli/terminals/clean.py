@@ -28,7 +28,7 @@ def clean_output(text: str) -> str:
 
 
 def decode_output(data: bytes) -> str:
-    """Programs mix encodings, so the lines that are not UTF-8 are decoded apart from the rest."""
+    """Decode the lines that are not UTF-8 apart from the rest, since programs mix encodings."""
     with suppress(UnicodeDecodeError):
         return data.decode("utf-8-sig")
     lines = [(line, decode_utf8(line)) for line in data.split(b"\n")]
@@ -39,7 +39,7 @@ def decode_output(data: bytes) -> str:
 
 
 def _split_at_returns(text: str) -> str:
-    """With no newline anywhere, a return ends a line unless the same words are drawn again."""
+    # With no newline anywhere, a return ends a line unless the same words are drawn again.
     runs = groupby(filter(None, text.split("\r")), key=_WORD.findall)
     return "\n".join(list(run)[-1] for _, run in runs)
 
@@ -55,7 +55,7 @@ def _replay(text: str) -> str:
 
 
 class _Screen:
-    """Rows with no columns: text that is written from a row's start replaces the row."""
+    """It has rows and no columns: text that is written from a row's start replaces the row."""
 
     def __init__(self) -> None:
         self._rows: list[list[str]] = [[]]

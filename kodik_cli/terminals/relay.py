@@ -29,7 +29,7 @@ def pass_through(record: Sink) -> None:
 
 
 class PtyCommand:
-    """A command on a pseudo-terminal, so that it behaves as it does for a person."""
+    """It runs a command on a pseudo-terminal, so that it behaves as it does for a person."""
 
     def __init__(self, arguments: Sequence[str]) -> None:
         self._master, self._slave = os.openpty()
@@ -50,7 +50,7 @@ class PtyCommand:
         )
 
     def relay(self, record: Sink) -> int:
-        """Until the command exits; returns its status as a shell gives it."""
+        """Relay until the command exits, and return its status as a shell gives it."""
         os.set_blocking(self._master, False)
         with ExitStack() as stack:
             # Closing the terminal hangs up on whatever still runs there.
@@ -110,7 +110,7 @@ def _show(data: bytes) -> None:
 
 
 def _owns_keyboard() -> bool:
-    """A job in the background would be suspended for touching it."""
+    # A job in the background would be suspended for touching it.
     try:
         return os.tcgetpgrp(_STDIN) == os.getpgrp()
     except OSError:
@@ -135,7 +135,7 @@ def _raw_keyboard() -> Iterator[None]:
 
 @contextmanager
 def _signal_pipe() -> Iterator[int]:
-    """A descriptor that yields the number of each signal, as a byte."""
+    """Yield a descriptor that yields the number of each signal, as a byte."""
     reader, writer = os.pipe()
     os.set_blocking(writer, False)
     with ExitStack() as stack:

@@ -35,7 +35,7 @@ class Pane(NamedTuple):
 
 
 def tmux_panes() -> dict[str, Pane]:
-    """A shared name goes to the latest window's active pane, and to kodik's own pane last."""
+    """Return the panes by name. The latest window's active pane wins, and kodik's own loses."""
     listing = (_tmux("list-panes", "-a", "-F", _FORMAT) or b"").decode(errors="replace")
     rows = [row for line in listing.split("\n") if len(row := line.split("\t", 5)) == 6]
     own = os.environ.get("TMUX_PANE")
@@ -50,7 +50,7 @@ def tmux_panes() -> dict[str, Pane]:
 
 
 def capture_pane(pane_id: str, lines: int) -> bytes | None:
-    """The screen and at least `lines` lines of history, with wrapped lines joined."""
+    """Return the screen and at least `lines` lines of history, with wrapped lines joined."""
     # tmux counts rows of the screen, and a long line takes several.
     text = _tmux("capture-pane", "-p", "-J", "-S", str(-min(lines * 10, 100_000)), "-t", pane_id)
     return text and b"\n".join(line.rstrip() for line in text.split(b"\n"))
@@ -85,13 +85,13 @@ class Buffer(NamedTuple):
 
 
 def list_terminals(profile: Profile) -> list[str]:
-    """Names, with the most recently written first and tmux's last."""
+    """Return their names, with the most recently written first and tmux's last."""
     names = [buffer.name for buffer in list_buffers(profile)]
     return list(dict.fromkeys([*names, *tmux_panes()]))
 
 
 def read_terminal(profile: Profile, name: str, lines: int, size: int) -> TerminalText | None:
-    """The last `lines` lines, within `size` bytes. None when no terminal has that name."""
+    """Return the last `lines` lines within `size` bytes, or None if there is no such name."""
     from kodik_cli.terminals.clean import clean_output, decode_output
     from kodik_cli.text import tail
 
@@ -124,12 +124,12 @@ def buffer_path(profile: Profile, name: str, source: str) -> Path:
 
 
 def keeper_file(profile: Profile, name: str) -> Path:
-    """Says which process holds the kept command of that name."""
+    """Return the file that says which process holds the kept command of that name."""
     return buffer_path(profile, name, "agent").with_suffix(".keeper")
 
 
 def normal_name(name: str) -> str:
-    """A message's words are joined by single spaces, so a name has to be spelled that way too."""
+    """Return the name with single spaces, as a message's words are joined."""
     return unicodedata.normalize("NFC", re.sub(r"\s+", " ", name).strip())
 
 
@@ -144,7 +144,7 @@ def _read(profile: Profile, name: str, lines: int) -> bytes | None:
 
 
 class Recording:
-    """Replaces what was recorded under the name before."""
+    """It writes a terminal's buffer, and replaces what was recorded under the name before."""
 
     def __init__(self, profile: Profile, name: str, emit: Emit, source: str = "recorded") -> None:
         self._path = buffer_path(profile, name, source)
@@ -160,7 +160,7 @@ class Recording:
         self._restart(b"")
 
     def write(self, data: bytes) -> None:
-        """A full disk ends the recording, but not the command that is recorded."""
+        """Add to the buffer. A full disk ends the recording, but not the command."""
         if self._failed:
             return
         if not self._size and data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):

@@ -99,7 +99,7 @@ def seconds_of(milliseconds: int) -> float:
 
 
 def wait_for(job: Job, milliseconds: int, context: ToolContext) -> None:
-    """Until it ends. A server or an interactive program never would, so until that settles."""
+    """Wait until it ends. A server or an interactive program only has to settle."""
     seconds, cancel, show = seconds_of(milliseconds), context.cancel, context.show_output
     if not (job.tty or job.keep):
         job.wait(seconds, cancel, show)
@@ -119,7 +119,7 @@ def _has_settled(job: Job, waited: float, jobs: Jobs) -> bool:
 
 
 def with_scratch_paths(command: str, root: Path, scratch: Scratch, *, confined: bool) -> str:
-    """The command, with the files that it names in /tmp spelled by where they really are.
+    """Return the command, with the files that it names in /tmp spelled by their real paths.
 
     Outside the sandbox that goes only for those which the session has made.
     """
@@ -145,7 +145,7 @@ def with_scratch_paths(command: str, root: Path, scratch: Scratch, *, confined: 
 
 
 def _unspelled(script: Script) -> Iterator[Path]:
-    """Such as `/tmp/*.log`, `/tmp/$name` and `-o/tmp/x`, which are no sure paths to the policy."""
+    """Yield paths that are unsure to the policy, such as `/tmp/*.log` and `-o/tmp/x`."""
     for part in script.walk():
         for word in part.own if part.program not in ("echo", "printf") else ():
             if word.wild or not word.exact or re.match(r"-\w/", word.text):
@@ -153,7 +153,7 @@ def _unspelled(script: Script) -> Iterator[Path]:
 
 
 def _start(path: str) -> str:
-    """With one `*` for all from the first piece that the shell fills in."""
+    """Return the path with one `*` for all from the first piece that the shell fills in."""
     return re.sub(rf"[*?\[${UNSURE}…].*", "*", path).rstrip("/")
 
 
