@@ -63,6 +63,15 @@ def test_a_deep_answer_is_asked_for_again(cli, root, server):
     assert TOO_DEEP in server.requests[-1].last
 
 
+def test_a_session_with_the_deepest_answer_is_exported_and_imported(cli, root, server):
+    (root / "schema.json").write_text("{}")
+    server.script(deepest := "[" * DEEPEST + "]" * DEEPEST)
+    cli("ask", "--schema", "schema.json", "hi")
+    (root / "deep.json").write_text(cli("session", "export", "last", "--json").out)
+    imported = cli("session", "import", "deep.json").out.strip()
+    assert deepest in cli("session", "export", imported, "--json").out
+
+
 @pytest.mark.parametrize("depth", [500, 5000])
 def test_deep_arguments(cli, server, depth):
     arguments = '{"path": ' + "[" * depth + "]" * depth + "}"

@@ -1,5 +1,6 @@
 """Reading an exported session. Anybody may have written the file, so all of it is checked."""
 
+import json
 import re
 from base64 import b64decode
 from functools import cache
@@ -31,7 +32,6 @@ from kodik_cli.sessions.transcript import Transcript
 from kodik_cli.text import one_line
 
 _LATEST_TIME = 2**35
-_DEEPEST_NESTING = 100
 
 
 def _from_base64(text: object) -> bytes:
@@ -115,7 +115,6 @@ def _parse(data: bytes, source: str) -> object:
             f"{source} has format {version}, and this kodik reads formats up to {FORMAT_VERSION}. "
             "Upgrade kodik."
         )
-    _check_nesting(document, _DEEPEST_NESTING)
     return document
 
 
@@ -137,7 +136,7 @@ def _original(session: _Session) -> Original:
 
 
 def _body(kind: str, text: str) -> Body:
-    body = _adapter(kind).validate_python(load_json(text))
+    body = _adapter(kind).validate_python(json.loads(text))
     if isinstance(body, Setup):
         _require(body.mode in MODES, f"there is no mode {one_line(body.mode)!r}")
     if isinstance(body, Outcome):
@@ -172,14 +171,6 @@ def _check_snapshot(snapshot: Transcript) -> None:
         and size_of(snapshot) <= SNAPSHOT_BYTES
     )
     _require(bool(is_sound), f"the snapshot {one_line(snapshot.id)!r} is damaged")
-
-
-def _check_nesting(value: object, levels_left: int) -> None:
-    """What is nested past Python's limit could be stored, and then never read again."""
-    if isinstance(value, dict | list):
-        _require(levels_left > 0, "it is nested too deeply")
-        for item in value.values() if isinstance(value, dict) else value:
-            _check_nesting(item, levels_left - 1)
 
 
 def _refuse_number(name: str) -> NoReturn:
