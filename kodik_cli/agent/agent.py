@@ -27,7 +27,7 @@ from kodik_cli.tools.dispatcher import Dispatcher
 from kodik_cli.tools.toolset import Preloader
 
 if TYPE_CHECKING:
-    from kodik_cli.hooks.agent import AgentHooks
+    from kodik_cli.hooks.sessions import AgentHooks
 
 _PARALLEL_CALLS = 4
 _CUT_OFF = "Not run: the output limit cut this call off. Make it again in smaller parts."
@@ -46,7 +46,7 @@ class Agent:
         turn, log, gate, meter, cancel, emit = self._context = context
         self._log = log
         if turn.hooks and not hooks:
-            from kodik_cli.hooks.agent import AgentHooks
+            from kodik_cli.hooks.sessions import AgentHooks
 
             permissions, model = turn.options.permissions, turn.model.name
             hooks = AgentHooks.main(turn.hooks, log, turn.mode, permissions, model, cancel, emit)

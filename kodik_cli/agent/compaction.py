@@ -21,7 +21,7 @@ from kodik_cli.values import value
 
 if TYPE_CHECKING:
     from kodik_cli.agent.summary import Keeper
-    from kodik_cli.hooks.agent import AgentHooks
+    from kodik_cli.hooks.sessions import AgentHooks
 
 # Shares of the size at which compaction starts.
 _TARGET = 0.75

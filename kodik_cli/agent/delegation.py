@@ -36,7 +36,7 @@ from kodik_cli.tools.context import Environment
 from kodik_cli.tools.definition import WRITING_MODES
 
 if TYPE_CHECKING:
-    from kodik_cli.hooks.agent import AgentHooks
+    from kodik_cli.hooks.sessions import AgentHooks
 
 _LISTING_SECONDS = 10
 

@@ -26,7 +26,7 @@ from kodik_cli.tools.definition import WRITING_MODES
 from kodik_cli.tools.gate import Gate
 
 if TYPE_CHECKING:
-    from kodik_cli.hooks.agent import AgentHooks
+    from kodik_cli.hooks.sessions import AgentHooks
 
 # Records the next message that steers the turn, if there is one, and returns the turn with it.
 TakeSteering = Callable[[], PreparedTurn | None]

@@ -12,10 +12,10 @@ from urllib.parse import urlsplit
 from kodik_cli.codec import dumps
 from kodik_cli.errors import KodikError, ToolError, explain
 from kodik_cli.events import Notice
-from kodik_cli.hooks.agent import AgentHooks, KnownFiles
 from kodik_cli.hooks.files import Hook
 from kodik_cli.hooks.format import CONDITION
 from kodik_cli.hooks.runner import Answer, reasons
+from kodik_cli.hooks.sessions import AgentHooks, KnownFiles
 from kodik_cli.messages import ToolCall, ToolOutput
 from kodik_cli.permissions.patterns import blocking_pattern
 from kodik_cli.ports import Effects

@@ -18,7 +18,7 @@ from kodik_cli.codec import dumps
 from kodik_cli.errors import UsageError
 from kodik_cli.events import Emit, Notice
 from kodik_cli.hooks.format import EVENTS, Group, Handler, faults
-from kodik_cli.profile.json_files import read_json_file
+from kodik_cli.profile.config import read_json_file
 from kodik_cli.profile.paths import HOOK_FOLDERS, HookSource, Profile
 from kodik_cli.profile.trusted_files import Trust
 from kodik_cli.shell.script import parse_script

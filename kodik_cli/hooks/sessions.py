@@ -1,21 +1,36 @@
-"""The hooks around a turn. For them, a session lasts as long as one kodik process works in it."""
+"""The hooks around a turn: as it begins, before it compacts, when it would stop, and at the end.
+
+For them, a session lasts as long as one kodik process works in it.
+"""
 
 import os
+import re
 import threading
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from kodik_cli.cancel import CancelToken
 from kodik_cli.codec import dumps, load_json
+from kodik_cli.encoding import decode_text
 from kodik_cli.events import Emit, Notice
+from kodik_cli.hooks.files import Hook
 from kodik_cli.hooks.runner import Answer, HookError, Hooks, reasons
-from kodik_cli.messages import ToolCall
-from kodik_cli.sessions.records import CallResult, Prompt, Record, Response
-from kodik_cli.text import valid_unicode
+from kodik_cli.messages import ToolCall, ToolOutput
+from kodik_cli.options import Permissions
+from kodik_cli.profile.blobs import digest_of
+from kodik_cli.sessions.records import CallResult, Note, Prompt, Record, Response
+from kodik_cli.sessions.state import TurnLog
+from kodik_cli.text import fence, one_line, valid_unicode
+from kodik_cli.tools.context import Environment, ToolContext
+from kodik_cli.tools.definition import WRITING_MODES
+from kodik_cli.tools.gate import Gate
+from kodik_cli.workspace.diff import Diff
+from kodik_cli.workspace.root import Workspace
 
 Fields = Callable[[], dict[str, Any]]
 
@@ -23,6 +38,14 @@ Fields = Callable[[], dict[str, Any]]
 _started: dict[str, Hooks] = {}
 # What SessionStart hooks said, until a message is let through to carry it.
 _untold: dict[str, list[str]] = {}
+
+_LARGEST_FILE = 2_000_000
+_DIFF_CHARACTERS = 6000
+_LOG = re.compile(r".*\.(?:log|jsonl|ndjson)|(?:\.claude|(?:.*/)?logs)(?:/[^.]*(?:\.json|\.txt)?)?")
+
+_MAX_SENT_BACK = 8
+# Claude Code's names for the sub-agents that match kodik's own.
+_AGENT_ALIASES = {"research": ("Explore", "Plan"), "implement": ("general-purpose",)}
 
 
 class Transcript:
@@ -143,3 +166,177 @@ def _show_objections(hooks: Hooks, answers: Sequence[Answer], emit: Emit) -> Non
     for answer in answers:
         if answer.decision == "block":
             emit(Notice(f"{answer.hook.label} says: {hooks.clean(answer.reason)}", "warning"))
+
+
+def is_log(workspace: Workspace, path: str) -> bool:
+    """Tell whether this is a hook's log, whose writes after the turn would block a restore."""
+    return bool(_LOG.fullmatch(workspace.display(Path(path)))) and os.path.lexists(path)
+
+
+class KnownFiles:
+    """Holds the files that the model has read or just written, as they are before hooks run."""
+
+    def __init__(self, context: ToolContext, output: ToolOutput, written: Iterable[Path]) -> None:
+        self._workspace = context.workspace
+        self._hashes = {**context.read_hashes, **output.read_hashes}
+        self._written = set(written)
+        paths = dict.fromkeys((*written, *map(Path, self._hashes)))
+        self._before = {path: data for path in paths if (data := _read(path)) is not None}
+
+    def report(
+        self, output: ToolOutput, redact: Callable[[str], str]
+    ) -> tuple[ToolOutput, list[str]]:
+        """Return the output with the files' new hashes, and what the model is told of changes."""
+        hashes, notes, room = dict(output.read_hashes), [], _DIFF_CHARACTERS
+        for path, before in self._before.items():
+            was_current = self._hashes.get(str(path)) == digest_of(before)
+            after = _read(path)
+            if after is None or after == before or not (was_current or path in self._written):
+                continue
+            name = self._workspace.display(path)
+            diff = valid_unicode(Diff(_text(before), _text(after)).unified(name))
+            shown = redact(diff)
+            # Rewriting a file from a masked copy would save the mask.
+            if was_current and shown == diff:
+                hashes[str(path)] = digest_of(after)
+            if 0 < len(shown) <= room:
+                room -= len(shown)
+                notes.append(f"A hook then changed {name}:\n{fence(shown, 'diff')}")
+            else:
+                notes.append(f"A hook then changed {name}. Read it before you quote from it.")
+        return replace(output, read_hashes=hashes), notes
+
+
+def _read(path: Path) -> bytes | None:
+    """Read a file, but not through a link, which may since lead to one that is off limits."""
+    with suppress(OSError):
+        is_plain = os.path.realpath(path) == str(path) and path.is_file()
+        if is_plain and path.stat().st_size <= _LARGEST_FILE:
+            return path.read_bytes()
+    return None
+
+
+def _text(data: bytes) -> str:
+    decoded = decode_text(data)
+    return decoded.text if decoded else ""
+
+
+def common_fields(
+    env: Environment, session_id: str, mode: str, permissions: Permissions, model: str
+) -> dict[str, Any]:
+    if mode not in WRITING_MODES:
+        nearest = "plan"
+    elif permissions.yes:
+        nearest = "bypassPermissions"
+    else:
+        nearest = "acceptEdits" if env.settings.approve == "auto" else "default"
+    return {"session_id": session_id, "permission_mode": nearest, "model": model}
+
+
+class _Parent(NamedTuple):
+    hooks: "AgentHooks"
+    # The type of its sub-agent.
+    child: str
+
+
+class AgentHooks:
+    def __init__(
+        self,
+        hooks: Hooks,
+        log: TurnLog,
+        common: dict[str, Any],
+        cancel: CancelToken,
+        emit: Emit,
+        parent: _Parent | None = None,
+    ) -> None:
+        self.all = hooks
+        self._log, self._common, self._cancel, self._emit = log, common, cancel, emit
+        self._parent = parent
+        self._transcript = transcript_of(hooks, common["session_id"], common.get("agent_id", ""))
+        self._sent_back = 0
+
+    @classmethod
+    def main(
+        cls,
+        hooks: Hooks,
+        log: TurnLog,
+        mode: str,
+        permissions: Permissions,
+        model: str,
+        cancel: CancelToken,
+        emit: Emit,
+    ) -> "AgentHooks":
+        common = common_fields(hooks.env, log.session.session_id, mode, permissions, model)
+        return cls(hooks, log, common, cancel, emit)
+
+    def for_sub_agent(
+        self, name: str, model: str, log: TurnLog, cancel: CancelToken, emit: Emit
+    ) -> "AgentHooks":
+        own = {"agent_id": log.session.session_id, "agent_type": name, "model": model}
+        return AgentHooks(self.all, log, self._common | own, cancel, emit, _Parent(self, name))
+
+    def run(self, hooks: Iterable[Hook], **own: Any) -> list[Answer]:
+        return self.all.run(hooks, lambda: self._fields() | own, self._cancel, self._emit)
+
+    def observing(self, gate: Gate) -> AbstractContextManager[None]:
+        """Return a context for hooks whose changes belong to the checkpoint."""
+        return gate.changes.observing_hooks(partial(is_log, self.all.env.workspace))
+
+    def before_request(self) -> None:
+        """Raise if a hook has ended the turn."""
+        self.all.check()
+
+    def objection_to_compacting(self, trigger: str) -> str:
+        chosen = self.all.matching("PreCompact", trigger)
+        answers = self.run(chosen, trigger=trigger, custom_instructions="")
+        self.all.check()
+        return self.all.clean(reasons(answers, "block"))
+
+    def after_compacting(self) -> None:
+        if not self._parent:
+            told = start_session(self.all, "compact", self._fields, self._cancel, self._emit)
+            if told:
+                self._log.commit(*map(Note, told))
+
+    def objection_to_stopping(
+        self, answer: str, gate: Gate, *, is_final: bool = False
+    ) -> str | None:
+        """Return what the model is told if it must go on. Nothing reopens what `is_final`."""
+        self.all.check()
+        event, name = ("SubagentStop", self._parent.child) if self._parent else ("Stop", None)
+        chosen = self.all.matching(event, name, _AGENT_ALIASES.get(name or "", ()))
+        # A formatter has work only where the turn has changed something.
+        with self.observing(gate) if chosen and gate.changes.revision else nullcontext():
+            answers = self.run(
+                chosen, stop_hook_active=self._sent_back > 0, last_assistant_message=answer
+            )
+        for stop in filter(None, (each.stop for each in answers)):
+            self._emit(Notice(f"A {event} hook ended the work: {self.all.clean(stop)}"))
+            return None
+        said = [reasons(answers, "block"), *(each.context for each in answers)]
+        if not (objection := "\n".join(filter(None, said))):
+            return None
+        gist = one_line(self.all.clean(objection), 200)
+        if is_final or self._sent_back == _MAX_SENT_BACK:
+            after = "" if is_final else f" after {_MAX_SENT_BACK} more rounds"
+            text = f"The work ends{after}, though a {event} hook objects: {gist}"
+            self._emit(Notice(text, "warning"))
+            return None
+        self._sent_back += 1
+        self._emit(Notice(f"Sent back by a {event} hook: {gist}"))
+        quote = self.all.quoted(f"The user's {event} hook objects:", objection)
+        return f"{quote}\nSee to that, then give your whole answer again."
+
+    def finish(self) -> None:
+        if self._parent:
+            return
+        self.all.finish(self._cancel, self._emit)
+        # By the time that those run, the session's records may be out of reach.
+        if self.all.has("SessionEnd"):
+            self._fields()
+
+    def _fields(self) -> dict[str, Any]:
+        path = self._transcript.update(self._log.records)
+        if self._parent:
+            return self._parent.hooks._fields() | self._common | {"agent_transcript_path": path}
+        return self._common | {"transcript_path": path, "prompt_id": self._log.turn}

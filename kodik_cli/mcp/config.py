@@ -102,7 +102,7 @@ def load_servers(
 
 
 def read_file(path: Path) -> ServerFile:
-    from kodik_cli.profile.json_files import read_json_file
+    from kodik_cli.profile.config import read_json_file
 
     text, document = read_json_file(path)
     keys = document.keys() & {"mcpServers", "servers"} if isinstance(document, dict) else ()

@@ -140,8 +140,7 @@ class Runner:
         """Return the turn with what the hooks add to its message. Raise if they refuse it."""
         if turn.hooks is None:
             return turn
-        from kodik_cli.hooks.agent import common_fields
-        from kodik_cli.hooks.sessions import submit_prompt
+        from kodik_cli.hooks.sessions import common_fields, submit_prompt
 
         handle, prompt, permissions = self._handle, turn.prompt, turn.options.permissions
         common = common_fields(turn.env, handle.id, turn.mode, permissions, turn.model.name)

@@ -64,8 +64,8 @@ def run_single_call(
     with Trust(env.profile, root).reporting(emit) as trust:
         hooks = hooks_for(env, root, TurnOptions(), trust, emit)
     if hooks:
-        from kodik_cli.hooks.agent import AgentHooks
         from kodik_cli.hooks.calls import CallHooks
+        from kodik_cli.hooks.sessions import AgentHooks
 
         agent = AgentHooks.main(hooks, log, mode, permissions, "", cancel, emit)
         around = CallHooks(agent, context, gate)

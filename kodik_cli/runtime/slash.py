@@ -34,7 +34,7 @@ def compact(
     with _interrupting(handle, cancel) as (log, stoppable):
         compactor = Compactor(log, model, env.settings.compact_at, meter, stoppable, emit)
         if hooks:
-            from kodik_cli.hooks.agent import AgentHooks
+            from kodik_cli.hooks.sessions import AgentHooks
 
             mode, permissions = handle.last_mode(), options.permissions
             compactor.hooks = AgentHooks.main(

@@ -18,7 +18,6 @@ from typing import NamedTuple
 from kodik_cli.cancel import CancelToken
 from kodik_cli.errors import UsageError
 from kodik_cli.ports import Embedder
-from kodik_cli.search.files import read_source
 from kodik_cli.search.index import (
     IN_SCOPE,
     Index,
@@ -26,6 +25,7 @@ from kodik_cli.search.index import (
     kind_weights,
     match_expression,
     query_words,
+    read_source,
     split_words,
 )
 from kodik_cli.text import head

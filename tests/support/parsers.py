@@ -9,8 +9,8 @@ from typing import NamedTuple
 from kodik_cli.agent.prepared import parse_answer
 from kodik_cli.codec import load_toml
 from kodik_cli.context import mention_syntax
-from kodik_cli.editing.matching import find_matches
 from kodik_cli.editing.notebook import Notebook
+from kodik_cli.editing.replace import find_matches
 from kodik_cli.errors import KodikError
 from kodik_cli.memory import sources
 from kodik_cli.memory.facts import find_secret

@@ -9,8 +9,14 @@ from functools import cached_property
 from pydantic.json_schema import SkipJsonSchema
 
 from kodik_cli.editing.changes import Changes, FileChange
-from kodik_cli.editing.matching import Match, find_matches
-from kodik_cli.editing.replace import as_seen, explain_miss, replace_matches, usual_newline
+from kodik_cli.editing.replace import (
+    Match,
+    as_seen,
+    explain_miss,
+    find_matches,
+    replace_matches,
+    usual_newline,
+)
 from kodik_cli.errors import ToolError
 from kodik_cli.ports import Traits
 from kodik_cli.text import one_line
