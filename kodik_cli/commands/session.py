@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -300,9 +301,7 @@ def rename(
     words: Annotated[list[str], Argument(metavar="TITLE", help="The new title.")],
 ) -> None:
     """Change a session's title. A name given with `ask --name` stays."""
-    session_id = invocation.session(session).id
-    rename_session(invocation.database, session_id, " ".join(words))
-    _report_change(invocation, session_id, "Renamed")
+    _change(invocation, session, rename_session, " ".join(words), "Renamed")
 
 
 @verbs.add("duplicate", 'kodik ask -s "$(kodik session duplicate last)" try it without a cache')
@@ -322,33 +321,25 @@ def duplicate(
 @verbs.add("pin", "kodik session pin last")
 def pin(invocation: Invocation, session: SessionArgument) -> None:
     """Keep a session at the top of the list."""
-    session_id = invocation.session(session).id
-    set_pinned(invocation.database, session_id, True)
-    _report_change(invocation, session_id, "Pinned")
+    _change(invocation, session, set_pinned, True, "Pinned")
 
 
 @verbs.add("unpin", 'kodik session unpin "Retry bug"')
 def unpin(invocation: Invocation, session: SessionArgument) -> None:
     """Let a pinned session go back to its place in the list."""
-    session_id = invocation.session(session).id
-    set_pinned(invocation.database, session_id, False)
-    _report_change(invocation, session_id, "Unpinned")
+    _change(invocation, session, set_pinned, False, "Unpinned")
 
 
 @verbs.add("archive", "kodik session archive last")
 def archive(invocation: Invocation, session: SessionArgument) -> None:
     """Put a session away: it is listed last, and `-c` passes it over."""
-    session_id = invocation.session(session).id
-    set_archived(invocation.database, session_id, True)
-    _report_change(invocation, session_id, "Archived")
+    _change(invocation, session, set_archived, True, "Archived")
 
 
 @verbs.add("unarchive", 'kodik session unarchive "Retry bug"')
 def unarchive(invocation: Invocation, session: SessionArgument) -> None:
     """Bring an archived session back."""
-    session_id = invocation.session(session).id
-    set_archived(invocation.database, session_id, False)
-    _report_change(invocation, session_id, "Unarchived")
+    _change(invocation, session, set_archived, False, "Unarchived")
 
 
 @verbs.add("delete", 'kodik session delete "Retry bug"', "kodik session delete last --yes")
@@ -401,7 +392,11 @@ def _report_new(invocation: Invocation, session: Session) -> None:
     invocation.output.result(describe(invocation.database, invocation.profile, session), session.id)
 
 
-def _report_change(invocation: Invocation, session_id: str, action: str) -> None:
+def _change(
+    invocation: Invocation, reference: str, store: Callable[..., None], value: object, action: str
+) -> None:
+    session_id = invocation.session(reference).id
+    store(invocation.database, session_id, value)
     session = get_session(invocation.database, session_id)
     entry = describe(invocation.database, invocation.profile, session)
     invocation.output.done(entry, f"{action} {session.id} ({session.title}).")

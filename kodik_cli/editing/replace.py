@@ -1,6 +1,6 @@
 """Finding an edit's old text, putting the new in its place, and leaving all else as it was.
 
-The old text is sought in the file as the model sees it: with `\n` for every line ending, and
+The old text is sought in the file as the model sees it: with `\\n` for every line ending, and
 U+FFFD for a stray byte. The new text is then spliced into the file as it really is.
 
 Similarity plays no part in a match. But models straighten curly quotes, compose letters and turn

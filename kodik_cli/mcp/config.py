@@ -8,6 +8,7 @@ from typing import Any
 
 from kodik_cli.errors import UsageError
 from kodik_cli.events import Emit, Notice
+from kodik_cli.profile.config import read_json_file
 from kodik_cli.profile.paths import Profile
 from kodik_cli.profile.trusted_files import Trust
 from kodik_cli.text import one_line, some_of
@@ -102,8 +103,6 @@ def load_servers(
 
 
 def read_file(path: Path) -> ServerFile:
-    from kodik_cli.profile.config import read_json_file
-
     text, document = read_json_file(path)
     keys = document.keys() & {"mcpServers", "servers"} if isinstance(document, dict) else ()
     if document != {} and [type(document[key]) for key in keys] != [dict]:

@@ -5,7 +5,6 @@ file as it was, in a folder that is named for the time at which it was replaced.
 """
 
 import errno
-import fcntl
 import os
 import re
 import shlex
@@ -34,6 +33,7 @@ from kodik_cli.memory.entries import (
 from kodik_cli.memory.facts import Fact, Redactor, checked
 from kodik_cli.memory.sources import Scope, Sources, parse, render
 from kodik_cli.profile.blobs import digest_of
+from kodik_cli.profile.locks import take_lock
 from kodik_cli.profile.memory_log import log_memory_write
 from kodik_cli.text import counted, fold_text, head
 
@@ -122,7 +122,7 @@ def _locked_folder(
         for name in names:
             descriptor = _enter(descriptor, name, goal)
             stack.callback(os.close, descriptor)
-        while not _try_lock(descriptor):
+        while not take_lock(descriptor):
             cancel.sleep(0.01)
         yield LockedFolder(descriptor)
 
@@ -139,14 +139,6 @@ def _enter(parent: int, name: str, goal: Path) -> int:
                 "Make it a plain folder."
             ) from None
         raise OSError(error.errno, error.strerror, str(goal)) from None
-
-
-def _try_lock(descriptor: int) -> bool:
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
 
 
 class Bank:

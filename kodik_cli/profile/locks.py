@@ -37,7 +37,7 @@ def locked(
     try:
         began, is_told = time.monotonic(), False
         next_look = min(_QUIET_SECONDS, timeout)
-        while not _take(descriptor, fcntl.LOCK_SH if shared else fcntl.LOCK_EX):
+        while not take_lock(descriptor, fcntl.LOCK_SH if shared else fcntl.LOCK_EX):
             waited = time.monotonic() - began
             if waited >= next_look:
                 holder = _require_progress(path, is_overdue=waited >= timeout)
@@ -53,8 +53,8 @@ def locked(
 def try_lock(path: Path) -> int | None:
     """A descriptor that holds the lock until it is closed, or None if another has it."""
     descriptor = _open(path)
-    while not _take(descriptor, fcntl.LOCK_EX):
-        if not _take(descriptor, fcntl.LOCK_SH):
+    while not take_lock(descriptor):
+        if not take_lock(descriptor, fcntl.LOCK_SH):
             os.close(descriptor)
             return None
         # Only `is_locked` shares the lock, and only for an instant.
@@ -69,7 +69,7 @@ def is_locked(path: Path) -> bool:
     except FileNotFoundError:
         return False
     try:
-        return not _take(descriptor, fcntl.LOCK_SH)
+        return not take_lock(descriptor, fcntl.LOCK_SH)
     finally:
         os.close(descriptor)
 
@@ -111,7 +111,8 @@ def _open(path: Path) -> int:
     return os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
 
 
-def _take(descriptor: int, kind: int) -> bool:
+def take_lock(descriptor: int, kind: int = fcntl.LOCK_EX) -> bool:
+    """Lock an open file or folder without waiting, and tell whether that worked."""
     try:
         fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
     except BlockingIOError:

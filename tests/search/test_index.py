@@ -10,7 +10,7 @@ from kodik_cli.events import ignore
 from kodik_cli.profile.locks import locked
 from kodik_cli.profile.paths import Profile
 from kodik_cli.search import index, meaning, query
-from kodik_cli.search.index import Index, IndexAccess, index_file
+from kodik_cli.search.index import Index, IndexAccess, index_file, read_source
 from kodik_cli.search.meaning import build_vectors, builder_lock, read_status
 from kodik_cli.search.query import similarities
 from kodik_cli.workspace.root import Workspace
@@ -94,7 +94,7 @@ def test_only_changed_files_are_read_again(find, root, monkeypatch):
     assert find.run(Index.update) == (len(PROJECT), 0)
     read = []
     monkeypatch.setattr(
-        index, "read_source", lambda *place: read.append(place[1]) or index.read_source(*place)
+        index, "read_source", lambda *place: read.append(place[1]) or read_source(*place)
     )
     write_files(root, {"shop/billing.py": "refund = 1\n", "new.py": "refund = 2\n"})
     (root / "tests/test_billing.py").unlink()

@@ -87,11 +87,8 @@ def _values(line: CommandLine, parameter: dict[str, Any], word: str) -> Offers:
 
 def _slash_words(place: Completion) -> dict[str, str]:
     from kodik_cli.context.slash_commands import slash_words
-    from kodik_cli.events import ignore
-    from kodik_cli.memory.sources import Sources
 
-    others = place.load_settings().other_agents
-    sources = Sources(place.workspace, place.profile, ignore, other_agents=others)
+    sources = place.sources(other_agents=place.load_settings().other_agents)
     return slash_words(sources, project="--no-project-context" not in place.given, cwd=place.cwd)
 
 

@@ -15,6 +15,7 @@ from kodik_cli.workspace.root import Workspace
 
 if TYPE_CHECKING:
     from kodik_cli.mcp.config import Server
+    from kodik_cli.memory.sources import Sources
     from kodik_cli.profile.database import Database
     from kodik_cli.profile.settings import Settings
 
@@ -35,6 +36,12 @@ class Completion:
         from kodik_cli.profile.config import load_settings
 
         return load_settings(self.profile, self.workspace.root, ignore)
+
+    def sources(self, *, other_agents: bool = True) -> "Sources":
+        from kodik_cli.events import ignore
+        from kodik_cli.memory.sources import Sources
+
+        return Sources(self.workspace, self.profile, ignore, other_agents=other_agents)
 
 
 @contextmanager
@@ -67,22 +74,16 @@ def _queue_items(place: Completion) -> dict[str, str]:
 
 
 def _memories(place: Completion) -> dict[str, str]:
-    from kodik_cli.events import ignore
     from kodik_cli.memory.entries import load_entries
-    from kodik_cli.memory.sources import Sources
 
-    sources = Sources(place.workspace, place.profile, ignore)
-    entries = [] if "--global" in place.given else load_entries(sources, "project")
-    return {entry.name: entry.description for entry in entries + load_entries(sources, "global")}
+    entries = [] if "--global" in place.given else load_entries(place.sources(), "project")
+    return {e.name: e.description for e in entries + load_entries(place.sources(), "global")}
 
 
 def _earlier_memories(place: Completion) -> dict[str, str]:
-    from kodik_cli.events import ignore
     from kodik_cli.memory.bank import load_versions
-    from kodik_cli.memory.sources import Sources
 
-    sources = Sources(place.workspace, place.profile, ignore)
-    versions = load_versions(sources, "global" if "--global" in place.given else "project")
+    versions = load_versions(place.sources(), "global" if "--global" in place.given else "project")
     return {entry.name: entry.description for entry, *_ in reversed(versions)}
 
 
