@@ -4,6 +4,7 @@ import os
 
 import pytest
 
+from kodik_cli.commands.completers.shells import reply
 from tests.support.helpers import write_files
 from tests.support.model_server import call
 
@@ -99,3 +100,10 @@ def test_the_history_follows_a_project_that_moves(cli, server, root, monkeypatch
     monkeypatch.chdir(root.rename(root.with_name("renamed")))
     cli("session", "list")
     assert texts(cli) == [(1, "Port 1")]
+
+
+def test_tab_offers_the_names_that_can_be_restored(cli):
+    cli("memory", "add", "kept", "Stays")
+    cli("memory", "add", "db", "Port 1")
+    cli("memory", "forget", "db")
+    assert reply("fish", "kodik memory restore ") == ["words", "db\tPort 1"]
