@@ -21,8 +21,8 @@ verbs = Verbs()
 
 def read_script(shell: Shell) -> str:
     """Read a wheel's copy of the script, or in an editable install the repository's."""
-    packaged = Path(__file__).with_name("scripts")
-    folder = packaged if packaged.is_dir() else Path(__file__).parents[3] / "completions"
+    packaged = Path(__file__).with_name("completers") / "scripts"
+    folder = packaged if packaged.is_dir() else Path(__file__).parents[2] / "completions"
     return (folder / _SCRIPTS[shell]).read_text(encoding="utf-8")
 
 

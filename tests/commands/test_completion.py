@@ -249,3 +249,8 @@ def test_the_mentions_command(kodik, root):
     assert (
         kodik("-C", "nowhere", "mentions", "complete", "--json", code=2).json["status"] == "failed"
     )
+
+
+@pytest.mark.parametrize("shell", ["bash", "zsh", "fish"])
+def test_each_shells_script_is_found(cli, shell):
+    assert "__complete" in cli("completion", shell).out
