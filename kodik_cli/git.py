@@ -18,7 +18,10 @@ _MAX_BYTES = 1024 * 1024
 _INHERITED = (
     *("PATH", "HOME", "XDG_CONFIG_HOME", "LD_LIBRARY_PATH", "TZ"),
     *("GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM"),
+    "GIT_DISCOVERY_ACROSS_FILESYSTEM",
 )
+# In the git folder of an attempt's copy, and in no other, this folder has the logs of its start.
+LOGS_AT_START = "logs-at-start"
 # Before git 2.36, "false" would be the name of a program. Submodules have settings of their own.
 _NO_HOOKS = ("core.fsmonitor=", f"core.hooksPath={os.devnull}", "diff.ignoreSubmodules=dirty")
 # These go by `-c`, since git before 2.31 ignores GIT_CONFIG_COUNT without a word.

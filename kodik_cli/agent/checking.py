@@ -1,6 +1,7 @@
 """Running the user's check, and telling from what has happened whether it still holds."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Literal
 
@@ -8,6 +9,7 @@ from kodik_cli.agent.prepared import AgentContext
 from kodik_cli.agent.result import Verdict
 from kodik_cli.cancel import CancelToken
 from kodik_cli.events import CallBegan, CallEnded, CallOutput, Emit
+from kodik_cli.options import Permissions
 from kodik_cli.ports import Effects
 from kodik_cli.providers.keys import redactor
 from kodik_cli.sessions.records import CallResult, Outcome
@@ -31,6 +33,10 @@ class CheckResult:
     @property
     def passed(self) -> bool:
         return self.status == "passed"
+
+
+# Runs the check on a clean copy, with the permissions that the turn has by now.
+CheckApart = Callable[[Permissions], CheckResult]
 
 
 def run_check(
@@ -64,7 +70,8 @@ def run_check(
 
 
 class Evidence:
-    def __init__(self, context: AgentContext) -> None:
+    def __init__(self, context: AgentContext, check_apart: CheckApart | None) -> None:
+        self._check_apart = check_apart
         self.check = context.turn.options.check
         self.has_edited = False
         # None until the check has run since the last edit.
@@ -97,7 +104,9 @@ class Evidence:
 
     def run_check(self) -> CheckResult | None:
         """Run the user's check, if there is one."""
-        if self.check is not None:
+        if self.check and self._check_apart:
+            self.checked = self._check_apart(self._gate.permissions)
+        elif self.check is not None:
             turn, _, gate, _, cancel, emit = self._context
             self.checked = run_check(self.check, gate, turn.env, turn.result_bytes, cancel, emit)
             self._newly_changed()

@@ -3,16 +3,13 @@
 import json
 from dataclasses import dataclass, field
 from types import EllipsisType
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from kodik_cli.cancel import Cancelled
 from kodik_cli.codec import dumps
 from kodik_cli.errors import LimitError, explain
 from kodik_cli.messages import Usage
 from kodik_cli.values import value
-
-if TYPE_CHECKING:
-    from kodik_cli.attempts.store import AttemptResult
 
 Status = Literal[
     "done", "detached", "failed", "denied", "question", "limit", "unverified", "stopped"
@@ -58,6 +55,19 @@ class Receipt:
     protected_unchanged: bool | None
 
 
+@value
+class AttemptResult:
+    """An attempt as scripts read it."""
+
+    number: int
+    model: str
+    status: str
+    verified: bool
+    applied: bool
+    changed_files: list[str]
+    usage: Usage
+
+
 @dataclass(eq=False, repr=False)
 class TurnResult:
     session_id: str | None
@@ -84,7 +94,7 @@ class TurnResult:
     verified_by: str | EllipsisType | None = ...
     data: Any = ...
     item: str | None = None
-    attempts: "list[AttemptResult] | None" = None
+    attempts: list[AttemptResult] | None = None
     receipt: Receipt | None = None
     conflicts: list[str] | None = None
     # What commands left in ignored paths, and was not applied. Every isolated turn prints it.

@@ -7,7 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from kodik_cli.agent.agent import Agent
-from kodik_cli.agent.checking import CheckResult, Evidence, run_check
+from kodik_cli.agent.checking import CheckApart, CheckResult, Evidence, run_check
 from kodik_cli.agent.loop import run_loop
 from kodik_cli.agent.meter import Meter, ran_out
 from kodik_cli.agent.prepared import AgentContext, PreparedTurn, parse_answer
@@ -103,8 +103,9 @@ class Turn(BaseTurn):
         cancel: CancelToken,
         emit: Emit,
         meter: Meter | None = None,
+        check_apart: CheckApart | None = None,
     ) -> None:
-        """Set up the gate and the agent. An attempt brings a `meter`, since it shares a budget."""
+        """Set up the gate and the agent. An attempt shares a `meter`, and is checked apart."""
         env, options = prepared.env, prepared.options
         super().__init__(prepared, log, meter or Meter(options.budget, emit), emit)
         self._take_steering, self._cancel = take_steering, cancel
@@ -112,7 +113,7 @@ class Turn(BaseTurn):
         self._gate = Gate(env, log, options.permissions, readable, approve, cancel, emit)
         context = AgentContext(prepared, log, self._gate, self._meter, cancel, emit)
         self.agent = Agent(context, prepared.mode, partial(_run_sub_agent, context), person)
-        self._evidence = Evidence(context)
+        self._evidence = Evidence(context, check_apart)
         self._supervisor = MainSupervisor(context, self._evidence, person is not None)
 
     def _work(self) -> None:

@@ -6,16 +6,17 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from kodik_cli.attempts.patches import patch_of
-from kodik_cli.attempts.store import Attempts
 from kodik_cli.commands.invocation import Invocation
 from kodik_cli.commands.tree import SessionOption, Verbs
 from kodik_cli.errors import ConflictError, StorageError
 from kodik_cli.events import CallBegan, CallEnded, Event
+from kodik_cli.isolation.attempts import Attempts
 from kodik_cli.isolation.resuming import forget_marks
+from kodik_cli.profile.disk import size_on_disk
 from kodik_cli.runtime.handle import SessionHandle
 from kodik_cli.sessions.store import Session
 from kodik_cli.text import byte_size, counted, one_line, some_of, tail
+from kodik_cli.tree.patch import patch_of
 from kodik_cli.workspace.root import Workspace
 
 verbs = Verbs()
@@ -31,7 +32,7 @@ def list_(invocation: Invocation, session_id: SessionOption = None) -> None:
         # This seals what a kill has left.
         with suppress(ConflictError), attempt.held(invocation.cancel, timeout=0):
             pass
-        facts, size, state = attempt.facts, attempt.size(), attempt.state(session.workspace)
+        facts, size, state = attempt.facts, size_on_disk(attempt.folder), attempt.state()
         more = {"checkpoint": facts.turn, "state": state, "bytes": size}
         entries.append(vars(attempt.describe()) | more)
         status = "verified" if facts.verified else facts.status
@@ -45,7 +46,12 @@ def diff(invocation: Invocation, number: Number, session_id: SessionOption = Non
     """Print an attempt's changes as a patch that `git apply` takes."""
     session, output = invocation.session(session_id), invocation.output
     with _attempts(invocation, session).find(number).held(invocation.cancel) as attempt:
-        patch, withheld = patch_of(attempt, Workspace(session.workspace))
+        facts = attempt.facts
+        # Another clone has none of the ignored files.
+        changes = [change for change in attempt.changes() if change.path not in facts.ignored]
+        with attempt.open_store() as store:
+            patch, private = patch_of(changes, Workspace(session.workspace), store)
+    withheld = [path for path in facts.changed_files if path in (*facts.ignored, *private)]
     data = {**vars(attempt.describe()), "withheld": withheld, "patch": os.fsdecode(patch)}
     output.patch(data, patch)
     if withheld:
@@ -64,7 +70,7 @@ def apply(
     If the attempt passed its check and the workspace has changed since, the check runs on the
     merged result first. A clash is exit 6 and a failed check is exit 8, with nothing changed.
     """
-    from kodik_cli.isolation.by_hand import apply_by_hand
+    from kodik_cli.isolation.applying import apply_by_hand
     from kodik_cli.ui.turn_ui import cancel_on_signals
 
     session, output, cancel = invocation.session(session_id), invocation.output, invocation.cancel
@@ -85,6 +91,7 @@ def apply(
         )
     files = result.changed_files
     data = {**vars(attempt.describe()), "checkpoint": result.checkpoint, "changed_files": files}
+    data["left_behind"] = attempt.facts.left_behind
     output.result(data, "\n".join(files))
     output.note(
         f"Changed {counted(len(files), 'file')}. To take it back: "
@@ -110,4 +117,4 @@ def drop(
 
 
 def _attempts(invocation: Invocation, session: Session) -> Attempts:
-    return Attempts(invocation.profile.task_directory(session.id))
+    return Attempts(invocation.profile, session.id, session.workspace)

@@ -177,8 +177,13 @@ def undo(invocation: Invocation, session_id: SessionOption = None, force: Force 
 @verbs.add("gc", "kodik checkpoint gc")
 def gc(invocation: Invocation, session_id: SessionOption = None) -> None:
     """Free the space of copies that no checkpoint needs. All sessions share one store."""
+    from kodik_cli.isolation.attempts import free_copies
+
+    # First, since sealing a killed attempt takes contents from the store.
+    copies = free_copies(invocation.profile, invocation.cancel)
     with closing(Store(invocation.profile)) as store:
         collected = collect(invocation.database, store, invocation.cancel, invocation.output.emit)
+    collected = collected._replace(freed_bytes=collected.freed_bytes + copies)
     free_scratch_folders(invocation.profile)
     freed, kept, expired = collected
     message = f"Freed {byte_size(freed)}; the store holds {byte_size(kept)}."

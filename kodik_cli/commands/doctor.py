@@ -123,9 +123,9 @@ def _search(invocation: Invocation) -> Finding:
 
 
 def _attempts(invocation: Invocation) -> Finding:
-    from kodik_cli.attempts.overview import describe_attempts
+    from kodik_cli.isolation.copier import describe_attempts
 
-    return describe_attempts(invocation.profile)
+    return describe_attempts(invocation.profile, invocation.workspace.root)
 
 
 def _editors() -> Finding:

@@ -2,40 +2,44 @@
 
 import os
 import threading
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
+from kodik_cli.agent.checking import CheckResult
 from kodik_cli.agent.meter import Meter
 from kodik_cli.agent.prepared import PreparedTurn
 from kodik_cli.agent.result import TurnResult
 from kodik_cli.agent.turn import TakeSteering
-from kodik_cli.attempts.copies import Copy
-from kodik_cli.attempts.snapshot import Changes, Snapshot, fingerprint, stamps_of
-from kodik_cli.attempts.store import Attempt, Facts
 from kodik_cli.cancel import Cancelled, CancelToken
 from kodik_cli.checkpoints.protected import Protected
 from kodik_cli.codec import dumps
 from kodik_cli.errors import LimitError, UsageError
 from kodik_cli.events import CallBegan, CallEnded, Event, Notice, Reasoning, Text, from_attempt
-from kodik_cli.isolation.branches import Branches
-from kodik_cli.isolation.copier import Copier
-from kodik_cli.isolation.link import Child, Services
-from kodik_cli.isolation.orders import Task
+from kodik_cli.isolation.attempts import Attempt, AttemptFacts
+from kodik_cli.isolation.copier import Base, Copier
+from kodik_cli.isolation.copies import Copy
+from kodik_cli.isolation.link import Child, Order, Seed, Task
+from kodik_cli.isolation.repository import position_of
 from kodik_cli.isolation.resuming import mark_followed
 from kodik_cli.messages import Usage
-from kodik_cli.options import TurnOptions
+from kodik_cli.options import Permissions, TurnOptions
 from kodik_cli.ports import ApprovalRequest, Decision, Person, Question
 from kodik_cli.profile.locks import try_lock
 from kodik_cli.runtime.approvals import Approver
 from kodik_cli.runtime.channel import Signal
 from kodik_cli.runtime.handle import SessionHandle
 from kodik_cli.sessions.log import NewRecord, SessionLog
-from kodik_cli.sessions.records import Body, Record
+from kodik_cli.sessions.records import Body, Prompt, Record
 from kodik_cli.sessions.state import TurnLog
 from kodik_cli.sessions.store import Session, create_session
+from kodik_cli.text import some_of
 from kodik_cli.tools.definition import WRITING_MODES
+from kodik_cli.tree.state import Change
 
 _BANS = ("block", "disabled_tools", "protect")
 
@@ -57,59 +61,66 @@ class Ended(NamedTuple):
 
     @property
     def passed(self) -> bool:
-        """A denial is no failure of work that the user's own check accepts."""
+        """Tell whether it is good. A denial is no failure of work that the check accepts."""
         status = self.result.status
         return status == "done" or (status == "denied" and self.attempt.facts.verified)
 
 
 class Attempting:
-    def __init__(self, place: TurnContext, copier: Copier, meter: Meter) -> None:
+    """Each attempt begins with the base, and with the changes of `seed`."""
+
+    def __init__(
+        self, turn: TurnContext, copier: Copier, meter: Meter, base: Base, seed: Seed | None
+    ) -> None:
+        self.turn, self.copier, self.meter, self.base, self.seed = turn, copier, meter, base, seed
         self.ended: list[Ended] = []
-        # The first to pass, or to end the turn in another way.
-        self._decisive: Ended | None = None
-        self._place, self._copier, self._meter = place, copier, meter
-        self._options = place.prepared.options
-        self._branches = Branches(place.log)
+        self.branches = _Branches(turn.log)
+        # Later attempts begin with the messages that have steered the earlier ones.
+        self.steered: list[Body] = []
+        prepared, has_person = turn.prepared, turn.person is not None
+        start = (list(turn.log.records), prepared.prompt, prepared.inline_commands)
+        self.task = Task(*start, turn.handle.mcp_servers, has_person)
+        self._options = prepared.options
+        self._position = position_of(copier.root)
         self._lock = threading.Lock()
         self._limit: LimitError | None = None
-        # Later attempts begin with the messages that have steered the earlier ones.
-        self._steered: list[Body] = []
-        prepared, has_person = place.prepared, place.person is not None
-        start = (list(place.log.records), prepared.prompt, prepared.inline_commands)
-        self._task = Task(*start, place.handle.mcp_servers, has_person)
+        # The first to pass, or to end the turn in another way.
+        self._decisive: Ended | None = None
 
-    def run(self, snapshot: Snapshot, seed: Changes) -> Ended:
-        """The attempt that the turn goes on from. Each begins with the changes of `seed`."""
-        isolation, model = self._options.isolation, self._place.prepared.model.name
-        with self._copier.cancel.child() as race:
-            run = partial(self._run_one, snapshot, seed, race)
+    def run(self) -> Ended:
+        """Return the attempt that the turn goes on from."""
+        isolation, model = self._options.isolation, self.turn.prepared.model.name
+        with self.copier.cancel.child() as race:
+            run = partial(self._run_one, race)
             with ThreadPoolExecutor(isolation.jobs) as pool:
                 list(pool.map(run, [model] * isolation.attempts))
             for stronger in isolation.escalate:
                 run(stronger)
         self.ended.sort(key=lambda each: each.attempt.number)
         if not self.ended:
-            self._copier.cancel.check()
+            self.copier.cancel.check()
         chosen = self._decisive or self.ended[-1]
         if self._limit and not self._decisive:
             chosen.result.fail(self._limit)
-        self._branches.follow(chosen.attempt.number)
-        mark_followed(self._place.handle, self._place.log.turn, chosen.attempt)
+        self.branches.follow(chosen.attempt.number)
+        mark_followed(self.turn.handle, self.turn.log.turn, chosen.attempt)
         return chosen
 
-    def _run_one(self, snapshot: Snapshot, seed: Changes, race: CancelToken, model: str) -> None:
+    def _run_one(self, race: CancelToken, model: str) -> None:
         with self._lock:
             if race.reason or not self._has_budget():
                 return
-            attempt = self._copier.attempts.add()
+            attempt = self.copier.attempts.add()
         lock = try_lock(attempt.lock_file)
         assert lock is not None
         try:
-            with self._copier.worker(Copy(attempt.work), snapshot, seed, race, lock) as worker:
-                attempt.save(self._facts(snapshot, model))
-                ended = Ended(attempt, self._work(attempt, worker, race))
+            with self.copier.worker(self.base, race, attempt, lock) as (copy, child):
+                attempt.save(self._facts(model))
+                running = _Running(self, attempt, copy, race)
+                ended = running.work(child)
             self._record(ended, race)
-            attempt.seal()
+            if self._options.isolation.has_several:
+                running.emit(Notice(f"Attempt {attempt.number} {_fate(ended)}"))
         except Cancelled:
             # It had not begun, so there is nothing to keep.
             attempt.drop()
@@ -121,57 +132,75 @@ class Attempting:
 
     def _has_budget(self) -> bool:
         try:
-            self._meter.check()
+            self.meter.check()
         except LimitError as error:
             self._limit = error
         return self._limit is None
 
-    def _facts(self, snapshot: Snapshot, model: str) -> Facts:
-        protected = Protected.of(
-            self._options.permissions.protect, self._place.prepared.env.settings
-        )
-        return Facts(
-            self._place.log.turn,
-            model,
-            self._options,
-            fingerprint(stamps_of(snapshot.listing)),
-            snapshot.listing.bulk,
-            protected.lists,
-            ignored=tuple(snapshot.listing.ignored),
-            mounted=self._copier.method != "elsewhere",
-        )
-
-    def _work(self, attempt: Attempt, worker: Child, race: CancelToken) -> TurnResult:
-        place, model = self._place, attempt.facts.model
-        emit = partial(self._emit, attempt.number)
-        if self._options.isolation.has_several:
-            emit(Notice(f"Attempt {attempt.number} begins, with {model}."))
-        options = _worker_options(place.prepared, model)
-        order = self._copier.order(Copy(attempt.work), options, self._task)
-        self._add(attempt, self._steered)
-        try:
-            result: TurnResult = worker.run(order, self._services(attempt, race), race, emit)
-        except (Cancelled, Exception) as error:
-            result = TurnResult(place.handle.id, place.prepared.mode, model=model)
-            result.usage = attempt.facts.usage
-            return result.fail(error)
-        return result
+    def _facts(self, model: str) -> AttemptFacts:
+        options, settings = self._options, self.turn.prepared.env.settings
+        protected = Protected.of(options.permissions.protect, settings)
+        return AttemptFacts(self.turn.log.turn, model, options, protected.lists, self._position)
 
     def _record(self, ended: Ended, race: CancelToken) -> None:
-        attempt, result = ended
-        verified = bool(self._options.check and result.verified)
-        attempt.update(status=result.status, verified=verified, usage=result.usage)
+        result = ended.result
         with self._lock:
             self.ended.append(ended)
             is_final = result.status == "question" or result.exit_code == UsageError.exit_code
             if (ended.passed or is_final) and not race.reason:
                 self._decisive = ended
                 race.cancel("stop")
-        self._branches.end(attempt.number)
-        if self._options.isolation.has_several:
-            self._emit(attempt.number, Notice(f"Attempt {attempt.number} {_fate(ended)}"))
+        self.branches.end(ended.attempt.number)
 
-    def _emit(self, number: int, event: Event) -> None:
+
+class _Running:
+    """One attempt at work. It offers the `Services` of its worker."""
+
+    def __init__(self, group: Attempting, attempt: Attempt, copy: Copy, race: CancelToken) -> None:
+        self._group, self._attempt, self._copy, self._race = group, attempt, copy, race
+        self._turn, self._copier = group.turn, group.copier
+        self._options = _worker_options(group.turn.prepared, attempt.facts.model)
+        self._usage = Usage()
+        # What it delivered when the check last passed.
+        self._passed: list[Change] | None = None
+
+    def work(self, child: Child) -> Ended:
+        """Run the worker to its end, and seal the attempt."""
+        attempt, options, copier, seed = (
+            self._attempt,
+            self._options,
+            self._copier,
+            self._group.seed,
+        )
+        session_id, has_several = self._turn.handle.id, options.isolation.has_several
+        if has_several:
+            self.emit(Notice(f"Attempt {attempt.number} begins, with {options.model}."))
+        copier.name_limits(self._copy, options)
+        if seed:
+            # What the last attempt delivered stays so.
+            attempt.edits.write_bytes(b"".join(os.fsencode(c.path) + b"\0" for c in seed.changes))
+        where = attempt.tmp if has_several else None, attempt.edits
+        order = Order(
+            copier.profile, session_id, self._copy, options, seed, self._group.task, *where
+        )
+        self.commit(self._group.steered)
+        try:
+            result: TurnResult = child.run(order, self, self._race, self.emit)
+        except (Cancelled, Exception) as error:
+            result = TurnResult(session_id, options.mode, model=options.model, usage=self._usage)
+            result.fail(error)
+        child.close()
+        delivered = attempt.read(self._copy, copier.store)
+        verified = bool(options.check and result.verified)
+        # A command in the background may have gone on writing after the check.
+        is_as_checked = verified and delivered.changes == self._passed
+        fingerprint = self._group.base.fingerprint() if is_as_checked else ""
+        facts = {"status": result.status, "verified": verified, "usage": result.usage}
+        attempt.seal(delivered, fingerprint=fingerprint, **facts)
+        return Ended(attempt, result)
+
+    def emit(self, event: Event) -> None:
+        number = self._attempt.number
         if self._options.isolation.jobs > 1:
             # As with sub-agents, since the words of several at once cannot be read.
             if isinstance(event, (Text, Reasoning)):
@@ -182,61 +211,124 @@ class Attempting:
                 event = replace(event, text=f"[{number}] {event.text}")
         self._copier.emit(from_attempt(event, number))
 
-    def _services(self, attempt: Attempt, race: CancelToken) -> Services:
-        def spend(usage: Usage, unreported_tokens: int) -> None:
-            self._meter.add(usage, unreported_tokens)
-            attempt.update(usage=attempt.facts.usage + usage)
+    def commit(self, bodies: list[Body]) -> None:
+        if self._group.branches.add(self._attempt.number, bodies):
+            mark_followed(self._turn.handle, self._turn.log.turn, self._attempt)
 
-        return {
-            "commit": partial(self._add, attempt),
-            "transcript": self._keep_transcript,
-            "approve": partial(self._approve, attempt.number, race),
-            "answer": partial(self._answer, race),
-            "steer": self._steer,
-            "begin_step": self._meter.begin_step,
-            "check": self._meter.check,
-            "spend": spend,
-        }
+    def keep_transcript(self, child: Session, records: list[Record]) -> None:
+        database, root, parent_id = (
+            self._turn.handle.database,
+            self._copier.root,
+            self._turn.handle.id,
+        )
+        with self._turn.log.lock, database.transaction():
+            create_session(database, child.id, root, child.title, child.mode, parent_id=parent_id)
+            SessionLog(database, child.id).extend(NewRecord(*record[2:]) for record in records)
 
-    def _add(self, attempt: Attempt, bodies: list[Body]) -> None:
-        if self._branches.add(attempt.number, bodies):
-            mark_followed(self._place.handle, self._place.log.turn, attempt)
-
-    def _approve(
-        self, number: int, race: CancelToken, request: ApprovalRequest, remember: tuple[str, ...]
+    def approve(
+        self, request: ApprovalRequest, remember: tuple[str, ...]
     ) -> tuple[Decision | None, list[Body]]:
-        """With the records of it. Another attempt's win withdraws the question."""
-        approver, log = self._place.approver, self._place.log
+        approver, log, number = self._turn.approver, self._turn.log, self._attempt.number
+        # Another attempt's win withdraws the question.
         withdraw = partial(approver.receive, Signal("no", request.id))
-        with self._branches.visiting(number), race.on_cancel(withdraw):
-            race.check()
+        with self._group.branches.visiting(number), self._race.on_cancel(withdraw):
+            self._race.check()
             known = len(log.records)
             decision = approver(request, remember, attempt=number)
             return decision, [record.body for record in log.records[known:]]
 
-    def _answer(self, race: CancelToken, question: Question) -> str | None:
-        assert self._place.person
-        with self._place.log.lock:
-            return self._place.person.answer(question, race)
+    def answer(self, question: Question) -> str | None:
+        assert self._turn.person
+        with self._turn.log.lock:
+            return self._turn.person.answer(question, self._race)
 
-    def _steer(self) -> tuple[Body, tuple[str, ...]] | None:
-        steered = self._place.take_steering() if self._options.isolation.takes_steering else None
+    def steer(self) -> tuple[Prompt, tuple[str, ...]] | None:
+        steered = self._turn.take_steering() if self._options.isolation.takes_steering else None
         if steered is None:
             return None
-        task, record = self._task, self._place.log.records[-1]
-        self._steered.append(record.body)
-        self._task = task._replace(
+        task, record = self._group.task, self._turn.log.records[-1]
+        assert isinstance(record.body, Prompt)
+        self._group.steered.append(record.body)
+        self._group.task = task._replace(
             records=[*task.records, record],
             inline_commands=task.inline_commands + steered.inline_commands,
         )
         return record.body, steered.inline_commands
 
-    def _keep_transcript(self, child: Session, records: list[Record]) -> None:
-        database, root = self._place.handle.database, self._copier.root
-        with self._place.log.lock, database.transaction():
-            parent_id = self._place.handle.id
-            create_session(database, child.id, root, child.title, child.mode, parent_id=parent_id)
-            SessionLog(database, child.id).extend(NewRecord(*record[2:]) for record in records)
+    def begin_step(self) -> None:
+        self._group.meter.begin_step()
+
+    def check_budget(self) -> None:
+        self._group.meter.check()
+
+    def spend(self, usage: Usage, unreported_tokens: int) -> None:
+        self._group.meter.add(usage, unreported_tokens)
+        self._usage += usage
+        self._attempt.update(usage=self._usage)
+
+    def run_check(self, permissions: Permissions) -> CheckResult:
+        delivered = self._attempt.read(self._copy, self._copier.store)
+        options = replace(self._options, permissions=permissions)
+        seed = Seed(delivered.changes, self._attempt.store_folder)
+        checked = self._copier.check(
+            options, self._group.base, seed, "Check", self._race, self.emit
+        )
+        if checked.passed:
+            self._passed = delivered.changes
+            return checked
+        remark = "It ran on a fresh copy of the workspace with your changes, and an empty /tmp"
+        if names := some_of(delivered.left_behind):
+            remark += f". What commands changed in {names} is not delivered, and was not there"
+        return replace(checked, output=f"{checked.output}\n[{remark}.]")
+
+
+class _Branches:
+    """The attempts' conversations, as branches of the session that part at the turn's message.
+
+    The head follows one attempt. The others' records wait, since moving it reads the session.
+    """
+
+    def __init__(self, log: TurnLog) -> None:
+        self._log = log
+        self._fork = log.session.head
+        self._tips: dict[int, int | None] = {}
+        self._waiting: defaultdict[int, list[Body]] = defaultdict(list)
+        self._followed: int | None = None
+        self._ended: set[int] = set()
+
+    def add(self, number: int, bodies: Sequence[Body]) -> bool:
+        """Record these, and return whether the head has just come to follow this attempt."""
+        with self._log.lock:
+            self._waiting[number] += bodies
+            is_free = self._followed in (None, *self._ended)
+            if is_free or self._followed == number:
+                self.follow(number)
+            return is_free
+
+    def end(self, number: int) -> None:
+        with self.visiting(number):
+            self._ended.add(number)
+
+    @contextmanager
+    def visiting(self, number: int) -> Iterator[None]:
+        """Put the head on this attempt's branch for a while, as an approval needs it to be."""
+        with self._log.lock:
+            before = self._followed
+            self.follow(number)
+            try:
+                yield
+            finally:
+                if before is not None:
+                    self.follow(before)
+
+    def follow(self, number: int) -> None:
+        session = self._log.session
+        if self._followed not in (None, number):
+            self._tips[self._followed] = session.head
+            session.move_head(self._tips.get(number, self._fork))
+        self._followed = number
+        if bodies := self._waiting.pop(number, None):
+            self._log.commit(*bodies)
 
 
 def _worker_options(turn: PreparedTurn, model: str) -> TurnOptions:

@@ -1,27 +1,110 @@
 """Taking snapshots of one workspace, and putting workers to work in copies of them."""
 
 import os
-from collections.abc import Iterator, Mapping
+import re
+import signal
+import socket
+import time
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
-from itertools import count
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple, cast
 
 from kodik_cli.agent.checking import CheckResult
 from kodik_cli.atomic import remove_tree
-from kodik_cli.attempts.copies import Copy, Method, choose_method
-from kodik_cli.attempts.listing import list_tree
-from kodik_cli.attempts.snapshot import Changes, Snapshot
-from kodik_cli.attempts.store import Attempts
 from kodik_cli.cancel import CancelToken
+from kodik_cli.checkpoints.snapshots import WorkspaceSnapshots, workspace_snapshots
 from kodik_cli.events import Emit, Notice
-from kodik_cli.isolation.link import Child
-from kodik_cli.isolation.orders import CopyProfile, Order, Task
+from kodik_cli.isolation.attempts import Attempt, Attempts
+from kodik_cli.isolation.copies import INCLUDE_FILE, Copy, Method, Use
+from kodik_cli.isolation.delivery import MEMORY
+from kodik_cli.isolation.link import Child, Order, Seed
+from kodik_cli.isolation.pool import Lease, copy_in, idle_copies
 from kodik_cli.options import TurnOptions
+from kodik_cli.processes.programs import start_python, system_program
 from kodik_cli.profile.blobs import digest_of
+from kodik_cli.profile.disk import size_on_disk
 from kodik_cli.profile.locks import locked
+from kodik_cli.profile.paths import Profile
 from kodik_cli.runtime.handle import SessionHandle
-from kodik_cli.text import some_of
+from kodik_cli.sandbox.choice import detect_backend
+from kodik_cli.sessions.store import new_id
+from kodik_cli.text import byte_size, counted, some_of
+from kodik_cli.tree.policy import Required
+from kodik_cli.tree.snapshot import Snapshot
+from kodik_cli.tree.store import Store
+from kodik_cli.workspace.root import Workspace
+
+# It changes though the content does not.
+_STAMP = re.compile(r"(?<=[\0 ])-?\d+(?==)")
+_METHODS = {
+    "overlay": "A copy appears at the workspace's path, with its dependencies.",
+    "read-only": (
+        "A copy appears at the workspace's path, with its dependencies read-only. Writing to them "
+        "takes Linux 5.11, and a cache on a disk that can hold an overlay."
+    ),
+    "elsewhere": f"Without bubblewrap, a copy gets dependencies from {INCLUDE_FILE} or --setup.",
+}
+
+
+class Base(NamedTuple):
+    """What copies are made of."""
+
+    snapshot: Snapshot
+    began_ns: int
+
+    def fingerprint(self) -> str:
+        """Return a digest that stays the same for as long as what a check could read does."""
+        parts = [
+            f"{path}\0{folder.state}\0{folder.names}\0{folder.packed}"
+            for path, folder in self.snapshot.items()
+            if folder.zone not in ("git", "cache") and not path.endswith(MEMORY)
+        ]
+        return digest_of(os.fsencode(_STAMP.sub("", "\0".join(sorted(parts)))))
+
+
+class Starter:
+    """The turn's handle on the process that forks its workers."""
+
+    def __init__(self, profile: Profile, root: Path) -> None:
+        # It has the process's log, and is where mounts are tried out.
+        self._lease = lease = Lease.take(profile, root, "trial")
+        self.log = lease.folder / "errors.log"
+        self._socket, theirs = socket.socketpair()
+        wrapper, probe = [], []
+        if (backend := detect_backend()) and backend.name == "bubblewrap":
+            # Where only bubblewrap may make user namespaces, what it starts may too.
+            wrapper = [system_program("bwrap"), "--dev-bind", "/", "/", "--"]
+            probe = [str(root), str(lease.folder)]
+        with theirs:
+            self._process = start_python(
+                f"{__package__}.starter",
+                *(str(theirs.fileno()), *probe),
+                log=self.log,
+                wrapper=wrapper,
+                cwd=Path("/"),
+                pass_fds=[theirs.fileno()],
+            )
+
+    @cached_property
+    def method(self) -> Method:
+        with self._socket.makefile() as answer:
+            return cast(Method, answer.readline().strip() or "elsewhere")
+
+    def fork(self, descriptors: Sequence[int]) -> None:
+        # If it has died, the worker's line ends at once, and the log says why.
+        with suppress(BrokenPipeError):
+            socket.send_fds(self._socket, [b"."], descriptors)
+
+    def close(self) -> None:
+        self._socket.close()
+        with suppress(OSError):
+            os.killpg(self._process.pid, signal.SIGKILL)
+        self._process.wait()
+        with closing(self._lease):
+            self._lease.remove()
 
 
 class Copier:
@@ -29,100 +112,117 @@ class Copier:
 
     def __init__(self, handle: SessionHandle, root: Path, cancel: CancelToken, emit: Emit) -> None:
         self.root, self.profile, self.cancel, self.emit = root, handle.profile, cancel, emit
-        self.attempts = Attempts(handle.directory)
-        self._session_id = handle.id
-        self._folder = self.attempts.folder / "scratch"
-        self._names = map(str, count())
-        self._snapshots: list[Snapshot] = []
+        self.attempts = Attempts(handle.profile, handle.id, root)
         self.attempts.clear_scraps()
-        self._folder.mkdir(mode=0o700, parents=True)
-        # For what waits on other programs or on the disk, while the turn goes on.
-        self._background = ThreadPoolExecutor(1)
-        self._method = self._background.submit(choose_method, self._folder / "probe")
+        self._handle, self._stack = handle, ExitStack()
+        self._cleaner = ThreadPoolExecutor(1)
+        self._has_named_limits = False
 
     @property
-    def method(self) -> Method:
-        return self._method.result()
+    def store(self) -> Store:
+        """Return the store that has the contents of the snapshots."""
+        return self._snapshots.store
 
     def lock(self, purpose: str, *, shared: bool = False) -> AbstractContextManager[None]:
-        """One that all profiles share, for this workspace."""
+        """Return a lock that all profiles share, for this workspace."""
         name = f"{digest_of(os.fsencode(self.root))[:32]}.{purpose}"
         (folder := self.profile.base / "applying").mkdir(mode=0o700, exist_ok=True)
         return locked(folder / name, self.cancel, shared=shared, emit=self.emit)
 
-    def snapshot(self) -> Snapshot:
-        """Never of a tree to which another attempt is half applied."""
-        with ExitStack() as stack:
-            stack.enter_context(self.lock("write", shared=True))
-            listing = list_tree(self.root, self.profile.own_folders)
-            has_outer_list = any((each / ".kodikignore").exists() for each in self.root.parents)
-            if has_outer_list and self.method == "elsewhere":
-                from kodik_cli.attempts.elsewhere import leave_out_denied
+    def take_base(self, options: TurnOptions) -> Base:
+        """Return the workspace as it is, but never with another attempt half applied to it."""
+        # It loads while the tree is read.
+        starter, required = self._starter, [options.isolation.deliver]
+        if (self.root / INCLUDE_FILE).exists() and starter.method == "elsewhere":
+            from kodik_cli.isolation.elsewhere import included
 
-                leave_out_denied(self.root, listing)
-            file = self._folder / f"{next(self._names)}.pack"
-            self._snapshots.append(snapshot := Snapshot(self.root, listing, file, self.cancel))
-            held = stack.pop_all()
-        snapshot.reading.add_done_callback(lambda _: held.close())
-        return snapshot
-
-    def name_limits(self, snapshot: Snapshot, options: TurnOptions) -> None:
-        if self.method == "elsewhere" and not options.isolation.setup:
-            from kodik_cli.attempts.elsewhere import INCLUDE_FILE, left_behind
-
-            if names := some_of(left_behind(snapshot)):
-                hint = f"List what it needs in {INCLUDE_FILE}, or give --setup a command."
-                text = f"Without bubblewrap, the copy goes without {names}. {hint}"
-                self.emit(Notice(text, "warning"))
+            required.append(included(self.root))
+        with self.lock("write", shared=True):
+            began_ns = time.time_ns()
+            return Base(self._snapshots.take(Required(required)), began_ns)
 
     @contextmanager
     def worker(
-        self,
-        copy: Copy,
-        snapshot: Snapshot,
-        changes: Changes,
-        cancel: CancelToken,
-        lock: int | None = None,
-    ) -> Iterator[Child]:
-        """One that is ready in a copy of the snapshot, with the changes made to it."""
-        copy.tree.mkdir(parents=True)
-        variables: Mapping[str, str] = os.environ
-        if self.method == "elsewhere":
-            from kodik_cli.attempts.elsewhere import furnish, moved_variables
-
-            wrapper, variables = [], moved_variables(self.root, copy.tree)
-        else:
-            wrapper = copy.mounting(snapshot, self.method)
-        with closing(Child(wrapper, variables, copy.folder / "errors.log", lock)) as child:
-            copy.fill(snapshot, changes, cancel)
-            if self.method == "elsewhere":
-                furnish(copy.tree, snapshot)
-            yield child
-
-    def order(self, copy: Copy, options: TurnOptions, work: str | Task) -> Order:
-        tmp: Path | None = copy.folder / "tmp"
-        if isinstance(work, Task):
-            # It may hold what the user asked for, so it lasts as long as the attempt.
-            tmp = copy.folder.with_name("tmp") if options.isolation.has_several else None
-        profile = CopyProfile(self.profile, copy.folder, tmp)
-        tree = copy.tree if self.method == "elsewhere" else self.root
-        return Order(profile, self._session_id, self.root, tree, options, work)
+        self, base: Base, cancel: CancelToken, attempt: Attempt | None = None, *locks: int
+    ) -> Iterator[tuple[Copy, Child]]:
+        """Give a copy of the base, and a worker that waits for its order."""
+        is_kept = self._handle.is_kept
+        purpose = "attempt" if attempt else "check"
+        lease = Lease.take(self.profile, self.root, purpose if is_kept else f"ephemeral-{purpose}")
+        owner = str(attempt.folder) if attempt else ""
+        copy = copy_in(
+            lease.folder, Use(str(self.root), self._starter.method, base.began_ns, owner)
+        )
+        try:
+            with closing(
+                Child(self._starter.fork, [lease.lock, *locks], self._starter.log)
+            ) as child:
+                copy.fill(base.snapshot, self.store, self.profile, cancel)
+                if attempt:
+                    attempt.copy_link.symlink_to(lease.folder)
+                yield copy, child
+        finally:
+            self._cleaner.submit(_release, lease, copy, is_kept=is_kept)
 
     def check(
-        self, options: TurnOptions, snapshot: Snapshot, changes: Changes, label: str
+        self,
+        options: TurnOptions,
+        base: Base,
+        seed: Seed | None,
+        label: str,
+        cancel: CancelToken | None = None,
+        emit: Emit | None = None,
     ) -> CheckResult:
-        """Run the check in a copy of its own."""
-        copy = Copy(self._folder / next(self._names))
-        try:
-            with self.worker(copy, snapshot, changes, self.cancel) as worker:
-                order = self.order(copy, options, label)
-                checked: CheckResult = worker.run(order, {}, self.cancel, self.emit)
-                return checked
-        finally:
-            self._background.submit(remove_tree, copy.folder)
+        """Run the check on a clean copy of the base, with the seed's changes and no others."""
+        cancel = cancel or self.cancel
+        with self.worker(base, cancel) as (copy, child):
+            self.name_limits(copy, options)
+            tmp = copy.folder / "tmp"
+            order = Order(self.profile, self._handle.id, copy, options, seed, label, tmp)
+            return cast(CheckResult, child.run(order, None, cancel, emit or self.emit))
+
+    def name_limits(self, copy: Copy, options: TurnOptions) -> None:
+        if copy.missing and not (options.isolation.setup or self._has_named_limits):
+            self._has_named_limits = True
+            hint = f"List what it needs in {INCLUDE_FILE}, or give --setup a command."
+            text = f"Without bubblewrap, the copy goes without {some_of(copy.missing)}. {hint}"
+            self.emit(Notice(text, "warning"))
 
     def close(self) -> None:
-        self._background.shutdown()
-        for snapshot in self._snapshots:
-            snapshot.discard()
-        remove_tree(self._folder)
+        with self._stack:
+            self._cleaner.shutdown()
+            for lease in idle_copies(self.profile):
+                if lease.is_stale and not lease.is_unsealed:
+                    lease.remove()
+
+    @cached_property
+    def _starter(self) -> Starter:
+        return self._stack.enter_context(closing(Starter(self.profile, self.root)))
+
+    @cached_property
+    def _snapshots(self) -> WorkspaceSnapshots:
+        how = self.profile, Workspace(self.root), new_id(), self.cancel, self.emit
+        return self._stack.enter_context(workspace_snapshots(self._handle.database, *how))
+
+
+def describe_attempts(profile: Profile, root: Path) -> tuple[bool, str]:
+    """Return whether isolation works in full, and what `kodik doctor` says of it."""
+    with closing(Starter(profile, root)) as starter:
+        method = starter.method
+    kept = [file.parent for file in profile.tasks.glob("*/attempts/*/facts.json")]
+    size = byte_size(sum(map(size_on_disk, kept)))
+    return (
+        method == "overlay",
+        f"{_METHODS[method]} {counted(len(kept), 'attempt')} kept, in {size}.",
+    )
+
+
+def _release(lease: Lease, copy: Copy, *, is_kept: bool) -> None:
+    with closing(lease):
+        if lease.is_unsealed:
+            return
+        if is_kept and not lease.is_spare:
+            copy.checkout.clean()
+            remove_tree(copy.folder / "tmp")
+        else:
+            lease.remove()

@@ -3,29 +3,91 @@
 import os
 import signal
 import socket
-import subprocess
-import sys
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 from queue import SimpleQueue
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
+from kodik_cli.agent.checking import CheckResult
 from kodik_cli.cancel import Cancelled, CancelToken, Reason
 from kodik_cli.errors import KodikError, explain
 from kodik_cli.events import Emit, Event
-from kodik_cli.isolation.orders import Order
+from kodik_cli.isolation.copies import Copy
+from kodik_cli.messages import Usage
+from kodik_cli.options import Permissions, TurnOptions
+from kodik_cli.ports import ApprovalRequest, Decision, Question
+from kodik_cli.profile.paths import Profile
+from kodik_cli.sessions.records import Body, Prompt, Record
+from kodik_cli.sessions.store import Session
 from kodik_cli.text import one_line
+from kodik_cli.tree.state import Change
 
 # For a worker to end its commands once it is stopped.
 _GRACE_SECONDS = 10
-# As in kodik's own entry point, imports make many objects and no garbage.
-_WORKER = f"import gc; gc.set_threshold(100_000); from {__package__}.worker import main; main()"
 
-# What a worker may call on its turn, by name.
-Services = Mapping[str, Callable[..., object]]
+
+class Seed(NamedTuple):
+    """Changes to merge into a copy before the work, and the store that has their contents."""
+
+    changes: list[Change]
+    store: Path
+
+
+class Task(NamedTuple):
+    """An attempt at a turn."""
+
+    # The conversation, with the turn's own first records.
+    records: list[Record]
+    prompt: Prompt
+    inline_commands: tuple[str, ...]
+    mcp_servers: dict[str, dict[str, Any]]
+    has_person: bool
+
+
+class Order(NamedTuple):
+    """What a worker is to do. Both ends run the same kodik, so it goes as a pickle."""
+
+    profile: Profile
+    session_id: str
+    copy: Copy
+    options: TurnOptions
+    seed: Seed | None
+    # The label of a check that is run alone, or a task.
+    work: str | Task
+    # What /tmp is to mean, unless it is the session's.
+    tmp: Path | None
+    # The log of the paths that edit tools write.
+    edits: Path | None = None
+
+
+class Services(Protocol):
+    """What an attempt's worker asks of the turn that holds the session."""
+
+    def commit(self, bodies: list[Body]) -> None: ...
+
+    def keep_transcript(self, child: Session, records: list[Record]) -> None: ...
+
+    def approve(
+        self, request: ApprovalRequest, remember: tuple[str, ...]
+    ) -> tuple[Decision | None, list[Body]]:
+        """Return the decision and the records of it."""
+
+    def answer(self, question: Question) -> str | None: ...
+
+    def steer(self) -> tuple[Prompt, tuple[str, ...]] | None:
+        """Return the next message that joins the turn, with its inline commands."""
+
+    def begin_step(self) -> None: ...
+
+    def check_budget(self) -> None: ...
+
+    def spend(self, usage: Usage, unreported_tokens: int) -> None: ...
+
+    def run_check(self, permissions: Permissions) -> CheckResult:
+        """Run the check on a clean copy with what the attempt would deliver now."""
 
 
 class _Line:
@@ -34,7 +96,7 @@ class _Line:
         self._lock = threading.Lock()
 
     def send(self, kind: str, *values: object) -> None:
-        """If the other end has gone, the reader finds out."""
+        """Send a message. If the other end has gone, the reader finds out."""
         with self._lock, suppress(OSError):
             self.connection.send((kind, values))
 
@@ -47,46 +109,39 @@ class _Line:
 
 
 class Child:
-    """The turn's end. The worker loads while its copy is being filled, and waits for an order."""
+    """The turn's end of the line."""
 
     def __init__(
-        self, wrapper: Sequence[str], variables: Mapping[str, str], errors: Path, lock: int | None
+        self, start: Callable[[Sequence[int]], None], locks: Sequence[int], log: Path
     ) -> None:
-        """It shares `lock`, which so outlasts a kill of this process."""
+        """Start a worker with its descriptors. It shares the locks, so they outlast a kill."""
         ours, theirs = socket.socketpair()
-        descriptors = [theirs.fileno(), *([] if lock is None else [lock])]
-        program = [sys.executable, "-P", "-c", _WORKER, *map(str, descriptors)]
-        with ours, theirs, errors.open("wb") as log:
-            self._process = subprocess.Popen(
-                [*wrapper, *program],
-                env=variables,
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                pass_fds=descriptors,
-                start_new_session=True,
-            )
+        with ours, theirs:
+            start([theirs.fileno(), *locks])
             self._line = _Line(ours.detach())
-        self._errors = errors
+        self._log = log
+        self._pid: int | None = None
         self._overdue = threading.Timer(_GRACE_SECONDS, self._kill)
         self._overdue.daemon = True
 
-    def run(self, order: Order, services: Services, cancel: CancelToken, emit: Emit) -> Any:
-        """The worker's answer. Until then, its calls are served."""
+    def run(self, order: Order, services: Services | None, cancel: CancelToken, emit: Emit) -> Any:
+        """Return the worker's answer. Until then, its calls are served."""
         self._line.send("order", order)
         with cancel.on_cancel(lambda: self._stop(cancel.reason)):
             while (message := self._line.receive())[0] not in ("end", "gone"):
                 kind, values = message
-                if kind == "event":
+                if kind == "pid":
+                    [self._pid] = values
+                elif kind == "event":
                     emit(*values)
                 else:
-                    self._line.send("reply", *outcome_of(services[kind], *values))
-        with suppress(subprocess.TimeoutExpired):
-            self._process.wait(_GRACE_SECONDS)
+                    self._line.send("reply", *outcome_of(getattr(services, kind), *values))
+        # The line ends when the worker does.
+        self._line.connection.poll(_GRACE_SECONDS)
         if message[0] == "gone":
             cancel.check()
-            words = self._errors.read_text(errors="replace").strip().splitlines() or ["killed"]
-            raise KodikError(f"The process in the copy ended early: {one_line(words[-1], 300)}")
+            lines = self._log.read_text(errors="replace").strip().splitlines() or ["killed"]
+            raise KodikError(f"The process in the copy ended early: {one_line(lines[-1], 300)}")
         answer, failure = message[1]
         if failure:
             raise failure
@@ -96,20 +151,20 @@ class Child:
         self._overdue.cancel()
         self._line.connection.close()
         self._kill()
-        self._process.wait()
+        self._pid = None
 
     def _stop(self, reason: Reason | None) -> None:
         threading.Thread(target=self._line.send, args=("stop", reason), daemon=True).start()
         self._overdue.start()
 
     def _kill(self) -> None:
-        if self._process.poll() is None:
-            with suppress(ProcessLookupError):
-                os.killpg(self._process.pid, signal.SIGKILL)
+        if self._pid:
+            with suppress(OSError):
+                os.killpg(self._pid, signal.SIGKILL)
 
 
 def outcome_of(work: Callable[..., object], *values: object) -> tuple[object, BaseException | None]:
-    """An answer or a failure, in a form that can be sent."""
+    """Return an answer or a failure, in a form that can be sent."""
     try:
         return work(*values), None
     except Cancelled as stop:
@@ -131,10 +186,13 @@ class Parent:
         self._replies: SimpleQueue[tuple[Any, BaseException | None]] = SimpleQueue()
         self._is_gone = False
 
-    def listen(self) -> Order | None:
+    def take_order(self) -> Order | None:
+        self._line.send("pid", os.getpid())
         kind, values = self._line.receive()
-        threading.Thread(target=self._read, daemon=True).start()
         return values[0] if kind == "order" else None
+
+    def listen(self) -> None:
+        threading.Thread(target=self._read, daemon=True).start()
 
     def emit(self, event: Event) -> None:
         self._line.send("event", event)

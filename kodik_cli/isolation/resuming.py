@@ -1,12 +1,13 @@
 """Going on with an attempt that was not applied, since the conversation stands on its changes."""
 
 import json
+from pathlib import Path
 from typing import NamedTuple
 
 from kodik_cli.atomic import write_atomically
-from kodik_cli.attempts.store import Attempt, Attempts
 from kodik_cli.codec import decode, dumps
 from kodik_cli.events import Emit, Notice
+from kodik_cli.isolation.attempts import Attempt, Attempts
 from kodik_cli.options import ResolvedOptions
 from kodik_cli.runtime.combining import continuing
 from kodik_cli.runtime.handle import SessionHandle
@@ -36,10 +37,10 @@ def mark_followed(handle: SessionHandle, turn: str, attempt: Attempt) -> None:
 
 
 def resume(
-    handle: SessionHandle, log: TurnLog, options: ResolvedOptions, emit: Emit
+    handle: SessionHandle, root: Path, log: TurnLog, options: ResolvedOptions, emit: Emit
 ) -> Resumed | None:
     """Return the attempt that the turn goes on from. If it drops one, the model is told so."""
-    attempts = Attempts(handle.directory)
+    attempts = Attempts(handle.profile, handle.id, root)
     # A summary by hand has a turn's id of its own, and no message.
     turns = (record.turn for record in reversed(log.records) if isinstance(record.body, Prompt))
     last = next((turn for turn in turns if turn != log.turn), "")

@@ -8,26 +8,28 @@ from functools import partial
 from kodik_cli.agent.meter import Meter
 from kodik_cli.agent.result import TurnResult, Verdict
 from kodik_cli.agent.turn import BaseTurn
-from kodik_cli.attempts.merge import ClashError, merge
-from kodik_cli.attempts.snapshot import Changes, Snapshot
-from kodik_cli.attempts.store import Attempt
 from kodik_cli.cancel import CancelToken
 from kodik_cli.checkpoints.journal import Batch
 from kodik_cli.checkpoints.protected import Protected
 from kodik_cli.events import Emit, Notice
+from kodik_cli.isolation.applying import ClashError, apply_attempt
 from kodik_cli.isolation.attempting import Attempting, Ended, TurnContext
+from kodik_cli.isolation.attempts import Attempt
 from kodik_cli.isolation.copier import Copier
+from kodik_cli.isolation.link import Seed
 from kodik_cli.isolation.resuming import mark_followed, resume
 from kodik_cli.sessions.records import Note
 from kodik_cli.sessions.state import TurnLog
 from kodik_cli.text import some_of
 from kodik_cli.tools.definition import WRITING_MODES
+from kodik_cli.tree.merge import merge
 
 
 def run_isolated(place: TurnContext, cancel: CancelToken, emit: Emit) -> TurnResult | None:
-    """None if the turn neither asks for a copy nor goes on from an attempt."""
+    """Run the turn, unless it neither asks for a copy nor goes on from an attempt."""
     prepared, previous = place.prepared, None
-    if resumed := resume(place.handle, place.log, prepared.options, emit):
+    root = prepared.env.workspace.root
+    if resumed := resume(place.handle, root, place.log, prepared.options, emit):
         previous, prepared = resumed.attempt, replace(prepared, options=resumed.options)
     elif not (prepared.options.isolation.on and prepared.mode in WRITING_MODES):
         return None
@@ -65,39 +67,36 @@ class _IsolatedTurn(BaseTurn):
         if self._previous:
             # Until this turn has an attempt of its own.
             mark_followed(self._place.handle, self._place.log.turn, self._previous)
-        snapshot = copier.snapshot()
-        copier.name_limits(snapshot, self._options)
-        seed = self._seed(snapshot)
-        if self._check:
-            self._check_before(partial(copier.check, self._options, snapshot, {}))
-        attempting = Attempting(self._place, copier, self._meter)
+        base, seed = copier.take_base(self._options), self._seed(copier)
+        attempting = Attempting(self._place, copier, self._meter, base, seed)
         self._ended = attempting.ended
-        self._chosen = chosen = attempting.run(snapshot, seed)
+        if self._check:
+            self._check_before(partial(copier.check, self._options, base, None))
+        self._chosen = chosen = attempting.run()
         self._result = replace(chosen.result, changed_files=[])
         if not chosen.passed:
             self._cancel.check()
         elif self._writes and self._options.isolation.applies:
-            from kodik_cli.isolation.applying import apply_attempt
-
             with chosen.attempt.held(self._cancel):
                 self._result.changed_files = apply_attempt(
-                    chosen.attempt, copier, lambda _: batch, checks=bool(self._check)
+                    chosen.attempt, copier, lambda _: batch, base, checks=bool(self._check)
                 )
 
-    def _seed(self, snapshot: Snapshot) -> Changes:
-        """The last attempt's changes, merged into the tree as it is now."""
+    def _seed(self, copier: Copier) -> Seed | None:
+        """Return the last attempt's changes, and tell the model where they clash by now."""
         if self._previous is None:
-            return {}
-        with self._previous.held(self._cancel) as previous:
-            merged = merge(previous.changes(), snapshot.pack, previous.facts.ignored)
-        if names := some_of(merged.clashes):
+            return None
+        with self._previous.held(self._cancel) as previous, previous.open_store() as store:
+            changes = previous.changes()
+            clashes = merge(changes, copier.root, store).clashes
+        if names := some_of(clashes):
             text = (
                 f"Your changes clash with what has changed in the workspace meanwhile: {names}. "
                 "Resolve the conflict markers. A file without any is as the workspace has it."
             )
             self._place.log.commit(Note(text))
             self._emit(Notice(f"The agent is asked to resolve the clash in {names}."))
-        return merged.changes
+        return Seed(changes, previous.store_folder)
 
     def _account(self, result: TurnResult) -> None:
         handle = self._place.handle
@@ -114,6 +113,7 @@ class _IsolatedTurn(BaseTurn):
         passed = result.verified if self._check else None
         result.receipt = self._receipt(passed, self._protected_unchanged())
         attempt = self._chosen and self._chosen.attempt
+        result.left_behind = list(attempt.facts.left_behind) if attempt else []
         if attempt and not attempt.facts.applied and handle.is_kept:
             where = f"{attempt.number} -s {handle.id}"
             self._emit(

@@ -4,12 +4,12 @@ Records, events, budgets, approvals and steering go through the turn that holds 
 """
 
 import os
-import sys
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Sequence
+from contextlib import closing
 from dataclasses import replace
 from functools import partial
-from importlib import import_module
-from typing import Any
+from pathlib import Path
+from typing import Any, cast
 
 from kodik_cli.agent.checking import CheckResult, run_check
 from kodik_cli.agent.meter import Meter
@@ -17,16 +17,16 @@ from kodik_cli.agent.prepared import PreparedTurn
 from kodik_cli.agent.result import TurnResult
 from kodik_cli.agent.turn import Turn
 from kodik_cli.cancel import CancelToken
+from kodik_cli.editing.writing import Writer
 from kodik_cli.errors import KodikError
 from kodik_cli.events import Event, Notice, ignore
-from kodik_cli.isolation.link import Parent, outcome_of
-from kodik_cli.isolation.orders import Order, Task
-from kodik_cli.isolation.spelling import SeenAtRoot, rewrite_paths
+from kodik_cli.isolation.link import Order, Parent, Seed, Services, Task, outcome_of
+from kodik_cli.jobs.kept import find_kept, stop_kept
 from kodik_cli.messages import Draft, Usage
 from kodik_cli.options import Budget
 from kodik_cli.ports import ApprovalRequest, Decision, Question
 from kodik_cli.profile.database import Database
-from kodik_cli.profile.trusted_files import lending_trust
+from kodik_cli.profile.paths import Origin, Profile
 from kodik_cli.runtime.handle import SessionHandle, Target
 from kodik_cli.runtime.prepare import load_environment, prepare_turn
 from kodik_cli.sessions.log import NewRecord, SessionLog, read_records
@@ -34,127 +34,167 @@ from kodik_cli.sessions.records import Body, Outcome
 from kodik_cli.sessions.state import TurnLog
 from kodik_cli.sessions.store import create_session, new_id, sub_sessions
 from kodik_cli.tools.gate import Gate
+from kodik_cli.tree.apply import apply_steps
+from kodik_cli.tree.merge import merge
+from kodik_cli.tree.store import Store
+from kodik_cli.workspace.root import Workspace
 
 _OUTPUT_BYTES = 8000
 
 
-class Worker:
-    def __init__(self, order: Order, parent: Parent) -> None:
-        self._order, self._parent = order, parent
+def serve(descriptors: Sequence[int]) -> None:
+    """Carry out one order. The first descriptor is the line, and the others are locks."""
+    for descriptor in descriptors:
+        os.set_inheritable(descriptor, False)
+    parent = Parent(descriptors[0])
+    if order := parent.take_order():
+        parent.end(*outcome_of(_start, order, parent))
+
+
+def _start(order: Order, parent: Parent) -> object:
+    with order.copy.start(order.profile) as reached_at:
+        # Only now, since a process with threads cannot have mounts of its own.
+        parent.listen()
+        os.chdir(order.copy.path)
+        return _Worker(order, _CopyProfile(order, reached_at), parent).run()
+
+
+class _CopyProfile(Profile):
+    """The user's profile, except for what is kept by path, since a copy has the workspace's."""
+
+    def __init__(self, order: Order, reached_at: Path) -> None:
+        vars(self).update(vars(order.profile))
+        folder, self._tmp = order.copy.folder, order.tmp
+        self.origin = Origin(order.copy.root, reached_at, folder / "snapshot", order.edits)
+        self.write_logs = folder / "writing"
+
+    def scratch(self, session_id: str) -> Path:
+        return self._tmp or super().scratch(session_id)
+
+
+class _Worker:
+    def __init__(self, order: Order, profile: Profile, parent: Parent) -> None:
+        self._order, self._copy, self._profile, self._parent = order, order.copy, profile, parent
+        self._services = cast(Services, _Remote(parent, order.copy.outward))
         self._database = Database.in_memory()
-        create_session(self._database, order.session_id, order.tree, "", order.options.mode or "")
+        mode = order.options.mode or ""
+        create_session(self._database, order.session_id, order.copy.path, "", mode)
 
-    def run(self) -> object:
+    def run(self) -> TurnResult | CheckResult:
         order = self._order
-        with ExitStack() as stack:
-            if order.tree != order.root:
-                stack.enter_context(lending_trust(order.profile, order.root, order.tree))
-                self._set_up()
-            if isinstance(order.work, Task):
-                return self._outward(self._attempt(order.work))
-            assert order.options.check
-            return self._run_alone(order.options.check, order.work)
+        changed = self._apply(order.seed) if order.seed else []
+        self._copy.set_up(order.options, changed, self._set_up)
+        if isinstance(order.work, Task):
+            return self._copy.outward(self._attempt(order.work))
+        assert order.options.check
+        return self._copy.outward(self._run_alone(order.options.check, order.work))
 
-    def emit(self, event: Event) -> None:
-        self._parent.emit(self._outward(event))
+    def _emit(self, event: Event) -> None:
+        self._parent.emit(self._copy.outward(event))
 
-    def call(self, service: str, *values: object) -> Any:
-        return self._parent.call(service, *self._outward(values))
+    def _apply(self, seed: Seed) -> list[str]:
+        root, profile = self._copy.path, self._profile
+        writer = Writer(Workspace(root), profile.write_logs, self._parent.cancel, ignore)
+        with closing(Store(profile, seed.store)) as store:
+            apply_steps(merge(seed.changes, root, store).steps, store, writer, ignore)
+        return [change.path for change in seed.changes]
 
-    def _outward(self, value: Any) -> Any:
-        return rewrite_paths(value, self._order.tree, self._order.root)
+    def _set_up(self, command: str) -> None:
+        if not (run := self._run_alone(command, "Set-up")).passed:
+            raise KodikError(f"The set-up command `{command}` failed in the copy.\n{run.output}")
 
-    def _inward(self, value: Any) -> Any:
-        return rewrite_paths(value, self._order.root, self._order.tree)
-
-    def _set_up(self) -> None:
-        from kodik_cli.attempts.elsewhere import own_programs, require_own_code
-
-        _, _, root, tree, options, _ = self._order
-        if (setup := options.isolation.setup) and not (
-            run := self._run_alone(setup, "Set-up")
-        ).passed:
-            raise KodikError(f"The set-up command `{setup}` failed in the copy.\n{run.output}")
-        os.environ["PATH"] = os.pathsep.join([*own_programs(tree), *os.get_exec_path()])
-        if options.check:
-            require_own_code(options.check, root, tree, os.environ)
-
-    def _run_alone(self, command: str, title: str) -> CheckResult:
-        profile, session_id, _, tree, options, _ = self._order
-        env = load_environment(profile, tree, str(tree), options, ignore)
-        # Nobody restores a copy to how it was before its set-up or its lone check.
+    def _run_alone(self, command: str, label: str) -> CheckResult:
+        root, options, cancel = self._copy.path, self._order.options, self._parent.cancel
+        env = load_environment(self._profile, root, str(root), options, ignore)
+        # Nobody restores a copy to how it was before its set-up or its check.
         env = replace(env, settings=replace(env.settings, checkpoints=False))
-        log, cancel = TurnLog(SessionLog(self._database, session_id), new_id()), self._parent.cancel
-        gate = Gate(env, log, options.permissions, (), lambda *_: None, cancel, self.emit)
+        log = TurnLog(SessionLog(self._database, self._order.session_id), new_id())
+        gate = Gate(env, log, options.permissions, (), lambda *_: None, cancel, self._emit)
         with closing(gate):
-            return run_check(command, gate, env, _OUTPUT_BYTES, cancel, self.emit, title)
+            return run_check(command, gate, env, _OUTPUT_BYTES, cancel, self._emit, label)
 
     def _attempt(self, task: Task) -> TurnResult:
-        profile, session_id, root, tree, options, _ = self._order
-        handle, cancel = SessionHandle(profile, self._database, session_id), self._parent.cancel
+        session_id, services, cancel = self._order.session_id, self._services, self._parent.cancel
+        handle = SessionHandle(self._profile, self._database, session_id)
         handle.mcp_servers = task.mcp_servers
-        handle.copy_of = root if tree != root else None
         prompt, log = (
-            self._inward(task.prompt),
-            _ForwardingLog(self, self._open_session(task), task),
+            self._copy.inward(task.prompt),
+            _ForwardingLog(services, self._open(task), task),
         )
+        target, draft = Target(handle, self._copy.path), Draft("", prompt.cwd)
         # The turn that started this one has said all that preparing has to say.
-        prepared = prepare_turn(
-            Target(handle, tree), Draft("", prompt.cwd), options, cancel, ignore
+        prepared = prepare_turn(target, draft, self._order.options, cancel, ignore)
+        model = self._copy.for_model(prepared.model)
+        prepared = replace(
+            prepared, prompt=prompt, inline_commands=task.inline_commands, model=model
         )
-        prepared = replace(prepared, prompt=prompt, inline_commands=task.inline_commands)
-        if tree != root:
-            prepared = replace(prepared, model=SeenAtRoot(prepared.model, root, tree))
-        person, meter = _RemotePerson(self) if task.has_person else None, _SharedMeter(self)
+        person = _RemotePerson(services) if task.has_person else None
+        steer, meter = partial(log.take_steering, prepared), _SharedMeter(services, self._emit)
         try:
-            steer = partial(log.take_steering, prepared)
-            result = Turn(prepared, log, person, log.approve, steer, cancel, self.emit, meter).run()
+            result = Turn(
+                prepared,
+                log,
+                person,
+                log.approve,
+                steer,
+                cancel,
+                self._emit,
+                meter,
+                services.run_check,
+            ).run()
         finally:
             for child in sub_sessions(self._database, session_id):
-                self.call("transcript", child, read_records(self._database, child.id))
+                services.keep_transcript(child, read_records(self._database, child.id))
         self._stop_servers(result)
         return result
 
-    def _open_session(self, task: Task) -> SessionLog:
+    def _open(self, task: Task) -> SessionLog:
         session = SessionLog(self._database, self._order.session_id)
         session.extend(
-            NewRecord(turn, origin, created_at, self._inward(body))
+            NewRecord(turn, origin, created_at, self._copy.inward(body))
             for _, _, turn, origin, created_at, body in task.records
             if turn != task.records[-1].turn
         )
         return session
 
     def _stop_servers(self, result: TurnResult) -> None:
-        """They would serve a copy that is about to go."""
-        from kodik_cli.jobs.kept import find_kept, stop_kept
-
+        """End the kept commands, which would serve a copy that is about to go."""
         for each in result.kept:
-            if kept := find_kept(self._order.profile, each["terminal_id"]):
-                stop_kept(self._order.profile, kept)
-                self.emit(Notice(f"`{each['command']}` ended with its attempt.", "warning"))
+            if kept := find_kept(self._profile, each["terminal_id"]):
+                stop_kept(self._profile, kept)
+                self._emit(Notice(f"`{each['command']}` ended with its attempt.", "warning"))
         result.kept = []
 
 
+class _Remote:
+    """Passes each call of `Services` on to the turn."""
+
+    def __init__(self, parent: Parent, outward: Callable[[Any], Any]) -> None:
+        self._parent, self._outward = parent, outward
+
+    def __getattr__(self, service: str) -> Callable[..., Any]:
+        return lambda *values: self._parent.call(service, *self._outward(values))
+
+
 class _ForwardingLog(TurnLog):
-    def __init__(self, worker: Worker, session: SessionLog, task: Task) -> None:
+    def __init__(self, services: Services, session: SessionLog, task: Task) -> None:
         super().__init__(session, task.records[-1].turn)
-        self._worker = worker
+        self._services = services
         super().commit(*(record.body for record in task.records if record.turn == self.turn))
 
     def commit(self, *bodies: Body) -> None:
         with self.lock:
             # The turn has one outcome, whatever the number of its attempts.
-            self._worker.call("commit", [body for body in bodies if not isinstance(body, Outcome)])
+            self._services.commit([body for body in bodies if not isinstance(body, Outcome)])
             super().commit(*bodies)
 
     def approve(self, request: ApprovalRequest, remember: tuple[str, ...]) -> Decision | None:
-        reply: tuple[Decision | None, list[Body]] = self._worker.call("approve", request, remember)
-        decision, recorded = reply
+        decision, recorded = self._services.approve(request, remember)
         super().commit(*recorded)
         return decision
 
     def take_steering(self, turn: PreparedTurn) -> PreparedTurn | None:
-        if (steered := self._worker.call("steer")) is None:
+        if (steered := self._services.steer()) is None:
             return None
         prompt, inline_commands = steered
         super().commit(prompt)
@@ -162,45 +202,29 @@ class _ForwardingLog(TurnLog):
 
 
 class _RemotePerson:
-    def __init__(self, worker: Worker) -> None:
-        self._worker = worker
+    def __init__(self, services: Services) -> None:
+        self._services = services
 
     def approve(self, request: ApprovalRequest, cancel: CancelToken) -> Decision:
-        decision: Decision = self._worker.call("approve", request, ())[0]
-        return decision
+        return self._services.approve(request, ())[0] or Decision("no")
 
     def answer(self, question: Question, cancel: CancelToken) -> str | None:
-        answer: str | None = self._worker.call("answer", question)
-        return answer
+        return self._services.answer(question)
 
 
 class _SharedMeter(Meter):
     """It counts this attempt's usage, and the budget is the whole turn's."""
 
-    def __init__(self, worker: Worker) -> None:
-        super().__init__(Budget(), worker.emit)
-        self._worker = worker
+    def __init__(self, services: Services, emit: Callable[[Event], None]) -> None:
+        super().__init__(Budget(), emit)
+        self._services = services
 
     def begin_step(self) -> None:
-        self._worker.call("begin_step")
+        self._services.begin_step()
 
     def check(self) -> None:
-        self._worker.call("check")
+        self._services.check_budget()
 
     def add(self, usage: Usage, unreported_tokens: int = 0) -> None:
         super().add(usage)
-        self._worker.call("spend", usage, unreported_tokens)
-
-
-def main() -> None:
-    descriptors = list(map(int, sys.argv[1:]))
-    for descriptor in descriptors:
-        os.set_inheritable(descriptor, False)
-    parent = Parent(descriptors[0])
-    # Only an attempt has a lock, and it will need a model once its copy is ready.
-    if descriptors[1:]:
-        for name in ("kodik_cli.providers.model", "kodik_cli.tools.tracking", "httpcore"):
-            import_module(name)
-    if order := parent.listen():
-        os.chdir(order.tree)
-        parent.end(*outcome_of(Worker(order, parent).run))
+        self._services.spend(usage, unreported_tokens)

@@ -8,7 +8,7 @@ from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
-from kodik_cli.git import find_work_tree, git_folders, split_names, work_trees
+from kodik_cli.git import LOGS_AT_START, find_work_tree, git_folders, split_names, work_trees
 from kodik_cli.permissions.patterns import suggest
 from kodik_cli.permissions.verdict import Verdict, yes_or
 from kodik_cli.shell.script import Folders, Part, Script, moved, parse_script
@@ -155,8 +155,11 @@ def objections(
     script: Script, root: Path, unmatched: Sequence[Part] | None, locate: Locate, *, is_copy: bool
 ) -> Iterator[Verdict]:
     """`unmatched` holds the parts that no `allow` pattern covers, or is None if none could."""
-    # A copy's repository is thrown away with it, unless some of that lies outside the copy.
-    is_disposable = is_copy and all(root in each.parents for each in _repository_folders(root))
+    # A copy's repository is thrown away with it. One that lies above the copy may be a real one.
+    folders = _repository_folders(root) if is_copy else []
+    is_disposable = bool(folders) and all(
+        root in each.parents or (folders[0] / LOGS_AT_START).exists() for each in folders
+    )
     for verb, part in git_writes(script, root, locate):
         if is_disposable and verb in _LOCAL_VERBS:
             continue

@@ -68,3 +68,12 @@ def is_on_network(folder: Path) -> bool:
 def journal_mode(folder: Path) -> str:
     """For a SQLite database there. WAL needs shared memory, which the network does not give."""
     return "delete" if is_on_network(folder) else "wal"
+
+
+def size_on_disk(folder: Path) -> int:
+    """Return the bytes that the files beneath a folder take."""
+    total = 0
+    for parent, _, names in os.walk(folder):
+        with suppress(OSError):
+            total += sum(os.lstat(f"{parent}/{name}").st_blocks * 512 for name in names)
+    return total

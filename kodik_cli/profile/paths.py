@@ -3,6 +3,7 @@
 import os
 import re
 import zlib
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -41,6 +42,13 @@ class Origin(NamedTuple):
     # Where the copy's recorder keeps its last snapshot between turns. Beside it, in a folder with
     # the suffix `.store`, it keeps the contents of protected files.
     snapshot: Path | None = None
+    # Where an attempt lists the paths that edit tools write, since it delivers all of those.
+    edits: Path | None = None
+
+    def log_edits(self, paths: Iterable[str]) -> None:
+        if self.edits and (names := "".join(f"{path}\0" for path in paths)):
+            with self.edits.open("ab") as log:
+                log.write(os.fsencode(names))
 
 
 class Profile:

@@ -43,8 +43,6 @@ class SessionHandle:
         # A front end's own MCP servers by name, each as an entry of mcp.json. They serve the turns
         # that run through this handle, and are not stored, since they may hold secrets.
         self.mcp_servers: dict[str, dict[str, Any]] = {}
-        # The workspace, for a turn that works on a copy of it at another path.
-        self.copy_of: Path | None = None
         # The open turn's options. It is written, read and removed under the queue's lock.
         self._options_file = self.directory / "options.json"
         self._lock: int | None = None

@@ -100,15 +100,15 @@ def _load_setup(
     env = load_environment(handle.profile, root, cwd, options, emit, trust)
     project_trust = trust if options.project_context and env.settings.other_agents else None
     servers = load_servers(env.profile, root, project_trust, emit, handle.mcp_servers)
-    if handle.copy_of is None:
+    if (origin := handle.profile.origin) is None or origin.root == root:
         hooks = hooks_for(env, root, options, trust, emit)
     else:
-        from kodik_cli.isolation.spelling import rewrite_paths
+        from kodik_cli.isolation.elsewhere import rewrite_paths
 
-        move = partial(rewrite_paths, old=handle.copy_of, new=root)
+        move = partial(rewrite_paths, old=origin.root, new=root)
         servers = [replace(server, entry=move(server.entry)) for server in servers]
         # The copy may go without their files, as when `.claude` is ignored and bulky.
-        hooks = hooks_for(env, handle.copy_of, options, Trust(env.profile, handle.copy_of), emit)
+        hooks = hooks_for(env, origin.root, options, Trust(env.profile, origin.root), emit)
         if hooks:
             hooks.rewrite_paths(move)
     if not servers:
@@ -254,7 +254,12 @@ def _isolation(options: ResolvedOptions, env: Environment, emit: Emit) -> Isolat
     # A wrong name would otherwise show only when all the other attempts have been paid for.
     for model in isolation.escalate:
         connect(model, env.settings, env.profile, CancelToken(), ignore, offline=True)
-    return isolation
+    root = str(env.workspace.root)
+    globs = (
+        each.removeprefix(root) if each.startswith(f"{root}/") else each
+        for each in isolation.deliver
+    )
+    return replace(isolation, deliver=tuple(globs))
 
 
 def _look_for_programs(check: str, root: Path, emit: Emit) -> None:

@@ -139,8 +139,6 @@ class Sandbox(ABC):
     """A back end holds the commands of one turn."""
 
     name: ClassVar[str]
-    # It works by mount namespaces, so a copy can be mounted at the workspace's path around it.
-    mounts: ClassVar[bool]
     # What it surely holds, beyond what every back end does. A masked path looks absent.
     read_only: ClassVar[Collection[ReadOnly]]
     masks: ClassVar[Collection[Masked]]

@@ -33,7 +33,6 @@ _NOTHING = ("/bin/sh", "-c", ":")
 
 class Bubblewrap(Sandbox):
     name = "bubblewrap"
-    mounts = True
     read_only = ("outside", "git", "protected")
     masks = ("denied", "tmp")
     write_error = r"Read-only file system|\bEROFS\b"

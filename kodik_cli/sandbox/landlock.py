@@ -101,7 +101,6 @@ def abi() -> int:
 
 class Landlock(Sandbox):
     name = "landlock"
-    mounts = False
     read_only = masks = ()
     # It says this of reads and writes alike.
     write_error = r"Permission denied|\bEACCES\b"

@@ -35,7 +35,6 @@ def srt_program() -> str:
 
 class Srt(Sandbox):
     name = "srt"
-    mounts = False
     # It is asked to keep `.git` read-only, but is trusted only as far as the probe has seen.
     read_only = masks = ()
     # The first two on Linux, and the others on macOS.

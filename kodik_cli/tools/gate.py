@@ -127,6 +127,8 @@ class Gate:
         writes = [path for path in effects.writes if not self.scratch().contains(path)]
         self._scratch_edits.update(set(effects.writes).difference(writes))
         self._known_files.update(map(str, (*effects.reads, *writes)))
+        if origin := self._env.profile.origin:
+            origin.log_edits(map(self._env.workspace.display, writes))
         observes = effects.command or effects.unknown or (effects.awaits_command and self._jobs)
         with self.changes.recording(effects, writes, observes=bool(observes)):
             yield
@@ -169,6 +171,11 @@ class Gate:
 
     def serves(self, port: int) -> bool:
         return bool(self.jobs().listeners(port))
+
+    @property
+    def permissions(self) -> Permissions:
+        """Return those in force, with what the user has granted since the turn began."""
+        return self._reach.permissions
 
     def scratch(self) -> "Scratch":
         return self._reach.scratch

@@ -51,6 +51,23 @@ def patch_for(
     return b"".join(patches), sorted(withheld)
 
 
+def patch_of(
+    changes: Sequence[Change], workspace: Workspace, store: Store
+) -> tuple[bytes, list[str]]:
+    """Return changes with paths from the root as a patch, and the paths that it withholds."""
+    patches, withheld = [], []
+    for path, *states in (change[:3] for change in changes):
+        keys = [state.key for state in states if state.has_content]
+        is_whole = all(state.known for state in states) and not store.lacking(keys)
+        is_too_large = any(store.large_size(key) > _LARGEST_FILE for key in keys)
+        if not is_whole or is_too_large or is_private(str(workspace.root / path), workspace):
+            withheld += [path] if keys else []
+        else:
+            blobs = (blob_of(s, store.get(s.key, path) if s.has_content else b"") for s in states)
+            patches.append(file_patch(path, *blobs))
+    return b"".join(patches), withheld
+
+
 def is_private(path: str, workspace: Workspace) -> bool:
     """Patches get pasted and piped, to models too."""
     return is_secret_file(path) or workspace.is_denied(Path(path))

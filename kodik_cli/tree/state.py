@@ -1,5 +1,6 @@
 """What is at a path. "Absent" is a fact; "unknown" means that kodik holds no copy."""
 
+import errno
 import hashlib
 import os
 import re
@@ -131,8 +132,9 @@ def read_state(path: str, keep: Keep, *, insist: bool = False) -> State:
         status = os.lstat(path)
     except (FileNotFoundError, NotADirectoryError):
         return ABSENT
-    except OSError:
-        return UNKNOWN
+    except OSError as error:
+        # Above it is a link that leads to itself.
+        return ABSENT if error.errno == errno.ELOOP else UNKNOWN
     return read_content(path, status, keep, insist=insist)
 
 

@@ -141,6 +141,12 @@ class Store:
                 self.commit()
         return digest
 
+    def take(self, digest: str, source: "Store", path: str) -> None:
+        """Put a content of another store in this one too. `path` says whose it is."""
+        if self.lacking([digest]):
+            with source.open(digest, path) as content:
+                self.put(content.read() if isinstance(content, BytesIO) else content)
+
     def has_room_for(self, size: int) -> bool:
         return size + self._unsaved_bytes < free_bytes(self.directory) - 2 * WORKING_BYTES
 

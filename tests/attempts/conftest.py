@@ -1,20 +1,33 @@
+from contextlib import closing
+
 import pytest
 
-from kodik_cli.attempts.copies import choose_method
-from kodik_cli.sandbox.choice import detect_backend
+from kodik_cli.isolation.copier import Starter
+from tests.support.helpers import do_without
+from tests.support.jobs import choose_backend
 
 
 @pytest.fixture
-def mounted(tmp_path):
-    if choose_method(tmp_path / "probe") != "overlay":
-        pytest.skip("needs bubblewrap 0.11, and a sandbox inside it")
+def mounted(profile, root):
+    with closing(Starter(profile, root)) as starter:
+        if starter.method != "overlay":
+            do_without("needs overlays, and a sandbox inside one")
 
 
 @pytest.fixture(params=["bubblewrap", "landlock", "none"])
 def backend(request, monkeypatch):
-    monkeypatch.setenv("KODIK_SANDBOX_BACKEND", request.param)
-    if request.param != "none" and detect_backend() is None:
-        pytest.skip(f"{request.param} does not work here")
+    choose_backend(monkeypatch, request.param)
+    return request.param
+
+
+@pytest.fixture(params=["overlay", "read-only", "landlock", "srt", "none"])
+def method(request, monkeypatch):
+    """Each way in which a copy is used: mounted in two ways, or elsewhere under each back end."""
+    if request.param in ("overlay", "read-only"):
+        request.getfixturevalue("mounted")
+        monkeypatch.setattr(Starter, "method", request.param)
+    else:
+        choose_backend(monkeypatch, request.param)
     return request.param
 
 

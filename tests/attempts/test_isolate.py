@@ -11,6 +11,7 @@ import jsonschema
 import pytest
 
 from kodik_cli.sessions.store import sub_sessions
+from kodik_cli.tree.policy import Bounds
 from tests.support.attempts import fill, give_up, meanwhile, shell, tree_of, write
 from tests.support.chat import open_chat, say
 from tests.support.helpers import git
@@ -19,6 +20,7 @@ from tests.support.model_server import call, stall
 pytestmark = pytest.mark.slow
 
 SCHEMA = json.loads((Path(__file__).parents[2] / "docs/schema.json").read_text())
+NO_BULK = Bounds(1000, 10**6, 0, 0, 0, 0, 0, 0)
 LINES = "".join(f"line {number}\n" for number in range(9))
 
 
@@ -48,7 +50,7 @@ def test_changes_of_every_kind_arrive_at_the_end_and_restore_takes_them_back(
     assert (root / "new/c.txt").read_text() == f"{root}\n"
     assert (root / "link").readlink() == root / "a.txt" and not (root / "gone").exists()
     for said in (json.dumps(events), json.dumps(server.requests[-1].body)):
-        assert f"KEY=1\\n{root}" in said and "/work/tree" not in said
+        assert f"KEY=1\\n{root}" in said and "-0/tree" not in said
     assert [e.get("attempt") for e in events if e["type"] == "tool_call"] == [None, 1, 1, 1]
     for event in events:
         jsonschema.validate(event, SCHEMA)
@@ -140,7 +142,8 @@ def test_an_ignored_file_never_clashes_unless_git_tracks_it(cli, server, root):
     server.script(shell("echo theirs | tee out/*"), save)
     result = cli("ask", "go", "--isolate", "-y", "--json", code=6).json
     assert result["conflicts"] == ["out/tracked"]
-    assert cli("attempt", "diff", "1", "--json").json["withheld"] == ["out/log"]
+    assert cli("attempt", "diff", "1", "--json").json["changed_files"] == ["out/tracked"]
+    assert result["left_behind"] == ["out/log"]
 
 
 def test_a_clash_touches_nothing_and_the_agent_can_resolve_it(cli, server, root):
@@ -223,15 +226,18 @@ def test_dependencies_are_there_and_an_editable_install_leads_into_the_copy(
     )
     run = cli("ask", "go", "--isolate", "--no-sandbox", "--yes", "--json", "--check", check)
     assert run.json["receipt"]["failed_before"] and run.json["changed_files"] == ["src/thing.py"]
-    assert "Check of the merged tree" in run.err and "node_modules was not applied" in run.err
+    assert run.json["left_behind"] == ["node_modules/"] and "was not applied" in run.err
     assert (root / "node_modules/m/index.js").read_text() == "old\n"
 
 
-def test_without_overlays_dependencies_are_read_only(cli, server, root, mounted, monkeypatch):
-    monkeypatch.setattr("kodik_cli.isolation.copier.choose_method", lambda _: "read-only")
-    fill(root, {"node_modules/m": "old\n"})
+@pytest.mark.parametrize("method", ["read-only"], indirect=True)
+def test_without_overlays_bulk_is_read_only_and_a_build_still_writes(
+    cli, server, root, method, monkeypatch
+):
+    monkeypatch.setattr("kodik_cli.checkpoints.snapshots.bounds_for", lambda _: NO_BULK)
+    fill(root, {"node_modules/m": "old\n", "target/old": "", ".gitignore": "target\n"})
     server.script(shell("echo new > node_modules/m; cp node_modules/m a"), "Done.")
-    cli("ask", "go", "--isolate")
+    cli("ask", "go", "--isolate", "--check", "mkdir -p target && touch target/lock && ls a")
     assert (root / "a").read_text() == (root / "node_modules/m").read_text() == "old\n"
 
 

@@ -10,16 +10,16 @@ import subprocess
 import time
 from contextlib import closing
 
-from kodik_cli.attempts.copies import Copy
-from kodik_cli.attempts.store import Attempts, Facts
 from kodik_cli.cancel import CancelToken
-from kodik_cli.isolation.by_hand import apply_by_hand
-from kodik_cli.isolation.copier import Copier
+from kodik_cli.isolation.applying import apply_by_hand
+from kodik_cli.isolation.attempts import AttemptFacts, Attempts
+from kodik_cli.isolation.delivery import Delivered
 from kodik_cli.options import TurnOptions
 from kodik_cli.profile.database import Database
 from kodik_cli.runtime.handle import SessionHandle
 from kodik_cli.runtime.restore import Restorer
 from kodik_cli.sessions.store import create_session, get_session, new_id
+from kodik_cli.tree.state import ABSENT, Change, State
 from tests.support.attempts import fill, shell, tree_of
 from tests.support.cli import KODIK
 from tests.support.model_server import ModelServer
@@ -33,14 +33,14 @@ def apply_an_attempt(world, profile, line, chance):
     with closing(Database.open(profile)) as database:
         handle = SessionHandle(profile, database, new_id())
         create_session(database, handle.id, world.root, line, "code")
-        with closing(Copier(handle, world.root, cancel, world.emit)) as copier:
-            snapshot, attempt = copier.snapshot(), copier.attempts.add()
-            copy = Copy(attempt.work)
-            copy.tree.mkdir(parents=True)
-            copy.fill(snapshot, {}, cancel)
-            attempt.save(Facts("", "", TurnOptions(), ""))
-            fill(copy.tree, {f"{line}/{part}": line for part in PARTS})
-            world.record("attempt", profile.name, handle.id, line)
+        attempt = Attempts(profile, handle.id, world.root).add()
+        with attempt.open_store() as store:
+            content = State("file", 0o644, store.put(line.encode()))
+            store.commit()
+        attempt.save(AttemptFacts("", "", TurnOptions()))
+        changes = [Change(f"{line}/{part}", ABSENT, content) for part in PARTS]
+        attempt.seal(Delivered(changes, [], [], False))
+        world.record("attempt", profile.name, handle.id, line)
         apply_by_hand(handle, world.root, attempt, cancel, world.emit, checks=False)
 
 
@@ -48,7 +48,7 @@ def attempt_faults(world, totals):
     cancel = CancelToken()
     for name, session_id, line in list(world.records("attempt")):
         [profile] = [each for each in world.profiles if each.name == name]
-        attempt = Attempts(profile.task_directory(session_id)).find("1")
+        attempt = Attempts(profile, session_id, world.root).find("1")
         facts, found = attempt.facts, len(list(world.root.glob(f"{line}/part*")))
         totals["attempts"] += 1
         totals["kills inside an apply"] += facts.applying

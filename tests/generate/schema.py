@@ -9,9 +9,8 @@ from types import NoneType, UnionType
 from typing import Any, Literal, TypedDict, Union, get_args, get_origin
 
 from kodik_cli import errors
-from kodik_cli.agent.result import OPTIONAL_MEMBERS, Failure, TurnResult
+from kodik_cli.agent.result import OPTIONAL_MEMBERS, AttemptResult, Failure, TurnResult
 from kodik_cli.agent.supervisor import DisobedienceError
-from kodik_cli.attempts.store import AttemptResult
 from kodik_cli.events import FOR_SCREENS, Event, Finished, event_to_json
 from kodik_cli.tools.dialogue import Asked, GeneratePlan, Hypothesis
 

@@ -1,6 +1,7 @@
 """Small trees, and replies that change them."""
 
 import os
+import shlex
 
 from tests.support.model_server import call
 
@@ -44,3 +45,21 @@ def meanwhile(action, reply):
 def give_up():
     """A failed check sends the answer back three times."""
     return ["I cannot."] * 4
+
+
+NAMES = ("a", "b c", "d", "d/a", "d/e", "d/e/f", "out", "out/a", "x.log")
+_COMMANDS = (
+    *("echo {n} > {one}", "echo {n} >> {one}", "mkdir -p {one}", "mkdir -m 700 {one}"),
+    *("mkdir -p {one} && echo {n} > {one}/a", "rm -rf {one}", "mv -T {one} {two}"),
+    *("cp -RT {one} {two}", "chmod 750 {one}", "chmod 711 {one}", "ln -s a {one}", "touch {one}"),
+    "rm -rf {one} && mkdir {one} && echo {n} > {one}/e",
+)
+
+
+def random_commands(chance, count, names=NAMES):
+    """A script that reshapes a small tree. Many of its commands fail, the same ones each time."""
+    lines = []
+    for _ in range(count):
+        one, two = map(shlex.quote, chance.sample(names, 2))
+        lines.append(chance.choice(_COMMANDS).format(one=one, two=two, n=chance.randrange(100)))
+    return "; ".join([*lines, "true"])

@@ -1,1 +1,0 @@
-"""Private copies of a workspace, their changes, and the files that a turn may not change."""

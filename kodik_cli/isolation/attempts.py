@@ -1,0 +1,248 @@
+"""A session's attempts on disk, each in a numbered folder.
+
+A running attempt works in a copy of the tree. When it ends, or is found after a kill, it is
+sealed: the two versions of each file that it delivers are kept, and the copy is free for others.
+"""
+
+import json
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import field, replace
+from pathlib import Path
+from typing import Any
+
+from kodik_cli.agent.result import AttemptResult
+from kodik_cli.atomic import remove_tree, write_atomically
+from kodik_cli.cancel import CancelToken
+from kodik_cli.checkpoints.protected import Protected
+from kodik_cli.codec import decode, dumps
+from kodik_cli.errors import ConflictError, NotFoundError, StorageError
+from kodik_cli.git import split_names
+from kodik_cli.isolation.copies import Copy
+from kodik_cli.isolation.delivery import Delivered, Delivery
+from kodik_cli.isolation.pool import copy_in, idle_copies, last_use
+from kodik_cli.isolation.repository import Position
+from kodik_cli.messages import Usage
+from kodik_cli.options import TurnOptions
+from kodik_cli.profile.disk import size_on_disk
+from kodik_cli.profile.locks import LockedError, locked
+from kodik_cli.profile.paths import Profile
+from kodik_cli.tree.state import Change, State, hash_content, read_state
+from kodik_cli.tree.store import Store
+from kodik_cli.values import value
+
+# For the process of a killed run, which has yet to end its commands.
+_TIMEOUT_SECONDS = 3
+
+
+@value
+class AttemptFacts:
+    """This is a stored format: keep field names, and give new ones defaults."""
+
+    turn: str
+    model: str
+    options: TurnOptions
+    # The lists of globs that were in force.
+    protected: tuple[tuple[str, ...], ...] = ()
+    # What the user had checked out when it began.
+    position: Position | None = None
+    status: str = "running"
+    verified: bool = False
+    # Of the tree on which exactly its changes passed the check.
+    fingerprint: str = ""
+    applied: bool = False
+    # Whether an apply has begun to write, and has not ended.
+    applying: bool = False
+    usage: Usage = field(default_factory=Usage)
+    # The rest is known once it is sealed.
+    sealed: bool = False
+    changed_files: tuple[str, ...] = ()
+    # Those of its changes that git would not see.
+    ignored: tuple[str, ...] = ()
+    left_behind: tuple[str, ...] = ()
+    has_stash: bool = False
+
+
+class Attempt:
+    def __init__(self, folder: Path, profile: Profile, root: Path) -> None:
+        self.folder, self.number, self._profile, self._root = (
+            folder,
+            int(folder.name),
+            profile,
+            root,
+        )
+        self.lock_file = folder / "lock"
+        # Until it is sealed, a link to the copy that it works in.
+        self.copy_link = folder / "copy"
+        # The paths that edit tools wrote, each followed by a NUL.
+        self.edits = folder / "edits"
+        self.store_folder = folder / "store"
+        # Its /tmp, when the turn has several attempts.
+        self.tmp = profile.scratch(folder.parents[1].name) / ".attempts" / folder.name
+
+    @property
+    def facts(self) -> AttemptFacts:
+        file = self.folder / "facts.json"
+        try:
+            return decode(AttemptFacts, json.loads(file.read_bytes()))
+        except (ValueError, TypeError, AttributeError):
+            raise self._damaged(file) from None
+
+    def save(self, facts: AttemptFacts) -> None:
+        write_atomically(self.folder / "facts.json", dumps(facts).encode(), mode=0o600)
+
+    def update(self, **changes: Any) -> None:
+        self.save(replace(self.facts, **changes))
+
+    def open_store(self) -> "closing[Store]":
+        return closing(Store(self._profile, self.store_folder))
+
+    @contextmanager
+    def held(
+        self, cancel: CancelToken, timeout: float = _TIMEOUT_SECONDS, *, seals: bool = True
+    ) -> Iterator["Attempt"]:
+        """Keep other processes away from it, and seal it if a kill has left that undone."""
+        with ExitStack() as stack:
+            try:
+                stack.enter_context(locked(self.lock_file, cancel, timeout=timeout))
+            except LockedError:
+                raise ConflictError(f"Attempt {self.number} is still running.") from None
+            if seals:
+                self._recover()
+            yield self
+
+    def describe(self) -> AttemptResult:
+        facts = self.facts
+        state = facts.model, facts.status, facts.verified, facts.applied
+        return AttemptResult(self.number, *state, list(facts.changed_files), facts.usage)
+
+    def read(self, copy: Copy, base: Store) -> Delivered:
+        """Return what it would deliver now. `base` has the contents that the copy began with."""
+        facts = self.facts
+        edited = split_names(self.edits.read_bytes() if self.edits.exists() else b"")
+        globs, protected = facts.options.isolation.deliver, Protected(facts.protected)
+        with self.open_store() as store:
+            return Delivery(copy, store, base, edited, globs, protected.covers).read()
+
+    def seal(self, delivered: Delivered, **outcome: Any) -> None:
+        """Keep what it delivers, with these further facts. The caller holds its lock."""
+        changes, ignored, left_behind, has_stash = delivered
+        rows = [(each.path, each.before.encode(), each.after.encode()) for each in changes]
+        write_atomically(self.folder / "changes.json", json.dumps(rows).encode(), mode=0o600)
+        self.update(
+            sealed=True,
+            changed_files=tuple(changed_files(changes)),
+            ignored=tuple(ignored),
+            left_behind=tuple(left_behind),
+            has_stash=has_stash,
+            **outcome,
+        )
+        self.copy_link.unlink(missing_ok=True)
+
+    def changes(self) -> list[Change]:
+        """Return those of a sealed attempt. Their paths start at the workspace's root."""
+        file = self.folder / "changes.json"
+        try:
+            rows = json.loads(file.read_bytes())
+            return [Change(path, State.decode(old), State.decode(new)) for path, old, new in rows]
+        except (FileNotFoundError, ValueError, TypeError, AttributeError):
+            raise self._damaged(file) from None
+
+    def state(self) -> str:
+        """Say whether it is applied. A restore, or git, may have taken back what was."""
+        facts = self.facts
+        if not (facts.applied or facts.applying):
+            return "kept"
+        with suppress(StorageError):
+            files = [each for each in self.changes() if each.path in facts.changed_files]
+            states = (read_state(str(self._root / each.path), hash_content) for each in files)
+            if files and all(each.before == now for each, now in zip(files, states, strict=True)):
+                return "taken back" if facts.applied else "kept"
+        return "half applied" if facts.applying else "applied"
+
+    def drop(self) -> None:
+        # It is gone once its facts are.
+        (self.folder / "facts.json").unlink(missing_ok=True)
+        remove_tree(self.tmp)
+        remove_tree(self.folder)
+
+    def _recover(self) -> None:
+        facts = self.facts
+        status = "stopped" if facts.status == "running" else facts.status
+        if any((self.folder / name).exists() for name in ("changes.pack", "work")):
+            from kodik_cli.isolation.upgrade import convert_attempt, remove_old_files
+
+            if not (facts.sealed and (self.folder / "changes.json").exists()):
+                with self.open_store() as store:
+                    self.seal(convert_attempt(self.folder, self._root, store), status=status)
+            remove_old_files(self.folder)
+        elif not facts.sealed:
+            delivered = Delivered([], [], [], False)
+            # The copy is in the cache, which the user is free to empty.
+            folder = Path(os.path.realpath(self.copy_link))
+            if (use := last_use(folder)) and use.attempt == str(self.folder):
+                with closing(Store(self._profile)) as base:
+                    delivered = self.read(copy_in(folder, use), base)
+            self.seal(delivered, status=status)
+        self.copy_link.unlink(missing_ok=True)
+
+    def _damaged(self, file: Path) -> StorageError:
+        return StorageError(f"{file} is damaged. Drop attempt {self.number}.")
+
+
+class Attempts:
+    def __init__(self, profile: Profile, session_id: str, root: Path) -> None:
+        self.folder = profile.task_directory(session_id) / "attempts"
+        self._profile, self._root = profile, root
+
+    def all(self) -> list[Attempt]:
+        files = self.folder.glob("[0-9]*/facts.json")
+        found = (Attempt(file.parent, self._profile, self._root) for file in files)
+        return sorted(found, key=lambda attempt: attempt.number)
+
+    def get(self, number: object) -> Attempt | None:
+        return next((each for each in self.all() if str(each.number) == str(number)), None)
+
+    def find(self, reference: str) -> Attempt:
+        """Return the attempt with this number, or the `last`."""
+        everything = self.all()
+        found = everything[-1] if everything and reference == "last" else self.get(reference)
+        if found is None:
+            raise NotFoundError(f"There is no attempt {reference}. See `kodik attempt list`.")
+        return found
+
+    def add(self) -> Attempt:
+        """Make a new one, for the holder of the session. No number is used twice."""
+        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with (self.folder / "count").open("ab") as count:
+            count.write(b".")
+            attempt = Attempt(self.folder / str(count.tell()), self._profile, self._root)
+        attempt.folder.mkdir()
+        return attempt
+
+    def clear_scraps(self) -> None:
+        """Remove what a kill left before any work was done. The caller holds the session."""
+        for folder in self.folder.glob("*/"):
+            if not (folder / "facts.json").exists():
+                remove_tree(folder)
+
+
+def changed_files(changes: Iterable[Change]) -> list[str]:
+    return sorted(
+        each.path for each in changes if each.before.has_content or each.after.has_content
+    )
+
+
+def free_copies(profile: Profile, cancel: CancelToken) -> int:
+    """Seal the attempts that a kill left, remove all idle copies, and return the bytes freed."""
+    freed = 0
+    for lease in idle_copies(profile):
+        if (use := last_use(lease.folder)) and lease.is_unsealed:
+            attempt = Attempt(Path(use.attempt), profile, Path(use.root))
+            # A kill before its facts were saved came before any work.
+            with suppress(FileNotFoundError), attempt.held(cancel):
+                pass
+        freed += size_on_disk(lease.folder)
+        lease.remove()
+    return freed
