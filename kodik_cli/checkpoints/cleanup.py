@@ -170,7 +170,7 @@ def _expire_snapshots(store: Store, budget: _Budget, running: set[str]) -> None:
         snapshot = load_snapshot(file)
         # A killed turn's snapshot is the only record of what its command overwrote.
         is_needed = file.stem in running or (file.name != "latest" and used > oldest)
-        is_wanted = used > oldest and bool(snapshot) and Path(min(snapshot)).is_dir()
+        is_wanted = used > oldest and bool(snapshot) and Path(next(iter(snapshot))).is_dir()
         stays = (is_needed or is_wanted) and budget.admit(
             digests_in(snapshot), regardless=is_needed
         )

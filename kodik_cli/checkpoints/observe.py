@@ -16,7 +16,7 @@ from kodik_cli.profile.memory_log import memory_writes
 from kodik_cli.profile.paths import Profile
 from kodik_cli.tree.policy import ScanPolicy, bounds_for
 from kodik_cli.tree.scan import Scan, TooLargeError
-from kodik_cli.tree.snapshot import Snapshot, differences, digests_in
+from kodik_cli.tree.snapshot import Snapshot, differences, digests_in, roots_of
 from kodik_cli.tree.state import (
     ABSENT,
     UNKNOWN,
@@ -34,9 +34,15 @@ from kodik_cli.workspace.root import Workspace
 
 def changes_between(last: Snapshot, present: Snapshot, keep: Keep) -> list[Change]:
     """Return how they differ, looking by name into the folders that have closed meanwhile."""
+    # What a folder held when it was granted was not made by anybody here.
+    unwatched = {*roots_of(present)[1:]} ^ {*roots_of(last)[1:]}
+    seen = differences(last, present)
+    if unwatched:
+        kept = {*roots_of(present)} - unwatched
+        seen = [each for each in seen if not kept.isdisjoint((each.path, *ancestors(each.path)))]
     return [
         change
-        for each in differences(last, present)
+        for each in seen
         for change in (_inside_closed(each, last, keep) if _has_closed(each) else [each])
     ]
 
@@ -111,7 +117,7 @@ def recover(
         if not last:
             return [unscanned(workspace.root)]
         with_git = os.path.join(workspace.root, ".git", "objects") in last
-        policy = ScanPolicy(bounds_for(workspace), generation, with_git=with_git)
+        policy = ScanPolicy(bounds_for(workspace), generation, with_git, granted=roots_of(last)[1:])
         try:
             scan = Scan(workspace, store.profile, last, policy, cancel, recording=True)
             present = scan.run(store.put, emit)

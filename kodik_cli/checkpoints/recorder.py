@@ -31,9 +31,9 @@ from kodik_cli.profile.database import Database
 from kodik_cli.profile.disk import is_on_network, make_reserve, release_reserve_if_needed
 from kodik_cli.profile.paths import Profile
 from kodik_cli.text import some_of
-from kodik_cli.tree.policy import PROJECT_BOUNDS, Bounds, ScanPolicy, bounds_for
+from kodik_cli.tree.policy import PROJECT_BOUNDS, ScanPolicy, bounds_for
 from kodik_cli.tree.scan import Scan, TooLargeError
-from kodik_cli.tree.snapshot import Snapshot, differences, generation_of
+from kodik_cli.tree.snapshot import Snapshot, differences, generation_of, roots_of
 from kodik_cli.tree.state import Change, Doubt, Keep, display, hash_content
 from kodik_cli.tree.store import Store
 from kodik_cli.workspace.generated import Role
@@ -52,7 +52,8 @@ class Recorder:
     """One for a turn, shared by its sub-agents.
 
     `busy` says that background commands run, and `git_is_read_only` that the sandbox keeps commands
-    from the root's `.git`. One that `only_protects` reads no files but the protected ones.
+    from the root's `.git`. Commands may also write in the `granted` folders. A recorder that
+    `only_protects` reads no files but the protected ones.
     """
 
     def __init__(
@@ -67,6 +68,7 @@ class Recorder:
         cancel: CancelToken,
         emit: Emit,
         git_is_read_only: Callable[[], bool] = lambda: False,
+        granted: Callable[[], Sequence[Path]] = tuple,
         protection: "Protection | None" = None,
         only_protects: bool = False,
     ) -> None:
@@ -86,7 +88,7 @@ class Recorder:
             self._temporary_store = profile.task_directory(session_id) / "protected"
         self._store = Store(profile, copy.with_suffix(".store") if copy else self._temporary_store)
         self._keep: Keep = self._store.put if self._is_kept else hash_content
-        self._git_is_read_only = git_is_read_only
+        self._git_is_read_only, self._granted = git_is_read_only, granted
         self._held = HeldFiles(self._store)
         with self._store.lock(cancel, emit):
             if self._is_kept:
@@ -164,31 +166,6 @@ class Recorder:
         finally:
             self._spared.remove(is_spared)
 
-    @contextmanager
-    def observing_granted(self, folders: Sequence[Path]) -> Iterator[None]:
-        """Around a command that may also write in these folders outside the workspace."""
-        from kodik_cli.checkpoints.granted import GrantedFolders
-
-        with self._lock, self._store.lock(self._cancel, self._emit):
-            self._prepare_store()
-            granted = GrantedFolders(
-                self._batch, self._store, self._keep, folders, self._not_granted
-            )
-        try:
-            yield
-        finally:
-            with self._lock, self._store.lock(_NEVER):
-                self.revision += granted.confirm()
-
-    def uncopied_granted(self, folders: Sequence[Path]) -> list[Path]:
-        from kodik_cli.checkpoints.granted import uncopied_in
-
-        return list(uncopied_in(folders, self._not_granted))
-
-    @property
-    def _not_granted(self) -> tuple[Path, ...]:
-        return (self._workspace.root, *self._profile.own_folders)
-
     def finish(self) -> None:
         """After the turn's commands have ended. If it fails, a later turn makes up for it."""
         with self._lock, ExitStack() as stack:
@@ -221,15 +198,19 @@ class Recorder:
 
     def uncopied(self) -> dict[Path, Role | None]:
         """Return the files and folders that no checkpoint would bring back, as things stand now."""
-        if self._profile.origin:
-            # A copy is disposable.
+        root, is_copy = self._workspace.root, self._profile.origin is not None
+        if is_copy and not self._granted():
             return {}
         with self._lock:
             self._scan(self._cancel)
+            entries = at_risk(
+                self._snapshot or {}, self._batch, has_copies=self._is_kept or is_copy
+            )
+            uncopied = {Path(path): entry.role for path, entry in entries.items()}
             if self._is_too_large:
-                return {self._workspace.root: None}
-            uncopied = at_risk(self._snapshot or {}, self._batch, has_copies=self._is_kept)
-            return {Path(path): entry.role for path, entry in uncopied.items()}
+                uncopied = dict.fromkeys((root, *self._granted()))
+        # A copy is disposable.
+        return {p: role for p, role in uncopied.items() if not (is_copy and p.is_relative_to(root))}
 
     def not_covered(self) -> list[str]:
         paths = self._displayed(journal.not_covered(self._batch.changes()))
@@ -270,8 +251,8 @@ class Recorder:
                     self._protection.is_unchanged &= not self._is_watching
                     raise too_large(self._workspace.root, error) from None
                 self._stop_scanning(str(error))
-        if self._is_too_large and (stays_watching or self._is_watching):
-            self._batch.add([unscanned(self._workspace.root)])
+        if stays_watching or self._is_watching:
+            self._batch.add(list(map(unscanned, self._unscanned_roots())))
         self._is_watching = stays_watching
         if stays_watching:
             self._turn_lock.mark_watching()
@@ -289,19 +270,37 @@ class Recorder:
         # NFS leaves a stub for an open file that is removed, which would make `rm -r` fail.
         self._held.hold(files if files and not is_on_network(self._workspace.root) else [])
 
+    def _granted_roots(self) -> list[str]:
+        folders = set(self._granted())
+        own = {self._workspace.root, *self._profile.own_folders}
+        outer = (folder for folder in folders - own if (folders | own).isdisjoint(folder.parents))
+        return sorted(map(str, outer))
+
+    def _unscanned_roots(self) -> list[str]:
+        if self._is_too_large:
+            return [str(self._workspace.root), *self._granted_roots()]
+        snapshot = self._snapshot or {}
+        return [root for root in roots_of(snapshot)[1:] if snapshot[root].is_closed]
+
     def _policy(self) -> ScanPolicy:
         bounds = bounds_for(self._workspace)
-        if self._copy:
-            bounds = Bounds(bounds.entries, bounds.bytes, 0, 0, 0, 0, 0, 0)
-        elif not self._is_kept:
-            hashed = 0 if self._only_protects else bounds.bytes
-            bounds = Bounds(bounds.entries, hashed, bounds.extra_entries, 0, 0, 0, 0, 0)
+        if not self._is_kept:
+            bounds = bounds._replace(
+                bytes=0 if self._only_protects else bounds.bytes,
+                extra_entries=0 if self._copy else bounds.extra_entries,
+                extra_bytes=0,
+                output_entries=0,
+                output_bytes=0,
+                cache_entries=0,
+                cache_bytes=0,
+            )
         policy = ScanPolicy(
             bounds,
             self._prepare_store(),
             with_git=self._is_kept and not self._git_is_read_only(),
             complete=bool(self._copy),
             copies_only_required=not self._is_kept,
+            granted=self._granted_roots(),
         )
         if self._protection:
             bounds = bounds._replace(entries=PROJECT_BOUNDS.entries)

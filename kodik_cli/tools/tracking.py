@@ -97,12 +97,10 @@ class ChangeTracker:
         return self._start_recorder().read_only() if self._protection else []
 
     def uncopied(self) -> dict[Path, "Role | None"]:
-        writable = self._reach().writable
         if not self._is_on:
             own = [] if self._env.profile.origin else [self._env.workspace.root]
-            return dict.fromkeys((*own, *writable))
-        recorder = self._start_recorder()
-        return recorder.uncopied() | dict.fromkeys(recorder.uncopied_granted(writable))
+            return dict.fromkeys((*own, *self._reach().writable))
+        return self._start_recorder().uncopied()
 
     def finish(self) -> None:
         if self._recorder:
@@ -117,8 +115,6 @@ class ChangeTracker:
         if self._protection and not (confined and backend and "protected" in backend.read_only):
             self._protection.is_sealed = False
         stack.enter_context(recorder.observing(confined=confined))
-        if self._is_on and (writable := self._reach().writable):
-            stack.enter_context(recorder.observing_granted(writable))
 
     def _git_is_read_only(self) -> bool:
         backend = self._reach().backend()
@@ -136,6 +132,7 @@ class ChangeTracker:
                 self._log.turn,
                 busy=self._busy,
                 git_is_read_only=self._git_is_read_only,
+                granted=lambda: self._reach().writable if self._is_on else (),
                 protection=self._protection,
                 only_protects=not self._is_on,
                 cancel=self._cancel,

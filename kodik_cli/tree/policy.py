@@ -29,7 +29,7 @@ _VERSION = 3
 
 # Each has its own bounds, so that the bulk of one cannot crowd another out. When the disk is
 # short, the last gives way first.
-Allowance = Literal["project", "extra", "output", "cache"]
+Allowance = Literal["project", "extra", "output", "cache", "granted"]
 ALLOWANCES: Mapping[Zone, Allowance] = {
     "project": "project",
     "extra": "extra",
@@ -38,6 +38,7 @@ ALLOWANCES: Mapping[Zone, Allowance] = {
     "output": "output",
     "dependencies": "cache",
     "cache": "cache",
+    "granted": "granted",
 }
 
 
@@ -53,6 +54,8 @@ class Bounds(NamedTuple):
     # For caches and dependencies together.
     cache_entries: int = 2000
     cache_bytes: int = 32 * MIB
+    granted_entries: int = 5000
+    granted_bytes: int = 128 * MIB
 
     def entries_by_allowance(self) -> dict[Allowance, int]:
         return dict(zip(dict.fromkeys(ALLOWANCES.values()), self[::2], strict=True))
@@ -167,6 +170,8 @@ class ScanPolicy(NamedTuple):
     complete: bool = False
     # Any other file is only hashed.
     copies_only_required: bool = False
+    # Folders outside the workspace to scan as well. None holds another.
+    granted: Sequence[str] = ()
 
 
 class Unread(NamedTuple):

@@ -18,6 +18,7 @@ from kodik_cli.stamps import is_fresh, present_signatures, signature_of, stamp_a
 from kodik_cli.tree.policy import ALLOWANCES, Allowance, Rules, ScanPolicy, Unread, choose
 from kodik_cli.tree.snapshot import ROLES, Entry, Folder, Snapshot, Zone, generation_of
 from kodik_cli.tree.state import (
+    ABSENT,
     LARGE_FILE,
     Keep,
     State,
@@ -36,6 +37,7 @@ _SAMPLED_FILES = 128
 _PROGRESS_FILES = 1000
 
 _NO_FOLDER = Folder("")
+_NOT_YET_MADE = Folder(ABSENT.encode(), zone="granted")
 # A folder that is not ours to copy, or may not be read, and one that is too large.
 _PASSED_OVER = Folder(State("unknown_folder").encode())
 _UNCOPIED = State("unknown_folder", stat.S_IFDIR).encode()
@@ -97,7 +99,8 @@ class Scan:
         self._root = str(workspace.root)
         self._has_copies = generation_of(last) == policy.generation
         self._closed_git = "" if policy.with_git else os.path.join(self._root, ".git")
-        self._own_folders = tuple(map(str, profile.own_folders))
+        # No folder lists these. A granted one may hold the root.
+        self._unlisted = (self._root, *map(str, profile.own_folders))
         self._tracked = Tracked()
         index = self._tracked.stamp(os.path.join(self._root, ".git")) if policy.complete else 0
         self._demands = policy.required.key + index
@@ -110,12 +113,14 @@ class Scan:
     def run(self, keep: Keep, emit: Emit) -> Snapshot:
         rules = Rules.above(self._workspace, self._policy.generation)
         snapshot, apart = self._walk(_Visit(self._root, rules, rules.key, "project"))
+        apart += (_Visit(path, rules, rules.key, "granted") for path in self._policy.granted)
         while apart:
             tops, apart = sorted(apart, key=self._precedence), []
             for top in tops:
                 folders, inner = self._walk_apart(top)
                 snapshot |= folders
                 apart += inner
+        snapshot |= {path: _NOT_YET_MADE for path in self._policy.granted if path not in snapshot}
         self._read_files(snapshot, keep, emit)
         for path in self._listed.keys() & snapshot.keys():
             folder = snapshot[path].with_entries(self._listed[path])
@@ -202,7 +207,7 @@ class Scan:
 
     def _judge_zone(self, visit: _Visit) -> Zone:
         path, zone = visit.path, visit.zone
-        if zone not in ("project", "extra"):
+        if zone not in ("project", "extra", "granted"):
             return zone
         names = os.listdir(path)
         if ".git" in names and is_other_worktree(Path(path), self._workspace.root):
@@ -243,12 +248,12 @@ class Scan:
         if visit.zone == "extra" and self._policy.complete and self._tracked.holds(path):
             return True
         relative = path.removeprefix(os.path.join(self._root, ""))
-        return bool(required) and visit.zone != "git" and required.enters(relative)
+        return bool(required) and visit.zone not in ("git", "granted") and required.enters(relative)
 
     def _close(self, visit: _Visit, folder: Folder, status: os.stat_result) -> Folder:
-        """Stand in for a folder that is too large. One that is not generated is still watched."""
+        """Stand in for a folder that is too large. An ignored one is still watched."""
         last = self._last.get(visit.path, _NO_FOLDER)
-        if visit.zone in ROLES or not self._policy.bounds.extra_entries:
+        if visit.zone not in ("extra", "git") or not self._policy.bounds.extra_entries:
             folder = folder._replace(state=_UNCOPIED, signature=self._signature([status]))
         elif last.watched and _is_as_surveyed(last):
             return last
@@ -266,7 +271,7 @@ class Scan:
             with suppress(FileNotFoundError):
                 status = os.lstat(name, dir_fd=descriptor)
                 if stat.S_ISDIR(status.st_mode):
-                    if prefix + name not in self._own_folders:
+                    if prefix + name not in self._unlisted:
                         folders.append(name)
                 elif not is_scratch(name):
                     files[name] = status
@@ -295,8 +300,8 @@ class Scan:
             is_ignored = folder.zone != "project" or name in ignored
             role = self._role_of(path, name, folder, files) if is_ignored else None
             allowance: Allowance = "project"
-            if role:
-                allowance = ALLOWANCES[role]
+            if role or folder.zone == "granted":
+                allowance = ALLOWANCES[role or folder.zone]
             elif (is_ignored and folder.zone not in ROLES) or status.st_size > LARGE_FILE:
                 allowance = "extra"
             file = Unread(path, name, status, allowance, role, is_ignored, None)

@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, cast, get_args
 
@@ -10,9 +11,10 @@ from kodik_cli.atomic import write_atomically
 from kodik_cli.tree.state import ABSENT, Change, State, ancestors
 from kodik_cli.workspace.generated import Role
 
-# "extra" is ignored or denied, and a "worktree" is another checkout of the same repository, which
-# is never entered. A folder of any zone but the project's may be left closed, for its bulk.
-Zone = Literal["project", "extra", "git", "worktree"] | Role
+# "extra" is ignored or denied, and "granted" is outside the workspace. A "worktree" is another
+# checkout of the same repository, and is never entered. A folder of any zone but the project's may
+# be left closed, for its bulk.
+Zone = Literal["project", "extra", "git", "worktree", "granted"] | Role
 ROLES: tuple[Role, ...] = get_args(Role)
 
 _FORMAT = 2
@@ -135,6 +137,12 @@ def save_snapshot(file: Path, snapshot: Snapshot) -> None:
 def generation_of(snapshot: Snapshot) -> int:
     """Return the generation of the store that has its copies. The root is its first folder."""
     return next((folder.generation for folder in snapshot.values()), -1)
+
+
+def roots_of(snapshot: Snapshot) -> list[str]:
+    """Return the workspace's root, and then the granted folders that were scanned beside it."""
+    granted = (path for path, folder in snapshot.items() if folder.zone == "granted")
+    return [*islice(snapshot, 1), *(p for p in granted if os.path.dirname(p) not in snapshot)]
 
 
 def digests_in(snapshot: Snapshot) -> set[str]:

@@ -74,6 +74,23 @@ def test_edits_are_covered_wherever_they_go(history, root, tmp_path):
     assert tree(tmp_path) == before
 
 
+@pytest.mark.parametrize("granted", [["lib", "lib/deep", "new"], ["."]])
+def test_a_granted_folder_is_covered_from_its_grant_on(history, root, tmp_path, granted):
+    outside = tmp_path.resolve() / "outside"
+    write_files(outside, {"lib/deep/a": "1", "lib/b": "1", "project/own": "1"})
+    history = History(history.database, history.profile, outside / "project")
+    before = tree(outside)
+    with history.turn() as turn:
+        turn.busy = True
+        turn.run("true")
+        history.granted = [outside / name for name in granted]
+        turn.busy = False
+        turn.run("rm -r ../lib/deep own; mkdir ../new; touch ../new/c")
+    assert turn.recorder.changed_files() == [f"{outside}/lib/deep/a", f"{outside}/new/c", "own"]
+    history.restore(1)
+    assert tree(outside) == before
+
+
 def test_an_edit_that_fails_halfway_is_recorded_as_it_went(history, root):
     write_files(root, {"a": "1", "b": "1"})
     with (

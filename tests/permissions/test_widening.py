@@ -6,8 +6,8 @@ from contextlib import suppress
 
 import pytest
 
-from kodik_cli.checkpoints.granted import MAX_BYTES
 from kodik_cli.shell.operands import missing_programs
+from kodik_cli.tree import policy
 from tests.support.cli import KODIK
 from tests.support.helpers import require, write_files
 from tests.support.jobs import choose_backend, free_port
@@ -186,9 +186,10 @@ def test_a_missing_check_is_named_before_the_first_request(cli, server, root):
     assert server.requests == []
 
 
-def test_a_granted_folder_that_is_too_large_to_copy_asks_and_is_named(cli, server, other):
-    with (other / "large").open("wb") as file:
-        file.truncate(MAX_BYTES + 1)
+def test_a_granted_folder_that_is_too_large_to_copy_asks_and_is_named(
+    cli, server, other, monkeypatch
+):
+    monkeypatch.setattr(policy, "PROJECT_BOUNDS", policy.PROJECT_BOUNDS._replace(granted_entries=0))
     commands = (f"rm {other}/old.txt", f"touch {other}/made")
     server.script(*(call("shell", command=each) for each in commands), "Half done.")
     result = cli("ask", "--allow-write", str(other), "--json", "go", code=4).json

@@ -44,6 +44,7 @@ class Turn:
             history.id,
             self.id,
             busy=lambda: self.busy,
+            granted=lambda: history.granted,
             protection=history.protection,
             cancel=self.cancel,
             emit=history.events.append,
@@ -70,7 +71,7 @@ class History:
         self.database, self.profile, self.root = database, profile, root
         self.id = session_id or new_id()
         self.events = []
-        self.protection = None
+        self.protection, self.granted = None, []
         if session_id is None:
             create_session(database, self.id, root, "history", "code")
         session = get_session(database, self.id)
