@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections import deque
+from itertools import repeat
 from pathlib import Path
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
@@ -16,6 +16,7 @@ from kodik_cli.workspace.root import Workspace
 
 # Outside the root, and where no rule is in force, the search ends after so many folders.
 MAX_FOLDERS = 20_000
+_MARKS = frozenset((IGNORE_FILE, ".kodik"))
 
 
 class Denials(NamedTuple):
@@ -30,6 +31,8 @@ class _Found(NamedTuple):
     """What one folder adds to the search."""
 
     changed_ns: int
+    # Whether a rule is in force there.
+    is_ruled: bool
     denied: list[str]
     rules: list[str]
     subfolders: list[str]
@@ -44,22 +47,21 @@ def find_denials(workspace: Workspace) -> Denials:
     root, deny_list = os.path.join(workspace.root, ""), workspace.deny_list
     listed = {Path(file).parent for file in deny_list.outer_files}
     outer = [folder for folder in below_home(workspace.root) if folder in listed]
-    pending = deque([root, *(f"{folder}/" for folder in outer[-1:])])
-    known = _known.setdefault(workspace, {})
+    tops = (root, *(f"{folder}/" for folder in outer[-1:]))
+    # It grows as it is gone through. Each folder comes with whether rules may reach it from above.
+    pending = [(top, True) for top in tops]
+    known, now = _known.setdefault(workspace, {}), time.time_ns()
     denied: list[str] = []
     rules: list[str] = []
-    seen = 0
-    while pending:
-        folder = pending.popleft()
-        is_ruled = folder.startswith(root) and deny_list.reaches(folder)
-        if (seen := seen + 1) > MAX_FOLDERS and not is_ruled:
+    for seen, (folder, may_be_ruled) in enumerate(pending):
+        if seen >= MAX_FOLDERS and not (folder.startswith(root) and deny_list.reaches(folder)):
             continue
-        found, changed_ns = known.get(folder), _settled_at(folder)
+        found, changed_ns = known.get(folder), _settled_at(folder, now)
         if not (found and changed_ns and found.changed_ns == changed_ns):
-            found = known[folder] = _Found(changed_ns, *_search(deny_list, root, folder, is_ruled))
+            found = known[folder] = _search(deny_list, root, folder, may_be_ruled, changed_ns)
         denied += found.denied
         rules += found.rules
-        pending += found.subfolders
+        pending += zip(found.subfolders, repeat(found.is_ruled))
     # A mask over the root would leave a command nowhere to start. Its entries have their own.
     paths = [Path(path) for path in sorted(denied) if not root.startswith(path + "/")]
     return Denials(paths, [Path(path) for path in sorted(rules)])
@@ -71,30 +73,34 @@ def inner_workspaces(workspace: Workspace) -> list[Path]:
 
 
 def _search(
-    deny_list: DenyList, root: str, folder: str, is_ruled: bool
-) -> tuple[list[str], list[str], list[str]]:
-    _, folders, files, _ = scan_folder(folder)
-    rules = []
-    if folder.startswith(root) and folder != root:
-        rules = [folder + name for name in {IGNORE_FILE}.intersection(files)]
+    deny_list: DenyList, root: str, folder: str, may_be_ruled: bool, changed_ns: int
+) -> _Found:
+    _, folders, files, links = scan_folder(folder)
+    # Most folders have no such name, and then nothing need be asked about them.
+    marks = _MARKS.intersection(map(str.lower, (*folders, *files, *links)))
+    has_own = IGNORE_FILE in marks or folder in deny_list.ruling
+    is_ruled = (may_be_ruled or has_own) and deny_list.reaches(folder)
+    closed: set[str] = set()
+    if is_ruled:
+        closed |= deny_list.denied_among(folder, folders, are_folders=True)
+        closed |= deny_list.denied_among(folder, files, are_folders=False)
+    denied, rules = [folder + name for name in closed], []
+    if marks and folder.startswith(root) and folder != root:
+        rules = [folder + name for name in files if name == IGNORE_FILE]
         rules += (folder + name for name in folders if name == ".kodik")
-    closed = deny_list.denied_among(folder, folders, are_folders=True)
-    closed |= deny_list.denied_among(folder, files, are_folders=False)
-    denied = [folder + name for name in closed]
-    if not is_ruled:
+    if folders and not (is_ruled and folder.startswith(root)):
         # Nor is anything searched there that tools have made.
-        if folder != root and role_of_folder(
-            folder[:-1], files, ignored=False, parent_ignored=False
-        ):
-            closed.update(folders)
-        closed.update(name for name in folders if name == ".git" or role_of_name(name))
-    inside = (f"{folder}{name}/" for name in folders if name not in closed)
-    return denied, rules, [path for path in inside if path != root]
+        is_made = role_of_folder(folder[:-1], files, ignored=False, parent_ignored=False)
+        is_closed = is_made and folder != root
+        closed.update(name for name in folders if is_closed or name == ".git" or role_of_name(name))
+    inside = [
+        path for name in folders if name not in closed and (path := f"{folder}{name}/") != root
+    ]
+    return _Found(changed_ns, is_ruled, denied, rules, inside)
 
 
-def _settled_at(folder: str) -> int:
+def _settled_at(folder: str, now: int) -> int:
     """Return when the folder last changed, or 0 if that is too recent to go by."""
-    now = time.time_ns()
     try:
         status = os.stat(folder)
     except OSError:

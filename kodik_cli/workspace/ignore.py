@@ -34,6 +34,8 @@ class DenyList:
         # Lines that may not deny what their author meant, as warnings for the user.
         self.problems: list[str] = []
         self._root = os.path.join(root, "")
+        # The folders whose own file has been read. It counts from then on, even if it is removed.
+        self.ruling: set[str] = set()
         # A file is read when a path beneath it is first judged, so no turn has to walk the tree.
         self._layers: dict[str, _Layers] = {"/": self._with_own_file((), "/")}
         if self._layers_in(self._root) is None:
@@ -53,7 +55,7 @@ class DenyList:
         return _denied(self._layers_in(folder), folder, names, are_folders)
 
     def reaches(self, folder: str) -> bool:
-        """Whether any rule is in force in the folder."""
+        """Tell whether any rule is in force in the folder."""
         return self._layers_in(self._absolute(folder)) != ()
 
     def _absolute(self, folder: str) -> str:
@@ -78,6 +80,7 @@ class DenyList:
         file = folder + IGNORE_FILE
         if not os.path.lexists(file):
             return layers
+        self.ruling.add(folder)
         shown = file.removeprefix(self._root)
         lines = [
             reading
