@@ -23,7 +23,7 @@ from kodik_cli.tree.state import (
     read_state,
 )
 from kodik_cli.tree.store import Store
-from kodik_cli.workspace.generated import Tracked, is_compiled, is_ignored
+from kodik_cli.workspace.generated import Tracked, installed_in, is_compiled, is_ignored
 
 _CHANGED_SINCE = "somebody else has changed it since"
 _CHANGED_BETWEEN = "it holds a change that was not recorded as this session's"
@@ -88,7 +88,7 @@ def plan_reversal(changes: Sequence[Change], keep: Keep) -> Plan:
     )
 
 
-def sparing_output(plan: Plan, root: Path, *, force: bool) -> Plan:
+def sparing_generated(plan: Plan, changes: Sequence[Change], root: Path, *, force: bool) -> Plan:
     """Leave out the generated files in conflict: the user's own runs write them all the time."""
     steps, tracked = {step.path: step for step in plan.steps}, Tracked()
     replaced = {step.path for step in plan.steps if step.after.has_content}
@@ -105,14 +105,33 @@ def sparing_output(plan: Plan, root: Path, *, force: bool) -> Plan:
     }
     # Nothing can be put beneath what stays in the place of a folder.
     left |= {path for path in steps if left and not left.isdisjoint(ancestors(path))}
-    named = {path for path in left if steps[path].role != "cache"}
-    steps = {path: step for path, step in steps.items() if path not in left}
+    mixed = {} if force else _half_installed(plan, changes, root)
+    named = {mixed.get(path, path) for path in (*left, *mixed) if steps[path].role != "cache"}
+    steps = {path: step for path, step in steps.items() if not (path in left or path in mixed)}
     _spare_occupied_folders(steps)
     return plan._replace(
         steps=list(steps.values()),
         conflicts={path: reason for path, reason in plan.conflicts.items() if path in steps},
         not_covered=sorted({*plan.not_covered, *named}),
     )
+
+
+def _half_installed(plan: Plan, changes: Sequence[Change], root: Path) -> dict[str, str]:
+    """Return the steps, each with its folder, in dependencies that could be restored only in part.
+
+    Such a folder would not work, and yet pass for installed.
+    """
+    planned = {step.path: step for step in plan.steps if step.role == "dependencies"}
+    histories = by_path(change for change in changes if planned and change.role == "dependencies")
+    stuck = {
+        installed_in(path, root)
+        for path, history in histories.items()
+        if path in plan.conflicts
+        or not all(change.covered for change in history)
+        or (history[0].before == ABSENT and path not in planned and os.path.lexists(path))
+    }
+    folders = {path: installed_in(path, root) for path in planned if stuck}
+    return {path: f"{folder}/" for path, folder in folders.items() if folder in stuck}
 
 
 def _last_copies(steps: dict[str, Change], lost: list[str]) -> dict[str, str]:

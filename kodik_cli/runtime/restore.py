@@ -21,7 +21,7 @@ from kodik_cli.checkpoints.journal import (
     recorded_turns,
 )
 from kodik_cli.checkpoints.observe import recover
-from kodik_cli.checkpoints.plan import Plan, plan_reversal, plan_with_copies, sparing_output
+from kodik_cli.checkpoints.plan import Plan, plan_reversal, plan_with_copies, sparing_generated
 from kodik_cli.editing.writing import Writer
 from kodik_cli.errors import ConflictError, NotFoundError
 from kodik_cli.events import Emit, Notice
@@ -187,14 +187,14 @@ class Restorer:
         """What `restore` would do. It leaves a running turn alone."""
         with self._journal():
             changes, unrecorded = self._since(checkpoint) if files else ([], [])
-            plan = self._spared(plan_reversal(changes, hash_content), force)
+            plan = self._spared(plan_reversal(changes, hash_content), changes, force)
             return RestoreReport(plan, unrecorded, checkpoint)
 
     def diff(self, checkpoint: Checkpoint) -> tuple[RestoreReport, bytes]:
         """With the patch that leads from the checkpoint to the present."""
         with self._journal():
             changes, unrecorded = self._since(checkpoint)
-            plan = self._spared(plan_reversal(changes, hash_content), force=False)
+            plan = self._spared(plan_reversal(changes, hash_content), changes, force=False)
             steps = [step for step in plan.steps if not step.role]
             patch, withheld = patch_for(steps, Workspace(self._session.workspace), self._store)
         return RestoreReport(plan, unrecorded, checkpoint, withheld), patch
@@ -271,10 +271,10 @@ class Restorer:
 
     def _plan(self, changes: list[Change], force: bool) -> Plan:
         remove_scraps(changes)
-        return self._spared(plan_with_copies(changes, self._store), force)
+        return self._spared(plan_with_copies(changes, self._store), changes, force)
 
-    def _spared(self, plan: Plan, force: bool) -> Plan:
-        return sparing_output(plan, self._session.workspace, force=force)
+    def _spared(self, plan: Plan, changes: list[Change], force: bool) -> Plan:
+        return sparing_generated(plan, changes, self._session.workspace, force=force)
 
     def _carry_out(
         self, log: SessionLog, plan: Plan, restore: Restore, undoes: int | None = None

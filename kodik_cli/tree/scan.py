@@ -4,8 +4,9 @@ import os
 import stat
 import time
 from collections import Counter, deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import cache
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -107,6 +108,9 @@ class Scan:
         self._began = time.time_ns()
         self._entries_left = policy.bounds.entries_by_allowance()
         self._signatures = present_signatures([(path, old.names) for path, old in last.items()])
+        self._is_as_surveyed = cache(
+            lambda path: last[path].state == _surveyed_state(last[path].watched)
+        )
         self._listed: dict[str, dict[str, Entry]] = {}
         self._unread: list[Unread] = []
 
@@ -174,11 +178,11 @@ class Scan:
         return self._walk(top._replace(is_sparse=True))
 
     def _may_fit(self, top: _Visit) -> bool:
-        left, last = self._entries_left[ALLOWANCES[top.zone]], self._last.get(top.path)
         if self._was_whole(top.path):
             return True
-        if last and (_is_as_surveyed(last) if last.watched else self._unchanged(top)):
+        if self._unchanged(top):
             return False
+        left = self._entries_left[ALLOWANCES[top.zone]]
         return not any(islice(_entries_beneath(top.path, self._cancel), left, None))
 
     def _was_whole(self, path: str) -> bool:
@@ -188,16 +192,18 @@ class Scan:
     def _unchanged(self, visit: _Visit) -> Folder | None:
         """Return the last snapshot's folder, if neither it nor the rules for it have changed."""
         last, signature = self._last.get(visit.path), self._signatures.get(visit.path)
-        if last and signature is not None and last.signature == signature:
-            return last if last.outer_rules == visit.key != 0 else None
-        return None
+        if not (last and last.outer_rules == visit.key != 0):
+            return None
+        if last.watched:
+            return last if self._is_as_surveyed(visit.path) else None
+        return last if signature is not None and last.signature == signature else None
 
     def _zoned(self, visit: _Visit, unchanged: Folder | None) -> _Visit:
         """Return the visit with the zone that the folder's own name and contents give it."""
-        zone = unchanged.zone if unchanged else self._judge_zone(visit)
-        if zone == visit.zone == "project":
+        if unchanged and unchanged.zone == visit.zone:
             return visit
         last = self._last.get(visit.path, _NO_FOLDER)
+        zone = last.zone if unchanged else self._judge_zone(visit)
         # An empty folder has nothing to lose, and `mkdir env` comes before its filling.
         is_filled = (last.names or last.subfolders) and not last.is_sparse
         if self._keeps_zones and is_filled and zone != last.zone in ("project", visit.zone):
@@ -255,10 +261,9 @@ class Scan:
         last = self._last.get(visit.path, _NO_FOLDER)
         if visit.zone not in ("extra", "git") or not self._policy.bounds.extra_entries:
             folder = folder._replace(state=_UNCOPIED, signature=self._signature([status]))
-        elif last.watched and _is_as_surveyed(last):
-            return last
         else:
-            watched = _survey(visit.path, self._cancel)
+            is_same = last.watched and self._is_as_surveyed(visit.path)
+            watched = last.watched if is_same else _survey(visit.path, self._cancel)
             folder = folder._replace(state=_surveyed_state(watched), watched=watched)
         return last if folder == last else folder
 
@@ -421,12 +426,8 @@ def _survey(path: str, cancel: CancelToken) -> list[str]:
     return [*folders[:_MAX_FOLDERS], *files]
 
 
-def _surveyed_state(watched: list[str]) -> str:
+def _surveyed_state(watched: Sequence[str]) -> str:
     return _UNCOPIED + str(hash(tuple(map(stamp_at, watched))))
-
-
-def _is_as_surveyed(folder: Folder) -> bool:
-    return folder.state == _surveyed_state(list(folder.watched))
 
 
 def report_progress(emit: Emit, label: str, done: int, total: int) -> None:

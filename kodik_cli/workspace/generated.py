@@ -134,6 +134,15 @@ def is_disposable(path: Path, root: Path) -> bool:
     return False
 
 
+def installed_in(path: str, root: Path) -> Path:
+    """Return the outermost folder of dependencies that the path is, or is in. Else the root."""
+    for folder in reversed((Path(path), *Path(path).parents)):
+        is_named = "dependencies" in (_ALWAYS.get(folder.name), _IF_IGNORED.get(folder.name))
+        if not root.is_relative_to(folder) and (is_named or os.path.exists(folder / "pyvenv.cfg")):
+            return folder
+    return root
+
+
 def touches_repository(path: Path, top: Path) -> bool:
     """Tell whether a repository beneath `top` holds the path, or lies in it."""
     if any(os.path.lexists(each / ".git") for each in path.parents if top in each.parents):

@@ -1,6 +1,7 @@
 """Ignored, denied, large and generated files, and those for which there is no room."""
 
 import os
+import subprocess
 import sys
 
 import pytest
@@ -126,6 +127,18 @@ def test_output_that_was_written_since_holds_up_no_restore(history, root):
     write_files(root, {".next/a": "mine", "__pycache__/a": "mine"})
     assert history.restore(1).plan.not_covered == [f"{root}/.next/a"]
     assert set(tree(root)) == {".kodik", ".next", ".next/a", "__pycache__", "__pycache__/a"}
+
+
+@pytest.mark.parametrize(
+    "later", ["echo 2 > env/lib/a", "touch env/lib/b", "cd env; touch $(seq 9)"]
+)
+def test_dependencies_are_restored_whole_or_not_at_all(history, root, tight, later):
+    history.run("mkdir -p env/lib node_modules; touch a env/pyvenv.cfg env/lib/a")
+    subprocess.run(later, shell=True, cwd=root, check=True)
+    installed = tree(root / "env")
+    assert history.restore(1).plan.not_covered == [f"{root}/env/"]
+    assert tree(root / "env") == installed
+    assert sorted(os.listdir(root)) == [".kodik", "env"]
 
 
 def test_without_copies_all_but_the_turns_own_files_are_at_risk(profile, root):
