@@ -12,10 +12,9 @@ from kodik_cli.memory import sources
 from kodik_cli.providers.wire.base import EventParser
 from kodik_cli.shell import script
 from kodik_cli.tools.files.text_view import parse_ranges, spelled_ranges
-from kodik_cli.workspace.braces import expand_braces
 from kodik_cli.workspace.diff import changed_blocks
 from kodik_cli.workspace.globs import Globs
-from kodik_cli.workspace.patterns import Patterns
+from kodik_cli.workspace.patterns import Patterns, expand_braces
 from tests.support.parsers import PARSERS
 
 

@@ -1,13 +1,15 @@
 """From the differences between two scans to the changes that a turn answers for."""
 
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import closing
+import stat
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 from kodik_cli.cancel import CancelToken
 from kodik_cli.checkpoints.cleanup import repair_store
-from kodik_cli.checkpoints.journal import Batch, by_path
+from kodik_cli.checkpoints.journal import Batch, by_path, losses
 from kodik_cli.checkpoints.repositories import without_gits_work
 from kodik_cli.checkpoints.turn_lock import TurnLock, folder_for
 from kodik_cli.events import Emit
@@ -16,9 +18,10 @@ from kodik_cli.profile.memory_log import memory_writes
 from kodik_cli.profile.paths import Profile
 from kodik_cli.tree.policy import ScanPolicy, bounds_for
 from kodik_cli.tree.scan import Scan, TooLargeError
-from kodik_cli.tree.snapshot import Snapshot, differences, digests_in, roots_of
+from kodik_cli.tree.snapshot import Entry, Snapshot, differences, digests_in, roots_of, uncopied_in
 from kodik_cli.tree.state import (
     ABSENT,
+    LARGEST_COPY,
     UNKNOWN,
     Change,
     Doubt,
@@ -26,6 +29,7 @@ from kodik_cli.tree.state import (
     State,
     ancestors,
     git_folder_of,
+    open_file,
     read_state,
 )
 from kodik_cli.tree.store import Store
@@ -45,6 +49,10 @@ def changes_between(last: Snapshot, present: Snapshot, keep: Keep) -> list[Chang
         for each in seen
         for change in (_inside_closed(each, last, keep) if _has_closed(each) else [each])
     ]
+
+
+# macOS gives a process 256 descriptors.
+_MAX_FILES = 128
 
 
 def attributed_changes(
@@ -169,3 +177,51 @@ def _is_old_arrival(change: Change, began_ns: int) -> bool:
     except OSError:
         return False
     return is_old and (change.after.has_content or change.after.is_uncopied_file)
+
+
+def at_risk(snapshot: Snapshot, turn: Batch, *, has_copies: bool = True) -> dict[str, Entry]:
+    """Return what has no copy, less what the turn made, unless that may hold a lost file."""
+    uncopied = uncopied_in(snapshot)
+    if not has_copies:
+        entries = (each for path, folder in snapshot.items() for each in folder.paths(path))
+        uncopied |= {path: entry for path, entry in entries if entry.state.has_content}
+    changes = turn.changes() if uncopied else []
+    histories = by_path(changes)
+    is_gone = (h[0].before.has_content and h[-1].after == ABSENT for h in histories.values())
+    if not losses(changes) and (has_copies or not any(is_gone)):
+        for path, history in histories.items():
+            if history[0].before == ABSENT and not any(change.doubt for change in history):
+                uncopied.pop(path, None)
+    return uncopied
+
+
+class HeldFiles:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._files: dict[str, tuple[BinaryIO, os.stat_result]] = {}
+
+    def hold(self, paths: Iterable[str]) -> None:
+        """These, in place of those that were held."""
+        self.close()
+        for path in paths:
+            if len(self._files) < _MAX_FILES:
+                with suppress(OSError):
+                    file = open_file(path)
+                    self._files[path] = file, os.fstat(file.fileno())
+
+    def rescue(self, change: Change) -> Change:
+        """The change with a copy of what was there before, if those bytes are still to be had."""
+        if change.before.known or change.path not in self._files:
+            return change
+        file, then = self._files[change.path]
+        now = os.fstat(file.fileno())
+        is_intact = (now.st_size, now.st_mtime_ns) == (then.st_size, then.st_mtime_ns)
+        if is_intact and now.st_size <= LARGEST_COPY and self._store.has_room_for(2 * now.st_size):
+            with suppress(OSError):
+                before = State("file", stat.S_IMODE(then.st_mode), self._store.put(file))
+                return change._replace(before=before)
+        return change
+
+    def close(self) -> None:
+        while self._files:
+            self._files.popitem()[1][0].close()

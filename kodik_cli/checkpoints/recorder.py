@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING
 from kodik_cli.cancel import CancelToken
 from kodik_cli.checkpoints import journal
 from kodik_cli.checkpoints.cleanup import collect_if_due, repair_store
-from kodik_cli.checkpoints.edit import Edit
-from kodik_cli.checkpoints.held import HeldFiles, at_risk
-from kodik_cli.checkpoints.journal import Batch
+from kodik_cli.checkpoints.journal import Batch, Edit
 from kodik_cli.checkpoints.observe import (
+    HeldFiles,
+    at_risk,
     attributed_changes,
     changes_between,
     doubt_moves,

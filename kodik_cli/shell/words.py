@@ -13,7 +13,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from kodik_cli.workspace.braces import expand_braces
+from kodik_cli.workspace.patterns import expand_braces
 
 # Marks a word whose value is only known at run time. It survives `eval` and `bash -c`.
 UNSURE = "\ue000"

@@ -30,8 +30,8 @@ from kodik_cli.text import one_line, valid_unicode
 from kodik_cli.tools.base import Tool
 from kodik_cli.tools.context import RESULT_LINES, ToolContext
 from kodik_cli.tools.definition import WRITING_MODES
-from kodik_cli.workspace.braces import expand_braces
-from kodik_cli.workspace.git.hooks import hook_warning
+from kodik_cli.workspace.git.query import hook_warning
+from kodik_cli.workspace.patterns import expand_braces
 from kodik_cli.workspace.scratch import TMP, Scratch
 
 # Room for the line that follows an answer to an offer.

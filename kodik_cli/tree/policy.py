@@ -127,7 +127,7 @@ class Required:
 
     @cached_property
     def _alternatives(self) -> list[str]:
-        from kodik_cli.workspace.braces import expand_braces
+        from kodik_cli.workspace.patterns import expand_braces
 
         globs = (glob for globs in self.lists for glob in globs if glob[:1] != "!")
         return [re.sub(r"^\./", "/", each) for glob in globs for each in expand_braces(glob)]

@@ -9,8 +9,7 @@ from pathspec import GitIgnoreSpec
 from pathspec.patterns.gitignore.spec import GitIgnoreSpecPattern
 
 from kodik_cli.errors import ToolError
-from kodik_cli.workspace.braces import expand_braces
-from kodik_cli.workspace.patterns import composed, expand_classes
+from kodik_cli.workspace.patterns import composed, expand_braces, expand_classes
 
 _MAX_ALTERNATIVES = 200
 # No name is longer, and with no bound each of many `[` would search to the end.

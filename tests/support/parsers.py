@@ -23,10 +23,9 @@ from kodik_cli.terminals.clean import clean_output
 from kodik_cli.tools.edit.syntax import first_error
 from kodik_cli.tools.files.text_view import parse_ranges, spelled_ranges
 from kodik_cli.tools.lints import read_findings
-from kodik_cli.workspace.braces import expand_braces
 from kodik_cli.workspace.diff import Diff
 from kodik_cli.workspace.globs import tool_globs
-from kodik_cli.workspace.patterns import Patterns
+from kodik_cli.workspace.patterns import Patterns, expand_braces
 
 _COMMON = ("a", "1", " ", "\n", "\\", '"', "'", "é", "\0", "\udcff", "²", "\r")
 _GLOB = "* ** / **/ a/ ? [ ] ! - [: :] [:alpha:] { } , # ."

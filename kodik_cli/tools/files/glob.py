@@ -13,8 +13,7 @@ from kodik_cli.text import counted, one_line
 from kodik_cli.tools.base import Tool
 from kodik_cli.tools.context import ToolContext
 from kodik_cli.tools.files.text_view import Page
-from kodik_cli.workspace.links import LinkedWalk
-from kodik_cli.workspace.listing import require_path, resolve_links
+from kodik_cli.workspace.listing import LinkedWalk, require_path, resolve_links
 
 _MAX_PATHS = 200
 

@@ -15,8 +15,7 @@ from kodik_cli.tools.base import Tool
 from kodik_cli.tools.context import ToolContext
 from kodik_cli.tools.files.text_view import Page
 from kodik_cli.workspace.lines import TextStream, open_regular, read_blocks
-from kodik_cli.workspace.links import LinkedWalk
-from kodik_cli.workspace.listing import require_path
+from kodik_cli.workspace.listing import LinkedWalk, require_path
 from kodik_cli.workspace.root import is_secret_file
 from kodik_cli.workspace.search import Search
 

@@ -1,9 +1,11 @@
 """Asking git about a repository that is not trusted."""
 
-from collections.abc import Sequence
+import os
+import re
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from kodik_cli.git import LIST_DRIVERS, call_git, find_work_tree, git_folders, split_names
+from kodik_cli.git import LIST_DRIVERS, call_git, find_work_tree, git_folders, split_names, text_of
 from kodik_cli.processes.programs import find_program
 from kodik_cli.text import one_line
 
@@ -11,6 +13,22 @@ from kodik_cli.text import one_line
 def run_git(root: Path, *arguments: str) -> bytes | None:
     """The output of a git command that only reads. None: git is missing, or it failed."""
     return query_git(root, *arguments, emptied=split_names(query_git(root, *LIST_DRIVERS)))
+
+
+_MESSAGE_HOOKS = ("prepare-commit-msg", "commit-msg")
+_HOOKS = {
+    "commit": ("pre-commit", *_MESSAGE_HOOKS, "post-commit"),
+    "merge": ("pre-merge-commit", *_MESSAGE_HOOKS, "post-merge"),
+    "push": ("pre-push",),
+    "rebase": ("pre-rebase",),
+}
+# A hook that names one of these managers only passes on to the file beside it.
+_MANAGERS = {
+    "husky": ".husky/{hook}",
+    "pre_commit": ".pre-commit-config.yaml",
+    "lefthook": "lefthook.yml",
+}
+_CALLS_KODIK = r"(?m)^[^#\n]*?(?<![\w.-])kodik(?:_cli)?[ \t]+[-\w\"'\\]"
 
 
 def query_git(root: Path, *arguments: str, emptied: Sequence[str] = ()) -> bytes | None:
@@ -34,3 +52,36 @@ def commit_since(root: Path, moment: float) -> str | None:
         return None
     found = run_git(root, "log", "-1", f"--since=@{int(moment)}", "--format=%h (%s)")
     return one_line(found.decode(errors="replace")) if found else None
+
+
+def hook_warning(root: Path, verbs: Iterable[str]) -> str:
+    """What to tell the user and the model about a command with these git verbs, if anything."""
+    names = dict.fromkeys(name for verb in verbs for name in _HOOKS.get(verb, ()))
+    if not names or (top := find_work_tree(root)) is None:
+        return ""
+    folder = _hooks_folder(top)
+    calling = [name for name in names if _calls_kodik(folder / name, top)]
+    if not calling:
+        return ""
+    return (
+        f"The git hook {calling[0]} runs kodik, which gets no provider key inside the agent's "
+        "commands. Do not count on its check for this command: run it yourself."
+    )
+
+
+def _hooks_folder(top: Path) -> Path:
+    # The last value is the one with which kodik switches hooks off for its own calls.
+    values = split_names(
+        query_git(top, "config", "--null", "--path", "--get-all", "core.hooksPath")
+    )
+    return top / values[-2] if values[1:] else git_folders(top)[-1] / "hooks"
+
+
+def _calls_kodik(hook: Path, top: Path) -> bool:
+    if not os.access(hook, os.X_OK):
+        return False
+    texts = [script := text_of(hook)]
+    for manager, file in _MANAGERS.items():
+        if manager in script or manager in str(hook.parent):
+            texts.append(text_of(top / file.format(hook=hook.name)))
+    return any(re.search(_CALLS_KODIK, text) for text in texts)
