@@ -29,7 +29,7 @@ TIMEOUT_SECONDS = 30
 
 
 def repair_store(database: Database, store: Store, emit: Emit, *, thorough: bool = False) -> int:
-    """The generation of a sound store. The caller holds the store's lock."""
+    """Return the generation of a sound store. The caller holds the store's lock."""
     if not store.damage(thorough=thorough):
         return store.generation
     with locked(store.directory / "repair.lock"):
@@ -43,7 +43,7 @@ def repair_store(database: Database, store: Store, emit: Emit, *, thorough: bool
 
 
 def describe_store(database: Database, profile: Profile) -> tuple[bool, str]:
-    """For `doctor`: whether all is well, and what was found. It changes nothing."""
+    """Return whether all is well and what was found, for `doctor`. It changes nothing."""
     with closing(Store(profile)) as store:
         damage = store.damage(thorough=True)
         if damage and (damage != MISSING or store.lacking(journal.needed_copies(database))):
@@ -92,7 +92,7 @@ class _Budget:
 def collect(
     database: Database, store: Store, cancel: CancelToken, emit: Emit = ignore
 ) -> Collected:
-    """All that `gc` does. It also checks the whole store, and drops those that were set aside."""
+    """Do all that `gc` does: check the whole store, and drop what is no longer needed."""
     with store.lock_alone(cancel, emit, TIMEOUT_SECONDS):
         dropped = _drop_damaged(store)
         repair_store(database, store, emit, thorough=True)

@@ -90,7 +90,7 @@ class Batch(NamedTuple):
             self.add(changes)
 
     def accounted_for(self, since: int) -> list[Change]:
-        """The changes after `since` whose author is settled: anybody's, and all of this batch."""
+        """Return the changes after `since` that are this batch's, or are in no doubt."""
         condition = "changes.id > ? AND (doubt IS NULL OR batch_id = ?)"
         return _select(self.database, condition, [since, self.id])
 
@@ -100,14 +100,14 @@ def last_change(database: Database) -> int:
 
 
 def changes_from_record(database: Database, session_id: str, record_id: int) -> list[Change]:
-    """All that the session did from that record on: on any branch, and its restores too."""
+    """Return all that the session did from that record on: on any branch, and its restores too."""
     return _select(database, "session_id = ? AND last_record >= ?", [session_id, record_id])
 
 
 def changes_from_batch(
     database: Database, session_id: str, batch_id: int, *, turns: bool
 ) -> list[Change]:
-    """Those of the session's restores from that batch on, and with `turns` those of its turns."""
+    """Return the changes of the session's restores from that batch on, or of its `turns` too."""
     condition = "session_id = ? AND batch_id >= ? AND (? OR turn IS NULL)"
     return _select(database, condition, [session_id, batch_id, turns])
 
@@ -142,13 +142,16 @@ def changed_files(changes: Iterable[Change]) -> list[str]:
 
 
 def doubtful_files(changes: Sequence[Change]) -> list[str]:
-    """Those of the changed files that somebody else may have changed."""
+    """Return those of the changed files that somebody else may have changed."""
     doubted = {change.path for change in changes if change.doubt not in (None, "moved")}
     return [path for path in changed_files(changes) if path in doubted]
 
 
 def losses(changes: Iterable[Change]) -> list[str]:
-    """What was there without a copy and has gone, or may have. Its bytes may live on elsewhere."""
+    """Return what was there without a copy and has gone, or may have.
+
+    Its bytes may live on elsewhere.
+    """
     return [
         path
         for path, history in by_path(changes).items()
@@ -165,7 +168,7 @@ def _is_loss(change: Change) -> bool:
 
 
 def not_covered(changes: Iterable[Change]) -> list[str]:
-    """The paths whose changes cannot be taken back. Folders end in a slash."""
+    """Return the paths whose changes cannot be taken back. Folders end in a slash."""
     names = set()
     for change in changes:
         if not change.covered and _is_worth_naming(change):
@@ -186,7 +189,7 @@ def _is_worth_naming(change: Change) -> bool:
 
 
 def needed_copies(database: Database) -> set[str]:
-    """The digests of all that some restore or undo would write."""
+    """Return the digests of all that some restore or undo would write."""
     states = (State.decode(row[0]) for row in database.query("SELECT DISTINCT before FROM changes"))
     return {state.key for state in states if state.has_content}
 
@@ -216,8 +219,8 @@ def _select(database: Database, condition: str, parameters: Sequence[object]) ->
     ]
 
 
-class Edit:
-    """Whoever makes or calls it holds the store's lock."""
+class JournalledEdit:
+    """One call of an edit tool: its intent, and then what happened. Hold the store's lock."""
 
     def __init__(self, batch: Batch, store: Store, keep: Keep, paths: Iterable[Path]) -> None:
         self._batch, self._store, self._keep = batch, store, keep
@@ -237,7 +240,7 @@ class Edit:
                 self._ids, self._intents = self._batch.add(intents), intents
 
     def confirm(self) -> bool:
-        """Whether anything changed."""
+        """Tell whether anything changed."""
         ends = (Change(i.path, i.before, self._end_of(i)) for i in self._intents)
         changes = [change for change in ends if change.before != change.after]
         self._store.commit()
@@ -245,7 +248,7 @@ class Edit:
         return bool(changes)
 
     def _intend(self, paths: Iterable[Path]) -> list[Change]:
-        """An entry for each path, and for each folder that writing it would create."""
+        """Return an entry for each path, and for each folder that writing it would create."""
         states = {}
         for path in map(str, paths):
             states[path] = read_state(path, self._keep)
@@ -288,7 +291,7 @@ class Restore(NamedTuple):
 
 
 def begin_restore(database: Database, session_id: str, restore: Restore) -> Batch:
-    """The session's last batch if that is this very restore, cut short: one undo covers both."""
+    """Begin a batch, or resume this very restore if it was cut short: one undo covers both."""
     rows = database.query(
         "SELECT * FROM restores WHERE NOT finished"
         " AND batch_id = (SELECT max(id) FROM batches WHERE session_id = ?)",
@@ -316,7 +319,7 @@ def finish_restore(batch: Batch, *, undoes: int | None) -> None:
 
 
 def last_undoable(database: Database, session_id: str) -> tuple[int, Restore] | None:
-    """With its batch's id. An undo that was cut short is passed over, so the next finishes it."""
+    """Return it with its batch's id. An undo that was cut short is left for the next to finish."""
     rows = database.query(
         "SELECT * FROM restores JOIN batches ON id = batch_id"
         " WHERE session_id = ? AND undoable AND (finished OR NOT is_undo) ORDER BY id DESC LIMIT 1",

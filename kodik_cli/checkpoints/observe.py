@@ -62,7 +62,7 @@ def attributed_changes(
     journalled: Sequence[Change],
     doubt: Doubt | None,
 ) -> list[Change]:
-    """What a scan saw since `last`, less git's work and what edits and restores account for.
+    """Return what a scan saw since `last`, less git's work and what edits and restores account for.
 
     There is no `store` for a turn that keeps no copies.
     """
@@ -82,7 +82,7 @@ def attributed_changes(
 
 
 def without_memory_writes(seen: Sequence[Change], profile: Profile, since_ns: int) -> list[Change]:
-    """Less what kodik's memory wrote meanwhile, for a person or for any session."""
+    """Leave out what kodik's memory wrote meanwhile, for a person or for any session."""
     is_near = any("/.kodik/" in f"{change.path}/" for change in seen)
     writes = memory_writes(profile, since_ns) if is_near else set()
     folders = {folder for path, _ in writes for folder in ancestors(path)}
@@ -96,7 +96,7 @@ def without_memory_writes(seen: Sequence[Change], profile: Profile, since_ns: in
 
 
 def doubt_moves(changes: list[Change], last: Snapshot, began_ns: int) -> list[Change]:
-    """After `mv ~/report.pdf .`, deleting the new file would remove the only one there is."""
+    """Doubt the files that may have been moved in, as by `mv ~/report.pdf .`: no other exists."""
     arrivals = {change for change in changes if _is_old_arrival(change, began_ns)}
     known = digests_in(last) if arrivals else set()
     return [
@@ -108,7 +108,7 @@ def doubt_moves(changes: list[Change], last: Snapshot, began_ns: int) -> list[Ch
 
 
 def unscanned(folder: str | Path) -> Change:
-    """The entry that says that anything in the folder may have changed unseen."""
+    """Return the entry that says that anything in the folder may have changed unseen."""
     return Change(str(folder), State("unknown_folder"), State("unknown_folder"))
 
 
@@ -143,7 +143,7 @@ def recover(
 
 
 def _has_closed(change: Change) -> bool:
-    """Whether a folder that was covered has become unreadable, or too large to enter."""
+    """Tell whether a folder that was covered has become unreadable, or too large to enter."""
     is_closed = (change.before.kind, change.after.kind) == ("folder", "unknown_folder")
     return is_closed and not git_folder_of(change.path)
 
@@ -196,12 +196,18 @@ def at_risk(snapshot: Snapshot, turn: Batch, *, has_copies: bool = True) -> dict
 
 
 class HeldFiles:
+    """Holds files that are past the budget open while commands run, and copies them if they go.
+
+    An open descriptor takes no space, and changes nothing that a tool could notice. It keeps a file
+    from deletion, a move or replacement, though not from a write in place.
+    """
+
     def __init__(self, store: Store) -> None:
         self._store = store
         self._files: dict[str, tuple[BinaryIO, os.stat_result]] = {}
 
     def hold(self, paths: Iterable[str]) -> None:
-        """These, in place of those that were held."""
+        """Hold these files open, in place of those that were held."""
         self.close()
         for path in paths:
             if len(self._files) < _MAX_FILES:
@@ -210,7 +216,7 @@ class HeldFiles:
                     self._files[path] = file, os.fstat(file.fileno())
 
     def rescue(self, change: Change) -> Change:
-        """The change with a copy of what was there before, if those bytes are still to be had."""
+        """Return the change with a copy of what was there before, if that is still to be had."""
         if change.before.known or change.path not in self._files:
             return change
         file, then = self._files[change.path]

@@ -53,12 +53,12 @@ class Plan(NamedTuple):
 
     @property
     def obstacles(self) -> list[str]:
-        """What not even force replaces, since an undo could not bring it back."""
+        """Return what not even force replaces, since an undo could not bring it back."""
         return [step.path for step in self.steps if not step.before.known]
 
 
 def plan_reversal(changes: Sequence[Change], keep: Keep) -> Plan:
-    """`changes` are in journal order. `keep` gets whatever the steps would overwrite."""
+    """Plan the way back through `changes`, in journal order. `keep` gets what it overwrites."""
     steps, conflicts = {}, {}
     for path, history in by_path(change for change in changes if change.covered).items():
         if git_folder_of(path):
@@ -135,7 +135,7 @@ def _half_installed(plan: Plan, changes: Sequence[Change], root: Path) -> dict[s
 
 
 def _last_copies(steps: dict[str, Change], lost: list[str]) -> dict[str, str]:
-    """After `tar cf all.tar big; rm big`, nothing but the archive holds those bytes."""
+    """Return the steps that may remove the last of a lost file, as after `tar cf a big; rm big`."""
     if not lost:
         return {}
     coming_back = {step.after.key for step in steps.values()}
@@ -147,7 +147,7 @@ def _last_copies(steps: dict[str, Change], lost: list[str]) -> dict[str, str]:
 
 
 def _since_gits_work(history: list[Change]) -> list[Change]:
-    """A gap in the history of a file in `.git` may be a commit. No restore goes back past it."""
+    """Return the history after its last gap, which in `.git` may be a commit."""
     gaps = [
         at
         for at, (earlier, later) in enumerate(pairwise(history), 1)
@@ -157,7 +157,7 @@ def _since_gits_work(history: list[Change]) -> list[Change]:
 
 
 def _spare_repositories(steps: dict[str, Change], conflicts: dict[str, str]) -> set[str]:
-    """Not even force replaces what git has written since. Returns what is left for that reason."""
+    """Drop the steps over what git has written since, even under force. Return those paths."""
     left = {path for path in steps if git_folder_of(path) and conflicts.get(path) == _CHANGED_SINCE}
     for path in left:
         del steps[path]
@@ -172,7 +172,7 @@ def _spare_repositories(steps: dict[str, Change], conflicts: dict[str, str]) -> 
 
 
 def _is_respelled(path: str) -> bool:
-    """Where the file system ignores case, `a` still opens after it was renamed to `A`."""
+    """Tell whether `a` opens only because case is ignored, after it was renamed to `A`."""
     with suppress(OSError):
         for folder, name in map(os.path.split, (path, *ancestors(path))):
             if name and name not in os.listdir(folder):
@@ -181,7 +181,7 @@ def _is_respelled(path: str) -> bool:
 
 
 def _as_happened(history: list[Change], now: State) -> Iterator[tuple[State, State, str | None]]:
-    """Each change as before, after and doubt. What came next tells how far an intent got."""
+    """Yield each change as before, after and doubt. What came next tells how far an intent got."""
     followers = [*(change.before for change in history[1:]), now]
     for change, following in zip(history, followers, strict=True):
         if not change.pending:
@@ -197,7 +197,7 @@ def _as_happened(history: list[Change], now: State) -> Iterator[tuple[State, Sta
 
 
 def _is_same_file(change: Change, following: State) -> bool:
-    """A scan keeps only the stamp of a file that has grown too large. Does it still match?"""
+    """Tell whether a file of which a scan kept only the stamp still has that stamp."""
     with suppress(OSError):
         if change.after.kind == "unknown" and following.kind == "file":
             return stamp_of(os.lstat(change.path)) == change.after.key
@@ -207,7 +207,7 @@ def _is_same_file(change: Change, following: State) -> bool:
 def _trace(
     history: Iterator[tuple[State, State, str | None]], now: State
 ) -> tuple[State, str | None]:
-    """The state to go back to, and why going there could lose somebody's work."""
+    """Return the state to go back to, and why going there could lose somebody's work."""
     target = state = None
     # A state that comes again holds what it held the first time, whatever lay in between.
     risks: dict[State, str | None] = {}
@@ -225,7 +225,7 @@ def _trace(
 
 
 def _prerequisites(step: Change, steps: dict[str, Change], keep: Keep) -> Iterator[Change]:
-    """Folders to make above a path, and what must leave a folder that a file replaces."""
+    """Yield the folders to make above a path, and what must leave one that a file replaces."""
     if step.after == ABSENT:
         return
     for parent in ancestors(step.path):
@@ -243,7 +243,7 @@ def _prerequisites(step: Change, steps: dict[str, Change], keep: Keep) -> Iterat
 
 
 def _spare_occupied_folders(steps: dict[str, Change]) -> None:
-    """A folder that the session made stays while it holds anything that is to stay."""
+    """Drop the removal of each folder that holds something which is to stay."""
     for path in sorted(steps, reverse=True):
         step = steps[path]
         if step.before == step.after or (
@@ -261,8 +261,10 @@ def _is_occupied(folder: str, steps: dict[str, Change]) -> bool:
 
 
 def plan_with_copies(changes: Sequence[Change], store: Store) -> Plan:
-    """A restore is the way out of a full disk. There, and only there, it may do without a copy,
-    and only of what is surely the session's own work.
+    """Plan a reversal, and copy what it would overwrite.
+
+    A restore is the way out of a full disk. There, and only there, it may do without a copy, and
+    only of what is surely the session's own work.
     """
     skipped = set()
 

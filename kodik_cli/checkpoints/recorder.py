@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from kodik_cli.cancel import CancelToken
 from kodik_cli.checkpoints import journal
 from kodik_cli.checkpoints.cleanup import collect_if_due, repair_store
-from kodik_cli.checkpoints.journal import Batch, Edit
+from kodik_cli.checkpoints.journal import Batch, JournalledEdit
 from kodik_cli.checkpoints.observe import (
     HeldFiles,
     at_risk,
@@ -49,7 +49,7 @@ _NEVER = CancelToken()
 
 
 class Recorder:
-    """One for a turn, shared by its sub-agents.
+    """Journals one turn, and is shared by its sub-agents.
 
     `busy` says that background commands run, and `git_is_read_only` that the sandbox keeps commands
     from the root's `.git`. Commands may also write in the `granted` folders. A recorder that
@@ -111,18 +111,18 @@ class Recorder:
         self._was_unconfined = False
         # Those whose stamps, and nothing else, differ from the saved snapshot's.
         self._stale_folders: set[str] = set()
-        self._edit: Edit | None = None
+        self._edit: JournalledEdit | None = None
         self._spared: list[Callable[[str], bool]] = []
 
     @contextmanager
     def editing(self, paths: Iterable[Path]) -> Iterator[None]:
-        """Around a write to these real paths. Their content is safe before the block begins."""
+        """Record a write to these real paths. Their content is safe before the block begins."""
         with self._lock:
             if self._is_watching:
                 self._scan(self._cancel)
             with self._store.lock(self._cancel, self._emit):
                 self._prepare_store()
-                self._edit = edit = Edit(self._batch, self._store, self._keep, paths)
+                self._edit = edit = JournalledEdit(self._batch, self._store, self._keep, paths)
             try:
                 yield
             finally:
@@ -136,14 +136,14 @@ class Recorder:
                     self._scan(_NEVER)
 
     def expect(self, writes: Sequence[Write]) -> None:
-        """Within `editing`: exactly these are the edit's doing, whatever others save around it."""
+        """Say, within `editing`, that exactly these are the edit's doing, whatever others save."""
         assert self._edit is not None
         with self._store.lock(_NEVER):
             self._edit.expect(writes)
 
     @contextmanager
     def observing(self, *, confined: bool = True) -> Iterator[None]:
-        """Around a command, or a wait for one."""
+        """Record what a command changes while the block runs it, or waits for it."""
         with self._lock:
             self._scan(self._cancel, starting=1)
             self._foreground_commands += 1
@@ -159,7 +159,7 @@ class Recorder:
 
     @contextmanager
     def sparing(self, is_spared: Callable[[str], bool]) -> Iterator[None]:
-        """Around `observing`: changes to these paths are not the turn's, if nothing else runs."""
+        """Leave these paths out of an `observing` within the block, if nothing else runs."""
         self._spared.append(is_spared)
         try:
             yield
@@ -167,7 +167,10 @@ class Recorder:
             self._spared.remove(is_spared)
 
     def finish(self) -> None:
-        """After the turn's commands have ended. If it fails, a later turn makes up for it."""
+        """End the record once the commands have ended.
+
+        If it fails, a later turn makes up for it.
+        """
         with self._lock, ExitStack() as stack:
             if self._temporary_store:
                 stack.callback(shutil.rmtree, self._temporary_store, ignore_errors=True)

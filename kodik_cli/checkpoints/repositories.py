@@ -24,7 +24,7 @@ _OBJECT_ID = re.compile(rb"([0-9a-f]{40}|[0-9a-f]{64})\n?")
 
 
 def without_gits_work(changes: Sequence[Change], last: Snapshot, store: Store) -> list[Change]:
-    """`last` is the snapshot that the changes started from."""
+    """Leave out git's own work. `last` is the snapshot that the changes started from."""
     groups: dict[str | None, list[Change]] = {}
     for change in changes:
         groups.setdefault(_repository_of(change, last), []).append(change)
@@ -39,7 +39,7 @@ def without_gits_work(changes: Sequence[Change], last: Snapshot, store: Store) -
 
 
 def damaged_repositories(changes: Sequence[Change]) -> list[str]:
-    """The `.git` folders that are still there, and that a restore can mend."""
+    """Return the `.git` folders that are still there, and that a restore can mend."""
     folders = {
         folder
         for change in changes
@@ -50,7 +50,7 @@ def damaged_repositories(changes: Sequence[Change]) -> list[str]:
 
 
 def _repository_of(change: Change, last: Snapshot) -> str | None:
-    """The git folder that it is in. A submodule's or a work tree's lies inside another."""
+    """Return the git folder that it is in. A submodule's or a work tree's lies inside another."""
     top = git_folder_of(change.path)
     if top is None or (
         top == change.path and "folder" not in (change.before.kind, change.after.kind)
@@ -67,13 +67,13 @@ def _repository_of(change: Change, last: Snapshot) -> str | None:
 
 
 def _was_only_opened(change: Change, last: Snapshot) -> bool:
-    """Scans pass over the root's `.git` until a command is allowed to write there."""
+    """Tell whether the root's `.git` was just entered, as it is once a command may write there."""
     is_entered = change.before.kind == "unknown_folder" and change.after.kind == "folder"
     return is_entered and change.path.endswith("/.git") and not last[change.path].watched
 
 
 def _arrival(folder: str, changes: list[Change], last: Snapshot) -> list[Change]:
-    """A repository that was only moved or copied may go again. A new one may hold commits."""
+    """Return the changes for a new `.git`. One that was only moved or copied may go again."""
     contents = {change.after.key for change in changes if change.after.kind != "folder"}
     if contents and contents <= digests_in(last):
         return changes
@@ -122,7 +122,7 @@ class _Repository:
         return change.before.known and change.before.key != change.after.key
 
     def _is_progress(self, name: str, change: Change) -> bool:
-        """Whether it is git's own work, done beside the damage."""
+        """Tell whether it is git's own work, done beside the damage."""
         if _OBJECT.fullmatch(name):
             return not self._is_lost_object(change)
         if change.after == ABSENT:
@@ -155,7 +155,7 @@ class _Repository:
 
     @cached_property
     def _packed_refs(self) -> set[str]:
-        """The names in `packed-refs`, if it has just been written."""
+        """Return the names in `packed-refs`, if it has just been written."""
         text = self._read("packed-refs") if "packed-refs" in self._changes else b""
         return set(map(os.fsdecode, re.findall(rb"(?m) (refs/.*)$", text)))
 
@@ -168,7 +168,7 @@ class _Repository:
         return self._git("cat-file", "-e", name) is not None
 
     def _began_anew(self, log: str) -> bool:
-        """After `rm -rf .git; git init` all is valid, but the log has not grown."""
+        """Tell whether the log has not grown, as after `rm -rf .git; git init`."""
         change = self._changes.get(log)
         if change is None or not (change.before.has_content and change.after.has_content):
             return False
@@ -197,7 +197,7 @@ class _Repository:
 
 
 def _is_valid_index(data: bytes) -> bool:
-    """It ends in its own checksum, or in zeros under `index.skipHash`."""
+    """Tell whether it ends in its own checksum, or in zeros under `index.skipHash`."""
     return data.startswith(b"DIRC") and any(
         data[-size:]
         in (bytes(size), hashlib.new(name, data[:-size], usedforsecurity=False).digest())

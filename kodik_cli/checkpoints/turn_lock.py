@@ -42,14 +42,14 @@ class TurnLock:
 
     @classmethod
     def abandoned(cls, folder: Path) -> Iterator["TurnLock"]:
-        """The locks of turns that were killed."""
+        """Yield the locks of turns that were killed."""
         for file in folder.glob("*.post"):
             if (descriptor := try_lock(file)) is not None:
                 yield cls(file, descriptor)
 
     @property
     def watching(self) -> bool:
-        """Whether a command may have written since the turn's snapshot was taken."""
+        """Tell whether a command may have written since the turn's snapshot was taken."""
         return os.fstat(self._descriptor).st_size != _IDLE
 
     @property

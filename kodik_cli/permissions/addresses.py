@@ -19,7 +19,10 @@ _PUNCTUATION = ".,;:!?)]}"
 
 
 def classify(host_or_ip: str) -> Network:
-    """Nothing is looked up: any name but localhost counts as public."""
+    """Return the network that a host is on.
+
+    Nothing is looked up, so only localhost's name tells.
+    """
     host = host_or_ip.strip("[]").rstrip(".").lower()
     address = _literal(host)
     if address is None:
@@ -32,7 +35,7 @@ def classify(host_or_ip: str) -> Network:
 
 
 def is_given(url: str, text: str) -> bool:
-    """Whether the text holds this very address. Another path or query could carry data out."""
+    """Tell whether the text holds this very address. Another path or query could carry data out."""
     wanted = _identity(url)
     for word in re.findall(r"""[^\s<>"'`«»“”]+""", text.replace("](", " ")):
         scheme = re.search("https?://", word, re.IGNORECASE)
@@ -74,7 +77,7 @@ def judge_fetch(
     allow_host: Sequence[str],
     serves: Callable[[int], bool],
 ) -> Verdict | None:
-    """`serves` says whether one of the agent's own commands listens on a port."""
+    """Judge an address. `serves` says whether one of the agent's commands listens on a port."""
     try:
         parts = urlsplit(url)
         host, port = parts.hostname or "", parts.port or (80 if parts.scheme == "http" else 443)

@@ -10,14 +10,23 @@ from pathlib import Path
 from kodik_cli.errors import UsageError
 from kodik_cli.options import Permissions
 from kodik_cli.permissions import git_commands, patterns, removals
-from kodik_cli.permissions.verdict import ALWAYS_ASK, Confinement, Facts, PathRules, Verdict, yes_or
+from kodik_cli.permissions.verdict import (
+    ALWAYS_ASK,
+    Confinement,
+    PathRules,
+    TurnFacts,
+    Verdict,
+    yes_or,
+)
 from kodik_cli.ports import Effects
+from kodik_cli.profile.config import bans_in
 from kodik_cli.profile.settings import Settings
 from kodik_cli.shell.operands import dd_outputs, named_paths, paths_of, places_of
 from kodik_cli.shell.script import Part, Script, parse_script
 from kodik_cli.shell.words import Word
 from kodik_cli.shell.wrappers import find_roots
 from kodik_cli.text import some_of
+from kodik_cli.workspace.denied import inner_workspaces
 from kodik_cli.workspace.ignore import UnreadableDenialsError
 from kodik_cli.workspace.root import Workspace
 
@@ -35,7 +44,7 @@ _OTHER_REPOSITORY = r"(?i)git[-_]dir|work[-_.]?tree|git_index"
 
 
 def find_block(script: Script, root: Path, confinement: Confinement) -> str | None:
-    """Why the built-in rules block the script, given what holds it."""
+    """Return why the built-in rules block the script, given what holds it."""
     if re.search(_OTHER_REPOSITORY, script.source):
         confinement = confinement._replace(is_scratch=lambda path: False)
     for part in script.walk():
@@ -61,7 +70,7 @@ def _danger(part: Part, confinement: Confinement) -> str | None:
 
 
 def _may_erase_a_disk(part: Part, confinement: Confinement) -> bool:
-    """A sandbox has no disks, so there these programs work on image files alone."""
+    """Tell whether it could erase a disk. A sandbox has none, but only image files."""
     if re.fullmatch(_FORMATTERS, part.program):
         return not confinement.confined or any(
             re.match(_DEVICE, word.text) for word in part.words[1:]
@@ -129,7 +138,7 @@ def _recursive_targets(part: Part, texts: Sequence[str]) -> list[Word]:
 
 
 def _has_option(texts: Sequence[str], letters: str, *names: str) -> bool:
-    """Short options may be run together, and long ones cut short."""
+    """Tell whether it is given. Short options may be run together, and long ones cut short."""
     for text in texts:
         if text == "--":
             break
@@ -148,7 +157,7 @@ class CommandRules:
         paths: PathRules,
         settings: Settings,
         permissions: Permissions,
-        facts: Facts,
+        facts: TurnFacts,
         is_copy: bool,
     ) -> None:
         self._workspace = workspace
@@ -162,10 +171,7 @@ class CommandRules:
 
     @cached_property
     def _blocks(self) -> tuple[str, ...]:
-        """A command can go anywhere in the workspace, so the bans of inner folders count too."""
-        from kodik_cli.profile.config import bans_in
-        from kodik_cli.workspace.denied import inner_workspaces
-
+        """Return the bans, with those of inner folders, since a command can go anywhere."""
         try:
             inner = bans_in(inner_workspaces(self._workspace))
         except UsageError as error:
@@ -203,7 +209,9 @@ class CommandRules:
             filter(None, (self._why_lost(lost), self._why_commands_ask(effects)))
         ):
             flag = yes_or(patterns.suggest(unmatched or []))
-            kind = "kept " * effects.keep + ("sandboxed" if confinement.confined else "unsandboxed")
+            kind = ("kept " if effects.keep else "") + (
+                "sandboxed" if confinement.confined else "unsandboxed"
+            )
             verbs = [] if lost or effects.keep else git_commands.verb_keys(unmatched, root)
             keys = tuple(f"{kind} verb:{verb}" for verb in verbs)
             yield Verdict("ask", reason, flag, keys or (f"{kind}:{command.strip()}",))
@@ -259,7 +267,7 @@ class CommandRules:
         return f"No checkpoint holds {some_of(names, 3)}, so the command could not be taken back."
 
     def _name_of(self, path: Path) -> str:
-        """The model reads the reason too."""
+        """Name a path in a way that the model, which reads the reason too, may see."""
         if self._workspace.is_denied(path):
             return "a path that .kodikignore denies"
         return "this workspace" if path == self._workspace.root else self._workspace.display(path)

@@ -86,7 +86,7 @@ Locate = Callable[[Path], Path]
 
 
 def writes(verb: str, arguments: Sequence[str]) -> bool:
-    """A verb that is not known, such as an extension's, is taken to write."""
+    """Tell whether it writes. A verb that is not known, such as an extension's, is taken to."""
     if verb in _HARMLESS or list(arguments[:1]) in (["-h"], ["--help"]):
         return False
     options, operands = _split(verb, arguments)
@@ -109,7 +109,7 @@ def writes(verb: str, arguments: Sequence[str]) -> bool:
 
 
 def _is_other_config(options: Sequence[str], arguments: Sequence[str]) -> bool:
-    """It is about the user's own settings, or a file such as `.gitmodules`."""
+    """Tell whether it is about the user's own settings, or a file such as `.gitmodules`."""
     names_file = _has(options, "f", "--file") and not any(".git/" in text for text in arguments)
     return names_file or _has(options, "", "--global --system")
 
@@ -145,7 +145,7 @@ def written_verbs(command: str, root: Path, locate: Locate = Path) -> tuple[str,
 
 
 def with_aliases(script: Script, root: Path) -> Script:
-    """The script, followed by what its aliases and `submodule foreach` run."""
+    """Return the script, followed by what its aliases and `submodule foreach` run."""
     reader = _Reader(root, (), Path)
     reader.writes(script)
     return script._replace(parts=[*script.parts, *reader.expanded])
@@ -154,7 +154,10 @@ def with_aliases(script: Script, root: Path) -> Script:
 def objections(
     script: Script, root: Path, unmatched: Sequence[Part] | None, locate: Locate, *, is_copy: bool
 ) -> Iterator[Verdict]:
-    """`unmatched` holds the parts that no `allow` pattern covers, or is None if none could."""
+    """Yield the objections to its writes to git.
+
+    `unmatched` holds the parts that no `allow` pattern covers, or is None if none could.
+    """
     # A copy's repository is thrown away with it. One that lies above the copy may be a real one.
     folders = _repository_folders(root) if is_copy else []
     is_disposable = bool(folders) and all(
@@ -170,7 +173,7 @@ def objections(
 
 
 def verb_keys(unmatched: Sequence[Part] | None, root: Path) -> list[str]:
-    """What "always" covers outside the sandbox, if the parts are bare writes to git."""
+    """Return what "always" covers outside the sandbox, if the parts are bare writes to git."""
     keys = []
     for part in unmatched or ():
         texts = [word.text for word in part.words[:2]]
@@ -182,7 +185,10 @@ def verb_keys(unmatched: Sequence[Part] | None, root: Path) -> list[str]:
 
 
 def git_writes(script: Script, root: Path, locate: Locate = Path) -> list[GitWrite]:
-    """Other repositories, such as a clone in /tmp, are plain files to the sandbox."""
+    """Return its writes to the workspace's repository.
+
+    Other repositories, such as a clone in /tmp, are plain files to the sandbox.
+    """
     if not any(part.program == "git" for part in script.walk()):
         return []
     if not (own_folders := _repository_folders(root)):
@@ -207,7 +213,10 @@ class _Reader:
         return [GitWrite(verb, part) for part in script.parts for verb in self.verbs(part, {}, 0)]
 
     def verbs(self, part: Part, settings: Mapping[str, str], depth: int) -> Iterator[str]:
-        """`settings` are those that options and variables around the part give to git."""
+        """Yield the verbs with which the part writes to the repository.
+
+        `settings` are those that options and variables around the part give to git.
+        """
         if part.inner:
             settings = {**settings, **_settings_in([word.text for word in part.own])}
             for inner in part.inner:
@@ -236,7 +245,7 @@ class _Reader:
             yield from found
 
     def _inner_script(self, verb: str, arguments: list[str], settings: Mapping[str, str]) -> str:
-        """What an alias stands for, or what `submodule foreach` runs."""
+        """Return what an alias stands for, or what `submodule foreach` runs."""
         if verb == "submodule" and "foreach" in arguments:
             rest = arguments[arguments.index("foreach") + 1 :]
             return " ".join(text for text in rest if text not in ("--recursive", "--quiet", "-q"))
@@ -268,7 +277,10 @@ class _Reader:
         self._made.update(place for place in places if place and not git_folders(place))
 
     def _may_be_ours(self, folder: Path | None) -> bool:
-        """A linked work tree's git folder lies inside the workspace's."""
+        """Tell whether it may be the workspace's repository.
+
+        A linked work tree's git folder lies inside the workspace's.
+        """
         if folder is None or any(map(folder.is_relative_to, self._own_folders)):
             return True
         if any(map(folder.is_relative_to, self._made)):
@@ -279,7 +291,7 @@ class _Reader:
 
 
 def _settings_in(texts: Sequence[str]) -> dict[str, str]:
-    """The aliases and the git folder that a wrapper's own words name."""
+    """Return the aliases and the git folder that a wrapper's own words name."""
     settings = {}
     for before, text in zip(["", *texts], texts, strict=False):
         name, _, value = text.partition("=")

@@ -28,7 +28,7 @@ def nearest_folder(path: Path) -> Path:
 def in_force(
     permissions: Permissions, settings: Settings, root: Path, remembered: Collection[str]
 ) -> Permissions:
-    """A folder in the settings is spelled from the workspace's root."""
+    """Return the permissions in force. A folder in the settings starts at the workspace's root."""
 
     def answered(kind: str) -> list[str]:
         return sorted(key.removeprefix(kind) for key in remembered if key.startswith(kind))

@@ -13,14 +13,17 @@ _MAX_SUGGESTIONS = 3
 
 
 def unmatched(script: Script, allow: Sequence[str], root: Path) -> list[Part] | None:
-    """The parts that no pattern allows. None for a script that no pattern could."""
+    """Return the parts that no pattern allows. None for a script that no pattern could."""
     if not script.plain or not script.parts:
         return None
     return [missed for part in script.parts for missed in _unmatched(part, allow, root)]
 
 
 def blocking_pattern(script: Script, block: Sequence[str]) -> str | None:
-    """A ban is read widely: it covers further arguments, and the program by any path."""
+    """Return the pattern that bans the script.
+
+    A ban is read widely: it covers further arguments, and the program by any path.
+    """
     lines = [" ".join(script.source.split())]
     for part in script.walk():
         texts = [word.text for word in part.words]
@@ -33,13 +36,13 @@ def blocking_pattern(script: Script, block: Sequence[str]) -> str | None:
 
 
 def tool_pattern(tool: str, patterns: Iterable[str]) -> str | None:
-    """The first that names an MCP tool or its server. `*` alone is about commands."""
+    """Return the first that names an MCP tool or its server. `*` alone is about commands."""
     named = (pattern for pattern in patterns if pattern.startswith(MCP_PREFIX))
     return next((p for p in named if _fits(tool, p) or _fits(tool, f"{p}__*")), None)
 
 
 def suggest(parts: Sequence[Part]) -> str:
-    """The options that would allow these parts; none when it would take too many."""
+    """Return the options that would allow these parts; none when it would take too many."""
     patterns = dict.fromkeys(map(_pattern_for, parts))
     if len(patterns) > _MAX_SUGGESTIONS:
         return ""
@@ -96,7 +99,7 @@ def _split(pattern: str) -> list[str]:
 
 
 def _line(texts: Sequence[str]) -> str:
-    """Words as one line, in which a word with a space cannot pass for two."""
+    """Join words into one line, in which a word with a space cannot pass for two."""
     return " ".join(f"'{text}'" if len(text.split()) != 1 else text for text in texts)
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from kodik_cli.options import Permissions
-from kodik_cli.permissions.verdict import ONLY_A_PERSON, YES, Facts, PathRules, Verdict, yes_or
+from kodik_cli.permissions.verdict import ONLY_A_PERSON, YES, PathRules, TurnFacts, Verdict, yes_or
 from kodik_cli.ports import Effects
 from kodik_cli.profile.paths import Profile
 from kodik_cli.profile.settings import Settings
@@ -27,7 +27,7 @@ class Policy:
         profile: Profile,
         settings: Settings,
         permissions: Permissions,
-        facts: Facts,
+        facts: TurnFacts,
     ) -> None:
         self._workspace = workspace
         self._paths = PathRules(workspace, profile, settings, permissions)

@@ -24,7 +24,7 @@ ALWAYS_ASK = "The setting approve is always-ask."
 
 
 def yes_or(options: str) -> str:
-    """The hint, where narrower options than `--yes` may do."""
+    """Return the hint, where narrower options than `--yes` may do."""
     return f"To allow it, pass {options} or --yes." if options else YES
 
 
@@ -38,7 +38,7 @@ class Verdict(NamedTuple):
     grants: tuple[Grant, ...] = ()
 
 
-class Facts(Protocol):
+class TurnFacts(Protocol):
     """What the policy asks about the turn. Each answer may be slow, so it asks only at need."""
 
     def backend(self) -> "type[Sandbox] | None": ...
@@ -46,12 +46,12 @@ class Facts(Protocol):
     def scratch(self) -> Scratch: ...
 
     def uncopied(self) -> Mapping[Path, "Role | None"]:
-        """The files and folders that no checkpoint would bring back."""
+        """Return the files and folders that no checkpoint would bring back."""
 
     def keeps_checkpoints(self) -> bool: ...
 
     def serves(self, port: int) -> bool:
-        """Whether one of the agent's own commands listens there."""
+        """Tell whether one of the agent's own commands listens there."""
 
 
 class Confinement(NamedTuple):
@@ -84,7 +84,10 @@ class PathRules:
         return Verdict("refuse", f"{name} is off limits: .kodikignore denies it.")
 
     def private(self, path: Path, readable: Collection[Path]) -> Verdict | None:
-        """A read that asks wherever the file is. The grant of some folder above does not do."""
+        """Object to a read that asks wherever the file is.
+
+        A grant of a folder above does not do.
+        """
         if path in readable:
             return None
         if is_secret_file(path):
@@ -103,7 +106,7 @@ class PathRules:
         return self._ask("read", path, "is outside the workspace", flag)
 
     def guarded(self, path: Path, *, secrets: bool = True) -> Verdict | None:
-        """A write that could start programs, leak secrets or widen what the agent may do."""
+        """Object to a write that could start programs, leak secrets or widen the agent's reach."""
         root = self._workspace.root
         # Some file systems ignore case.
         parts = Path(self._workspace.display(path).lower()).parts

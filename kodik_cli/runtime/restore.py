@@ -78,7 +78,7 @@ def list_checkpoints(records: Iterable[Record]) -> list[Checkpoint]:
 
 
 def find_checkpoint(records: Iterable[Record], reference: str) -> Checkpoint:
-    """By number, id, a unique prefix of one, or `last`. No id starts with a digit or an l."""
+    """Find it by number, id, a unique prefix of one, or `last`. No id starts with a digit or l."""
     checkpoints = list_checkpoints(records)
     if reference == "last" and checkpoints:
         return checkpoints[-1]
@@ -89,14 +89,14 @@ def find_checkpoint(records: Iterable[Record], reference: str) -> Checkpoint:
     ]
     if len(matches) != 1:
         raise NotFoundError(
-            f"There is no {'single ' * bool(matches)}checkpoint {reference}: the conversation has "
-            f"{counted(len(checkpoints), 'message')}. See `kodik checkpoint list`."
+            f"There is no {'single ' if matches else ''}checkpoint {reference}: the conversation "
+            f"has {counted(len(checkpoints), 'message')}. See `kodik checkpoint list`."
         )
     return matches[0]
 
 
 def unrecorded_turns(database: Database, session_id: str, first_record: int = 0) -> list[str]:
-    """The turns, on any branch, that may have changed files and have no journal.
+    """Return the turns, on any branch, that may have changed files and have no journal.
 
     Checkpoints were off, or the session is a copy, or the journal has expired.
     """
@@ -184,14 +184,14 @@ class Restorer:
     def preview(
         self, checkpoint: Checkpoint, *, files: bool = True, force: bool = False
     ) -> RestoreReport:
-        """What `restore` would do. It leaves a running turn alone."""
+        """Return what `restore` would do. It leaves a running turn alone."""
         with self._journal():
             changes, unrecorded = self._since(checkpoint) if files else ([], [])
             plan = self._spared(plan_reversal(changes, hash_content), changes, force)
             return RestoreReport(plan, unrecorded, checkpoint)
 
     def diff(self, checkpoint: Checkpoint) -> tuple[RestoreReport, bytes]:
-        """With the patch that leads from the checkpoint to the present."""
+        """Return a report, and the patch that leads from the checkpoint to the present."""
         with self._journal():
             changes, unrecorded = self._since(checkpoint)
             plan = self._spared(plan_reversal(changes, hash_content), changes, force=False)
@@ -238,7 +238,7 @@ class Restorer:
 
     @contextmanager
     def _journal(self) -> Iterator[None]:
-        """With what killed turns left unsaid filled in, and safe from a clean-up."""
+        """Fill in what killed turns left unsaid, and keep clean-ups away during the block."""
         with closing(self._store), self._store.lock(self._cancel, self._emit):
             workspace = Workspace(self._session.workspace)
             recover(self._database, self._store, workspace, self._cancel, self._emit)

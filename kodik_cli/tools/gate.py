@@ -22,7 +22,7 @@ from kodik_cli.providers.keys import secret_variables
 from kodik_cli.sessions.state import TurnLog
 from kodik_cli.sessions.store import new_id
 from kodik_cli.tools.context import Environment
-from kodik_cli.tools.tracking import ChangeTracker
+from kodik_cli.tools.tracking import ChangeTracker, Reach
 from kodik_cli.values import value
 
 if TYPE_CHECKING:
@@ -31,7 +31,6 @@ if TYPE_CHECKING:
     from kodik_cli.permissions.policy import Policy
     from kodik_cli.permissions.verdict import Verdict
     from kodik_cli.sandbox.backend import Sandbox
-    from kodik_cli.tools.tracking import Reach
     from kodik_cli.workspace.generated import Role
     from kodik_cli.workspace.scratch import Scratch
 
@@ -157,7 +156,7 @@ class Gate:
         return [{"terminal_id": job.id, "command": job.command} for job in jobs]
 
     def runs_commands(self) -> bool:
-        """Whether a command such as a test run could start with nobody there to approve it."""
+        """Tell whether a command such as a test run could start with nobody there to approve it."""
         settings, permissions = self._env.settings, self._options
         if permissions.yes or permissions.allow or settings.allow:
             return True
@@ -253,9 +252,7 @@ class Gate:
         return [self._files, *self._also_readable, *granted]
 
     @cached_property
-    def _reach(self) -> "Reach":
-        from kodik_cli.tools.tracking import Reach
-
+    def _reach(self) -> Reach:
         return Reach(self._env, self._log, self._options)
 
     @cached_property

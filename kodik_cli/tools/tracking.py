@@ -51,7 +51,7 @@ class ChangeTracker:
 
     @contextmanager
     def recording(self, effects: Effects, writes: list[Path], *, observes: bool) -> Iterator[None]:
-        """Around a call. With `observes`, it may change more than `writes`."""
+        """Record what a call changes. With `observes`, that may be more than `writes`."""
         if not ((self._is_on and (writes or observes)) or (self._protection and observes)):
             yield
             self._written.update(map(self._env.workspace.display, writes))
@@ -81,7 +81,7 @@ class ChangeTracker:
 
     @property
     def revision(self) -> int:
-        """Grows whenever a file is seen to change."""
+        """Return a number that grows whenever a file is seen to change."""
         return self._journal.revision if self._journal else len(self._written)
 
     def changed_files(self) -> list[str]:
@@ -168,7 +168,7 @@ class Reach:
         return detect_backend() if wanted else None
 
     def openings(self) -> dict[str, Any]:
-        """The fields of the commands' `JobSetup` that a grant can widen."""
+        """Return the fields of the commands' `JobSetup` that a grant can widen."""
         granted = self.permissions
         return {"network": granted.network, "writable": self.writable, "hosts": granted.allow_host}
 

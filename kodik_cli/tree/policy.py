@@ -15,6 +15,7 @@ from kodik_cli.tree.snapshot import ROLES, Snapshot, Zone
 from kodik_cli.tree.state import State, ancestors
 from kodik_cli.workspace.generated import Role, role_of_name
 from kodik_cli.workspace.ignore import GitIgnore
+from kodik_cli.workspace.patterns import expand_braces
 from kodik_cli.workspace.root import Workspace
 
 if TYPE_CHECKING:
@@ -127,8 +128,6 @@ class Required:
 
     @cached_property
     def _alternatives(self) -> list[str]:
-        from kodik_cli.workspace.patterns import expand_braces
-
         globs = (glob for globs in self.lists for glob in globs if glob[:1] != "!")
         return [re.sub(r"^\./", "/", each) for glob in globs for each in expand_braces(glob)]
 
@@ -191,16 +190,16 @@ class Unread(NamedTuple):
         return os.path.join(self.folder, self.name)
 
 
-class Choice(NamedTuple):
+class CopyChoice(NamedTuple):
     chosen: list[Unread]
     left_out: list[Unread]
     # The folders in which a file was left out only for want of disk space.
     to_retry: set[str]
 
 
-def choose(unread: list[Unread], left: dict[Allowance, int], free: int) -> Choice:
+def choose(unread: list[Unread], left: dict[Allowance, int], free: int) -> CopyChoice:
     """Spend the bytes that are `left` of each allowance on the smallest files."""
-    choice, room, order = Choice([], [], set()), free // 4, list(left)
+    choice, room, order = CopyChoice([], [], set()), free // 4, list(left)
     for file in sorted(unread, key=lambda file: (order.index(file.allowance), file.status.st_size)):
         size = file.status.st_size
         if size > left[file.allowance]:

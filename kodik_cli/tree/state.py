@@ -14,7 +14,7 @@ from kodik_cli.editing.file_locks import open_plain_file
 from kodik_cli.stamps import stamp_of
 from kodik_cli.workspace.generated import Role
 
-Kind = Literal["absent", "file", "link", "folder", "unknown", "unknown_folder"]
+StateKind = Literal["absent", "file", "link", "folder", "unknown", "unknown_folder"]
 # A large file comes open, so that it is never whole in memory.
 Content = bytes | BinaryIO
 # Takes content and returns its digest, having stored it or not.
@@ -30,7 +30,7 @@ LARGEST_COPY = 16 * 1024**3
 
 
 class State(NamedTuple):
-    kind: Kind
+    kind: StateKind
     # Permission bits. For what is unknown, the file's type, where a scan saw it.
     mode: int = 0
     # The digest of a file's bytes or a link's target. For what is unknown, its stamp.
@@ -58,7 +58,7 @@ class State(NamedTuple):
     @classmethod
     def decode(cls, text: str) -> "State":
         kind, mode, key = text.split(":")
-        return cls(cast(Kind, kind), int(mode, 8), key)
+        return cls(cast(StateKind, kind), int(mode, 8), key)
 
 
 ABSENT = State("absent")
@@ -78,24 +78,24 @@ class Change(NamedTuple):
 
     @property
     def covered(self) -> bool:
-        """Whether it can be taken back. Of what was made but not copied, only a file can."""
+        """Tell whether it can be taken back. Of what was made but not copied, only a file can."""
         is_removable = self.after.known or self.after.is_uncopied_file or self.pending
         return self.before.known and (is_removable or self.before != ABSENT)
 
 
 def git_folder_of(path: str) -> str | None:
-    """The `.git` that the path is, or is in."""
+    """Return the `.git` that the path is, or is in."""
     match = _GIT_FOLDER.match(path) if "/.git" in path else None
     return match[0] if match else None
 
 
 def display(path: str, root: os.PathLike[str]) -> str:
-    """From the root, or absolute outside it."""
+    """Spell the path from the root, or as absolute outside it."""
     return path.removeprefix(os.path.join(root, "")) or "./"
 
 
 def hash_content(content: Content) -> str:
-    """The `Keep` that stores nothing."""
+    """Return the digest and store nothing. It serves as a `Keep`."""
     if isinstance(content, bytes):
         return hashlib.sha256(content).hexdigest()
     content.seek(0)
@@ -110,7 +110,7 @@ def unknown_state(status: os.stat_result) -> State:
 
 
 def is_scratch(name: str) -> bool:
-    """Whether some kodik is half-way through a write there."""
+    """Tell whether some kodik is half-way through a write there."""
     return name.startswith(".kodik-") and name.endswith(".tmp")
 
 
@@ -121,7 +121,7 @@ def ancestors(path: str) -> Iterator[str]:
 
 
 def read_state(path: str, keep: Keep, *, insist: bool = False) -> State:
-    """What is at an absolute path now. Links are never followed: beneath one, all is absent.
+    """Return what is at an absolute path now. Links are never followed: beneath one, all is absent.
 
     With `insist`, a file of the user's own is read even if its mode forbids that.
     """
@@ -164,7 +164,7 @@ def open_file(path: str) -> BinaryIO:
 
 
 def open_insisting(path: str) -> BinaryIO:
-    """On Linux, a file that its owner may not read is readable for as long as opening takes."""
+    """Open a file. On Linux, one that its owner may not read is made readable for that long."""
     try:
         return open_file(path)
     except PermissionError:

@@ -7,13 +7,13 @@ from kodik_cli.errors import UsageError
 
 
 def find_root(directory: Path) -> Path:
-    """The nearest marked folder, else `directory`. The search stops short of the home."""
+    """Return the nearest marked folder, else `directory`. The search stops short of the home."""
     directory = Path(os.path.realpath(directory))
     return next(filter(_is_marked, (directory, *below_home(directory))), directory)
 
 
 def require_root(root: Path) -> None:
-    """Work in a session's folder that has gone would make the folder anew."""
+    """Refuse a session's folder that has gone, since work in it would make it anew."""
     if not root.is_dir():
         import shlex
 
@@ -24,7 +24,7 @@ def require_root(root: Path) -> None:
 
 
 def outermost_root(root: Path) -> Path:
-    """The top of the largest project that holds `root`, as a repository holds a submodule."""
+    """Return the top of the largest project that holds `root`, as one may hold a submodule."""
     outer = [folder for folder in below_home(root) if _is_marked(folder)]
     # Anybody can mark a shared folder, such as /tmp.
     own = (folder for folder in reversed(outer) if os.stat(folder).st_uid == os.stat(root).st_uid)
@@ -32,7 +32,7 @@ def outermost_root(root: Path) -> Path:
 
 
 def below_home(folder: Path) -> list[Path]:
-    """Its parents, the nearest first, less the home and all that is above the home."""
+    """Return its parents, the nearest first, less the home and all that is above the home."""
     home = Path(os.path.realpath(os.path.expanduser("~")))
     return [parent for parent in folder.parents if not home.is_relative_to(parent)]
 

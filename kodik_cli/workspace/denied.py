@@ -43,7 +43,7 @@ _known: WeakKeyDictionary[Workspace, dict[str, _Found]] = WeakKeyDictionary()
 
 
 def find_denials(workspace: Workspace) -> Denials:
-    """In the workspace, and around it as far as the outermost `.kodikignore` below the home."""
+    """Search the workspace, and around it up to the outermost `.kodikignore` below the home."""
     root, deny_list = os.path.join(workspace.root, ""), workspace.deny_list
     listed = {Path(file).parent for file in deny_list.outer_files}
     outer = [folder for folder in below_home(workspace.root) if folder in listed]
@@ -68,7 +68,7 @@ def find_denials(workspace: Workspace) -> Denials:
 
 
 def inner_workspaces(workspace: Workspace) -> list[Path]:
-    """The folders below the root that have settings of their own."""
+    """Return the folders below the root that have settings of their own."""
     return [path.parent for path in find_denials(workspace).inner_rules if path.name == ".kodik"]
 
 

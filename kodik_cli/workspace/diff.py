@@ -19,7 +19,7 @@ class Block(NamedTuple):
 
 
 def split_lines(text: str) -> list[str]:
-    """With their endings. Unlike `splitlines`, it counts lines as editors and git do."""
+    """Return the lines with their endings, counted as editors and git do, unlike `splitlines`."""
     return re.findall(r"[^\n]*\n|[^\n]+", text)
 
 
@@ -66,7 +66,7 @@ def _equal_run(old: list[str], new: list[str], left: range, right: range) -> int
 
 
 def _anchor(old: list[str], new: list[str]) -> tuple[int, int] | None:
-    """The middle one of the lines that each side has exactly once."""
+    """Return the middle one of the lines that each side has exactly once."""
     in_old, in_new = Counter(old), Counter(new)
     unique = [line for line, count in in_old.items() if count == in_new[line] == 1]
     if not unique:
@@ -76,7 +76,7 @@ def _anchor(old: list[str], new: list[str]) -> tuple[int, int] | None:
 
 
 class Diff:
-    """None for a text means that the file does not exist."""
+    """The difference between two texts. None for one means that the file does not exist."""
 
     def __init__(self, before: str | None, after: str | None) -> None:
         self._existed, self._exists = before is not None, after is not None

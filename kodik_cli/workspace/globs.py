@@ -36,11 +36,11 @@ class Globs:
         self._spec = GitIgnoreSpec(self._patterns, backend="simple")
 
     def covers(self, path: str) -> bool:
-        """Whether it or a folder above it matches, and no `!` glob takes it out again."""
+        """Tell whether it or a folder above it matches, and no `!` glob takes it out again."""
         return self._spec.match_file(composed(path))
 
     def matches(self, path: str) -> bool:
-        """Whether the path itself matches one of the globs, of which none has a `!`."""
+        """Tell whether the path itself matches one of the globs, of which none has a `!`."""
         path = composed(path)
         for pattern in self._patterns:
             if (found := pattern.match_file(path)) and not found.match[0].endswith("/"):
@@ -49,7 +49,10 @@ class Globs:
 
 
 def tool_globs(pattern: str, *, anchored: bool = False) -> Globs:
-    """As models write them. With no slash it matches at any depth, unless it is `anchored`."""
+    """Read globs as models write them.
+
+    With no slash one matches at any depth, unless `anchored`.
+    """
     # `*.py, *.md` is a list too.
     listed = "{" + pattern + "}" if re.search(r"^[^{]*, ?\*", pattern) else pattern
     # `{py}` is a list of one, but the braces of `{{name}}`, a template's, are plain characters.
@@ -71,7 +74,7 @@ def tool_globs(pattern: str, *, anchored: bool = False) -> Globs:
 
 
 def _bracket_readings(glob: str) -> list[str]:
-    """`[id]` may be a class or a name, as in a Next.js route. The last takes all as names."""
+    """Return the readings of `[id]`: a class, or a name as in a Next.js route. Names come last."""
     parts = _BRACKETS.split(glob)
     named = [re.sub(r"[][]", r"\\\g<0>", part) if at % 2 else part for at, part in enumerate(parts)]
     if len(parts) // 2 > _MAX_MIXED_BRACKETS:

@@ -29,7 +29,7 @@ def compile_pattern(pattern: str) -> re.Pattern[str]:
 
 
 def _matches(regex: re.Pattern[str], path: str) -> Iterator[tuple[int, int]]:
-    """The number of each matching line, and the column of the match in bytes."""
+    """Yield the number of each matching line, and the column of the match in bytes."""
     may_skip = not re.search(_NEEDS_SINGLE_LINES, regex.pattern)
     start = 1
     with suppress(OSError, ToolError):

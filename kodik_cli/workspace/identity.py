@@ -20,7 +20,7 @@ _SAMPLE_ENTRIES = 200
 
 
 def stamp_of(folder: Path) -> str:
-    """The same for as long as the folder stays on its file system. Empty when there is none."""
+    """Return what stays the same while the folder is on its file system, or "" if it is gone."""
     try:
         descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
     except OSError:
@@ -35,12 +35,15 @@ def stamp_of(folder: Path) -> str:
 
 
 def is_same_folder(folder: Path, stamp: str, sample: Sample) -> bool:
-    """A new folder may get a deleted one's inode, so a stamp with no birth needs the sample."""
+    """Tell whether it is the folder that was stamped.
+
+    A new folder may get a deleted one's inode, so a stamp with no birth needs the sample.
+    """
     return bool(stamp) and stamp_of(folder) == stamp and (":" in stamp or holds(folder, sample))
 
 
 def renamed_to(old: Path, stamp: str, sample: Sample) -> Path | None:
-    """Where the folder is, if it has only been given another name."""
+    """Return where the folder is, if it has only been given another name."""
     with suppress(OSError), os.scandir(old.parent) as entries:
         for entry in entries:
             if stamp.startswith(str(entry.inode())) and is_same_folder(Path(entry), stamp, sample):
@@ -49,12 +52,15 @@ def renamed_to(old: Path, stamp: str, sample: Sample) -> Path | None:
 
 
 def device_of(path: Path) -> str:
-    """That of the nearest folder that exists."""
+    """Return the device of the nearest folder that exists."""
     return str(os.stat(next(filter(os.path.exists, (path, *path.parents)))).st_dev)
 
 
 def sample_of(folder: Path) -> Sample:
-    """The topmost files. A time in whole seconds may be an archive's, and so proves nothing."""
+    """Return the topmost files.
+
+    A time in whole seconds may be an archive's, and so proves nothing.
+    """
     sample: Sample = {}
     pending = deque([""])
     for _ in range(_SAMPLE_FOLDERS):
@@ -73,7 +79,7 @@ def sample_of(folder: Path) -> Sample:
 
 
 def holds(folder: Path, sample: Sample) -> bool:
-    """Whether at least half of the sample's files are there, untouched."""
+    """Tell whether at least half of the sample's files are there, untouched."""
     found = sum(_written_at(f"{folder}/{name}") == written for name, written in sample.items())
     return found > 0 and 2 * found >= len(sample)
 
@@ -86,7 +92,7 @@ def _written_at(path: str) -> int:
 
 
 def _generation(descriptor: int) -> int:
-    """Linux's number that tells apart the successive users of one inode. 0: there is none."""
+    """Return Linux's number that tells apart the successive users of one inode, or 0."""
     try:
         return int.from_bytes(fcntl.ioctl(descriptor, _FS_IOC_GETVERSION, bytes(8)), "little")
     except OSError:

@@ -1,7 +1,7 @@
-"""`.kodikignore`: paths that the agent may not see or touch, in gitignore's syntax.
+"""What `.gitignore` hides, and what `.kodikignore` denies the agent in the same syntax.
 
-A file in any folder counts for all beneath that folder, wherever kodik was started. The files add
-up: a `!` takes back only what its own file denies.
+A `.kodikignore` counts for all beneath its folder, wherever kodik was started. These files add up:
+a `!` takes back only what its own file denies.
 """
 
 import os
@@ -28,7 +28,10 @@ class UnreadableDenialsError(UsageError):
 
 
 class DenyList:
-    """Folders end in a slash. Paths are absolute or from the root, which is ""."""
+    """Tells which paths are denied.
+
+    They are absolute or from the root, and folders end in a slash.
+    """
 
     def __init__(self, root: Path) -> None:
         # Lines that may not deny what their author meant, as warnings for the user.
@@ -46,7 +49,10 @@ class DenyList:
         ]
 
     def denies(self, path: str, *, is_folder: bool = False) -> bool:
-        """As in git, no pattern brings back what lies beneath a denied folder."""
+        """Tell whether it is denied.
+
+        As in git, nothing beneath a denied folder can be brought back.
+        """
         folder, slash, name = path.rstrip("/").rpartition("/")
         return bool(name and self.denied_among(folder + slash, [name], are_folders=is_folder))
 
@@ -92,7 +98,7 @@ class DenyList:
         return (*layers, (folder, patterns)) if patterns else layers
 
     def _readings(self, line: str, place: str) -> list[str]:
-        """A slip that git would pass over in silence must not leave a secret open."""
+        """Return what a line may mean: a slip that git passes over must not leave a secret open."""
         text = line.strip()
         if not text or text.startswith("#"):
             return []
@@ -120,7 +126,7 @@ def _denied(layers: _Layers, folder: str, names: Collection[str], are_folders: b
 
 
 def _certain_lines(file: str) -> list[str]:
-    """A wrong guess at an encoding would spell a name that no file has, and so deny nothing."""
+    """Return the lines, or refuse: a wrong guess at their encoding would deny nothing."""
     try:
         decoded = decode_text(Path(file).read_bytes()) if os.path.isfile(file) else None
     except OSError:
@@ -160,7 +166,7 @@ class Repository:
         return cls(os.path.join(top, ""), str(root)) if top else None
 
     def exclude_files(self) -> list[str]:
-        """The user's own ignore file, then the repository's private one."""
+        """Return the user's own ignore file, then the repository's private one."""
         home = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
         configs = [
             *(os.environ.get("GIT_CONFIG_SYSTEM", "/etc/gitconfig"), home + "/git/config"),
@@ -177,12 +183,12 @@ class Repository:
 
     @cached_property
     def tracked(self) -> list[str]:
-        """The paths in git's index, from `top`, sorted."""
+        """Return the paths in git's index, from `top`, sorted."""
         paths = self.ask("ls-files", "-z")
         return paths if all(map(str.isascii, paths)) else sorted(map(composed, paths))
 
     def ask(self, *arguments: str, unless_changed: str = "") -> list[str]:
-        """The entries that git prints. The answer is kept until the index changes."""
+        """Return the entries that git prints. The answer is kept until the index changes."""
         stamp = None
         with suppress(OSError):
             stamp = (status := os.stat(self.index)).st_ino, status.st_size, status.st_mtime_ns
@@ -199,7 +205,7 @@ class GitIgnore(NamedTuple):
 
     @classmethod
     def above(cls, folder: str, root: str) -> "GitIgnore":
-        """What `folder` inherits. Whoever names a hidden folder wants to see into it."""
+        """Return what `folder` inherits. Whoever names a hidden folder wants to see into it."""
         parents = [folder[: slash.end()] for slash in re.finditer("/", folder[:-1])]
         tops = [parent for parent in parents if os.path.exists(parent + ".git")]
         top = tops[-1] if tops else root if root in parents else folder
@@ -214,7 +220,7 @@ class GitIgnore(NamedTuple):
         return rules
 
     def entering(self, folder: str, names: Collection[str]) -> "GitIgnore":
-        """The rules for a folder that holds `names`. A nested repository starts afresh."""
+        """Return the rules for a folder that holds `names`. A nested repository starts afresh."""
         repository, layers, files = self.repository, self.layers, []
         if ".git" in names:
             repository = Repository(folder, self.root)
@@ -229,14 +235,14 @@ class GitIgnore(NamedTuple):
         return GitIgnore(self.root, repository, layers)
 
     def hidden_among(self, folder: str, names: Collection[str], *, are_folders: bool) -> set[str]:
-        """By the patterns alone. git does not apply them to what it tracks."""
+        """Return the names that the patterns hide. git does not apply them to what it tracks."""
         verdicts: dict[str, bool] = {}
         for base, patterns in self.layers:
             verdicts |= patterns.judge(folder[len(base) :], names, are_folders=are_folders)
         return {name for name, hidden in verdicts.items() if hidden}
 
     def tracked_among(self, folder: str, names: Iterable[str]) -> set[str]:
-        """The files that git tracks, and the folders that hold one."""
+        """Return the files that git tracks, and the folders that hold one."""
         if self.repository is None:
             return set()
         paths, inner = self.repository.tracked, folder.removeprefix(self.repository.top)

@@ -21,7 +21,7 @@ BLOCK_BYTES = 4 * 1024 * 1024
 
 
 def decode_file(path: Path, data: bytes, stated: str = "") -> Decoded | None:
-    """None means that the data is not text. A byte-order mark outranks any statement."""
+    """Return the text, or None if it is none. A byte-order mark outranks any statement."""
     if stated and not data.startswith(tuple(MARKS.values())):
         if (decoded := _decode_stated(data, stated)) is None:
             raise ToolError(f"{path.name} is not text in {stated}.")
@@ -34,7 +34,7 @@ def decode_file(path: Path, data: bytes, stated: str = "") -> Decoded | None:
 
 
 def decode_configured(path: Path, data: bytes) -> Decoded | None:
-    """By `.editorconfig`, if the data fits: a `[*]` section also matches files from elsewhere."""
+    """Decode by `.editorconfig` if the data fits, since `[*]` also matches foreign files."""
     import editorconfig
 
     try:
@@ -66,7 +66,7 @@ def _decode_stated(data: bytes, stated: str) -> Decoded | None:
 
 
 def open_regular(path: Path | str, name: str) -> BinaryIO:
-    """Refuses a pipe or a device unopened: reading one may never end."""
+    """Open a file. A pipe or a device is refused unopened, since reading one may never end."""
     mode = os.stat(path).st_mode
     if not stat.S_ISREG(mode):
         kind = "a folder" if stat.S_ISDIR(mode) else "a pipe, socket or device"
@@ -88,7 +88,7 @@ class TextStream:
         self.guess = self._decoded.encoding if self._decoded and self._decoded.guessed else None
 
     def blocks(self) -> Iterator[str]:
-        """Runs of whole lines, joined by `\\n`. A binary file has none."""
+        """Yield runs of whole lines, joined by `\n`. A binary file has none."""
         if self._decoded is None or not self._decoded.text:
             return
         if self.is_small:
@@ -112,5 +112,5 @@ def read_blocks(path: Path | str) -> Iterator[str]:
 
 
 def numbered(number: int, line: str) -> str:
-    """How a line of a file is shown to the model. A tab here would pass for indentation."""
+    """Return how a line of a file is shown to the model. A tab here would pass for indentation."""
     return f"{number}|{line}"

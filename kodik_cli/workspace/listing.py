@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from kodik_cli.cancel import CancelToken
 from kodik_cli.errors import ToolError
@@ -14,16 +14,13 @@ from kodik_cli.workspace.git.worktrees import is_other_worktree
 from kodik_cli.workspace.ignore import GitIgnore
 from kodik_cli.workspace.root import Workspace
 
-if TYPE_CHECKING:
-    from kodik_cli.cancel import CancelToken
-
 _MAX_FOLDERS = 10_000
 _MAX_SUGGESTED = 3
 _MAX_FOLLOWED = 200
 _MAX_NAMED = 5
 
 
-class Folder(NamedTuple):
+class FolderNames(NamedTuple):
     """The names in one folder. Pipes, sockets and devices are left out."""
 
     # As `Workspace.display` spells it, with a final slash; "" for the root.
@@ -37,12 +34,12 @@ class Folder(NamedTuple):
 def walk(
     workspace: Workspace,
     folder: Path | None = None,
-    cancel: "CancelToken | None" = None,
+    cancel: CancelToken | None = None,
     *,
     private: Path | None = None,
     tracked: bool = True,
-) -> Iterator[Folder]:
-    """Each visible folder, parents first. As with `os.walk`, prune by changing its `folders`.
+) -> Iterator[FolderNames]:
+    """Yield each visible folder, parents first. As with `os.walk`, prune by changing its `folders`.
 
     Neither the `private` folder nor another worktree is entered from above. Without `tracked`, git
     is not asked which of the ignored files it tracks, and those are hidden too.
@@ -87,9 +84,9 @@ def walk(
 
 
 def list_files(
-    workspace: Workspace, folder: Path | None = None, cancel: "CancelToken | None" = None
+    workspace: Workspace, folder: Path | None = None, cancel: CancelToken | None = None
 ) -> list[str]:
-    """Sorted paths of the files beneath `folder`, spelled as `Workspace.display` does.
+    """Return the sorted paths of the files beneath `folder`, as `Workspace.display` spells them.
 
     A link is listed when it leads to a file of the workspace that is not denied.
     """
@@ -101,7 +98,7 @@ def list_files(
 
 
 def list_folder(workspace: Workspace, folder: Path, *, tracked: bool = True) -> list[str]:
-    """The names in one folder. Folders come first, and end in a slash."""
+    """Return the names in one folder. Folders come first, and end in a slash."""
     found = next(walk(workspace, folder, tracked=tracked), None)
     if found is None:
         return []
@@ -109,8 +106,11 @@ def list_folder(workspace: Workspace, folder: Path, *, tracked: bool = True) -> 
     return sorted(names, key=lambda name: (not name.endswith("/"), name))
 
 
-def resolve_links(workspace: Workspace, found: Folder) -> list[str]:
-    """The links that stay in the workspace and are not denied. Those to folders end in a slash."""
+def resolve_links(workspace: Workspace, found: FolderNames) -> list[str]:
+    """Return the links that stay in the workspace and are not denied.
+
+    Those to folders end in a slash.
+    """
     names = []
     for name in found.links:
         link = workspace.root / (found.prefix + name)
@@ -123,14 +123,14 @@ def resolve_links(workspace: Workspace, found: Folder) -> list[str]:
 
 
 def top_level(workspace: Workspace, limit: int) -> list[str]:
-    """The root's names, sorted. Dot files are the first to go when there are too many."""
+    """Return the root's names, sorted. Dot files are the first to go when there are too many."""
     # Every first turn asks for this hint, which is not worth a process.
     names = list_folder(workspace, workspace.root, tracked=False)
     return sorted(sorted(names, key=lambda name: name.startswith("."))[:limit])
 
 
-def scan_folder(path: str, prefix: str = "") -> Folder:
-    """All that it holds, ignored or not."""
+def scan_folder(path: str, prefix: str = "") -> FolderNames:
+    """Return all that it holds, ignored or not."""
     folders, files, links = [], [], []
     try:
         with os.scandir(path) as entries:
@@ -143,7 +143,7 @@ def scan_folder(path: str, prefix: str = "") -> Folder:
                     folders.append(entry.name)
     except OSError:
         pass  # A folder that has vanished, or is closed to this user, shows as empty.
-    return Folder(prefix, folders, files, links)
+    return FolderNames(prefix, folders, files, links)
 
 
 def _slashed(folder: Path) -> str:
@@ -151,7 +151,7 @@ def _slashed(folder: Path) -> str:
 
 
 def require_path(workspace: Workspace, path: Path, cancel: CancelToken) -> None:
-    """A closed folder must not pass for an empty one."""
+    """Refuse a path that is missing or unreadable, which must not pass for an empty folder."""
     try:
         path.stat()
     except (FileNotFoundError, NotADirectoryError):
@@ -185,7 +185,7 @@ def near_paths(workspace: Workspace, wanted: str, cancel: CancelToken | None = N
 
 
 class LinkedWalk:
-    """Links are followed within the workspace and the start. Reading elsewhere needs approval."""
+    """Walks a folder and what its links lead to, within the workspace and the start."""
 
     def __init__(
         self, workspace: Workspace, start: Path, cancel: CancelToken, private: Path
@@ -196,8 +196,8 @@ class LinkedWalk:
         self._private = private
         self._passed_over: list[str] = []
 
-    def __iter__(self) -> Iterator[tuple[str, Folder]]:
-        """Each folder under its real name, after its path from the start, links and all.
+    def __iter__(self) -> Iterator[tuple[str, FolderNames]]:
+        """Yield each folder under its real name, after its path from the start, links and all.
 
         One that several paths reach comes once for each. Prune by clearing `folders` and `links`.
         """
@@ -220,8 +220,8 @@ class LinkedWalk:
                         followed.append(target)
                         pending.append((f"{inner}{name}/", target))
 
-    def targets(self, found: Folder) -> Iterator[tuple[str, Path]]:
-        """The name and the real path of each of a folder's links that may be followed."""
+    def targets(self, found: FolderNames) -> Iterator[tuple[str, Path]]:
+        """Yield the name and the real path of each of a folder's links that may be followed."""
         for name in found.links:
             link = self._workspace.root / (found.prefix + name)
             target = Path(os.path.realpath(link))
@@ -234,9 +234,9 @@ class LinkedWalk:
                 self._passed_over.append(found.prefix + name)
 
     def note(self) -> str:
-        """For the model: the links that were not followed, if there were any."""
+        """Tell the model of the links that were not followed, if there were any."""
         names = sorted(set(self._passed_over))
         if not names:
             return ""
-        listed = ", ".join(names[:_MAX_NAMED]) + ", …" * (len(names) > _MAX_NAMED)
+        listed = ", ".join(names[:_MAX_NAMED]) + (", …" if len(names) > _MAX_NAMED else "")
         return f"Links not followed: {listed}. Give one as the path to search it."

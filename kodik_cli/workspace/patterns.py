@@ -1,4 +1,4 @@
-"""The patterns of `.gitignore` and `.kodikignore`.
+"""The patterns of `.gitignore` and `.kodikignore`, and the braces of globs and shells.
 
 A deny list must agree with git, and pathspec does not: it lets `!` bring a file back from under an
 excluded folder. It also judges one path at a time, which takes seconds on a large tree.
@@ -51,7 +51,7 @@ class Rule:
         self.folder_regex: str | None = None
         if slash:
             parts = folder.removeprefix("/").split("/") if folder else []
-            self.folder_regex = _folder_regex(parts + ["**"] * (self.name == "**"))
+            self.folder_regex = _folder_regex([*parts, "**"] if self.name == "**" else parts)
         self.name_regex = None if _WILDCARDS.isdisjoint(self.name) else _name_regex(self.name)
         is_ending = self.name.startswith("*") and _WILDCARDS.isdisjoint(self.name[1:])
         self.ending = self.name[1:] if is_ending else None
@@ -96,7 +96,10 @@ class Patterns:
         return bool(self._rules)
 
     def judge(self, folder: str, names: Collection[str], *, are_folders: bool) -> dict[str, bool]:
-        """Whether each entry is excluded or brought back. One that no rule matches is left out."""
+        """Return whether each entry is excluded or brought back.
+
+        One that no rule matches is left out.
+        """
         folder = self._fold(folder)
         if not (self._ignore_case or self._wild_folder(folder)):
             exact, endings, wild = self._names, self._endings, self._wild_name
@@ -120,7 +123,7 @@ class Patterns:
 
 
 def read_patterns(file: str | Path) -> list[str] | None:
-    """The lines of an ignore file. None: it is missing, unreadable or not text."""
+    """Return the lines of an ignore file. None: it is missing, unreadable or not text."""
     if not os.path.isfile(file):
         return None
     try:
@@ -132,7 +135,7 @@ def read_patterns(file: str | Path) -> list[str] | None:
 
 
 def composed(text: str) -> str:
-    """The NFC form: macOS may spell one name with separate accents, and an editor without."""
+    """Return the NFC form, since macOS may spell a name with separate accents."""
     if text.isascii():
         return text
     from unicodedata import normalize
@@ -144,7 +147,7 @@ def composed(text: str) -> str:
 
 
 def expand_classes(pattern: str) -> str:
-    """`[[:digit:]]` as `[0-9]`, for a matcher that has no such names."""
+    """Spell `[[:digit:]]` as `[0-9]`, for a matcher that has no such names."""
     return re.sub(r"\[:(\w+):\]", lambda name: _CLASSES.get(name[1], name[0]), pattern)
 
 
@@ -202,11 +205,11 @@ def _class_regex(body: str) -> str:
         members += _CLASSES[name] if name else re.escape(low)
         if high > low:
             members += "-" + re.escape(high)
-    return f"(?!/)[{'^' * negated}{members}]"
+    return f"(?!/)[{'^' if negated else ''}{members}]"
 
 
 def expand_braces(text: str) -> list[str]:
-    """`a{b,c}` is `ab` and `ac`. A backslash escapes. An absurd product is left unfinished."""
+    """Expand `a{b,c}` to `ab` and `ac`. A backslash escapes. An absurd product is cut short."""
     done, waiting, room = [], [text], _MAX_CHARACTERS
     for _ in range(_MAX_STEPS):
         if not waiting:

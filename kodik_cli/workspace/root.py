@@ -45,7 +45,7 @@ _PUBLIC_ENDINGS = (".example", ".sample", ".template", ".dist", ".pub")
 
 
 def in_stored_case(path: Path, root: Path) -> Path:
-    """`path` as its folders list it. `root` keeps the spelling that it has."""
+    """Return `path` as its folders list it. `root` keeps the spelling that it has."""
     found = root if path.is_relative_to(root) else Path(path.anchor)
     for part in path.parts[len(found.parts) :]:
         found /= _stored_name(found, part)
@@ -92,13 +92,13 @@ class Workspace:
 
     @cached_property
     def outermost(self) -> Path:
-        """The root of the largest project that holds this one, or this root."""
+        """Return the root of the largest project that holds this one, or this root."""
         # A worktree that is kept inside the main one has the project's files of its own.
         linked = linked_worktree(self.root)
         return linked[0] if linked else outermost_root(self.root)
 
     def resolve(self, path: str) -> Path:
-        """The real path that a tool's argument means. A relative one starts at the root."""
+        """Return the real path that a tool's argument means. A relative one starts at the root."""
         if "\0" in path:
             raise ToolError("A path cannot hold a NUL character.")
         try:
@@ -117,25 +117,25 @@ class Workspace:
         return real_path.is_relative_to(self.root)
 
     def display(self, real_path: Path) -> str:
-        """From the root, or absolute outside it."""
+        """Spell the path from the root, or as absolute outside it."""
         spelled = self.scratch().spell(real_path) if self.scratch else real_path
         return str(spelled.relative_to(self.root) if self.contains(spelled) else spelled)
 
     def is_denied(self, path: Path) -> bool:
-        """Judges an absolute path both as it is spelled and as its links lead."""
+        """Judge an absolute path both as it is spelled and as its links lead."""
         return any(
             self.deny_list.denies(form, is_folder=os.path.isdir(form))
             for form in {os.path.normpath(path), os.path.realpath(path)} - {str(self.root)}
         )
 
     def _is_rooted_by_mistake(self, path: Path) -> bool:
-        """`/src/api.py` for `src/api.py`: a slip that no user should be asked to approve."""
+        """Tell whether `/src/a` stands for `src/a`, a slip that nobody should have to approve."""
         top = "".join(path.parts[1:2])
         return not os.path.lexists("/" + top) and os.path.lexists(self.root / top)
 
 
 def as_stored(path: Path) -> Path:
-    """`path` as the disk spells it, where it differs only in ways that nobody can see.
+    """Return `path` as the disk spells it, where it differs only in ways that nobody can see.
 
     `ё` may be one character or two, a byte that is not UTF-8 is shown as U+FFFD, and macOS puts
     a narrow space in the name of a screenshot.

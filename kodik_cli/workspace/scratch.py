@@ -9,7 +9,7 @@ TMP = Path("/tmp")
 
 class Scratch:
     def __init__(self, folder: Path, root: Path, is_tmp: Callable[[], bool]) -> None:
-        """`is_tmp` is false where commands see the machine's /tmp, as they do with no sandbox."""
+        # `is_tmp` is false where commands see the machine's /tmp, as they do with no sandbox.
         self.folder = Path(os.path.realpath(folder))
         self._root = root
         self._is_tmp = is_tmp
@@ -18,12 +18,15 @@ class Scratch:
         return real_path.is_relative_to(self.folder)
 
     def locate(self, path: Path) -> Path:
-        """The real path that an absolute one means. A link may lead into /tmp, or out of it."""
+        """Return the real path that an absolute one means.
+
+        A link may lead into /tmp, or out of it.
+        """
         real = Path(os.path.realpath(self._twin(Path(os.path.normpath(path))) or path))
         return Path(os.path.realpath(twin)) if (twin := self._twin(real)) else real
 
     def spell(self, real_path: Path) -> Path:
-        """As the model and its commands know a path."""
+        """Spell a path as the model and its commands know it."""
         if self.contains(real_path) and self._is_tmp():
             spelled = TMP / real_path.relative_to(self.folder)
             if self._twin(spelled):
@@ -31,7 +34,7 @@ class Scratch:
         return real_path
 
     def _twin(self, path: Path) -> Path | None:
-        """What is in the machine's /tmp keeps its name, until the session puts its own there."""
+        # What is in the machine's /tmp keeps its name, until the session puts its own there.
         tmp = next(filter(path.is_relative_to, (TMP, Path(os.path.realpath(TMP)))), None)
         if tmp is None or path.is_relative_to(self._root) or self.contains(path):
             return None
@@ -45,7 +48,7 @@ class Scratch:
 
 
 def _is_newer_file(path: Path, twin: Path) -> bool:
-    """The user may have gone on with a file that the session handed over."""
+    # The user may have gone on with a file that the session handed over.
     try:
         return path.is_file() and path.stat().st_mtime_ns > twin.stat().st_mtime_ns
     except OSError:
@@ -53,7 +56,7 @@ def _is_newer_file(path: Path, twin: Path) -> bool:
 
 
 def _has_content(path: Path) -> bool:
-    """The sandbox leaves empty files and folders where it mounted the machine's."""
+    # The sandbox leaves empty files and folders where it mounted the machine's.
     try:
         if path.is_dir() and not path.is_symlink():
             return any(map(_has_content, path.iterdir()))

@@ -26,13 +26,13 @@ _POSITIONS = ("--text", "--line-number", "--column", "--max-columns=1")
 
 
 class Search:
-    """Paths are absolute."""
+    """Searches files, whose paths are absolute, for one pattern."""
 
     def __init__(self, pattern: str, root: Path, *, ignore_case: bool, cancel: CancelToken) -> None:
         self._cancel = cancel
         # Why the pattern was taken as plain text, if it was.
         self.problem: str | None = None
-        flags, pattern = "(?i)" * ignore_case, composed(pattern)
+        flags, pattern = "(?i)" if ignore_case else "", composed(pattern)
         self._pattern = flags + pattern
         self._ripgrep = find_program("rg", root)
         try:
@@ -47,7 +47,7 @@ class Search:
             self._ripgrep = None
 
     def counts(self, paths: list[str]) -> Iterator[tuple[str, int]]:
-        """Each text file that matches, in order of path, with its number of matching lines."""
+        """Yield each text file that matches, in order of path, with its count of such lines."""
         for output in self._counting(paths):
             found = re.findall(rb"([^\0]+)\0(\d+)\r?\n", output)
             for path, count in sorted((os.fsdecode(path), int(count)) for path, count in found):
@@ -57,7 +57,7 @@ class Search:
                         yield path, count
 
     def positions(self, paths: list[str], most: int) -> dict[str, dict[int, int]]:
-        """For each file, its first `most` matching lines and the byte offset of each match."""
+        """Return each file's first `most` matching lines, with the byte offset of each match."""
         positions: dict[str, dict[int, int]] = {path: {} for path in paths}
         for batch in _batches(paths):
             output = self._output(batch, most)
@@ -66,7 +66,7 @@ class Search:
         return positions
 
     def _counting(self, paths: list[str]) -> Iterator[bytes]:
-        """Two batches at once, since ripgrep looks at all its arguments before it reads any."""
+        """Run two batches at once, since ripgrep looks at all its arguments before it reads any."""
         pool = ThreadPoolExecutor(2)
         try:
             yield from pool.map(self._output, _batches(paths))
@@ -78,7 +78,7 @@ class Search:
         return bool(self._ripgrep) and run(trial, cancel=self._cancel).returncode < 2
 
     def _command(self, most: int | None) -> list[str]:
-        """To report `most` positions a file, or with None its count. The files follow."""
+        """Return the command that reports `most` positions a file, or with None its count."""
         if self._ripgrep is None:
             return python_command(grep.__name__, str(most or "count"), self._pattern)
         report = [*_POSITIONS, f"--max-count={most}"] if most else ["--count"]

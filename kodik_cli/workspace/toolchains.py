@@ -44,12 +44,12 @@ _PYTEST_FILES = ("pytest.ini", "conftest.py", "tests/conftest.py")
 
 
 def describe_toolchains(workspace: Workspace) -> list[str]:
-    """Two lines at most, in fixed words: no text of the project's gets into them."""
+    """Describe them in two lines at most, in fixed words that hold no text of the project's."""
     found: dict[str, Toolchain] = {}
     for toolchain in _Project(workspace).toolchains():
         found.setdefault(toolchain.language, toolchain)
     names = [
-        f"{language} ({program}{' is not installed' * _is_missing(program)})"
+        f"{language} ({program}{' is not installed' if _is_missing(program) else ''})"
         for language, program, _ in found.values()
     ]
     tests = [f"`{toolchain.test}`" for toolchain in found.values() if toolchain.test]
@@ -94,7 +94,7 @@ class _Project:
         if self._has("manage.py"):
             return Toolchain("Python", program, f"{python} manage.py test")
         is_found = self._has("tests/__init__.py")
-        return Toolchain("Python", program, f"{python} -m unittest" * is_found)
+        return Toolchain("Python", program, f"{python} -m unittest" if is_found else "")
 
     def _node(self) -> Toolchain:
         text = self._text("package.json")

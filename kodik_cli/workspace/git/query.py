@@ -1,4 +1,4 @@
-"""Asking git about a repository that is not trusted."""
+"""Asking git about a repository that is not trusted, and about its hooks."""
 
 import os
 import re
@@ -11,7 +11,7 @@ from kodik_cli.text import one_line
 
 
 def run_git(root: Path, *arguments: str) -> bytes | None:
-    """The output of a git command that only reads. None: git is missing, or it failed."""
+    """Return the output of a git command that only reads. None: git is missing, or it failed."""
     return query_git(root, *arguments, emptied=split_names(query_git(root, *LIST_DRIVERS)))
 
 
@@ -32,7 +32,7 @@ _CALLS_KODIK = r"(?m)^[^#\n]*?(?<![\w.-])kodik(?:_cli)?[ \t]+[-\w\"'\\]"
 
 
 def query_git(root: Path, *arguments: str, emptied: Sequence[str] = ()) -> bytes | None:
-    """As `run_git`, with one process fewer, for a command that reads no file's content."""
+    """Do as `run_git`, with one process fewer, for a command that reads no file's content."""
     program = find_program("git", root)
     if program is None:
         return None
@@ -44,7 +44,7 @@ def query_git(root: Path, *arguments: str, emptied: Sequence[str] = ()) -> bytes
 
 
 def commit_since(root: Path, moment: float) -> str | None:
-    """The id and subject of HEAD, if it was committed after that moment."""
+    """Return the id and subject of HEAD, if it was committed after that moment."""
     top = find_work_tree(root)
     logs = [folder / "logs/HEAD" for folder in (git_folders(top)[:1] if top else ())]
     # A commit's own time is in whole seconds, which cannot place it within a quick script.
@@ -55,7 +55,7 @@ def commit_since(root: Path, moment: float) -> str | None:
 
 
 def hook_warning(root: Path, verbs: Iterable[str]) -> str:
-    """What to tell the user and the model about a command with these git verbs, if anything."""
+    """Return a warning if these git verbs run a hook that calls kodik, which has no key there."""
     names = dict.fromkeys(name for verb in verbs for name in _HOOKS.get(verb, ()))
     if not names or (top := find_work_tree(root)) is None:
         return ""

@@ -40,11 +40,8 @@ _OUTSIDE = "is outside the workspace"
 _RENAMED = "was renamed from or to a withheld file"
 
 
-# The options that a read-only git command may have. What is not listed here is refused.
 # Git has options that write a file, read any file or start a program, and it takes abbreviations
-# of them, so only a list of the harmless ones can be complete.
-
-
+# of them. So the harmless options are listed, and any other is refused.
 class _Options(NamedTuple):
     # These stand alone, or with a value that is attached, as in `--stat=80` and `-M90%`.
     flags: str
@@ -146,7 +143,8 @@ def _add_option(command: GitCommand, word: str, rest: Iterator[str]) -> None:
         return
     name = _name(word)
     groups = [(_OPTIONS[command.verb], command.selecting)]
-    groups += [(_LAYOUT, command.layout)] * (command.verb in _WITH_LAYOUT)
+    if command.verb in _WITH_LAYOUT:
+        groups.append((_LAYOUT, command.layout))
     for options, taken in groups:
         if name in options.valued.split():
             if word == name:
@@ -212,7 +210,7 @@ class _Reading:
             self._pass_over_unchanged_lfs_files()
         options, notes = [*command.selecting, *revisions], []
         is_capped = command.verb == "log" and not command.has("-n", "--max-count")
-        options += [f"-n{MAX_COMMITS}"] * is_capped
+        options += [f"-n{MAX_COMMITS}"] if is_capped else []
         while self._withheld.add(self._changes([*options, *self._pathspecs(paths)])):
             if command.has("--follow"):
                 raise ToolError("--follow leads to a file that is withheld. Leave it out.")
@@ -221,7 +219,9 @@ class _Reading:
         if is_capped and self._has_more_commits(options, paths):
             notes.append(f"Only the latest {MAX_COMMITS} commits; -n and --skip reach more")
         # To say that a search met a withheld file would tell what that holds.
-        return GitOutput(text, notes + list(self._withheld.notes()) * (not command.has("-S", "-G")))
+        return GitOutput(
+            text, notes if command.has("-S", "-G") else [*notes, *self._withheld.notes()]
+        )
 
     def _operands(self) -> tuple[list[str], list[str]]:
         revisions: list[str] = []
@@ -245,7 +245,7 @@ class _Reading:
         return revisions, paths
 
     def _is_revision(self, word: str) -> bool:
-        """A blob or a tree has no path to judge it by, so only commits pass."""
+        """Tell whether it names a commit. A blob or a tree has no path to judge it by."""
         found = self._git("rev-parse", "--revs-only", word, "--", check=False).decode().split()
         wanted = "".join(f"{name.lstrip('^')}^{{commit}}\n" for name in found if name != "--")
         if b"missing" in self._git("cat-file", "--batch-check", stdin=wanted.encode()):
@@ -264,7 +264,9 @@ class _Reading:
         if self._git("cat-file", "-t", word).strip() == b"blob":
             return _decoded(self._git("cat-file", "blob", word), whole_file=True)
         entries = split_names(self._git("ls-tree", "--full-tree", "-z", word))
-        names = (entry.partition("\t")[2] + "/" * (" tree " in entry[:12]) for entry in entries)
+        names = (
+            entry.partition("\t")[2] + ("/" if " tree " in entry[:12] else "") for entry in entries
+        )
         return "\n".join(name for name in names if not self._withheld.why(path / name))
 
     def _pathspecs(self, paths: Sequence[str]) -> list[str]:
@@ -276,7 +278,7 @@ class _Reading:
         return [*whole, "--", ":/", *excluded]
 
     def _changes(self, selection: list[str]) -> Iterator[list[str]]:
-        """The one or two paths of each change that the command would show."""
+        """Yield the one or two paths of each change that the command would show."""
         verb = self._command.verb
         if verb == "status":
             shown = [word for word in selection if not re.match("-[sb]$|--(long|por|sh|br)", word)]
@@ -297,7 +299,7 @@ class _Reading:
         return len(set(self._verb(listing).split())) > MAX_COMMITS
 
     def _pass_over_unchanged_lfs_files(self) -> None:
-        """With the filter off, git would take a file that was only touched for a changed one."""
+        # With the filter off, git would take a file that was only touched for a changed one.
         if not any(key.startswith("filter.lfs.") for key in self._drivers):
             return
         listing = (
@@ -343,7 +345,7 @@ class _Reading:
 
 
 def _names_a_file(word: str) -> re.Match[str] | None:
-    """`REV:path`, or `:path` in the index. A colon in braces, or in `:/text`, is another thing."""
+    """Tell whether it is `REV:path` or `:path`. A colon in braces or in `:/text` is not that."""
     return re.fullmatch(
         r"(?s)(?!:/)(?:(?P<revision>(?:[^:{]|\{[^}]*\})+):|:(?:[0-3]:)?)(?P<path>.*)", word
     )
@@ -356,8 +358,10 @@ def _decoded(output: bytes, *, whole_file: bool = False) -> str:
 
 
 class Withheld:
+    """Collects the paths of a repository that a command must not show."""
+
     def __init__(self, workspace: Workspace, top: Path, *, secrets: bool) -> None:
-        """Without `secrets` such files pass, for a command that shows only their names."""
+        # Without `secrets` such files pass, for a command that shows only their names.
         self._workspace, self._top, self._secrets = workspace, top, secrets
         # By path from the top of the work tree.
         self._reasons: dict[str, str] = {}
@@ -379,7 +383,7 @@ class Withheld:
             raise ToolError(f"{name} is withheld: it {reason}.")
 
     def add(self, changes: Iterable[list[str]]) -> bool:
-        """Each change is a path, or the two of a rename or copy. True if any is newly withheld."""
+        """Withhold changes, each a path or the two of a rename. Tell whether any is new."""
         before = len(self._reasons)
         for names in changes:
             reasons = {name: self.why(self._top / name) for name in names}
@@ -391,7 +395,7 @@ class Withheld:
         return [f":(top,literal,exclude){name}" for name in self._reasons]
 
     def notes(self) -> Iterator[str]:
-        """The names of denied paths are withheld too."""
+        """Yield a note for each reason. The names of denied paths are withheld too."""
         for reason in dict.fromkeys(self._reasons.values()):
             names = [name for name in self._reasons if self._reasons[name] == reason]
             is_named = reason in (_SECRET, _RENAMED)
@@ -399,7 +403,7 @@ class Withheld:
             yield f"Withheld, since {'each' if names[1:] else 'it'} {reason}: {what}"
 
     def _widest(self, name: str, reason: str | None) -> str:
-        """One folder can stand for thousands of files, which no command line would hold."""
+        """Return the topmost folder that can stand for it, to keep the command line short."""
         root = self._workspace.root
         for folder in reversed(Path(name).parents[:-1]) if reason in (_DENIED, _OUTSIDE) else ():
             path = self._top / folder

@@ -1,4 +1,4 @@
-"""The project that a git worktree belongs to. git's files are read directly: git never runs."""
+"""Git's worktrees and branches, read directly from its files: git never runs."""
 
 import os
 import re
@@ -10,7 +10,7 @@ from kodik_cli.workspace.bounds import below_home
 
 
 def project_of(root: Path, reached_at: Path | None = None) -> Path:
-    """In a linked worktree, the same folder of the main one. Else `root` itself.
+    """Return the same folder of the main worktree if this is a linked one, else `root` itself.
 
     `reached_at` is where the workspace's own files are while a copy is mounted over `root`.
     """
@@ -22,7 +22,7 @@ def project_of(root: Path, reached_at: Path | None = None) -> Path:
 
 
 def linked_worktree(root: Path, reached_at: Path | None = None) -> tuple[Path, Path] | None:
-    """The top of the linked worktree that holds `root`, if one does, and that of the main one."""
+    """Return the tops of the linked worktree that holds `root`, if any, and of the main one."""
     for top in (root, *below_home(root)):
         link = (reached_at if reached_at and top == root else top) / ".git"
         if os.path.exists(link):
@@ -40,7 +40,7 @@ def is_other_worktree(folder: Path, root: Path) -> bool:
 
 
 def _main_worktree(top: Path, link: Path) -> Path | None:
-    """A bare repository has none, and stands in for it."""
+    """Return the main worktree's top. A bare repository has none, and stands in for it."""
     with suppress(OSError, ValueError):
         private = _pointed_at(link, top)
         # The repository must point back, or any folder could claim another project's memory.
@@ -59,7 +59,10 @@ def _pointed_at(file: Path, folder: Path) -> Path:
 
 
 def current_branch(root: Path) -> str | None:
-    """None outside a repository, and in a reftable one, whose `HEAD` file names no real branch."""
+    """Return the branch.
+
+    None outside a repository, and in a reftable one, whose `HEAD` is false.
+    """
     top = find_work_tree(root)
     head = text_of(git_folders(top)[0] / "HEAD") if top else ""
     if re.fullmatch(r"[0-9a-f]{40,64}", head):
