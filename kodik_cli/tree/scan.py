@@ -183,7 +183,8 @@ class Scan:
         if self._unchanged(top):
             return False
         left = self._entries_left[ALLOWANCES[top.zone]]
-        return not any(islice(_entries_beneath(top.path, self._cancel), left, None))
+        # Going deep first comes upon the files after opening far fewer folders.
+        return not any(islice(_entries_beneath(top.path, self._cancel, deep=True), left, None))
 
     def _was_whole(self, path: str) -> bool:
         last = self._last.get(path)
@@ -399,11 +400,11 @@ class Scan:
                 raise TooLargeError(f"it has more than {self._policy.bounds.entries:,} files")
 
 
-def _entries_beneath(path: str, cancel: CancelToken) -> Iterator[os.DirEntry[str]]:
+def _entries_beneath(path: str, cancel: CancelToken, *, deep: bool) -> Iterator[os.DirEntry[str]]:
     waiting = deque([path])
     while waiting:
         cancel.check()
-        with suppress(OSError), os.scandir(waiting.popleft()) as listing:
+        with suppress(OSError), os.scandir(waiting.pop() if deep else waiting.popleft()) as listing:
             for entry in listing:
                 if entry.is_dir(follow_symlinks=False):
                     waiting.append(entry.path)
@@ -418,7 +419,7 @@ def _survey(path: str, cancel: CancelToken) -> list[str]:
     """
     folders = [path]
     files: list[str] = []
-    for entry in islice(_entries_beneath(path, cancel), _MAX_SURVEYED):
+    for entry in islice(_entries_beneath(path, cancel, deep=False), _MAX_SURVEYED):
         if entry.is_dir(follow_symlinks=False):
             folders.append(entry.path)
         elif len(files) < _SAMPLED_FILES:
