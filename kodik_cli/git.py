@@ -32,6 +32,8 @@ _HARMLESS = (
     *(f"gpg.{kind}program={os.devnull}" for kind in ("", "x509.", "ssh.")),
     "protocol.allow=never",
 )
+# No program is named by these settings, and git takes no empty value for the last two.
+_INERT = ("user.", "core.checkstat", "core.worktree")
 _EMPTY = "KODIK_EMPTY"
 # Lists the settings that name a program for git to run on a file's content.
 LIST_DRIVERS = (
@@ -110,7 +112,7 @@ def distrusting_variables(copy: Path, original: Path) -> dict[str, str]:
     """
     trusted, overrides = _read_settings(original, copy), {}
     for key, value in _read_settings(copy, copy).items():
-        is_inert = key.startswith("user.") or re.fullmatch(r"true|false|\d*", value)
+        is_inert = key.startswith(_INERT) or re.fullmatch(r"true|false|\d*", value)
         if value != trusted.get(key) and not is_inert:
             overrides[key] = trusted.get(key, "")
     overrides |= dict(setting.split("=") for setting in _NO_HOOKS)

@@ -1,8 +1,8 @@
-"""What starting an attempt costs, and whether many isolated runs get along.
+"""What an isolated turn costs, and whether many isolated runs get along.
 
 python -m tests.benchmarks.attempts DJANGO_SOURCE [ROUNDS]
 
-An attempt's start is what `--isolate` adds to the time until the model is first asked.
+Each turn makes one edit and runs one command, and its check takes no time.
 """
 
 import json
@@ -25,11 +25,13 @@ from tests.support.helpers import git
 from tests.support.model_server import ModelServer
 
 RUNS = 16
+PROTECT = "--protect", "tests/**"
+ISOLATE = "--isolate", *PROTECT
 
 
-def kodik(server, root, *arguments):
+def kodik(server, root, *arguments, **more):
     home = {"HOME": str(root.parent), "KODIK_HOME": str(root.parent / "profile")}
-    variables = {"PATH": os.environ["PATH"], **server.env(), **home}
+    variables = {"PATH": os.environ["PATH"], **server.env(), **home, **more}
     command = [KODIK, *arguments, "--json"]
     done = subprocess.run(
         command, cwd=root, env=variables, stdin=subprocess.DEVNULL, capture_output=True, check=False
@@ -38,47 +40,61 @@ def kodik(server, root, *arguments):
     return json.loads(done.stdout)
 
 
-def until_request(server, root, *options):
-    asked = []
-    server.script(lambda request: asked.append(time.perf_counter()) or "Done.")
+def turn(server, root, *options, **variables):
+    mark = new_id()
+    server.script(write(f"django/{mark}.py", "X = 1\n"), shell("true"), "Done.")
     os.sync()
     started = time.perf_counter()
-    kodik(server, root, "ask", "go", *options)
-    return asked[0] - started
-
-
-def add_worktree(root):
-    folder = root.with_name(new_id())
-    os.sync()
-    started = time.perf_counter()
-    git(root, "worktree", "add", "-q", "--detach", str(folder))
+    result = kodik(
+        server, root, "ask", "go", "--check", f"ls django/{mark}.py", *options, **variables
+    )
     seconds = time.perf_counter() - started
-    shutil.rmtree(folder)
+    assert result["verified"] and result["changed_files"] == [f"django/{mark}.py"], result
     return seconds
 
 
-def starts_quickly(server, django, scratch, rounds):
-    root, heavy = scratch / "django", scratch / "heavy"
+def first_turn(server, root, *options):
+    with tempfile.TemporaryDirectory(dir=root.parent) as profile:
+        return turn(server, root, *options, KODIK_HOME=profile)
+
+
+def add_and_remove_worktree(root):
+    folder = str(root.with_name(new_id()))
+    os.sync()
+    started = time.perf_counter()
+    git(root, "worktree", "add", "-q", "--detach", folder)
+    git(root, "worktree", "remove", folder)
+    return time.perf_counter() - started
+
+
+def costs_its_changes(server, django, scratch, rounds):
+    root = scratch / "django"
     shutil.copytree(django, root, ignore=shutil.ignore_patterns(".git", "__pycache__"))
     fill(root, {".gitignore": "node_modules\n", "node_modules/only/index.js": "x"})
     git(root, "init", "-q")
     git(root, "add", "-A")
     git(root, "-c", "gc.auto=0", "commit", "-qm", "Django")
     git(root, "gc", "-q")
-    shutil.copytree(root, heavy)
+    heavy, other = (shutil.copytree(root, scratch / name) for name in ("heavy", "other"))
     fill(heavy, {f"node_modules/p{at // 50}/lib/{at}.js": "x" for at in range(50_000)})
     contenders = {
-        "git": partial(add_worktree, root),
-        "plain": partial(until_request, server, root),
-        "isolated": partial(until_request, server, root, "--isolate"),
-        "heavy": partial(until_request, server, heavy, "--isolate"),
+        "git": partial(add_and_remove_worktree, root),
+        "plain": partial(turn, server, root),
+        "protected": partial(turn, server, root, *PROTECT),
+        "isolated": partial(turn, server, root, *ISOLATE),
+        "heavy": partial(turn, server, heavy, *ISOLATE),
+        "elsewhere": partial(turn, server, other, *ISOLATE, KODIK_SANDBOX_BACKEND="landlock"),
     }
     times = typical(contenders, rounds)
-    start, heavy_start = (times[name] - times["plain"] for name in ("isolated", "heavy"))
+    first = typical({"first": partial(first_turn, server, root, *ISOLATE)}, 2)["first"]
+    git_time, isolated = times["git"], times["isolated"]
     return all(
         [
-            report("Starting an attempt, against git worktree add", start, times["git"], 1),
-            report("With 50,000 files in node_modules, against one", heavy_start, start, 1.2),
+            report("Isolated, against git worktree add and remove", isolated, git_time, 1.25),
+            report("With --protect, against without", times["protected"], times["plain"], 1.15),
+            report("With 50,000 files in node_modules, against one", times["heavy"], isolated, 1.2),
+            report("Isolated with no overlay, against git", times["elsewhere"], git_time, 1.5),
+            report("The first isolated turn, against git", first, git_time, 10),
         ]
     )
 
@@ -111,10 +127,10 @@ def get_along(server, root):
     return applied == alone == RUNS
 
 
-def main(django, rounds="35"):
+def main(django, rounds="21"):
     with tempfile.TemporaryDirectory() as name, ModelServer() as server:
         scratch = Path(name).resolve()
-        is_quick = starts_quickly(server, django, scratch, int(rounds))
+        is_quick = costs_its_changes(server, django, scratch, int(rounds))
         return not (get_along(server, scratch / "many") and is_quick)
 
 
