@@ -14,7 +14,7 @@ from kodik_cli.ports import Effects
 from kodik_cli.providers.keys import redactor
 from kodik_cli.sessions.records import CallResult, Outcome
 from kodik_cli.sessions.store import new_id
-from kodik_cli.text import tail, valid_unicode
+from kodik_cli.text import some_of, tail, valid_unicode
 from kodik_cli.tools.context import Environment
 from kodik_cli.tools.gate import Gate
 from kodik_cli.values import value
@@ -47,8 +47,12 @@ def run_check(
     cancel: CancelToken,
     emit: Emit,
     label: str = "Check",
+    harmed: Callable[[], list[str]] | None = None,
 ) -> CheckResult:
-    """Run the command behind the gate, and show it as a call with the label in its title."""
+    """Run the command behind the gate, and show it as a call with the label in its title.
+
+    Where the gate protects nothing, `harmed` may tell which protected files have been changed.
+    """
     call_id, title, protection = new_id(), f"{label}: {command}", gate.protection
     emit(CallBegan(call_id, "check", {"command": command}, title))
     redact = redactor(env.settings)
@@ -60,9 +64,11 @@ def run_check(
     output = redact(valid_unicode(tail(output, output_bytes)))
     status: CheckStatus = "failed" if exit_code else "passed"
     summary, ending = f"exit {exit_code}" if exit_code else "passed", f"exit code {exit_code}"
-    if protection and protection.repairs != repairs:
-        status = "changed_protected"
-        summary, ending = "changed protected files", protection.remark()
+    remark = protection.remark() if protection and protection.repairs != repairs else ""
+    if names := some_of(harmed() if harmed else ()):
+        remark = f"The check changed the protected {names}, so it proves nothing."
+    if remark:
+        status, summary, ending = "changed_protected", "changed protected files", remark
     emit(CallEnded(call_id, "check", status == "passed", output, title, summary, ""))
     if status != "passed":
         output = f"{output}\n[{ending}]".lstrip("\n")

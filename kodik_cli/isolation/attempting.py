@@ -114,7 +114,9 @@ class Attempting:
         lock = try_lock(attempt.lock_file)
         assert lock is not None
         try:
-            with self.copier.worker(self.base, race, attempt, lock) as (copy, child):
+            with self.copier.worker("attempt", self.base, race, lock) as (copy, child):
+                copy.note_use(attempt=str(attempt.folder))
+                attempt.copy_link.symlink_to(copy.folder)
                 attempt.save(self._facts(model))
                 running = _Running(self, attempt, copy, race)
                 ended = running.work(child)
@@ -184,6 +186,8 @@ class _Running:
             copier.profile, session_id, self._copy, options, seed, self._group.task, *where
         )
         self.commit(self._group.steered)
+        if options.check:
+            copier.fill_ahead("check", self._group.base)
         try:
             result: TurnResult = child.run(order, self, self._race, self.emit)
         except (Cancelled, Exception) as error:
@@ -276,6 +280,7 @@ class _Running:
         if checked.passed:
             self._passed = delivered.changes
             return checked
+        self._copier.fill_ahead("check", self._group.base)
         remark = "It ran on a fresh copy of the workspace with your changes, and an empty /tmp"
         if names := some_of(delivered.left_behind):
             remark += f". What commands changed in {names} is not delivered, and was not there"

@@ -1,23 +1,23 @@
 """Taking snapshots of one workspace, and putting workers to work in copies of them."""
 
 import os
-import re
 import signal
 import socket
+import threading
 import time
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple, cast
+from typing import Literal, NamedTuple, cast
 
 from kodik_cli.agent.checking import CheckResult
 from kodik_cli.atomic import remove_tree
 from kodik_cli.cancel import CancelToken
 from kodik_cli.checkpoints.snapshots import WorkspaceSnapshots, workspace_snapshots
 from kodik_cli.events import Emit, Notice
-from kodik_cli.isolation.attempts import Attempt, Attempts
+from kodik_cli.isolation.attempts import Attempts
 from kodik_cli.isolation.copies import INCLUDE_FILE, Copy, Method, Use
 from kodik_cli.isolation.delivery import MEMORY
 from kodik_cli.isolation.link import Child, Order, Seed
@@ -37,8 +37,8 @@ from kodik_cli.tree.snapshot import Snapshot
 from kodik_cli.tree.store import Store
 from kodik_cli.workspace.root import Workspace
 
-# It changes though the content does not.
-_STAMP = re.compile(r"(?<=[\0 ])-?\d+(?==)")
+Purpose = Literal["attempt", "check"]
+
 _METHODS = {
     "overlay": "A copy appears at the workspace's path, with its dependencies.",
     "read-only": (
@@ -56,13 +56,13 @@ class Base(NamedTuple):
     began_ns: int
 
     def fingerprint(self) -> str:
-        """Return a digest that stays the same for as long as what a check could read does."""
+        """Return a digest that stays the same while nothing that a check could read is touched."""
         parts = [
             f"{path}\0{folder.state}\0{folder.names}\0{folder.packed}"
             for path, folder in self.snapshot.items()
             if folder.zone not in ("git", "cache") and not path.endswith(MEMORY)
         ]
-        return digest_of(os.fsencode(_STAMP.sub("", "\0".join(sorted(parts)))))
+        return digest_of(os.fsencode("\0".join(sorted(parts))))
 
 
 class Starter:
@@ -115,7 +115,10 @@ class Copier:
         self.attempts = Attempts(handle.profile, handle.id, root)
         self.attempts.clear_scraps()
         self._handle, self._stack = handle, ExitStack()
-        self._cleaner = ThreadPoolExecutor(1)
+        self._background = ThreadPoolExecutor(1)
+        # By purpose, a copy that is being filled ahead of its use, and what with.
+        self._ahead: dict[str, tuple[Base, Future[tuple[Lease, Copy]]]] = {}
+        self._ahead_lock = threading.Lock()
         self._has_named_limits = False
 
     @property
@@ -141,28 +144,27 @@ class Copier:
             began_ns = time.time_ns()
             return Base(self._snapshots.take(Required(required)), began_ns)
 
+    def fill_ahead(self, purpose: Purpose, base: Base) -> None:
+        """Get a copy ready while the turn waits for something else."""
+        with self._ahead_lock:
+            if purpose not in self._ahead:
+                self._ahead[purpose] = (
+                    base,
+                    self._background.submit(self._fill, purpose, base, self.cancel),
+                )
+
     @contextmanager
     def worker(
-        self, base: Base, cancel: CancelToken, attempt: Attempt | None = None, *locks: int
+        self, purpose: Purpose, base: Base, cancel: CancelToken, *locks: int
     ) -> Iterator[tuple[Copy, Child]]:
         """Give a copy of the base, and a worker that waits for its order."""
-        is_kept = self._handle.is_kept
-        purpose = "attempt" if attempt else "check"
-        lease = Lease.take(self.profile, self.root, purpose if is_kept else f"ephemeral-{purpose}")
-        owner = str(attempt.folder) if attempt else ""
-        copy = copy_in(
-            lease.folder, Use(str(self.root), self._starter.method, base.began_ns, owner)
-        )
+        lease, copy = self._take_ahead(purpose, base) or self._fill(purpose, base, cancel)
         try:
-            with closing(
-                Child(self._starter.fork, [lease.lock, *locks], self._starter.log)
-            ) as child:
-                copy.fill(base.snapshot, self.store, self.profile, cancel)
-                if attempt:
-                    attempt.copy_link.symlink_to(lease.folder)
+            starter = self._starter
+            with closing(Child(starter.fork, [lease.lock, *locks], starter.log)) as child:
                 yield copy, child
         finally:
-            self._cleaner.submit(_release, lease, copy, is_kept=is_kept)
+            self._release(lease, copy)
 
     def check(
         self,
@@ -175,10 +177,11 @@ class Copier:
     ) -> CheckResult:
         """Run the check on a clean copy of the base, with the seed's changes and no others."""
         cancel = cancel or self.cancel
-        with self.worker(base, cancel) as (copy, child):
+        with self.worker("check", base, cancel) as (copy, child):
             self.name_limits(copy, options)
-            tmp = copy.folder / "tmp"
-            order = Order(self.profile, self._handle.id, copy, options, seed, label, tmp)
+            order = Order(
+                self.profile, self._handle.id, copy, options, seed, label, copy.folder / "tmp"
+            )
             return cast(CheckResult, child.run(order, None, cancel, emit or self.emit))
 
     def name_limits(self, copy: Copy, options: TurnOptions) -> None:
@@ -190,10 +193,45 @@ class Copier:
 
     def close(self) -> None:
         with self._stack:
-            self._cleaner.shutdown()
+            self._background.shutdown()
+            for purpose in list(self._ahead):
+                self._take_ahead(purpose, None)
             for lease in idle_copies(self.profile):
                 if lease.is_stale and not lease.is_unsealed:
                     lease.remove()
+
+    def _fill(self, purpose: str, base: Base, cancel: CancelToken) -> tuple[Lease, Copy]:
+        kind = purpose if self._handle.is_kept else f"ephemeral-{purpose}"
+        lease = Lease.take(self.profile, self.root, kind)
+        copy = copy_in(lease.folder, Use(str(self.root), self._starter.method, base.began_ns))
+        try:
+            copy.fill(base.snapshot, self.store, self.profile, cancel)
+        except BaseException:
+            with closing(lease):
+                lease.remove()
+            raise
+        return lease, copy
+
+    def _take_ahead(self, purpose: str, base: Base | None) -> tuple[Lease, Copy] | None:
+        """Return the copy that was filled ahead. One of another base goes back to the pool."""
+        with self._ahead_lock:
+            filled_with, filling = self._ahead.pop(purpose, (None, None))
+        if filling is None or filling.exception():
+            return None
+        if filled_with is base:
+            return filling.result()
+        self._release(*filling.result())
+        return None
+
+    def _release(self, lease: Lease, copy: Copy) -> None:
+        with closing(lease):
+            if lease.is_unsealed:
+                return
+            if self._handle.is_kept and not lease.is_spare:
+                copy.checkout.clean()
+                remove_tree(copy.folder / "tmp")
+            else:
+                lease.remove()
 
     @cached_property
     def _starter(self) -> Starter:
@@ -215,14 +253,3 @@ def describe_attempts(profile: Profile, root: Path) -> tuple[bool, str]:
         method == "overlay",
         f"{_METHODS[method]} {counted(len(kept), 'attempt')} kept, in {size}.",
     )
-
-
-def _release(lease: Lease, copy: Copy, *, is_kept: bool) -> None:
-    with closing(lease):
-        if lease.is_unsealed:
-            return
-        if is_kept and not lease.is_spare:
-            copy.checkout.clean()
-            remove_tree(copy.folder / "tmp")
-        else:
-            lease.remove()

@@ -81,7 +81,10 @@ class Copy(ABC):
         borrowed = self._freeze(repositories)
         rest = [path for path in gaps if path not in repositories and not is_cache(path)]
         furnished = self._furnish(rest, borrowed, snapshot, profile)
-        self.use = replace(self.use, furnished=(*repositories, *furnished))
+        self.note_use(furnished=(*repositories, *furnished))
+
+    def note_use(self, **fields: Any) -> None:
+        self.use = replace(self.use, **fields)
         write_atomically(self.folder / "use.json", dumps(self.use).encode(), durable=False)
 
     @abstractmethod

@@ -16,7 +16,7 @@ from kodik_cli.profile.locks import try_lock
 from kodik_cli.profile.paths import Profile
 
 # Of each workspace, for attempts and for checks each. Further ones go when their use ends.
-_KEPT_COPIES = 2
+_KEPT_COPIES = 4
 _IDLE_DAYS = 14
 
 

@@ -6,6 +6,7 @@ It never reaps them. So while it lives, the turn can signal one without hitting 
 import atexit
 import gc
 import os
+import select
 import socket
 import sys
 from importlib import import_module
@@ -13,8 +14,12 @@ from pathlib import Path
 
 from kodik_cli.processes.programs import succeeds, system_program
 
-# What every worker would go on to import.
-_MODULES = ("isolation.worker", "jobs.jobs", "checkpoints.recorder", "permissions.policy")
+# What every worker needs, and then what an attempt does. Those are loaded while none is asked for.
+_MODULES = ("kodik_cli.isolation.worker", "kodik_cli.jobs.jobs")
+_LATER_MODULES = (
+    *("kodik_cli.providers.model", "httpcore", "kodik_cli.permissions.policy"),
+    *("kodik_cli.checkpoints.recorder", "kodik_cli.tools.shell", "kodik_cli.tools.edit.edit_file"),
+)
 _MAX_DESCRIPTORS = 3
 
 
@@ -25,9 +30,9 @@ def main(descriptor: str, *probe: str) -> None:
     atexit.register(os._exit, 0)
     with socket.socket(fileno=int(descriptor)) as turn:
         turn.sendall(f"{choose_method(*map(Path, probe)) if probe else 'elsewhere'}\n".encode())
-        worker, *_ = (import_module(f"kodik_cli.{name}") for name in _MODULES)
-        gc.freeze()
-        while descriptors := socket.recv_fds(turn, 1, _MAX_DESCRIPTORS)[1]:
+        worker, _ = map(import_module, _MODULES)
+        later = list(_LATER_MODULES)
+        while descriptors := _next_request(turn, later):
             if os.fork() == 0:
                 break
             for each in descriptors:
@@ -35,6 +40,13 @@ def main(descriptor: str, *probe: str) -> None:
     if descriptors:
         os.setsid()
         worker.serve(descriptors)
+
+
+def _next_request(turn: socket.socket, modules: list[str]) -> list[int]:
+    while modules and not select.select([turn], [], [], 0)[0]:
+        import_module(modules.pop(0))
+    gc.freeze()
+    return socket.recv_fds(turn, 1, _MAX_DESCRIPTORS)[1]
 
 
 def choose_method(root: Path, scratch: Path) -> str:

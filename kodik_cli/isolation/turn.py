@@ -5,6 +5,7 @@ from contextlib import closing
 from dataclasses import replace
 from functools import partial
 
+from kodik_cli.agent.checking import CheckResult
 from kodik_cli.agent.meter import Meter
 from kodik_cli.agent.result import TurnResult, Verdict
 from kodik_cli.agent.turn import BaseTurn
@@ -15,7 +16,7 @@ from kodik_cli.events import Emit, Notice
 from kodik_cli.isolation.applying import ClashError, apply_attempt
 from kodik_cli.isolation.attempting import Attempting, Ended, TurnContext
 from kodik_cli.isolation.attempts import Attempt
-from kodik_cli.isolation.copier import Copier
+from kodik_cli.isolation.copier import Base, Copier
 from kodik_cli.isolation.link import Seed
 from kodik_cli.isolation.resuming import mark_followed, resume
 from kodik_cli.sessions.records import Note
@@ -71,7 +72,7 @@ class _IsolatedTurn(BaseTurn):
         attempting = Attempting(self._place, copier, self._meter, base, seed)
         self._ended = attempting.ended
         if self._check:
-            self._check_before(partial(copier.check, self._options, base, None))
+            self._check_before(partial(self._run_check_before, copier, base))
         self._chosen = chosen = attempting.run()
         self._result = replace(chosen.result, changed_files=[])
         if not chosen.passed:
@@ -81,6 +82,11 @@ class _IsolatedTurn(BaseTurn):
                 self._result.changed_files = apply_attempt(
                     chosen.attempt, copier, lambda _: batch, base, checks=bool(self._check)
                 )
+
+    def _run_check_before(self, copier: Copier, base: Base, label: str) -> CheckResult:
+        copier.fill_ahead("check", base)
+        copier.fill_ahead("attempt", base)
+        return copier.check(self._options, base, None, label)
 
     def _seed(self, copier: Copier) -> Seed | None:
         """Return the last attempt's changes, and tell the model where they clash by now."""

@@ -17,6 +17,7 @@ from kodik_cli.agent.prepared import PreparedTurn
 from kodik_cli.agent.result import TurnResult
 from kodik_cli.agent.turn import Turn
 from kodik_cli.cancel import CancelToken
+from kodik_cli.checkpoints.protected import Protected
 from kodik_cli.editing.writing import Writer
 from kodik_cli.errors import KodikError
 from kodik_cli.events import Event, Notice, ignore
@@ -106,12 +107,15 @@ class _Worker:
     def _run_alone(self, command: str, label: str) -> CheckResult:
         root, options, cancel = self._copy.path, self._order.options, self._parent.cancel
         env = load_environment(self._profile, root, str(root), options, ignore)
-        # Nobody restores a copy to how it was before its set-up or its check.
-        env = replace(env, settings=replace(env.settings, checkpoints=False))
+        protected = Protected.of(options.permissions.protect, env.settings)
+        # Nobody restores this copy, and it tells what has changed in it without a recorder.
+        env = replace(env, settings=replace(env.settings, checkpoints=False, protect=()))
         log = TurnLog(SessionLog(self._database, self._order.session_id), new_id())
-        gate = Gate(env, log, options.permissions, (), lambda *_: None, cancel, self._emit)
+        permissions = replace(options.permissions, protect=())
+        gate = Gate(env, log, permissions, (), lambda *_: None, cancel, self._emit)
         with closing(gate):
-            return run_check(command, gate, env, _OUTPUT_BYTES, cancel, self._emit, label)
+            harmed = partial(self._copy.checkout.altered, protected) if protected else None
+            return run_check(command, gate, env, _OUTPUT_BYTES, cancel, self._emit, label, harmed)
 
     def _attempt(self, task: Task) -> TurnResult:
         session_id, services, cancel = self._order.session_id, self._services, self._parent.cancel

@@ -13,9 +13,11 @@ from typing import NamedTuple
 from kodik_cli.atomic import remove_tree, write_atomically
 from kodik_cli.cancel import CancelToken
 from kodik_cli.stamps import is_fresh, present_signatures, signature_of, stamp_of
+from kodik_cli.tree.policy import Required
 from kodik_cli.tree.snapshot import Entry, Folder, Snapshot
-from kodik_cli.tree.state import ABSENT, State, is_scratch
+from kodik_cli.tree.state import ABSENT, State, hash_content, is_scratch, read_state
 from kodik_cli.tree.store import Store, copy_content
+from kodik_cli.workspace.generated import is_cache
 
 
 class Selection(NamedTuple):
@@ -104,10 +106,13 @@ class Checkout:
         if any(self._listings[path] != old.get(path) for path in filled):
             write_atomically(self._manifest, json.dumps(self._listings).encode(), durable=False)
 
-    def touched(self) -> list[str]:
-        """Return the paths that may have changed. A new or lost folder stands for all in it."""
+    def touched(self, within: Callable[[str], bool] | None = None) -> list[str]:
+        """Return the paths that may have changed. A new or lost folder stands for all in it.
+
+        With `within`, only the folders that it accepts are looked into.
+        """
         paths: list[str] = []
-        for path, listing in ((path, self._listings[path]) for path in self._disturbed()):
+        for path, listing in ((path, self._listings[path]) for path in self._disturbed(within)):
             prefix, folder = path and f"{path}/", self.status(path)
             if folder is None or not stat.S_ISDIR(folder.st_mode):
                 continue
@@ -126,9 +131,23 @@ class Checkout:
                     paths.append(prefix + name)
         return sorted(paths)
 
+    def altered(self, required: Required) -> list[str]:
+        """Return the required files that were written to or removed, even if they were put back."""
+        waiting, files = self.touched(required.may_match_in), []
+        for path in waiting:
+            original, status = self.original(path), self.status(path)
+            if original.kind == "folder" and not (status and stat.S_ISDIR(status.st_mode)):
+                waiting += (f"{path}/{name}" for name in self.original_names(path))
+            elif original.has_content and required.covers(path) and not is_cache(path):
+                # Without a stamp to go by, only the content tells.
+                file = _File(*self._listings[os.path.dirname(path)].files[os.path.basename(path)])
+                if file.stamp or read_state(self._top + path, hash_content) != original:
+                    files.append(path)
+        return files
+
     def clean(self) -> None:
-        """Free the space of what was written to it. The next refresh mends the rest."""
-        for path in self.touched():
+        """Remove what was written near the root, as output is. A refresh sees to the rest."""
+        for path in self.touched(lambda folder: "/" not in folder):
             if self.original(path).kind != "folder":
                 remove_tree(self.tree / path)
 
@@ -165,9 +184,11 @@ class Checkout:
             if state.startswith("link")
         ]
 
-    def _disturbed(self) -> Iterator[str]:
+    def _disturbed(self, within: Callable[[str], bool] | None = None) -> Iterator[str]:
         """Yield the folders in which anything may have changed."""
-        listings = self._listings.items()
+        listings = [
+            (path, self._listings[path]) for path in self._listings if not within or within(path)
+        ]
         places = [(self._top + path, "/".join(each.files)) for path, each in listings]
         signatures = present_signatures(places)
         for path, listing in listings:
