@@ -25,9 +25,10 @@ from kodik_cli.ports import Model
 from kodik_cli.profile.paths import Profile
 from kodik_cli.tree.checkout import Checkout, Selection
 from kodik_cli.tree.snapshot import Folder, Snapshot
-from kodik_cli.tree.state import State
+from kodik_cli.tree.state import State, folders_above
 from kodik_cli.tree.store import Store
 from kodik_cli.values import value
+from kodik_cli.workspace.denied import RULE_NAMES
 from kodik_cli.workspace.generated import Tracked, is_cache
 
 T = TypeVar("T")
@@ -59,6 +60,7 @@ class Copy(ABC):
         self.tree = folder / "tree"
         # The dependencies and bulky ignored paths that it goes without, once it is filled.
         self.missing: list[str] = []
+        self.without_rules: list[str] = []
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: each for name, each in vars(self).items() if name != "checkout"}
@@ -76,6 +78,7 @@ class Copy(ABC):
         """Make it hold the snapshot, with a git state of its own."""
         remove_tree(self.folder / "tmp")
         self.checkout.refresh(snapshot, store, self._selection(store), cancel)
+        self.without_rules = self.checkout.folders_without(RULE_NAMES)
         gaps = self.checkout.gaps()
         repositories = [path for path in gaps if os.path.basename(path) == ".git"]
         borrowed = self._freeze(repositories)
@@ -204,11 +207,6 @@ class MountedCopy(Copy):
 def _is_bulky_file(place: Path, snapshot: Snapshot) -> bool:
     entry = snapshot[str(place.parent)].entries().get(place.name)
     return entry is not None and entry.state.is_uncopied_file
-
-
-def folders_above(path: str) -> Iterator[str]:
-    while path := os.path.dirname(path):
-        yield path
 
 
 def _make_mount_point(place: Path, *, is_folder: bool) -> None:

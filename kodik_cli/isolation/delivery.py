@@ -12,11 +12,20 @@ from pathlib import Path
 from typing import NamedTuple
 
 from kodik_cli.errors import StorageError
-from kodik_cli.isolation.copies import Copy, folders_above
+from kodik_cli.isolation.copies import Copy
 from kodik_cli.isolation.databases import SUFFIXES, as_one_file, database_path, is_database
 from kodik_cli.isolation.mounting import is_opaque
 from kodik_cli.isolation.repository import has_new_commits, has_new_stash
-from kodik_cli.tree.state import ABSENT, UNKNOWN, Change, Keep, State, hash_content, read_state
+from kodik_cli.tree.state import (
+    ABSENT,
+    UNKNOWN,
+    Change,
+    Keep,
+    State,
+    folders_above,
+    hash_content,
+    read_state,
+)
 from kodik_cli.tree.store import Store
 from kodik_cli.workspace.generated import Tracked, is_cache, role_of_folder
 from kodik_cli.workspace.ignore import GitIgnore

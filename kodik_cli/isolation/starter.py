@@ -31,6 +31,8 @@ def main(descriptor: str, *probe: str) -> None:
     with socket.socket(fileno=int(descriptor)) as turn:
         turn.sendall(f"{choose_method(*map(Path, probe)) if probe else 'elsewhere'}\n".encode())
         worker, _ = map(import_module, _MODULES)
+        # The workers inherit the answer.
+        import_module("kodik_cli.sandbox.choice").detect_backend()
         later = list(_LATER_MODULES)
         while descriptors := _next_request(turn, later):
             if os.fork() == 0:

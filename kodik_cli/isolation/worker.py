@@ -38,6 +38,7 @@ from kodik_cli.tools.gate import Gate
 from kodik_cli.tree.apply import apply_steps
 from kodik_cli.tree.merge import merge
 from kodik_cli.tree.store import Store
+from kodik_cli.workspace.denied import RULE_NAMES
 from kodik_cli.workspace.root import Workspace
 
 _OUTPUT_BYTES = 8000
@@ -66,7 +67,10 @@ class _CopyProfile(Profile):
     def __init__(self, order: Order, reached_at: Path) -> None:
         vars(self).update(vars(order.profile))
         folder, self._tmp = order.copy.folder, order.tmp
-        self.origin = Origin(order.copy.root, reached_at, folder / "snapshot", order.edits)
+        seeded = (change.path.lower() for change in (order.seed.changes if order.seed else ()))
+        has_new_rules = any(RULE_NAMES.intersection(path.split("/")) for path in seeded)
+        known = () if has_new_rules else order.copy.without_rules
+        self.origin = Origin(order.copy.root, reached_at, folder / "snapshot", order.edits, known)
         self.write_logs = folder / "writing"
 
     def scratch(self, session_id: str) -> Path:

@@ -3,7 +3,7 @@
 import os
 import re
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -44,6 +44,8 @@ class Origin(NamedTuple):
     snapshot: Path | None = None
     # Where an attempt lists the paths that edit tools write, since it delivers all of those.
     edits: Path | None = None
+    # The folders of the copy that began with no rules in them, which saves a search for some.
+    without_rules: Sequence[str] = ()
 
     def log_edits(self, paths: Iterable[str]) -> None:
         if self.edits and (names := "".join(f"{path}\0" for path in paths)):

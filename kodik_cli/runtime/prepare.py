@@ -46,6 +46,8 @@ def load_environment(
 ) -> Environment:
     workspace = Workspace(root)
     require_root(root)
+    if profile.origin:
+        workspace.without_rules = profile.origin.without_rules
     for problem in workspace.deny_list.problems:
         emit(Notice(problem, "warning"))
     variables = environment_with(options.environment)

@@ -15,7 +15,7 @@ from kodik_cli.cancel import CancelToken
 from kodik_cli.stamps import is_fresh, present_signatures, signature_of, stamp_of
 from kodik_cli.tree.policy import Required
 from kodik_cli.tree.snapshot import Entry, Folder, Snapshot
-from kodik_cli.tree.state import ABSENT, State, hash_content, is_scratch, read_state
+from kodik_cli.tree.state import ABSENT, State, folders_above, hash_content, is_scratch, read_state
 from kodik_cli.tree.store import Store, copy_content
 from kodik_cli.workspace.generated import is_cache
 
@@ -175,6 +175,18 @@ class Checkout:
         """Return the outermost paths of the snapshot that were not copied."""
         listings = self._listings.items()
         return [os.path.join(path, name) for path, each in listings for name in each.gaps]
+
+    def folders_without(self, names: frozenset[str]) -> list[str]:
+        """Return the outermost folders that surely have none of these lower-case names beneath."""
+        having = {""}
+        for path, each in self._listings.items():
+            has_gaps = each.gaps and not all(map(is_cache, each.gaps))
+            if has_gaps or not names.isdisjoint(map(str.lower, (*each.files, *each.folders))):
+                having.update((path, *folders_above(path)))
+        inner = (
+            os.path.join(path, name) for path in having for name in self._listings[path].folders
+        )
+        return [path for path in inner if path not in having]
 
     def links(self) -> list[str]:
         return [

@@ -120,6 +120,12 @@ def ancestors(path: str) -> Iterator[str]:
         path = parent
 
 
+def folders_above(path: str) -> Iterator[str]:
+    """Yield the folders above a relative path, the nearest first."""
+    while path := os.path.dirname(path):
+        yield path
+
+
 def read_state(path: str, keep: Keep, *, insist: bool = False) -> State:
     """Return what is at an absolute path now. Links are never followed: beneath one, all is absent.
 

@@ -16,7 +16,7 @@ from kodik_cli.workspace.root import Workspace
 
 # Outside the root, and where no rule is in force, the search ends after so many folders.
 MAX_FOLDERS = 20_000
-_MARKS = frozenset((IGNORE_FILE, ".kodik"))
+RULE_NAMES = frozenset((IGNORE_FILE, ".kodik"))
 
 
 class Denials(NamedTuple):
@@ -51,9 +51,12 @@ def find_denials(workspace: Workspace) -> Denials:
     # It grows as it is gone through. Each folder comes with whether rules may reach it from above.
     pending = [(top, True) for top in tops]
     known, now = _known.setdefault(workspace, {}), time.time_ns()
+    without_rules = {f"{root}{path}/" for path in workspace.without_rules}
     denied: list[str] = []
     rules: list[str] = []
     for seen, (folder, may_be_ruled) in enumerate(pending):
+        if folder in without_rules and not may_be_ruled:
+            continue
         if seen >= MAX_FOLDERS and not (folder.startswith(root) and deny_list.reaches(folder)):
             continue
         found, changed_ns = known.get(folder), _settled_at(folder, now)
@@ -77,7 +80,7 @@ def _search(
 ) -> _Found:
     _, folders, files, links = scan_folder(folder)
     # Most folders have no such name, and then nothing need be asked about them.
-    marks = _MARKS.intersection(map(str.lower, (*folders, *files, *links)))
+    marks = RULE_NAMES.intersection(map(str.lower, (*folders, *files, *links)))
     has_own = IGNORE_FILE in marks or folder in deny_list.ruling
     is_ruled = (may_be_ruled or has_own) and deny_list.reaches(folder)
     closed: set[str] = set()

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -83,6 +83,8 @@ class Workspace:
     def __init__(self, root: Path) -> None:
         self.root = Path(os.path.realpath(root))
         self.deny_list = DenyList(self.root)
+        # Folders, from the root, that are known to hold no `.kodikignore` or `.kodik` at any depth.
+        self.without_rules: Collection[str] = ()
         # Set for a turn. It says what /tmp means.
         self.scratch: Callable[[], Scratch] | None = None
 
