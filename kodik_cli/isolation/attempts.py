@@ -179,7 +179,7 @@ class Attempt:
             remove_old_files(self.folder)
         elif not facts.sealed:
             delivered = Delivered([], [], [], False)
-            # The copy is in the cache, which the user is free to empty.
+            # The user may have removed the copy.
             folder = Path(os.path.realpath(self.copy_link))
             if (use := last_use(folder)) and use.attempt == str(self.folder):
                 with closing(Store(self._profile)) as base:

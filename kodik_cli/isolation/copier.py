@@ -43,7 +43,7 @@ _METHODS = {
     "overlay": "A copy appears at the workspace's path, with its dependencies.",
     "read-only": (
         "A copy appears at the workspace's path, with its dependencies read-only. Writing to them "
-        "takes Linux 5.11, and a cache on a disk that can hold an overlay."
+        "takes Linux 5.11, and a profile on a disk that can hold an overlay."
     ),
     "elsewhere": f"Without bubblewrap, a copy gets dependencies from {INCLUDE_FILE} or --setup.",
 }

@@ -32,7 +32,7 @@ class Lease:
         profile.create()
         stem = f"{digest_of(os.fsencode(root))[:12]}-{purpose}"
         for number in count():
-            if lease := cls.if_idle(_folder(profile) / f"{stem}-{number}"):
+            if lease := cls.if_idle(profile.copies / f"{stem}-{number}"):
                 if not lease.is_unsealed:
                     break
                 lease.close()
@@ -87,13 +87,9 @@ def copy_in(folder: Path, use: Use) -> Copy:
 
 def idle_copies(profile: Profile) -> Iterator[Lease]:
     """Yield the copies that nothing uses. Each is held until the next is asked for."""
-    for folder in sorted(_folder(profile).glob("*/")):
+    for folder in sorted(profile.copies.glob("*/")):
         if lease := Lease.if_idle(folder):
             try:
                 yield lease
             finally:
                 lease.close()
-
-
-def _folder(profile: Profile) -> Path:
-    return profile.unspaced / "copies"

@@ -77,6 +77,8 @@ class Profile:
         self.checkpoints = self.root / "checkpoints"
         self.tasks = self.root / "tasks"
         self.terminals = self.root / "terminals"
+        # A killed attempt's work is only there, so the cache is the second choice.
+        self.copies = (self.root if _is_plain(str(self.root)) else self.unspaced) / "copies"
         # Holds the sessions' scratch folders, if their own folders' paths will not do in a shell.
         self.scratches = None if _is_plain(str(self.tasks)) else self.unspaced / "tmp"
 

@@ -238,7 +238,7 @@ def test_gc_keeps_the_work_of_a_killed_attempt_and_frees_its_copy(
     assert cli(*ISOLATED).json["changed_files"] == ["b"]
 
     assert cli("checkpoint", "gc", "--json").json["freed_bytes"] > 2 * 2**20
-    assert size_on_disk(profile.unspaced / "copies") == 0
+    assert size_on_disk(profile.copies) == 0
     assert cli("attempt", "apply", "1", "-s", session, "--json").json["changed_files"] == ["a"]
 
 

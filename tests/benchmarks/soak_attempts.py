@@ -87,7 +87,7 @@ def kill_whole_runs(top, kills, chance, totals):
         def kodik(*arguments):
             return json.loads(start(*arguments).communicate()[0])
 
-        ask = "ask", "go", "--isolate", "--yes", "--name"
+        ask = "ask", "go", "--isolate", "--check", "test -L kind", "--yes", "--name"
         before, began = tree_of(root), time.monotonic()
         kodik(*ask, "whole")
         seconds, after = time.monotonic() - began, tree_of(root)
