@@ -59,13 +59,15 @@ def work_trees(root: Path) -> list[Path]:
 
 def git_folders(top: Path) -> list[Path]:
     """Return the work tree's git folder and then, if it is linked, the one that it shares."""
-    folders = [top / ".git"]
-    with suppress(OSError, ValueError):
-        if link := text_of(folders[0]):
-            folders = [top / link.removeprefix("gitdir:").strip()]
-        if common := text_of(folders[0] / "commondir"):
-            folders.append(folders[0] / common)
+    own = pointed_at(top / ".git", top) or top / ".git"
+    folders = filter(None, (own, pointed_at(own / "commondir", own)))
     return [Path(os.path.realpath(path)) for path in folders if os.path.exists(path / "HEAD")]
+
+
+def pointed_at(file: Path, folder: Path) -> Path | None:
+    """Return where a file such as `.git` or `commondir` leads from the folder, if there is one."""
+    target = text_of(file).removeprefix("gitdir:").strip()
+    return Path(os.path.realpath(folder / target)) if target and "\0" not in target else None
 
 
 def text_of(file: Path) -> str:

@@ -220,11 +220,6 @@ def _open_locked(path: Path, access: int, stack: ExitStack) -> int:
     return descriptor
 
 
-def _grants_leases(descriptor: int) -> bool:
-    """Tell whether leases can be trusted. NFS 4 and SMB may refuse one though nobody writes."""
-    return not file_system(descriptor).startswith(("nfs", "cifs", "smb"))
-
-
 def _lease(descriptor: int, kind: int, seconds: float) -> bool:
     """Take a lease, and return False only if another's use of the file stands in the way."""
     if sys.platform != "linux":
@@ -236,7 +231,8 @@ def _lease(descriptor: int, kind: int, seconds: float) -> bool:
             fcntl.fcntl(descriptor, fcntl.F_SETSIG, signal.SIGURG)
             fcntl.fcntl(descriptor, fcntl.F_SETLEASE, kind)
         except BlockingIOError:
-            if not _grants_leases(descriptor):
+            # NFS 4 and SMB may refuse one though nobody writes.
+            if file_system(descriptor).startswith(("nfs", "cifs", "smb")):
                 return True
             if time.monotonic() >= deadline:
                 return False

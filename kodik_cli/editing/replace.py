@@ -135,7 +135,7 @@ class Match(NamedTuple):
     start: int
     end: int
     ignoring: str | None = None
-    shift: Shift | None = None
+    shift: Shift = Shift()
 
 
 def find_matches(text: str, old: str, *, whole_lines: bool = False) -> list[Match]:
@@ -183,13 +183,11 @@ def _line_matches(text: str, old: str) -> Iterator[Match]:
         if margin == wanted_margin:
             yield Match(start, end, "trailing space")
         elif margin.endswith(wanted_margin):
-            yield Match(
-                start, end, "indentation", Shift(lacking=margin.removesuffix(wanted_margin))
-            )
+            lacking = margin.removesuffix(wanted_margin)
+            yield Match(start, end, "indentation", Shift(lacking=lacking))
         elif wanted_margin.endswith(margin):
-            yield Match(
-                start, end, "indentation", Shift(surplus=wanted_margin.removesuffix(margin))
-            )
+            surplus = wanted_margin.removesuffix(margin)
+            yield Match(start, end, "indentation", Shift(surplus=surplus))
 
 
 def _dedented(lines: list[str]) -> tuple[str, list[str]]:
@@ -241,14 +239,12 @@ def _nearest(text: str, old: str) -> str:
     if start is None:
         return "Nothing in the file is like it: read the file again."
     pairs = enumerate(zip(lines[start:], wanted, strict=False), start)
-    differing = [
-        (at, real, given) for at, (real, given) in pairs if real.rstrip() != given.rstrip()
-    ]
     # The first line may begin, and the last may end, part of the way through the file's line.
     differing = [
         (at, real, given)
-        for at, real, given in differing
-        if not (at == start and real.endswith(given))
+        for at, (real, given) in pairs
+        if real.rstrip() != given.rstrip()
+        and not (at == start and real.endswith(given))
         and not (at == start + len(wanted) - 1 and real.startswith(given))
     ]
     cause, first = "", start
@@ -337,10 +333,10 @@ def rewrite_text(text: str, new: str) -> str:
     """Return a whole new content, in the line endings of the old."""
     if "\n" not in text and not re.search(_UNREADABLE, text):
         return new
-    return _splice(as_seen(text), as_seen(new), text, usual_newline(text), None)
+    return _splice(as_seen(text), as_seen(new), text, usual_newline(text), Shift())
 
 
-def _splice(old: str, new: str, actual: str, newline: str, shift: Shift | None) -> str:
+def _splice(old: str, new: str, actual: str, newline: str, shift: Shift) -> str:
     """Return `new` for the file. A line that it shares with `old` keeps its form in `actual`."""
     # Text that stops short of a line ending is lent one, so that its last line compares as others.
     is_open = not actual.endswith("\n")
@@ -358,8 +354,8 @@ def _splice(old: str, new: str, actual: str, newline: str, shift: Shift | None) 
     return result
 
 
-def _shifted(line: str, shift: Shift | None) -> str:
-    if shift is None or not line.strip():
+def _shifted(line: str, shift: Shift) -> str:
+    if not line.strip():
         return line
     if not line.startswith(shift.surplus):
         raise ToolError(

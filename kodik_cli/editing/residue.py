@@ -21,7 +21,7 @@ def clear_residue(workspace: Workspace, logs: Path, cancel: CancelToken, emit: E
         Writer(workspace, logs, cancel, emit).recover()
     for folder in (workspace.root / ".kodik", workspace.root / ".kodik/memory"):
         for name in _names(folder):
-            if name.endswith(".tmp") and re.fullmatch(r"\.kodik-[0-9a-f]{12}\.tmp", name):
+            if re.fullmatch(r"\.kodik-[0-9a-f]{12}\.tmp", name):
                 with suppress(OSError):
                     _remove_if_abandoned(workspace, folder / name, emit)
 

@@ -77,7 +77,7 @@ class PseudoTerminal:
         master, self.slave = os.openpty()
         termios.tcsetwinsize(master, _ROWS_AND_COLUMNS)
         # As files, both are closed even if the command fails to start.
-        self._master = os.fdopen(master, "r+b", buffering=0)
+        self.master = os.fdopen(master, "r+b", buffering=0)
         self._slave = os.fdopen(self.slave, "wb", buffering=0)
 
     def attach(self, arguments: list[str], *, wrapped: bool) -> list[str]:
@@ -95,16 +95,12 @@ class PseudoTerminal:
     def hand_over(self) -> IO[bytes]:
         """Return the program's output. Call it once the program has started."""
         self._slave.close()
-        return self._master
-
-    @property
-    def keyboard(self) -> IO[bytes]:
-        return self._master
+        return self.master
 
     def hang_up(self) -> None:
         """Send SIGHUP, since an interactive shell ignores SIGTERM."""
         with suppress(OSError, ValueError):
-            if (group := os.tcgetpgrp(self._master.fileno())) > 1 and group != os.getpgrp():
+            if (group := os.tcgetpgrp(self.master.fileno())) > 1 and group != os.getpgrp():
                 os.killpg(group, signal.SIGHUP)
 
 
@@ -132,7 +128,7 @@ class Job:
     def __init__(
         self,
         command: Command,
-        child: "subprocess.Popen[bytes]",
+        child: subprocess.Popen[bytes],
         secrets: Sequence[bytes] = (),
         confinement: Sandboxed | None = None,
         terminal: PseudoTerminal | None = None,
@@ -144,8 +140,8 @@ class Job:
         self.confinement = confinement
         # The hosts that it was refused, as far as that has not been reported.
         self.refused: list[str] = []
-        self._terminal = terminal
-        self._keyboard = terminal.keyboard if terminal else child.stdin
+        self.terminal = terminal
+        self._keyboard = terminal.master if terminal else child.stdin
         self._secrets = secrets
         self._lock = threading.Lock()
         self._capture = Capture()
@@ -207,10 +203,6 @@ class Job:
                 self._recording.close()
             self._recording = None
 
-    def hang_up(self) -> None:
-        if self._terminal:
-            self._terminal.hang_up()
-
     def _latest_lines(self) -> str:
         with self._lock:
             data = self._capture.tail(_SHOWN_BYTES)
@@ -233,5 +225,6 @@ class Job:
 
 def end_jobs(jobs: Collection[Job]) -> None:
     for job in jobs:
-        job.hang_up()
+        if job.terminal:
+            job.terminal.hang_up()
     end_processes([job.process for job in jobs])

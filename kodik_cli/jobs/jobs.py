@@ -1,6 +1,7 @@
 """The commands of one turn. None outlives it, unless it is kept."""
 
 import os
+import pickle
 import socket
 import threading
 from collections.abc import Callable, Collection, Iterator
@@ -12,8 +13,9 @@ from kodik_cli.cancel import CancelToken
 from kodik_cli.errors import ToolError
 from kodik_cli.events import Emit, Notice
 from kodik_cli.jobs.job import Command, Job, end_jobs
-from kodik_cli.jobs.kept import Kept, find_kept, running_kept, start_kept
+from kodik_cli.jobs.kept import Kept, find_kept, running_kept
 from kodik_cli.jobs.launcher import JobSetup, Launcher
+from kodik_cli.processes.programs import start_python
 from kodik_cli.profile.memory_log import is_as_logged, memory_writes
 from kodik_cli.profile.paths import Profile
 from kodik_cli.sandbox.backend import Sandbox
@@ -270,13 +272,21 @@ class Jobs:
             if self._closed:
                 raise ToolError("The turn has ended, so no command can start.")
             if command.keep:
-                job = start_kept(self._workspace.root, self._profile, self.setup, command)
+                job = self._start_keeper(command)
             else:
                 # A kept server is on the machine's network, and commands will want to try it.
                 found = listeners([kept.leader_pid for kept in self._kept()])
                 job = self._launcher.launch(command, sorted({each.port for each in found}))
             self._jobs[job.id] = job
             self._live.append(job)
+        return job
+
+    def _start_keeper(self, command: Command) -> Job:
+        """Start the process that passes on a kept command's input, output and exit status."""
+        child = start_python("kodik_cli.jobs.keeper")
+        job, setup = Job(command, child), self.setup._replace(network=True)
+        assert child.stdin is not None
+        pickle.dump((job.id, self._workspace.root, self._profile, setup, command), child.stdin)
         return job
 
     def _kept(self) -> list[Kept]:

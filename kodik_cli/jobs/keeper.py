@@ -1,4 +1,4 @@
-"""The process that holds a kept command. `start_kept` starts it, and sends its orders on stdin."""
+"""The process that holds a kept command. `Jobs` starts it, and sends its orders on stdin."""
 
 import os
 import pickle
@@ -7,13 +7,15 @@ import sys
 import threading
 from contextlib import closing, suppress
 
+from kodik_cli.atomic import write_atomically
 from kodik_cli.cancel import CancelToken
+from kodik_cli.codec import dumps
 from kodik_cli.errors import KodikError, ToolError
 from kodik_cli.events import ignore
 from kodik_cli.jobs.job import Job, end_jobs
-from kodik_cli.jobs.kept import Kept, announce
+from kodik_cli.jobs.kept import Kept
 from kodik_cli.jobs.launcher import Launcher
-from kodik_cli.terminals.store import Recording, remove_old_agent_buffers
+from kodik_cli.terminals.store import Recording, keeper_file, remove_old_agent_buffers
 from kodik_cli.workspace.root import Workspace
 
 _POLL_SECONDS = 0.2
@@ -41,8 +43,8 @@ def main() -> int:
     ):
         job = launcher.launch(command)
         job.start_recording(recording)
-        owner = str(setup.output_directory)
-        announce(profile, Kept(name, command.text, owner, os.getpid(), job.process.pid))
+        kept = Kept(name, command.text, str(setup.output_directory), os.getpid(), job.process.pid)
+        write_atomically(keeper_file(profile, name), dumps(kept).encode(), mode=0o600)
         remove_old_agent_buffers(profile)
         if command.tty:
             threading.Thread(target=_pass_input, args=[job], daemon=True).start()

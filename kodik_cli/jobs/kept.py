@@ -5,19 +5,12 @@ import signal
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from kodik_cli.atomic import write_atomically
-from kodik_cli.codec import decode, dumps, load_json
+from kodik_cli.codec import decode, load_json
 from kodik_cli.errors import ConflictError
-from kodik_cli.processes.programs import start_python
 from kodik_cli.profile.paths import Profile
 from kodik_cli.terminals.store import find_buffer, is_live, keeper_file, normal_name
 from kodik_cli.values import value
-
-if TYPE_CHECKING:
-    from kodik_cli.jobs.job import Command, Job
-    from kodik_cli.jobs.launcher import JobSetup
 
 _STOP_SECONDS = 5
 
@@ -30,19 +23,6 @@ class Kept:
     owner: str
     keeper_pid: int
     leader_pid: int
-
-
-def start_kept(root: Path, profile: Profile, setup: "JobSetup", command: "Command") -> "Job":
-    """Start a keeper, which passes on the command's input, output and exit status."""
-    import pickle
-
-    from kodik_cli.jobs.job import Job
-
-    child = start_python("kodik_cli.jobs.keeper")
-    job = Job(command, child)
-    assert child.stdin is not None
-    pickle.dump((job.id, root, profile, setup._replace(network=True), command), child.stdin)
-    return job
 
 
 def find_kept(profile: Profile, name: str) -> Kept | None:
@@ -63,10 +43,6 @@ def runs(profile: Profile, kept: Kept) -> bool:
     """Return whether the keeper still holds the recording's lock, and so its number."""
     buffer = find_buffer(profile, kept.terminal_id)
     return buffer is not None and buffer.source == "agent" and is_live(buffer)
-
-
-def announce(profile: Profile, kept: Kept) -> None:
-    write_atomically(keeper_file(profile, kept.terminal_id), dumps(kept).encode(), mode=0o600)
 
 
 def stop_kept(profile: Profile, kept: Kept) -> bool:

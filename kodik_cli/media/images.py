@@ -97,29 +97,21 @@ def _saved(picture: "Image", kind: str) -> bytes:
     return buffer.getvalue()
 
 
-class ImageKind(NamedTuple):
-    media_type: str
-    # Why no model can be sent it, as a clause that starts with "it".
-    problem: str | None = None
-
-
-def sniff_image(data: bytes) -> ImageKind | None:
-    """Return the kind of image, if it is one. `IMAGE_BYTES + 1` bytes are enough to judge by."""
+def sniff_image(data: bytes) -> Picture | None:
+    """Return the image as it is, if it is one. `IMAGE_BYTES + 1` bytes are enough to judge by."""
     for kind, signature in _SIGNATURES.items():
         if re.match(signature, data, re.DOTALL):
-            return ImageKind(f"image/{kind}", _problem(kind, data))
+            return Picture(data, f"image/{kind}", _problem(kind, data))
     return None
 
 
 def as_picture(data: bytes) -> Picture | None:
     """Return the image as it can be sent, scaled if need be, or None if it is no image."""
-    kind = sniff_image(data)
-    if kind is None:
-        return None
-    if kind.problem:
-        return Picture(data, *kind)
-    is_png = kind.media_type == "image/png"
-    return fit_image(_without_damaged_metadata(data) if is_png else data, kind.media_type)
+    picture = sniff_image(data)
+    if picture is None or picture.problem:
+        return picture
+    is_png = picture.media_type == "image/png"
+    return fit_image(_without_damaged_metadata(data) if is_png else data, picture.media_type)
 
 
 def _without_damaged_metadata(png: bytes) -> bytes:

@@ -19,10 +19,7 @@ _PUNCTUATION = ".,;:!?)]}"
 
 
 def classify(host_or_ip: str) -> Network:
-    """Return the network that a host is on.
-
-    Nothing is looked up, so only localhost's name tells.
-    """
+    """Return the network that a host is on. No name is looked up, so only localhost's tells."""
     host = host_or_ip.strip("[]").rstrip(".").lower()
     address = _literal(host)
     if address is None:

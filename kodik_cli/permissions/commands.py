@@ -8,7 +8,6 @@ from itertools import filterfalse
 from pathlib import Path
 
 from kodik_cli.errors import UsageError
-from kodik_cli.options import Permissions
 from kodik_cli.permissions import git_commands, patterns, removals
 from kodik_cli.permissions.verdict import (
     ALWAYS_ASK,
@@ -20,7 +19,6 @@ from kodik_cli.permissions.verdict import (
 )
 from kodik_cli.ports import Effects
 from kodik_cli.profile.config import bans_in
-from kodik_cli.profile.settings import Settings
 from kodik_cli.shell.operands import dd_outputs, named_paths, paths_of, places_of
 from kodik_cli.shell.script import Part, Script, parse_script
 from kodik_cli.shell.words import Word
@@ -28,7 +26,6 @@ from kodik_cli.shell.wrappers import find_roots
 from kodik_cli.text import some_of
 from kodik_cli.workspace.denied import inner_workspaces
 from kodik_cli.workspace.ignore import UnreadableDenialsError
-from kodik_cli.workspace.root import Workspace
 
 # No sandbox lifts these: inside one they can only fail.
 _PROGRAMS = {
@@ -72,14 +69,10 @@ def _danger(part: Part, confinement: Confinement) -> str | None:
 def _may_erase_a_disk(part: Part, confinement: Confinement) -> bool:
     """Tell whether it could erase a disk. A sandbox has none, but only image files."""
     if re.fullmatch(_FORMATTERS, part.program):
-        return not confinement.confined or any(
-            re.match(_DEVICE, word.text) for word in part.words[1:]
-        )
-    if (
-        part.program == "dd"
-        and not confinement.confined
-        and not all(word.exact for word in part.words)
-    ):
+        names_device = any(re.match(_DEVICE, word.text) for word in part.words[1:])
+        return names_device or not confinement.confined
+    is_exact = all(word.exact for word in part.words)
+    if part.program == "dd" and not (confinement.confined or is_exact):
         return True
     places = (place for word in dd_outputs(part) for place in paths_of(word, part.folders))
     return any(
@@ -151,23 +144,13 @@ def _has_option(texts: Sequence[str], letters: str, *names: str) -> bool:
 
 
 class CommandRules:
-    def __init__(
-        self,
-        workspace: Workspace,
-        paths: PathRules,
-        settings: Settings,
-        permissions: Permissions,
-        facts: TurnFacts,
-        is_copy: bool,
-    ) -> None:
-        self._workspace = workspace
+    def __init__(self, paths: PathRules, facts: TurnFacts) -> None:
         self._paths = paths
-        self._settings = settings
-        self._permissions = permissions
         self._facts = facts
-        self._is_copy = is_copy
-        self._writable = [Path(folder) for folder in permissions.allow_write]
-        self._allow = (*settings.allow, *permissions.allow)
+        self._workspace = paths.workspace
+        self._settings = paths.settings
+        self._permissions = paths.permissions
+        self._allow = (*paths.settings.allow, *paths.permissions.allow)
 
     @cached_property
     def _blocks(self) -> tuple[str, ...]:
@@ -190,7 +173,7 @@ class CommandRules:
         confinement = Confinement(
             confined=backend is not None,
             keeps_modes=bool(backend and "outside" in backend.read_only),
-            writable=self._writable,
+            writable=self._paths.writable,
             restorable=self._is_restorable,
             is_scratch=lambda path: facts.scratch().contains(facts.scratch().locate(path)),
         )
@@ -201,37 +184,31 @@ class CommandRules:
         if unmatched == [] or self._permissions.yes:
             return
         if confinement.confined and not effects.typed:
-            yield from git_commands.objections(
-                script, root, unmatched, facts.scratch().locate, is_copy=self._is_copy
-            )
-        lost = removals.irreversible(whole, root, self._writable, facts.uncopied)
-        if reason := " ".join(
-            filter(None, (self._why_lost(lost), self._why_commands_ask(effects)))
-        ):
+            locate, is_copy = facts.scratch().locate, self._paths.profile.origin is not None
+            yield from git_commands.objections(script, root, unmatched, locate, is_copy=is_copy)
+        lost = removals.irreversible(whole, root, self._paths.writable, facts.uncopied)
+        reasons = self._why_lost(lost), self._why_commands_ask(effects)
+        if reason := " ".join(filter(None, reasons)):
             flag = yes_or(patterns.suggest(unmatched or []))
-            kind = ("kept " if effects.keep else "") + (
-                "sandboxed" if confinement.confined else "unsandboxed"
-            )
+            place = "sandboxed" if confinement.confined else "unsandboxed"
+            kind = f"kept {place}" if effects.keep else place
             verbs = [] if lost or effects.keep else git_commands.verb_keys(unmatched, root)
             keys = tuple(f"{kind} verb:{verb}" for verb in verbs)
             yield Verdict("ask", reason, flag, keys or (f"{kind}:{command.strip()}",))
 
     def _is_restorable(self, with_output: bool) -> bool:
         valued = {None, "output"} if with_output else {None}
-        return self._facts.keeps_checkpoints() and valued.isdisjoint(
-            self._facts.uncopied().values()
-        )
+        facts = self._facts
+        return facts.keeps_checkpoints() and valued.isdisjoint(facts.uncopied().values())
 
     def _why_blocked(self, script: Script, confinement: Confinement) -> str | None:
         if script.too_deep:
             return "The command is blocked: it is nested too deeply to be judged."
         if (pattern := patterns.blocking_pattern(script, self._blocks)) is not None:
             return f"The command is blocked by the pattern {pattern!r}."
-        return (
-            None
-            if self._permissions.allow_all
-            else find_block(script, self._workspace.root, confinement)
-        )
+        if self._permissions.allow_all:
+            return None
+        return find_block(script, self._workspace.root, confinement)
 
     def _named_paths(
         self,
@@ -246,9 +223,8 @@ class CommandRules:
             if workspace.is_denied(operand.path):
                 yield self._paths.denied(Path(os.path.normpath(operand.path)))
             # A wildcard in a pattern does not stand for a secret; the pattern has to spell it.
-            if not operand.opened or (
-                is_allowed and any(operand.path.name in p for p in self._allow)
-            ):
+            is_spelled = is_allowed and any(operand.path.name in each for each in self._allow)
+            if is_spelled or not operand.opened:
                 continue
             if confinement.confined and confinement.is_scratch(operand.path):
                 continue

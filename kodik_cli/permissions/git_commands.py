@@ -277,10 +277,7 @@ class _Reader:
         self._made.update(place for place in places if place and not git_folders(place))
 
     def _may_be_ours(self, folder: Path | None) -> bool:
-        """Tell whether it may be the workspace's repository.
-
-        A linked work tree's git folder lies inside the workspace's.
-        """
+        """Tell whether it may be the workspace's repository, or a work tree linked to it."""
         if folder is None or any(map(folder.is_relative_to, self._own_folders)):
             return True
         if any(map(folder.is_relative_to, self._made)):

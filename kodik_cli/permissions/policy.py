@@ -34,7 +34,6 @@ class Policy:
         self._settings = settings
         self._permissions = permissions
         self._facts = facts
-        self._is_copy = profile.origin is not None
 
     def judge(
         self,
@@ -117,11 +116,4 @@ class Policy:
     def _commands(self) -> "CommandRules":
         from kodik_cli.permissions.commands import CommandRules
 
-        return CommandRules(
-            self._workspace,
-            self._paths,
-            self._settings,
-            self._permissions,
-            self._facts,
-            self._is_copy,
-        )
+        return CommandRules(self._paths, self._facts)

@@ -73,21 +73,18 @@ class PathRules:
     def __init__(
         self, workspace: Workspace, profile: Profile, settings: Settings, permissions: Permissions
     ) -> None:
-        self._workspace = workspace
-        self._profile = profile
-        self._settings = settings
-        self._permissions = permissions
-        self._writable = [Path(folder) for folder in permissions.allow_write]
+        self.workspace = workspace
+        self.profile = profile
+        self.settings = settings
+        self.permissions = permissions
+        self.writable = [Path(folder) for folder in permissions.allow_write]
 
     def denied(self, path: Path) -> Verdict:
-        name = self._workspace.display(path)
+        name = self.workspace.display(path)
         return Verdict("refuse", f"{name} is off limits: .kodikignore denies it.")
 
     def private(self, path: Path, readable: Collection[Path]) -> Verdict | None:
-        """Object to a read that asks wherever the file is.
-
-        A grant of a folder above does not do.
-        """
+        """Object to a read that asks wherever the file is, even in a folder that was granted."""
         if path in readable:
             return None
         if is_secret_file(path):
@@ -98,8 +95,8 @@ class PathRules:
         return None
 
     def outside(self, path: Path, readable: Collection[Path]) -> Verdict | None:
-        places = (self._workspace.root, *readable, *map(Path, self._permissions.allow_read))
-        if any(map(path.is_relative_to, (*places, *self._writable))):
+        places = (self.workspace.root, *readable, *map(Path, self.permissions.allow_read))
+        if any(map(path.is_relative_to, (*places, *self.writable))):
             return None
         folder = shlex.quote(str(path if os.path.isdir(path) else path.parent))
         flag = f"To allow it, pass --allow-read {folder}."
@@ -107,9 +104,9 @@ class PathRules:
 
     def guarded(self, path: Path, *, secrets: bool = True) -> Verdict | None:
         """Object to a write that could start programs, leak secrets or widen the agent's reach."""
-        root = self._workspace.root
+        root = self.workspace.root
         # Some file systems ignore case.
-        parts = Path(self._workspace.display(path).lower()).parts
+        parts = Path(self.workspace.display(path).lower()).parts
         own = (root / ".kodikignore", root / ".kodik" / "config.toml", root / ".kodik")
         if ".git" in parts or path.is_relative_to(os.path.realpath(root / ".git")):
             return self._ask("write", path, "belongs to git")
@@ -126,25 +123,25 @@ class PathRules:
         return self._ask("write", path, "may hold secrets") if is_secret else None
 
     def edit(self, path: Path) -> Verdict | None:
-        if not any(map(path.is_relative_to, (self._workspace.root, *self._writable))):
+        if not any(map(path.is_relative_to, (self.workspace.root, *self.writable))):
             folder = nearest_folder(path)
             flag = yes_or(f"--allow-write {shlex.quote(str(folder))}")
             verdict = self._ask("write", path, "is outside the workspace", flag)
             return verdict._replace(grants=(folder_grant(folder),))
-        if self._settings.approve == "always-ask":
+        if self.settings.approve == "always-ask":
             return Verdict("ask", ALWAYS_ASK, YES, ("edits",))
-        if not self._settings.checkpoints:
+        if not self.settings.checkpoints:
             reason = "Checkpoints are off, so the edit could not be taken back."
             return Verdict("ask", reason, YES, ("edits",))
         return None
 
     def _in_profile(self, path: Path) -> bool:
-        base, root = self._profile.base, self._workspace.root
+        base, root = self.profile.base, self.workspace.root
         # KODIK_HOME may be a folder that also holds projects.
-        if base in root.parents and self._workspace.contains(path):
+        if base in root.parents and self.workspace.contains(path):
             return False
         return path.is_relative_to(base)
 
     def _ask(self, access: str, path: Path, why: str, flag: str = YES) -> Verdict:
-        reason = f"{self._workspace.display(path)} {why}."
+        reason = f"{self.workspace.display(path)} {why}."
         return Verdict("ask", reason, flag, (f"{access}:{path}",))

@@ -23,15 +23,6 @@ from kodik_cli.profile.settings import (
 from kodik_cli.profile.trusted_files import Trust
 from kodik_cli.text import did_you_mean, one_line, valid_unicode
 
-_HARMLESS = (
-    "block",
-    "protect",
-    "disabled_tools",
-    "compact_at",
-    "context_window",
-    "vision",
-    "stall_timeout",
-)
 NARROWEST = {
     "memory": False,
     "other_agents": False,
@@ -44,6 +35,7 @@ GRANTING = ("allow", "allow_write", "allow_host")
 
 # Lists that forbid add up, so that no layer can lift another's ban.
 _ACCUMULATING = ("block", "disabled_tools", "protect")
+_HARMLESS = (*_ACCUMULATING, "compact_at", "context_window", "vision", "stall_timeout")
 _LIMITS = ("max_cost", "max_steps")
 _PERMISSION_VARIABLES = tuple(
     f"KODIK_{key.upper()}" for key in (*_ACCUMULATING, *GRANTING, *NARROWEST, *_LIMITS, "check")

@@ -8,14 +8,12 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import closing
 from pathlib import Path
 from subprocess import DEVNULL, PIPE, STDOUT, Popen, TimeoutExpired
-from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple, Protocol
+from typing import ClassVar, Literal, NamedTuple, Protocol
 
 from kodik_cli.errors import ToolError
 from kodik_cli.processes.programs import system_program
-
-if TYPE_CHECKING:
-    from kodik_cli.sandbox.gateway import PrivateNetwork
-    from kodik_cli.sandbox.hosts import Host
+from kodik_cli.sandbox.gateway import PrivateNetwork
+from kodik_cli.sandbox.hosts import Host
 
 Access = Literal["hidden", "read", "write"]
 # "outside": the modes and owners of files outside the workspace, as well as their content.
@@ -79,7 +77,7 @@ class Layout(NamedTuple):
     # Files that tools have used. Those in the machine's /tmp stay in sight, unless they are hidden.
     known_files: tuple[str, ...] = ()
     # What can be reached without the machine's network.
-    hosts: "tuple[Host, ...]" = ()
+    hosts: tuple[Host, ...] = ()
     # Folders that a back end makes for commands to write in, which may lie in a hidden one.
     own: tuple[Path, ...] = ()
 
@@ -109,7 +107,7 @@ class Layout(NamedTuple):
     def _is_trustworthy(self, path: Path) -> bool:
         # A command could have turned a granted path of the workspace into a link to a secret.
         changeable = any(place in path.parents for place in (self.root, *self.writable))
-        return not changeable or os.path.realpath(path) == str(path)
+        return not changeable or is_direct(path)
 
 
 def access_to(path: Path, rules: dict[Path, Access]) -> Access:
@@ -146,7 +144,7 @@ class Sandbox(ABC):
     write_error: ClassVar[str]
 
     # The network that the turn's commands share, where they have one of their own.
-    _network: "PrivateNetwork | None" = None
+    _network: PrivateNetwork | None = None
 
     def __init__(
         self, scratch: Path, *, network: bool, on_refused: OnRefused = lambda host: None
@@ -232,3 +230,8 @@ def _try(backend: type[Sandbox], folder: Path) -> str:
                 return child.communicate(timeout=_SECONDS)[0].decode(errors="replace")
             finally:
                 child.kill()
+
+
+def is_direct(path: Path) -> bool:
+    """Tell whether no link is on the way. A command could lead one to what the sandbox hides."""
+    return os.path.realpath(path) == str(path)

@@ -9,6 +9,7 @@ from importlib import import_module
 from pathlib import Path
 
 from kodik_cli.errors import UsageError
+from kodik_cli.git import text_of
 from kodik_cli.processes.programs import run, system_program
 from kodik_cli.sandbox.backend import Sandbox, find_fault
 
@@ -112,7 +113,4 @@ def why_no_sandbox() -> str:
 
 
 def _setting(name: str) -> str:
-    try:
-        return (_KERNEL_SETTINGS / name.replace(".", "/")).read_text().strip()
-    except OSError:
-        return ""
+    return text_of(_KERNEL_SETTINGS / name.replace(".", "/"))

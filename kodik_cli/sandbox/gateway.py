@@ -68,15 +68,6 @@ class Namespace:
         os.set_inheritable(descriptors[0], False)
         return socket.socket(fileno=descriptors[0])
 
-    def connect(self, port: int) -> socket.socket | None:
-        """Return a connection to what listens at this port inside, if anything does."""
-        for address in LOOPBACK:
-            with suppress(OSError), self.new_socket(address) as connection:
-                connection.settimeout(5)
-                connection.connect((address, port))
-                return connection.dup()
-        return None
-
     def close(self) -> None:
         self._channel.close()
         self._holder.wait()
@@ -156,9 +147,15 @@ class PrivateNetwork:
         return variables
 
     def connect(self, port: int) -> socket.socket | None:
+        """Return a connection to the command that listens at this port, if one does."""
         if self._gateway and self._gateway.forwards(port):
             return None
-        return self.namespace.connect(port)
+        for address in LOOPBACK:
+            with suppress(OSError), self.namespace.new_socket(address) as connection:
+                connection.settimeout(5)
+                connection.connect((address, port))
+                return connection.dup()
+        return None
 
     def close(self) -> None:
         self._names.close()

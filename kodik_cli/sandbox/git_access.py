@@ -17,7 +17,7 @@ from typing import Literal, NamedTuple
 from kodik_cli.errors import ToolError
 from kodik_cli.git import LIST_DRIVERS, call_git, git_folders, split_names, text_of, work_trees
 from kodik_cli.processes.programs import system_program
-from kodik_cli.sandbox.backend import Layout
+from kodik_cli.sandbox.backend import Layout, is_direct
 
 # A sparse checkout drops the first from a file that is there, and a reset overrides the second.
 _MARKS = ("skip-worktree", "assume-unchanged")
@@ -55,18 +55,14 @@ class MaskedIndex:
         try:
             state = (index.stat().st_mtime_ns, index.stat().st_ino, names)
             if state != self._made_from:
-                self._is_needed = self._make(index, names)
-                self._made_from = state
+                self.copy.unlink(missing_ok=True)
+                shutil.copy2(index, self.copy)
+                tracked = _unmarked(self._top, names, self.copy)
+                _mark(self._top, tracked, _MARKS, self.copy)
+                self._made_from, self._is_needed = state, bool(tracked)
         except (OSError, ToolError):
             return None
         return index if self._is_needed else None
-
-    def _make(self, index: Path, names: list[str]) -> bool:
-        self.copy.unlink(missing_ok=True)
-        shutil.copy2(index, self.copy)
-        tracked = _unmarked(self._top, names, self.copy)
-        _mark(self._top, tracked, _MARKS, self.copy)
-        return bool(tracked)
 
 
 class Marks:
@@ -154,7 +150,7 @@ def git_write_rules(root: Path) -> dict[Path, Literal["read", "write"]]:
     for outer in writable_git_folders(root):
         rules[outer] = "write"
         for path in (folder / name for folder in _repositories(outer) for name in SETTINGS):
-            if os.path.exists(path) and os.path.realpath(path) == str(path):
+            if os.path.exists(path) and is_direct(path):
                 rules.update((above, "write") for above in path.parents if outer in above.parents)
                 rules[path] = "read"
     return rules
@@ -251,7 +247,7 @@ class GitView:
         else:
             found = [each for top in names for each in self._index(top, names[top])]
             found += [each for top in work_trees(root) for each in self._lfs_store(top)]
-        return [each for each in found if _is_direct(each.path)]
+        return [each for each in found if is_direct(each.path)]
 
     def _index(self, top: Path, names: list[str]) -> Iterator[StandIn]:
         if top not in self._indexes:
@@ -262,7 +258,7 @@ class GitView:
     def _exclusions(self, top: Path, names: list[str]) -> Iterator[StandIn]:
         # A mask is no regular file, so `git add -A` would stop at one that is not ignored.
         file = git_folders(top)[-1] / "info" / "exclude"
-        if not _is_direct(file):
+        if not is_direct(file):
             return
         patterns = ("/" + re.sub(r"[\\*?\[ ]", r"\\\g<0>", name) for name in names)
         lines = [text_of(file), *(pattern.replace("\n", "?") for pattern in patterns), ""]
@@ -284,10 +280,5 @@ class GitView:
     def _make_lfs_store(self, top: Path) -> Iterator[StandIn]:
         if store := find_store(top):
             yield StandIn(store, make_scratch_store(store, self._scratch), writable=True)
-            if _is_direct(objects := store / "objects"):
+            if is_direct(objects := store / "objects"):
                 yield StandIn(store / KEPT, objects)
-
-
-def _is_direct(path: Path) -> bool:
-    # A command could have made it a link to something that the sandbox hides.
-    return os.path.realpath(path) == str(path)

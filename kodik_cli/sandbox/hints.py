@@ -14,6 +14,7 @@ _REFUSED = re.compile(
     re.IGNORECASE,
 )
 _MISSING = re.compile(r"No such file|\bENOENT\b", re.IGNORECASE)
+_FILE_SIGNS = (_READ_ONLY, _REFUSED, _MISSING)
 _NO_NETWORK = re.compile(
     r"Network is unreachable|Could(n't| not) resolve (host|proxy)|failure in name resolution"
     r"|network (was|connectivity is) disabled"
@@ -106,9 +107,7 @@ def _network_cause(text: str, command: str, layout: Layout) -> str:
 
 
 def _file_cause(lines: list[str], backend: type[Sandbox], layout: Layout) -> str:
-    suspects = [
-        one for one in lines if any(p.search(one) for p in (_READ_ONLY, _REFUSED, _MISSING))
-    ]
+    suspects = [one for one in lines if any(sign.search(one) for sign in _FILE_SIGNS)]
     if not suspects:
         return ""
     rules = layout.rules()

@@ -79,7 +79,8 @@ class OwnNetwork(PrivateNetwork):
     def enter(self) -> tuple[list[str], list[int]]:
         """Join with this thread, or give the words that join and the descriptors they need."""
         if os.getuid() == 0:
-            _join_network(self._net)
+            # Only root may, since a process with threads cannot join a user namespace.
+            _checked(_libc.setns(self._net, _NEW_NETWORK))
             return [], []
         files = [f"--user=/proc/self/fd/{self._user}", f"--net=/proc/self/fd/{self._net}"]
         words = [system_program("nsenter"), *files, "--preserve-credentials", "--"]
@@ -113,7 +114,7 @@ class Landlock(Sandbox):
 
     @staticmethod
     def works() -> bool:
-        if not _is_known_machine() or not abi():
+        if os.uname().machine not in _MACHINES or struct.calcsize("P") != 8 or not abi():
             return False
         try:
             CancelToken().wait_for(lambda: _confine({Path("/"): "read"}, network=False))
@@ -146,8 +147,7 @@ class Landlock(Sandbox):
         def confine_and_start() -> Popen[bytes]:
             prefix, descriptors = network.enter() if network else ([], [])
             _confine(rules, network=self.reaches_hosts())
-            kept = {"pass_fds": descriptors} if descriptors else {}
-            return start([*prefix, *arguments], environment | variables, **kept)
+            return start([*prefix, *arguments], environment | variables, pass_fds=descriptors)
 
         return CancelToken().wait_for(confine_and_start)
 
@@ -216,18 +216,9 @@ class _Machine(NamedTuple):
 _MACHINES = {"x86_64": _Machine(0xC000003E, 41, 53), "aarch64": _Machine(0xC00000B7, 198, 199)}
 
 
-def _is_known_machine() -> bool:
-    return os.uname().machine in _MACHINES and struct.calcsize("P") == 8
-
-
 def _system_call(number: int, *arguments: int | bytes | None) -> int:
     words = (ctypes.c_long(word) if isinstance(word, int) else word for word in arguments)
     return _checked(_libc.syscall(ctypes.c_long(number), *words))
-
-
-def _join_network(descriptor: int) -> None:
-    # Only root may, since a process with threads cannot join a user namespace.
-    _checked(_libc.setns(descriptor, _NEW_NETWORK))
 
 
 def _drop_privileges() -> None:

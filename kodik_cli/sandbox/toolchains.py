@@ -7,13 +7,14 @@ import shutil
 import time
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
+from functools import partial
 from os.path import getmtime
 from pathlib import Path
 from typing import NamedTuple
 
 from kodik_cli.atomic import remove_tree, write_atomically
 from kodik_cli.git import text_of
-from kodik_cli.sandbox.backend import Layout, existing
+from kodik_cli.sandbox.backend import Layout, existing, is_direct
 
 # These never change once they are downloaded, so a link will do. Tools rewrite the rest.
 _ARCHIVES = (".crate", ".jar", ".pom", ".aar", ".zip", ".pack", ".sha1")
@@ -150,15 +151,14 @@ def _refresh(source: Path, target: Path) -> None:
     if is_new and source.is_dir():
         spare = target.with_name(f".tmp{os.urandom(4).hex()}")
         shutil.copytree(source, spare).rename(target)
-    is_direct = os.path.realpath(target) == str(target)
-    if is_direct and source.is_file() and (is_new or getmtime(source) > getmtime(target)):
+    if is_direct(target) and source.is_file() and (is_new or getmtime(source) > getmtime(target)):
         write_atomically(target, source.read_bytes(), durable=False)
 
 
 def _lacking(target: Path, names: list[str]) -> set[str]:
     """Make a folder of kodik's own store, and return the names that are not in it yet."""
     # Commands write here, and a link of theirs must not lead kodik elsewhere.
-    if os.path.realpath(target) == str(target):
+    if is_direct(target):
         with suppress(OSError):
             os.makedirs(target, exist_ok=True)
             return set(names).difference(os.listdir(target))
@@ -182,16 +182,9 @@ def _copy(source: str, target: str) -> None:
         shutil.copyfileobj(old, new)
 
 
-def _without_lines(text: str) -> str:
-    return _USER_IN_URL.sub("", _SECRET_LINE.sub("", text))
-
-
-def _without_fields(text: str) -> str:
-    return _USER_IN_URL.sub("", _SECRET_FIELD.sub(r'\1\2""', text))
-
-
-def _without_elements(text: str) -> str:
-    return _USER_IN_URL.sub("", _SECRET_ELEMENT.sub("", text))
+_without_lines = partial(_SECRET_LINE.sub, "")
+_without_fields = partial(_SECRET_FIELD.sub, r'\1\2""')
+_without_elements = partial(_SECRET_ELEMENT.sub, "")
 
 
 # Each file, what cleans it, and the variable that can point its tool at a copy.
@@ -225,7 +218,7 @@ def clean_copies(folder: Path) -> list[CleanCopy]:
             continue
         text = original.read_text("utf-8-sig", "surrogateescape")
         # In UTF-16 no token would be recognised, and the tools cannot read it either.
-        cleaned = "" if "\0" in text else clean(text)
+        cleaned = "" if "\0" in text else _USER_IN_URL.sub("", clean(text))
         if cleaned != text or place == "~/.npmrc":
             copy = folder / f"{len(copies)}-{original.name}"
             folder.mkdir(exist_ok=True)
@@ -332,7 +325,7 @@ class Toolchains:
             self._covers.append(Cover(own, users, seen_at))
         else:
             self._variables |= _store_variables(store, own)
-        if os.path.realpath(own) != str(own) or not users.is_dir():
+        if not is_direct(own) or not users.is_dir():
             return
         own.mkdir(exist_ok=True)
         _link_settings(store, users, seen_at, own, layout.root)

@@ -65,11 +65,8 @@ def _is_lost(node: Node, pipefail: bool, exits: bool) -> bool:
     parent = node.parent
     if parent is None:
         return False
-    later = [
-        child
-        for child in parent.children
-        if child.start_byte >= node.end_byte and child.type != "comment"
-    ]
+    children = (child for child in parent.children if child.type != "comment")
+    later = [child for child in children if child.start_byte >= node.end_byte]
     is_last = not any(child.is_named for child in later)
     operator = later[0].type if later else ""
     if operator == "&":

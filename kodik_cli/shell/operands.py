@@ -138,9 +138,8 @@ def _operands(part: Part) -> Iterator[Operand]:
 
 def _only_inspects(part: Part) -> bool:
     texts = [word.text for word in part.words[1:]]
-    is_inspector = (
-        part.program in _INSPECTORS or " ".join((part.program, *texts[:1])) in _INSPECTORS
-    )
+    with_verb = " ".join((part.program, *texts[:1]))
+    is_inspector = part.program in _INSPECTORS or with_verb in _INSPECTORS
     # `git status -v` shows the staged changes.
     reads = _INSPECTOR_READS + (r"|-\w*v\w*|--v.*" if texts[:1] == ["status"] else "")
     return is_inspector and not part.inner and not any(re.fullmatch(reads, t) for t in texts)

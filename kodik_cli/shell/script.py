@@ -214,9 +214,8 @@ class _Reader:
 
     def _parse(self, data: bytes) -> Node:
         def chunk(start: int, _: object) -> bytes:
-            return (
-                data[start : start + _CHUNK_BYTES] if time.thread_time() < self._deadline else b""
-            )
+            is_late = time.thread_time() >= self._deadline
+            return b"" if is_late else data[start : start + _CHUNK_BYTES]
 
         # A trial, which can be cut short. Nodes of such a parse could not give their text later.
         if len(data) > _CHUNK_BYTES:
@@ -265,9 +264,7 @@ class _Reader:
             if variable := node.child_by_field_name("variable"):
                 self._variables.pop(node_text(variable), None)
             values = node.children_by_field_name("value")
-            self._run(
-                " ".join(["for", *(self._masked(value, folders) for value in values)]), folders
-            )
+            self._run(" ".join(["for", *(self._masked(each, folders) for each in values)]), folders)
         now = folders
         for child in children:
             after = self._visit(child, now).either

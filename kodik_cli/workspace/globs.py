@@ -42,17 +42,12 @@ class Globs:
     def matches(self, path: str) -> bool:
         """Tell whether the path itself matches one of the globs, of which none has a `!`."""
         path = composed(path)
-        for pattern in self._patterns:
-            if (found := pattern.match_file(path)) and not found.match[0].endswith("/"):
-                return True
-        return False
+        found = (pattern.match_file(path) for pattern in self._patterns)
+        return any(each and not each.match[0].endswith("/") for each in found)
 
 
 def tool_globs(pattern: str, *, anchored: bool = False) -> Globs:
-    """Read globs as models write them.
-
-    With no slash one matches at any depth, unless `anchored`.
-    """
+    """Read globs as models write them. One with no slash matches at any depth, unless anchored."""
     # `*.py, *.md` is a list too.
     listed = "{" + pattern + "}" if re.search(r"^[^{]*, ?\*", pattern) else pattern
     # `{py}` is a list of one, but the braces of `{{name}}`, a template's, are plain characters.

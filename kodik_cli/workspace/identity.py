@@ -57,10 +57,7 @@ def device_of(path: Path) -> str:
 
 
 def sample_of(folder: Path) -> Sample:
-    """Return the topmost files.
-
-    A time in whole seconds may be an archive's, and so proves nothing.
-    """
+    """Return the topmost files, less those with times in whole seconds, as from an archive."""
     sample: Sample = {}
     pending = deque([""])
     for _ in range(_SAMPLE_FOLDERS):

@@ -15,6 +15,8 @@ from typing import NamedTuple
 
 from kodik_cli.encoding import decode_text
 from kodik_cli.errors import UsageError
+from kodik_cli.git import pointed_at, split_names
+from kodik_cli.workspace.git.query import query_git
 from kodik_cli.workspace.patterns import PatternError, Patterns, Rule, composed, read_patterns
 
 IGNORE_FILE = ".kodikignore"
@@ -28,10 +30,7 @@ class UnreadableDenialsError(UsageError):
 
 
 class DenyList:
-    """Tells which paths are denied.
-
-    They are absolute or from the root, and folders end in a slash.
-    """
+    """Tells which paths are denied. They are absolute or from the root; folders end in a slash."""
 
     def __init__(self, root: Path) -> None:
         # Lines that may not deny what their author meant, as warnings for the user.
@@ -49,23 +48,17 @@ class DenyList:
         ]
 
     def denies(self, path: str, *, is_folder: bool = False) -> bool:
-        """Tell whether it is denied.
-
-        As in git, nothing beneath a denied folder can be brought back.
-        """
+        """Tell whether it is denied. As in git, nothing in a denied folder can be brought back."""
         folder, slash, name = path.rstrip("/").rpartition("/")
         return bool(name and self.denied_among(folder + slash, [name], are_folders=is_folder))
 
     def denied_among(self, folder: str, names: Collection[str], *, are_folders: bool) -> set[str]:
-        folder = self._absolute(folder)
+        folder = os.path.join(self._root, folder)
         return _denied(self._layers_in(folder), folder, names, are_folders)
 
     def reaches(self, folder: str) -> bool:
         """Tell whether any rule is in force in the folder."""
-        return self._layers_in(self._absolute(folder)) != ()
-
-    def _absolute(self, folder: str) -> str:
-        return folder if folder.startswith("/") else self._root + folder
+        return self._layers_in(os.path.join(self._root, folder)) != ()
 
     def _layers_in(self, folder: str) -> _Layers:
         unread = []
@@ -140,9 +133,8 @@ def _certain_lines(file: str) -> list[str]:
     lines = re.split("\r\n?|\n", decoded.text.replace("\ufeff", ""))
     for number, line in enumerate(lines, 1):
         pattern = re.sub(r"(^|\s)#.*", "", line)
-        if not pattern.isascii() and (
-            decoded.guessed or re.search("[\ud800-\udfff\ufffd]", pattern)
-        ):
+        is_doubtful = decoded.guessed or re.search("[\ud800-\udfff\ufffd]", pattern)
+        if is_doubtful and not pattern.isascii():
             raise UnreadableDenialsError(
                 f"{file}, line {number}, is not UTF-8, so kodik cannot tell what it denies. "
                 "Check the line, and save the file as UTF-8."
@@ -156,9 +148,9 @@ class Repository:
     def __init__(self, top: str, root: str) -> None:
         self.top, self._root = top, root
         # In a submodule or a linked work tree, files point to the real directories.
-        self._own = _followed(top + ".git", top, top + ".git")
-        self._shared = _followed(self._own + "/commondir", self._own, self._own)
-        self.index = self._own + "/index"
+        self._own = pointed_at(Path(top, ".git"), Path(top)) or Path(top, ".git")
+        self._shared = pointed_at(self._own / "commondir", self._own) or self._own
+        self.index = f"{self._own}/index"
 
     @classmethod
     def around(cls, root: Path) -> "Repository | None":
@@ -171,7 +163,7 @@ class Repository:
         configs = [
             *(os.environ.get("GIT_CONFIG_SYSTEM", "/etc/gitconfig"), home + "/git/config"),
             os.environ.get("GIT_CONFIG_GLOBAL", os.path.expanduser("~/.gitconfig")),
-            *(self._shared + "/config", self._own + "/config.worktree"),
+            *(f"{self._shared}/config", f"{self._own}/config.worktree"),
         ]
         text = "\n".join(line for config in configs for line in read_patterns(config) or ())
         # Most settings have neither word, and then git need not start.
@@ -179,7 +171,7 @@ class Repository:
             "config", "-z", "--path", "--get", "core.excludesFile", unless_changed=text
         )
         personal = os.path.join(self.top, named[0]) if named else home + "/git/ignore"
-        return [personal, self._shared + "/info/exclude"]
+        return [personal, f"{self._shared}/info/exclude"]
 
     @cached_property
     def tracked(self) -> list[str]:
@@ -258,13 +250,6 @@ class GitIgnore(NamedTuple):
         }
 
 
-def _followed(file: str, base: str, otherwise: str) -> str:
-    pointer = read_patterns(file)
-    return os.path.join(base, pointer[0].removeprefix("gitdir: ")) if pointer else otherwise
-
-
 @lru_cache(maxsize=32)
 def _entries(root: str, arguments: tuple[str, ...], *_cache_key: object) -> list[str]:
-    from kodik_cli.workspace.git.query import query_git
-
-    return os.fsdecode(query_git(Path(root), *arguments) or b"").split("\0")[:-1]
+    return split_names(query_git(Path(root), *arguments))

@@ -4,6 +4,7 @@ import os
 import re
 from collections import deque
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -44,7 +45,7 @@ def walk(
     Neither the `private` folder nor another worktree is entered from above. Without `tracked`, git
     is not asked which of the ignored files it tracks, and those are hidden too.
     """
-    start, root = _slashed(folder or workspace.root), _slashed(workspace.root)
+    start, root = os.path.join(folder or workspace.root, ""), os.path.join(workspace.root, "")
     if folder and workspace.is_denied(folder):
         return
     closed = private and str(private)
@@ -55,11 +56,8 @@ def walk(
         path, rules, is_ignored = pending.pop()
         prefix = path.removeprefix(root)
         found = scan_folder(path, prefix)
-        if (
-            ".git" in found.files
-            and path != start
-            and is_other_worktree(Path(path), workspace.root)
-        ):
+        is_linked = ".git" in found.files and path != start
+        if is_linked and is_other_worktree(Path(path), workspace.root):
             continue
         entries = [*found.folders, *found.files]
         rules = rules.entering(path, entries)
@@ -107,10 +105,7 @@ def list_folder(workspace: Workspace, folder: Path, *, tracked: bool = True) -> 
 
 
 def resolve_links(workspace: Workspace, found: FolderNames) -> list[str]:
-    """Return the links that stay in the workspace and are not denied.
-
-    Those to folders end in a slash.
-    """
+    """Return the links that stay in the workspace and are not denied. Folders end in a slash."""
     names = []
     for name in found.links:
         link = workspace.root / (found.prefix + name)
@@ -132,22 +127,16 @@ def top_level(workspace: Workspace, limit: int) -> list[str]:
 def scan_folder(path: str, prefix: str = "") -> FolderNames:
     """Return all that it holds, ignored or not."""
     folders, files, links = [], [], []
-    try:
-        with os.scandir(path) as entries:
-            for entry in entries:
-                if entry.is_symlink():
-                    links.append(entry.name)
-                elif entry.is_file():
-                    files.append(entry.name)
-                elif entry.is_dir():
-                    folders.append(entry.name)
-    except OSError:
-        pass  # A folder that has vanished, or is closed to this user, shows as empty.
+    # A folder that has vanished, or is closed to this user, shows as empty.
+    with suppress(OSError), os.scandir(path) as entries:
+        for entry in entries:
+            if entry.is_symlink():
+                links.append(entry.name)
+            elif entry.is_file():
+                files.append(entry.name)
+            elif entry.is_dir():
+                folders.append(entry.name)
     return FolderNames(prefix, folders, files, links)
-
-
-def _slashed(folder: Path) -> str:
-    return os.path.join(folder, "")
 
 
 def require_path(workspace: Workspace, path: Path, cancel: CancelToken) -> None:

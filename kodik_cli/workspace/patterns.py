@@ -9,6 +9,7 @@ import re
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from pathlib import Path
+from unicodedata import normalize
 
 from kodik_cli.encoding import decode_text
 
@@ -63,9 +64,7 @@ class Rule:
             named = name.endswith(self.ending)
         else:
             named = bool(re.fullmatch(self.name_regex, name))
-        return named and (
-            self.folder_regex is None or bool(re.fullmatch(self.folder_regex, folder))
-        )
+        return named and bool(self.folder_regex is None or re.fullmatch(self.folder_regex, folder))
 
 
 class Patterns:
@@ -96,10 +95,7 @@ class Patterns:
         return bool(self._rules)
 
     def judge(self, folder: str, names: Collection[str], *, are_folders: bool) -> dict[str, bool]:
-        """Return whether each entry is excluded or brought back.
-
-        One that no rule matches is left out.
-        """
+        """Return whether each entry that a rule matches is excluded, or else brought back."""
         folder = self._fold(folder)
         if not (self._ignore_case or self._wild_folder(folder)):
             exact, endings, wild = self._names, self._endings, self._wild_name
@@ -124,22 +120,16 @@ class Patterns:
 
 def read_patterns(file: str | Path) -> list[str] | None:
     """Return the lines of an ignore file. None: it is missing, unreadable or not text."""
-    if not os.path.isfile(file):
-        return None
-    try:
-        with open(file, "rb") as stream:
-            decoded = decode_text(stream.read())
-    except OSError:
-        return None
-    return None if decoded is None else re.split("\r\n?|\n", decoded.text)
+    with suppress(OSError):
+        if os.path.isfile(file) and (decoded := decode_text(Path(file).read_bytes())):
+            return re.split("\r\n?|\n", decoded.text)
+    return None
 
 
 def composed(text: str) -> str:
     """Return the NFC form, since macOS may spell a name with separate accents."""
     if text.isascii():
         return text
-    from unicodedata import normalize
-
     # Under an ASCII locale, each byte of a UTF-8 name arrives as a surrogate.
     with suppress(UnicodeError):
         text = text.encode("utf-8", "surrogateescape").decode()

@@ -6,7 +6,6 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from kodik_cli.errors import ToolError
 from kodik_cli.text import valid_unicode
@@ -14,26 +13,12 @@ from kodik_cli.workspace.bounds import find_root, outermost_root
 from kodik_cli.workspace.git.worktrees import linked_worktree
 from kodik_cli.workspace.ignore import DenyList
 from kodik_cli.workspace.patterns import composed
+from kodik_cli.workspace.scratch import Scratch
 
-if TYPE_CHECKING:
-    from kodik_cli.workspace.scratch import Scratch
-
-_NAMES = frozenset(
-    {
-        ".envrc",
-        ".git-credentials",
-        ".htpasswd",
-        ".netrc",
-        ".npmrc",
-        ".pgpass",
-        ".pypirc",
-        ".vault-token",
-        "credentials.json",
-        "secrets.json",
-        "secrets.toml",
-        "secrets.yaml",
-        "secrets.yml",
-    }
+_NAMES = (
+    *(".envrc", ".git-credentials", ".htpasswd", ".netrc", ".npmrc", ".pgpass", ".pypirc"),
+    *(".vault-token", "credentials.json"),
+    *("secrets.json", "secrets.toml", "secrets.yaml", "secrets.yml"),
 )
 _BEGINNINGS = (".env.", ".env-", ".env_", "id_rsa", "id_dsa", "id_ecdsa", "id_ed25519")
 _ENDINGS = (

@@ -18,10 +18,7 @@ class Scratch:
         return real_path.is_relative_to(self.folder)
 
     def locate(self, path: Path) -> Path:
-        """Return the real path that an absolute one means.
-
-        A link may lead into /tmp, or out of it.
-        """
+        """Return the real path that an absolute one means. A link may lead into /tmp, or out."""
         real = Path(os.path.realpath(self._twin(Path(os.path.normpath(path))) or path))
         return Path(os.path.realpath(twin)) if (twin := self._twin(real)) else real
 

@@ -15,7 +15,7 @@ WHOLE_IMAGES = {
 
 @pytest.mark.parametrize(("kind", "data"), WHOLE_IMAGES.items(), ids=list(WHOLE_IMAGES))
 def test_an_image_is_told_by_its_bytes_and_must_be_whole(kind, data):
-    assert sniff_image(data) == (f"image/{kind}", None)
+    assert sniff_image(data) == (data, f"image/{kind}", None, None)
     assert "cut off" in sniff_image(data[:-2]).problem
 
 

@@ -205,7 +205,8 @@ class _Reading:
             return GitOutput("\n".join(map(self._file_at_revision, command.operands)), [])
         revisions, paths = self._operands()
         if command.verb == "blame":
-            return GitOutput(self._run([*command.selecting, *revisions, "--", *paths]), [])
+            blame = self._verb([*command.selecting, *revisions, "--", *paths])
+            return GitOutput(_decoded(blame), [])
         if command.verb in ("status", "diff"):
             self._pass_over_unchanged_lfs_files()
         options, notes = [*command.selecting, *revisions], []
@@ -215,13 +216,13 @@ class _Reading:
             if command.has("--follow"):
                 raise ToolError("--follow leads to a file that is withheld. Leave it out.")
         selection = [*options, *self._pathspecs(paths)]
-        text = self._run([*command.layout, *selection])
+        text = _decoded(self._verb([*command.layout, *selection]))
         if is_capped and self._has_more_commits(options, paths):
             notes.append(f"Only the latest {MAX_COMMITS} commits; -n and --skip reach more")
         # To say that a search met a withheld file would tell what that holds.
-        return GitOutput(
-            text, notes if command.has("-S", "-G") else [*notes, *self._withheld.notes()]
-        )
+        if not command.has("-S", "-G"):
+            notes += self._withheld.notes()
+        return GitOutput(text, notes)
 
     def _operands(self) -> tuple[list[str], list[str]]:
         revisions: list[str] = []
@@ -302,26 +303,15 @@ class _Reading:
         # With the filter off, git would take a file that was only touched for a changed one.
         if not any(key.startswith("filter.lfs.") for key in self._drivers):
             return
-        listing = (
-            "diff-files",
-            "--name-only",
-            "-z",
-            "--ignore-submodules",
-            ":(top,attr:filter=lfs)",
-        )
-        for name in split_names(self._git(*listing, check=False)):
-            path, pointer = (
-                self._top / name,
-                self._git("cat-file", "blob", f":0:{name}", check=False),
-            )
+        listing = ("diff-files", "--name-only", "-z", "--ignore-submodules")
+        for name in split_names(self._git(*listing, ":(top,attr:filter=lfs)", check=False)):
+            path = self._top / name
+            pointer = self._git("cat-file", "blob", f":0:{name}", check=False)
             if os.path.isfile(path) and b"\nsize %d\n" % path.stat().st_size in pointer:
                 with path.open("rb") as file:
                     digest = hashlib.file_digest(file, "sha256").hexdigest()
                 if f"oid sha256:{digest}".encode() in pointer:
                     self._git("update-index", "--assume-unchanged", "--", str(path))
-
-    def _run(self, arguments: list[str]) -> str:
-        return _decoded(self._verb(arguments))
 
     def _verb(self, arguments: list[str]) -> bytes:
         verb = self._command.verb

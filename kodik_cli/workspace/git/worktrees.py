@@ -2,10 +2,9 @@
 
 import os
 import re
-from contextlib import suppress
 from pathlib import Path
 
-from kodik_cli.git import find_work_tree, git_folders, text_of
+from kodik_cli.git import find_work_tree, git_folders, pointed_at, text_of
 from kodik_cli.workspace.bounds import below_home
 
 
@@ -41,28 +40,18 @@ def is_other_worktree(folder: Path, root: Path) -> bool:
 
 def _main_worktree(top: Path, link: Path) -> Path | None:
     """Return the main worktree's top. A bare repository has none, and stands in for it."""
-    with suppress(OSError, ValueError):
-        private = _pointed_at(link, top)
-        # The repository must point back, or any folder could claim another project's memory.
-        back = _pointed_at(private / "gitdir", private)
-        if back == top / ".git" and private.parent.name == "worktrees":
-            common = private.parent.parent
-            return common.parent if common.name == ".git" else common
-    return None
-
-
-def _pointed_at(file: Path, folder: Path) -> Path:
-    if not file.is_file():
-        raise FileNotFoundError(file)
-    target = os.fsdecode(file.read_bytes()).removeprefix("gitdir:").strip()
-    return Path(os.path.realpath(folder / target))
+    private = pointed_at(link, top)
+    # The repository must point back, or any folder could claim another project's memory.
+    if not private or pointed_at(private / "gitdir", private) != top / ".git":
+        return None
+    if private.parent.name != "worktrees":
+        return None
+    common = private.parent.parent
+    return common.parent if common.name == ".git" else common
 
 
 def current_branch(root: Path) -> str | None:
-    """Return the branch.
-
-    None outside a repository, and in a reftable one, whose `HEAD` is false.
-    """
+    """Return the branch. None outside a repository, and with reftable, whose `HEAD` is false."""
     top = find_work_tree(root)
     head = text_of(git_folders(top)[0] / "HEAD") if top else ""
     if re.fullmatch(r"[0-9a-f]{40,64}", head):
