@@ -1,6 +1,8 @@
 """Replacing a file so that a crash leaves the old bytes or the new, and removing a tree."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 
@@ -26,9 +28,14 @@ def write_atomically(path: Path, data: bytes, *, mode: int = 0o666, durable: boo
 
 
 def sync_directory(directory: Path) -> None:
-    descriptor = os.open(directory, os.O_RDONLY)
-    try:
+    with closing_descriptor(os.open(directory, os.O_RDONLY)) as descriptor:
         os.fsync(descriptor)
+
+
+@contextmanager
+def closing_descriptor(descriptor: int) -> Iterator[int]:
+    try:
+        yield descriptor
     finally:
         os.close(descriptor)
 

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from kodik_cli.errors import UsageError
-from kodik_cli.text import valid_unicode
 
 # UTF-32's little-endian mark begins with UTF-16's, so it is tried first.
 MARKS = {
@@ -104,7 +103,8 @@ def read_text(path: Path) -> str:
     decoded = decode_text(path.read_bytes())
     if decoded is None:
         raise UsageError(f"{path} is not a text file.")
-    return valid_unicode(decoded.text.replace("\r\n", "\n").replace("\r", "\n"))
+    text = decoded.text.replace("\r\n", "\n").replace("\r", "\n")
+    return text if text.isascii() else re.sub("[\ud800-\udfff]", "\ufffd", text)
 
 
 def _telling_lines(data: bytes) -> bytes:

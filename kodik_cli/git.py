@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -93,7 +93,10 @@ def call_git(
     from subprocess import CompletedProcess
 
     command = [program, "--no-pager", "--no-optional-locks", *_settings(emptied), *arguments]
-    variables = _environment(index)
+    variables = {name: os.environ[name] for name in _INHERITED if name in os.environ}
+    variables |= {"GIT_ALLOW_PROTOCOL": "", "GIT_NO_LAZY_FETCH": "1", _EMPTY: ""}
+    if index:
+        variables["GIT_INDEX_FILE"] = str(index)
     try:
         return run(
             command,
@@ -143,9 +146,3 @@ def _settings(emptied: Sequence[str]) -> list[str]:
         # `-c` cannot spell a key with "=" in it. A git too old for the other way refuses to run.
         words += [f"--config-env={key}={_EMPTY}"] if "=" in key else ["-c", f"{key}="]
     return words
-
-
-def _environment(index: Path | None) -> Mapping[str, str]:
-    inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}
-    own = {"GIT_ALLOW_PROTOCOL": "", "GIT_NO_LAZY_FETCH": "1", _EMPTY: ""}
-    return inherited | own | ({"GIT_INDEX_FILE": str(index)} if index else {})

@@ -17,6 +17,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from kodik_cli.atomic import closing_descriptor
 from kodik_cli.profile.disk import file_system
 
 # The system gives these to a new file by itself.
@@ -151,13 +152,11 @@ def has_writer(path: Path, *, wait: bool = False) -> bool:
         descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
     except OSError:
         return False
-    try:
+    with closing_descriptor(descriptor):
         status = os.fstat(descriptor)
         if (status.st_dev, status.st_ino) in _open_to_lock:
             return False
         return not _lease(descriptor, fcntl.F_RDLCK, _SAVE_SECONDS * wait)
-    finally:
-        os.close(descriptor)
 
 
 @contextmanager

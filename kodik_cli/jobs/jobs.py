@@ -18,7 +18,6 @@ from kodik_cli.jobs.launcher import JobSetup, Launcher
 from kodik_cli.processes.programs import start_python
 from kodik_cli.profile.memory_log import is_as_logged, memory_writes
 from kodik_cli.profile.paths import Profile
-from kodik_cli.sandbox.backend import Sandbox
 from kodik_cli.sandbox.choice import NO_OWN_NETWORK
 from kodik_cli.sandbox.gateway import listening_sockets
 from kodik_cli.terminals.store import Recording, remove_old_agent_buffers
@@ -127,6 +126,7 @@ class Jobs:
         self._profile = profile
         self._emit = emit
         self._launcher = Launcher(workspace, profile, JobSetup(**setup), self._note_refusal)
+        self.backend = self._launcher.backend
         self._lock = threading.RLock()
         self._jobs: dict[str, Job] = {}
         self._live: list[Job] = []
@@ -142,10 +142,6 @@ class Jobs:
     @setup.setter
     def setup(self, setup: JobSetup) -> None:
         self._launcher.setup = setup
-
-    @property
-    def backend(self) -> type[Sandbox] | None:
-        return self._launcher.backend
 
     def run(
         self,

@@ -10,6 +10,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from kodik_cli.atomic import closing_descriptor
 from kodik_cli.cancel import CancelToken
 from kodik_cli.processes.programs import SYSTEM_FOLDERS, system_program
 
@@ -170,7 +171,7 @@ class Watchdog:
     def __init__(self, scratch: Path | None) -> None:
         """Start the shell, which removes the folder `scratch` at the end."""
         reader, self._pipe = os.pipe()
-        try:
+        with closing_descriptor(reader):
             self._shell = subprocess.Popen(
                 ["/bin/sh", "-c", _WATCH, "kodik-watchdog", scratch or ""],
                 stdin=reader,
@@ -180,8 +181,6 @@ class Watchdog:
                 env={"PATH": os.pathsep.join(SYSTEM_FOLDERS)},
                 start_new_session=True,
             )
-        finally:
-            os.close(reader)
 
     def start(
         self,

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from kodik_cli.atomic import closing_descriptor
 from kodik_cli.cancel import CancelToken
 from kodik_cli.errors import ConflictError
 from kodik_cli.events import Emit, Notice, ignore
@@ -33,8 +34,7 @@ def locked(
 
     Pass `cancel` when its holder may keep it for long.
     """
-    descriptor = _open(path)
-    try:
+    with closing_descriptor(_open(path)) as descriptor:
         began, is_told = time.monotonic(), False
         next_look = min(_QUIET_SECONDS, timeout)
         while not take_lock(descriptor, fcntl.LOCK_SH if shared else fcntl.LOCK_EX):
@@ -46,8 +46,6 @@ def locked(
                 is_told, next_look = True, min(waited + 1, timeout)
             (cancel.sleep if cancel else time.sleep)(min(0.02, 0.0005 + waited / 10))
         yield
-    finally:
-        os.close(descriptor)
 
 
 def try_lock(path: Path) -> int | None:
@@ -64,14 +62,9 @@ def try_lock(path: Path) -> int | None:
 
 
 def is_locked(path: Path) -> bool:
-    try:
-        descriptor = os.open(path, os.O_RDONLY)
-    except FileNotFoundError:
-        return False
-    try:
+    with suppress(FileNotFoundError), closing_descriptor(os.open(path, os.O_RDONLY)) as descriptor:
         return not take_lock(descriptor, fcntl.LOCK_SH)
-    finally:
-        os.close(descriptor)
+    return False
 
 
 def _require_progress(path: Path, *, is_overdue: bool) -> str:

@@ -6,11 +6,13 @@ import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import closing
+from functools import partial
 from pathlib import Path
-from subprocess import DEVNULL, PIPE, STDOUT, Popen, TimeoutExpired
+from subprocess import Popen, TimeoutExpired
 from typing import ClassVar, Literal, NamedTuple, Protocol
 
 from kodik_cli.errors import ToolError
+from kodik_cli.processes.process import Watchdog
 from kodik_cli.processes.programs import system_program
 from kodik_cli.sandbox.gateway import PrivateNetwork
 from kodik_cli.sandbox.hosts import Host
@@ -205,27 +207,14 @@ def _try(backend: type[Sandbox], folder: Path) -> str:
     root.mkdir()
     scratch.mkdir()
     secret.write_text("secret\n")
-
-    def start(
-        arguments: list[str], environment: dict[str, str], *, pass_fds: Sequence[int] = ()
-    ) -> Popen[bytes]:
-        return Popen(
-            arguments,
-            cwd=root,
-            env=environment,
-            pass_fds=pass_fds,
-            stdin=DEVNULL,
-            stdout=PIPE,
-            stderr=STDOUT,
-        )
-
     layout = Layout(root, hidden=(secret,), readable=(folder,), denied=())
     with (
         socket.create_server(("127.0.0.1", 0)) as server,
         closing(backend(scratch, network=False)) as sandbox,
+        closing(Watchdog(None)) as watchdog,
     ):
         shell = [system_program("bash", "/bin/sh"), "-c", _TRIALS, str(server.getsockname()[1])]
-        with sandbox.launch(shell, {}, layout, start) as child:
+        with sandbox.launch(shell, {}, layout, partial(watchdog.start, cwd=root)) as child:
             try:
                 return child.communicate(timeout=_SECONDS)[0].decode(errors="replace")
             finally:

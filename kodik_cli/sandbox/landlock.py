@@ -17,6 +17,7 @@ from pathlib import Path
 from subprocess import Popen
 from typing import NamedTuple
 
+from kodik_cli.atomic import closing_descriptor
 from kodik_cli.cancel import CancelToken
 from kodik_cli.git import git_folders
 from kodik_cli.processes.programs import system_program
@@ -167,7 +168,7 @@ def _confine(rules: dict[Path, Access], *, network: bool) -> None:
     scope = _SCOPE_SOCKETS_AND_SIGNALS if abi() >= 6 else 0
     attributes = struct.pack("QQQ", handled, 0, scope)
     ruleset = _system_call(_CREATE_RULESET, attributes, len(attributes), 0)
-    try:
+    with closing_descriptor(ruleset):
         # Tools list the folders above the workspace, and a right reaches all that is beneath.
         _grant(ruleset, "/", _READ_DIR)
         for path, access in _grants(rules):
@@ -175,8 +176,6 @@ def _confine(rules: dict[Path, Access], *, network: bool) -> None:
         _drop_privileges()
         _system_call(_RESTRICT_SELF, ruleset, 0)
         _close_sockets(network=network)
-    finally:
-        os.close(ruleset)
 
 
 def _grants(rules: dict[Path, Access]) -> Iterator[tuple[str, Access]]:
@@ -196,15 +195,10 @@ def _grants(rules: dict[Path, Access]) -> Iterator[tuple[str, Access]]:
 
 def _grant(ruleset: int, path: str, rights: int) -> None:
     # What has vanished or cannot take a rule stays closed. A link gets its target's rights.
-    with suppress(OSError):
-        descriptor = os.open(path, os.O_PATH | os.O_NOFOLLOW)
-        try:
-            if not stat.S_ISDIR(os.fstat(descriptor).st_mode):
-                rights &= _FILE_RIGHTS
-            rule = struct.pack("=Qi", rights, descriptor)
-            _system_call(_ADD_RULE, ruleset, _PATH_BENEATH, rule, 0)
-        finally:
-            os.close(descriptor)
+    with suppress(OSError), closing_descriptor(os.open(path, os.O_PATH | os.O_NOFOLLOW)) as file:
+        if not stat.S_ISDIR(os.fstat(file).st_mode):
+            rights &= _FILE_RIGHTS
+        _system_call(_ADD_RULE, ruleset, _PATH_BENEATH, struct.pack("=Qi", rights, file), 0)
 
 
 class _Machine(NamedTuple):

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from kodik_cli.atomic import write_atomically
+from kodik_cli.atomic import closing_descriptor, write_atomically
 from kodik_cli.errors import ConflictError, UsageError
 from kodik_cli.events import Emit, Notice
 from kodik_cli.processes.programs import run
@@ -189,14 +189,11 @@ def is_live(buffer: Buffer) -> bool:
 
 
 def remove_buffer(buffer: Buffer) -> None:
-    lock = _take_lock(buffer.path, buffer.name)
-    try:
+    with closing_descriptor(_take_lock(buffer.path, buffer.name)):
         buffer.path.unlink(missing_ok=True)
         if buffer.source == "agent":
             buffer.path.with_suffix(".keeper").unlink(missing_ok=True)
         _lock_path(buffer.path).unlink(missing_ok=True)
-    finally:
-        os.close(lock)
 
 
 def remove_old_agent_buffers(profile: Profile) -> None:

@@ -10,6 +10,8 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
+from kodik_cli.atomic import closing_descriptor
+
 # Some files, by their paths from the folder, with the microsecond of each one's last write.
 Sample = dict[str, int]
 
@@ -21,17 +23,13 @@ _SAMPLE_ENTRIES = 200
 
 def stamp_of(folder: Path) -> str:
     """Return what stays the same while the folder is on its file system, or "" if it is gone."""
-    try:
-        descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
-    except OSError:
-        return ""
-    try:
+    flags = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+    with suppress(OSError), closing_descriptor(os.open(folder, flags)) as descriptor:
         status = os.fstat(descriptor)
         # A device's number may change with each boot, so it is the last resort.
         birth = getattr(status, "st_birthtime", 0) or _generation(descriptor)
         return f"{status.st_ino}:{birth}" if birth else f"{status.st_ino}@{status.st_dev}"
-    finally:
-        os.close(descriptor)
+    return ""
 
 
 def is_same_folder(folder: Path, stamp: str, sample: Sample) -> bool:
