@@ -6,10 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
-
 from kodik_cli.codec import dumps
 from kodik_cli.commands.invocation import Invocation
+from kodik_cli.commands.parameters import Steer, option, refuse_clashes
 from kodik_cli.commands.sending import (
     MessageOptions,
     SessionChoice,
@@ -42,19 +41,17 @@ verbs = Verbs()
 
 @value
 class RunOptions:
-    ephemeral: Annotated[bool, Option("--ephemeral", help="Keep no session.")] = False
+    ephemeral: Annotated[bool, option("--ephemeral", "Keep no session.")] = False
     detach: Annotated[
-        bool, Option("--detach", help="Print the session's id and go on in the background.")
+        bool, option("--detach", "Print the session's id and go on in the background.")
     ] = False
-    now: Annotated[bool, Option("--now", help="Stop a running turn, and pass its queue.")] = False
-    steer: Annotated[
-        bool, Option("--steer", help="Join a running turn at its next step, without stopping it.")
-    ] = False
-    no_queue: Annotated[bool, Option("--no-queue", help="Exit 6 if the session is busy.")] = False
-    events: Annotated[bool, Option("--events", help="Print events as JSON Lines.")] = False
-    dry_run: Annotated[
-        bool, Option("--dry-run", help="Show the request; send and store nothing.")
-    ] = False
+    now: Annotated[bool, option("--now", "Stop a running turn, and pass its queue.")] = False
+    steer: Steer = False
+    no_queue: Annotated[bool, option("--no-queue", "Exit 6 if the session is busy.")] = False
+    events: Annotated[bool, option("--events", "Print events as JSON Lines.")] = False
+    dry_run: Annotated[bool, option("--dry-run", "Show the request; send and store nothing.")] = (
+        False
+    )
 
 
 @verbs.add(
@@ -81,7 +78,7 @@ def ask(
     final answer alone. On a busy session the message is queued, and waits for its own answer.
     """
     refuse_stray_permissions(invocation)
-    _refuse_clashes(invocation, run, choice, outcome.no_apply)
+    _check_options(invocation, run, choice, outcome.no_apply)
     if run.detach:
         permission = replace(permission, wait_approval=True)
     options = turn_options(invocation, agent, permission, outcome)
@@ -121,7 +118,7 @@ def ask(
         return send(invocation, target, draft, options, sending, ui)
 
 
-def _refuse_clashes(
+def _check_options(
     invocation: Invocation, run: RunOptions, choice: SessionChoice, no_apply: bool
 ) -> None:
     clashes = {
@@ -134,9 +131,7 @@ def _refuse_clashes(
         "--dry-run takes neither --events nor --detach.": run.dry_run
         and (run.events or run.detach),
     }
-    for complaint, applies in clashes.items():
-        if applies:
-            raise UsageError(complaint)
+    refuse_clashes(clashes)
 
 
 @contextmanager

@@ -4,10 +4,9 @@ import os
 from contextlib import suppress
 from typing import Annotated
 
-from typer import Argument, Option
-
 from kodik_cli.commands.invocation import Invocation
-from kodik_cli.commands.tree import SessionOption, Verbs
+from kodik_cli.commands.parameters import SessionOption, argument, option
+from kodik_cli.commands.tree import Verbs
 from kodik_cli.errors import ConflictError, StorageError
 from kodik_cli.events import CallBegan, CallEnded, Event
 from kodik_cli.isolation.attempts import Attempts
@@ -21,7 +20,7 @@ from kodik_cli.workspace.root import Workspace
 
 verbs = Verbs()
 
-Number = Annotated[str, Argument(metavar="ATTEMPT", help="An attempt's number, or last.")]
+Number = Annotated[str, argument("ATTEMPT", "An attempt's number, or last.")]
 
 
 @verbs.add("list", "kodik attempt list")
@@ -63,7 +62,7 @@ def apply(
     invocation: Invocation,
     number: Number,
     session_id: SessionOption = None,
-    no_check: Annotated[bool, Option("--no-check", help="Do not run the check again.")] = False,
+    no_check: Annotated[bool, option("--no-check", "Do not run the check again.")] = False,
 ) -> None:
     """Merge an attempt into the workspace, all or none, as one checkpoint.
 
@@ -102,7 +101,7 @@ def apply(
 @verbs.add("drop", "kodik attempt drop 1", "kodik attempt drop 1 2 3")
 def drop(
     invocation: Invocation,
-    numbers: Annotated[list[str], Argument(metavar="ATTEMPT", help="Numbers, or last.")],
+    numbers: Annotated[list[str], argument("ATTEMPT", "Numbers, or last.")],
     session_id: SessionOption = None,
 ) -> None:
     """Remove attempts for good. What was applied stays in the workspace."""

@@ -5,12 +5,11 @@ from contextlib import closing
 from dataclasses import replace
 from typing import Annotated
 
-from typer import Argument, Option
-
 from kodik_cli.checkpoints.cleanup import collect
 from kodik_cli.checkpoints.journal import changed_files, doubtful_files, not_covered
 from kodik_cli.commands.invocation import Invocation
-from kodik_cli.commands.tree import SessionOption, Verbs
+from kodik_cli.commands.parameters import SessionOption, argument, option, refuse_clashes
+from kodik_cli.commands.tree import Verbs
 from kodik_cli.commands.turn_options import (
     AgentOptions,
     OutcomeOptions,
@@ -40,21 +39,19 @@ from kodik_cli.values import value
 verbs = Verbs()
 
 Reference = Annotated[
-    str, Argument(metavar="CP", help="A checkpoint's id, its message's number from 1, or last.")
+    str, argument("CP", "A checkpoint's id, its message's number from 1, or last.")
 ]
-Force = Annotated[bool, Option("--force", help="Go ahead despite conflicts. It can be undone.")]
+Force = Annotated[bool, option("--force", "Go ahead despite conflicts. It can be undone.")]
 
 
 @value
 class RestoreOptions:
-    files_only: Annotated[bool, Option("--files-only", help="Keep the conversation.")] = False
-    chat_only: Annotated[bool, Option("--chat-only", help="Keep the files.")] = False
-    dry_run: Annotated[bool, Option("--dry-run", help="Only show what it would do.")] = False
+    files_only: Annotated[bool, option("--files-only", "Keep the conversation.")] = False
+    chat_only: Annotated[bool, option("--chat-only", "Keep the files.")] = False
+    dry_run: Annotated[bool, option("--dry-run", "Only show what it would do.")] = False
     force: Force = False
-    message: Annotated[
-        str | None, Option("--message", metavar="TEXT", help="Then send this in its place.")
-    ] = None
-    edit: Annotated[bool, Option("--edit", help="Change it in $EDITOR, then send it.")] = False
+    message: Annotated[str | None, option("--message TEXT", "Then send this in its place.")] = None
+    edit: Annotated[bool, option("--edit", "Change it in $EDITOR, then send it.")] = False
 
     def check(self, no_input: bool) -> None:
         has_message = self.message is not None
@@ -66,9 +63,7 @@ class RestoreOptions:
             ),
             "--no-input forbids --edit. Use --message.": self.edit and no_input,
         }
-        for complaint, applies in clashes.items():
-            if applies:
-                raise UsageError(complaint)
+        refuse_clashes(clashes)
 
 
 @verbs.add("list", "kodik checkpoint list")

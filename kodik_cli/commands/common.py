@@ -7,10 +7,11 @@ from datetime import date, datetime, time, timedelta
 from pathlib import Path
 from typing import Annotated
 
-from typer import Exit, Option
+from typer import Exit
 
 from kodik_cli.cancel import Cancelled
 from kodik_cli.commands.invocation import Invocation
+from kodik_cli.commands.parameters import option
 from kodik_cli.errors import UsageError
 from kodik_cli.events import Emit
 from kodik_cli.mcp.config import Server, load_servers
@@ -21,7 +22,7 @@ from kodik_cli.tools.context import Environment
 
 SinceOption = Annotated[
     str | None,
-    Option("--since", metavar="DATE", help="Such as 2026-03-01, today, yesterday, 12h or 7d."),
+    option("--since DATE", "Such as 2026-03-01, today, yesterday, 12h or 7d."),
 ]
 _UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 _DAYS_AGO = {"today": 0, "yesterday": 1}

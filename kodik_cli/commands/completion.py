@@ -5,10 +5,9 @@ import shlex
 from pathlib import Path
 from typing import Annotated, Literal
 
-from typer import Argument, Option
-
 from kodik_cli.atomic import write_atomically
 from kodik_cli.commands.invocation import Invocation
+from kodik_cli.commands.parameters import argument, option
 from kodik_cli.commands.tree import Verbs
 from kodik_cli.errors import StorageError
 
@@ -60,9 +59,9 @@ def _append_once(file: Path, line: str) -> None:
 @verbs.add("", "kodik completion zsh --install", "source <(kodik completion bash)")
 def completion(
     invocation: Invocation,
-    shell: Annotated[Shell, Argument(metavar="SHELL", help="bash, zsh or fish.")],
+    shell: Annotated[Shell, argument("SHELL", "bash, zsh or fish.")],
     install: Annotated[
-        bool, Option("--install", help="Save the script, and have new shells load it.")
+        bool, option("--install", "Save the script, and have new shells load it.")
     ] = False,
 ) -> None:
     """Print or install shell completion.

@@ -4,10 +4,9 @@ import sys
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
-
 from kodik_cli.codec import dumps
 from kodik_cli.commands.invocation import Invocation
+from kodik_cli.commands.parameters import argument, option
 from kodik_cli.commands.tree import Verbs
 from kodik_cli.errors import NotFoundError, UsageError
 from kodik_cli.profile.config import Choice, load_choices, unknown_setting, workspace_config_file
@@ -19,9 +18,9 @@ from kodik_cli.runtime.setup_files import SetupFile, setup_files, text_files
 
 verbs = Verbs()
 
-Key = Annotated[str, Argument(metavar="KEY", help="A setting, such as providers.work.base_url.")]
+Key = Annotated[str, argument("KEY", "A setting, such as providers.work.base_url.")]
 InWorkspace = Annotated[
-    bool, Option("--workspace", help="Use .kodik/config.toml, not the profile's file.")
+    bool, option("--workspace", "Use .kodik/config.toml, not the profile's file.")
 ]
 
 
@@ -43,7 +42,7 @@ def get(invocation: Invocation, key: Key) -> None:
 def set_(
     invocation: Invocation,
     key: Key,
-    value: Annotated[str, Argument(metavar="VALUE", help="The value; - reads it from stdin.")],
+    value: Annotated[str, argument("VALUE", "The value; - reads it from stdin.")],
     workspace: InWorkspace = False,
 ) -> None:
     """Change a setting."""
@@ -88,9 +87,9 @@ def path(invocation: Invocation, workspace: InWorkspace = False) -> None:
 def trust_(
     invocation: Invocation,
     dry_run: Annotated[
-        bool, Option("--dry-run", help="Show what the files would run, and trust nothing.")
+        bool, option("--dry-run", "Show what the files would run, and trust nothing.")
     ] = False,
-    revoke: Annotated[bool, Option("--revoke", help="Trust none of them any more.")] = False,
+    revoke: Annotated[bool, option("--revoke", "Trust none of them any more.")] = False,
 ) -> None:
     """Let the workspace's files apply in full, each until it changes.
 

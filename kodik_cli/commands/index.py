@@ -6,9 +6,8 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
-
 from kodik_cli.commands.invocation import Invocation
+from kodik_cli.commands.parameters import LockOption, argument, option
 from kodik_cli.commands.tree import Verbs
 from kodik_cli.errors import UsageError
 from kodik_cli.events import ignore
@@ -32,17 +31,13 @@ from kodik_cli.text import byte_size, counted, one_line
 
 verbs = Verbs()
 
-Scope = Annotated[
-    str | None, Option("--path", metavar="PATH", help="Only this folder or file of the workspace.")
-]
+Scope = Annotated[str | None, option("--path PATH", "Only this folder or file of the workspace.")]
 
 
 @verbs.add("enable", "kodik index enable", "kodik index enable openai/text-embedding-3-small")
 def enable(
     invocation: Invocation,
-    model: Annotated[
-        str, Argument(metavar="MODEL", help="The embedding model.")
-    ] = "local/multilingual",
+    model: Annotated[str, argument("MODEL", "The embedding model.")] = "local/multilingual",
 ) -> None:
     """Turn on search by meaning.
 
@@ -68,7 +63,7 @@ def enable(
 def build(
     invocation: Invocation,
     path: Scope = None,
-    lock_fd: Annotated[int | None, Option("--lock-fd", hidden=True)] = None,
+    lock_fd: LockOption = None,
 ) -> None:
     """Bring the index up to date, and wait for its vectors.
 
@@ -106,11 +101,9 @@ def status(invocation: Invocation) -> None:
 )
 def search_(
     invocation: Invocation,
-    words: Annotated[list[str], Argument(metavar="QUERY", help="A question, or some keywords.")],
+    words: Annotated[list[str], argument("QUERY", "A question, or some keywords.")],
     path: Scope = None,
-    limit: Annotated[
-        int, Option("--limit", metavar="N", min=1, max=MAX_HITS, help="The most hits.")
-    ] = 10,
+    limit: Annotated[int, option("--limit N", "The most hits.", min=1, max=MAX_HITS)] = 10,
 ) -> None:
     """Find the code that is most relevant to a question."""
     query, model = " ".join(words), invocation.settings.embedding_model

@@ -7,10 +7,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
-
 from kodik_cli import errors
 from kodik_cli.cancel import CancelToken
+from kodik_cli.commands.parameters import option
 from kodik_cli.errors import ConflictError, UsageError
 from kodik_cli.profile.config import load_settings
 from kodik_cli.profile.database import Database
@@ -27,16 +26,12 @@ from kodik_cli.workspace.root import Workspace
 
 @value
 class GlobalOptions:
-    directory: Annotated[
-        str | None, Option("-C", metavar="DIR", help="Run as if started in DIR.")
-    ] = None
-    profile_name: Annotated[
-        str | None, Option("--profile", metavar="PROFILE", help="Use another profile.")
-    ] = None
-    json: Annotated[bool, Option("--json", help="Print the result as JSON.")] = False
-    quiet: Annotated[bool, Option("-q", "--quiet", help="Show no progress.")] = False
-    verbose: Annotated[bool, Option("--verbose", help="Show more, tracebacks too.")] = False
-    no_input: Annotated[bool, Option("--no-input", help="Never prompt.")] = False
+    directory: Annotated[str | None, option("-C DIR", "Run as if started in DIR.")] = None
+    profile_name: Annotated[str | None, option("--profile PROFILE", "Use another profile.")] = None
+    json: Annotated[bool, option("--json", "Print the result as JSON.")] = False
+    quiet: Annotated[bool, option("-q, --quiet", "Show no progress.")] = False
+    verbose: Annotated[bool, option("--verbose", "Show more, tracebacks too.")] = False
+    no_input: Annotated[bool, option("--no-input", "Never prompt.")] = False
 
 
 class Invocation:

@@ -4,11 +4,10 @@ import re
 import sys
 from typing import Annotated, Any
 
-from typer import Argument, Option
-
 from kodik_cli.codec import load_json
 from kodik_cli.commands.common import load_setup
 from kodik_cli.commands.invocation import Invocation
+from kodik_cli.commands.parameters import JsonArgument, Repeated, argument, option
 from kodik_cli.commands.tree import Verbs
 from kodik_cli.errors import KodikError, NotFoundError, ToolError, UsageError
 from kodik_cli.mcp.config import Server, profile_file, read_file, server_files
@@ -19,9 +18,9 @@ from kodik_cli.tools.mcp_source import connect_to
 
 verbs = Verbs()
 
-ServerArgument = Annotated[str, Argument(metavar="SERVER", help="A server's name.")]
+ServerArgument = Annotated[str, argument("SERVER", "A server's name.")]
 InWorkspace = Annotated[
-    bool, Option("--workspace", help="Use the workspace's .mcp.json, not the profile's file.")
+    bool, option("--workspace", "Use the workspace's .mcp.json, not the profile's file.")
 ]
 
 
@@ -32,17 +31,15 @@ InWorkspace = Annotated[
 )
 def add(
     invocation: Invocation,
-    name: Annotated[str, Argument(metavar="NAME", help="What to call the server.")],
+    name: Annotated[str, argument("NAME", "What to call the server.")],
     target: Annotated[
-        list[str], Argument(metavar="COMMAND", help="A URL or, after --, a program and its words.")
+        list[str], argument("COMMAND", "A URL or, after --, a program and its words.")
     ],
     variables: Annotated[
-        list[str] | None,
-        Option("-e", "--env", metavar="NAME=VALUE", help="Give the program a variable."),
+        Repeated, option("-e, --env NAME=VALUE", "Give the program a variable.")
     ] = None,
     headers: Annotated[
-        list[str] | None,
-        Option("-H", "--header", metavar="NAME:VALUE", help="Send a header to the URL."),
+        Repeated, option("-H, --header NAME:VALUE", "Send a header to the URL.")
     ] = None,
     workspace: InWorkspace = False,
 ) -> None:
@@ -105,7 +102,7 @@ def list_(invocation: Invocation) -> None:
 @verbs.add("tools", "kodik mcp tools", "kodik mcp tools git --json")
 def tools(
     invocation: Invocation,
-    name: Annotated[str | None, Argument(metavar="SERVER", help="A server; else all.")] = None,
+    name: Annotated[str | None, argument("SERVER", "A server; else all.")] = None,
 ) -> int:
     """Ask the servers for their tools, and renew the cached lists.
 
@@ -139,12 +136,10 @@ def tools(
 def call(
     invocation: Invocation,
     name: ServerArgument,
-    tool: Annotated[str, Argument(metavar="NAME", help="One of the server's tools.")],
-    arguments: Annotated[
-        str, Argument(metavar="JSON", help="The tool's arguments; - reads them from stdin.")
-    ] = "{}",
+    tool: Annotated[str, argument("NAME", "One of the server's tools.")],
+    arguments: JsonArgument = "{}",
     may_log_in: Annotated[
-        bool, Option("--login", help="Open a browser if the server wants a login or more scopes.")
+        bool, option("--login", "Open a browser if the server wants a login or more scopes.")
     ] = False,
 ) -> int:
     """Call a server's tool, and print its text.

@@ -4,9 +4,8 @@ import sys
 from collections.abc import Sequence
 from typing import Annotated
 
-from typer import Argument, Option
-
 from kodik_cli.commands.invocation import Invocation
+from kodik_cli.commands.parameters import argument, option
 from kodik_cli.commands.tree import Verbs
 from kodik_cli.encoding import decode_text
 from kodik_cli.errors import ConflictError, NotFoundError, UsageError
@@ -27,16 +26,14 @@ from kodik_cli.text import counted, did_you_mean
 
 verbs = Verbs()
 
-Name = Annotated[str, Argument(metavar="MEMORY", help="The entry's name.")]
-Text = Annotated[str, Argument(metavar="TEXT", help="The fact; - reads it from stdin.")]
+Name = Annotated[str, argument("MEMORY", "The entry's name.")]
+Text = Annotated[str, argument("TEXT", "The fact; - reads it from stdin.")]
 Description = Annotated[
-    str, Option("--description", metavar="TEXT", help="The line for the index; else the first.")
+    str, option("--description TEXT", "The line for the index; else the first.")
 ]
-TypeOption = Annotated[
-    str, Option("--type", metavar="TYPE", help="Such as project, user, feedback or reference.")
-]
+TypeOption = Annotated[str, option("--type TYPE", "Such as project, user, feedback or reference.")]
 Global = Annotated[
-    bool, Option("--global", help="Use the profile's memory, which every project shares.")
+    bool, option("--global", "Use the profile's memory, which every project shares.")
 ]
 
 
@@ -47,7 +44,7 @@ Global = Annotated[
 )
 def add(
     invocation: Invocation,
-    name: Annotated[str, Argument(metavar="NAME", help="A short name for the entry.")],
+    name: Annotated[str, argument("NAME", "A short name for the entry.")],
     text: Text,
     description: Description = "",
     kind: TypeOption = "",
@@ -92,9 +89,7 @@ def update(
 def forget(
     invocation: Invocation,
     name: Name,
-    purge: Annotated[
-        bool, Option("--purge", help="Also erase its earlier versions, for good.")
-    ] = False,
+    purge: Annotated[bool, option("--purge", "Also erase its earlier versions, for good.")] = False,
     shared: Global = False,
 ) -> None:
     """Delete an entry."""
@@ -116,7 +111,7 @@ def forget(
 @verbs.add("history", "kodik memory history", "kodik memory history test-db --json")
 def history(
     invocation: Invocation,
-    name: Annotated[str | None, Argument(metavar="EARLIER", help="Only this entry's.")] = None,
+    name: Annotated[str | None, argument("EARLIER", "Only this entry's.")] = None,
     shared: Global = False,
 ) -> None:
     """List the versions that were forgotten or replaced."""
@@ -134,10 +129,8 @@ def history(
 @verbs.add("restore", "kodik memory restore test-db", "kodik memory restore test-db 2")
 def restore(
     invocation: Invocation,
-    name: Annotated[str, Argument(metavar="EARLIER", help="The entry's name.")],
-    number: Annotated[
-        int, Argument(metavar="N", min=1, help="The version in `history`; 1 is the newest.")
-    ] = 1,
+    name: Annotated[str, argument("EARLIER", "The entry's name.")],
+    number: Annotated[int, argument("N", "The version in `history`; 1 is the newest.", min=1)] = 1,
     shared: Global = False,
 ) -> None:
     """Bring back an entry that was forgotten or replaced."""
@@ -167,7 +160,7 @@ def show(invocation: Invocation, name: Name, shared: Global = False) -> None:
 @verbs.add("search", "kodik memory search integration tests")
 def search(
     invocation: Invocation,
-    query: Annotated[list[str], Argument(metavar="QUERY", help="Words that must all occur.")],
+    query: Annotated[list[str], argument("QUERY", "Words that must all occur.")],
     shared: Global = False,
 ) -> None:
     """Find entries by their words."""
@@ -179,11 +172,9 @@ def search(
 @verbs.add("consolidate", "kodik memory consolidate", "kodik memory consolidate --dry-run")
 def consolidate(
     invocation: Invocation,
-    model: Annotated[
-        str | None, Option("-m", "--model", metavar="MODEL", help="The model to ask.")
-    ] = None,
-    yes: Annotated[bool, Option("-y", "--yes", help="Apply without asking.")] = False,
-    dry_run: Annotated[bool, Option("--dry-run", help="Only show the diff.")] = False,
+    model: Annotated[str | None, option("-m, --model MODEL", "The model to ask.")] = None,
+    yes: Annotated[bool, option("-y, --yes", "Apply without asking.")] = False,
+    dry_run: Annotated[bool, option("--dry-run", "Only show the diff.")] = False,
     shared: Global = False,
 ) -> None:
     """Have a model merge repeats and contradictions.

@@ -4,10 +4,9 @@ import sys
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument
-
 from kodik_cli.commands.completers.mentions import complete_mention, format_candidates
 from kodik_cli.commands.invocation import Invocation
+from kodik_cli.commands.parameters import argument
 from kodik_cli.commands.tree import Verbs
 from kodik_cli.context.attachments import Collector
 from kodik_cli.context.blocks import Renderer, mention_kind
@@ -26,7 +25,7 @@ _LARGE_WINDOW = 200_000
 )
 def resolve(
     invocation: Invocation,
-    words: Annotated[list[str], Argument(metavar="WORD...", help="A message with @mentions.")],
+    words: Annotated[list[str], argument("WORD...", "A message with @mentions.")],
 ) -> None:
     """Show the context that a message's mentions give the model.
 
@@ -59,7 +58,7 @@ def resolve(
 @verbs.add("complete", "kodik mentions complete @conf", "kodik mentions complete --json @terminal:")
 def complete(
     invocation: Invocation,
-    prefix: Annotated[str, Argument(metavar="WORD", help="What is typed so far.")] = "@",
+    prefix: Annotated[str, argument("WORD", "What is typed so far.")] = "@",
 ) -> None:
     """List the mentions that may be meant, the likeliest first."""
     candidates = complete_mention(prefix, Path.cwd(), invocation.workspace, invocation.profile)

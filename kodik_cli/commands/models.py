@@ -2,10 +2,9 @@
 
 from typing import Annotated
 
-from typer import Argument
-
 from kodik_cli.cancel import CancelToken
 from kodik_cli.commands.invocation import Invocation
+from kodik_cli.commands.parameters import argument
 from kodik_cli.commands.tree import Verbs
 from kodik_cli.errors import UsageError
 from kodik_cli.ports import Person, Question
@@ -19,7 +18,7 @@ verbs = Verbs()
 
 Embedded = Annotated[
     str,
-    Argument(metavar="MODEL", help="local, local/tiny, local/multilingual or local/OWNER/REPO."),
+    argument("MODEL", "local, local/tiny, local/multilingual or local/OWNER/REPO."),
 ]
 
 
@@ -27,7 +26,7 @@ Embedded = Annotated[
 def list_(
     invocation: Invocation,
     provider: Annotated[
-        str | None, Argument(metavar="PROVIDER", help="Ask only this one, such as ollama.")
+        str | None, argument("PROVIDER", "Ask only this one, such as ollama.")
     ] = None,
 ) -> None:
     """Show the models of each provider that has a key or is running, and the embedded ones."""
@@ -52,8 +51,7 @@ def list_(
 def test(
     invocation: Invocation,
     name: Annotated[
-        str | None,
-        Argument(metavar="MODEL", help="PROVIDER/NAME; else the one that ask would use."),
+        str | None, argument("MODEL", "PROVIDER/NAME; else the one that ask would use.")
     ] = None,
 ) -> int:
     """Spend up to five small requests on a model, and show what works.

@@ -2,10 +2,9 @@
 
 from typing import Annotated, Any
 
-from typer import Argument, Option
-
 from kodik_cli.commands.common import watching
 from kodik_cli.commands.invocation import Invocation
+from kodik_cli.commands.parameters import LockOption, SessionOption, Steer, argument, option
 from kodik_cli.commands.sending import (
     MessageOptions,
     exit_code,
@@ -16,7 +15,7 @@ from kodik_cli.commands.sending import (
     run_slash,
     target_of,
 )
-from kodik_cli.commands.tree import SessionOption, Verbs
+from kodik_cli.commands.tree import Verbs
 from kodik_cli.commands.turn_options import (
     AgentOptions,
     OutcomeOptions,
@@ -40,7 +39,7 @@ from kodik_cli.ui.turn_ui import open_turn_ui
 verbs = Verbs()
 
 _ITEM_HELP = "An item's id, or its place in the queue from 1."
-ItemArgument = Annotated[str, Argument(metavar="ITEM", help=_ITEM_HELP)]
+ItemArgument = Annotated[str, argument("ITEM", _ITEM_HELP)]
 
 
 @verbs.add(
@@ -54,13 +53,10 @@ def add(
     words: Words = None,
     session: SessionOption = None,
     key: Annotated[
-        str | None,
-        Option("--id", metavar="NAME", help="The item's id. Adding it again changes nothing."),
+        str | None, option("--id NAME", "The item's id. Adding it again changes nothing.")
     ] = None,
-    run: Annotated[bool, Option("--run", help="Run the queue if the session is idle.")] = False,
-    steer: Annotated[
-        bool, Option("--steer", help="Join a running turn at its next step, without stopping it.")
-    ] = False,
+    run: Annotated[bool, option("--run", "Run the queue if the session is idle.")] = False,
+    steer: Steer = False,
     *,
     message: MessageOptions,
     agent: AgentOptions,
@@ -158,7 +154,7 @@ def clear(invocation: Invocation, session: SessionOption = None) -> None:
 @verbs.add("send", "kodik queue send", "kodik queue send 2")
 def send(
     invocation: Invocation,
-    item: Annotated[str | None, Argument(metavar="ITEM", help=_ITEM_HELP)] = None,
+    item: Annotated[str | None, argument("ITEM", _ITEM_HELP)] = None,
     session: SessionOption = None,
 ) -> int:
     """Stop the running turn and send a message now, by default the first.
@@ -190,7 +186,7 @@ def send(
 def run_(
     invocation: Invocation,
     session: SessionOption = None,
-    lock_fd: Annotated[int | None, Option("--lock-fd", hidden=True)] = None,
+    lock_fd: LockOption = None,
 ) -> int:
     """Run the pending messages, one turn each, and print their answers.
 

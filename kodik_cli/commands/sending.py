@@ -6,11 +6,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
-
 from kodik_cli.agent.result import Result
 from kodik_cli.codec import dumps
 from kodik_cli.commands.invocation import Invocation
+from kodik_cli.commands.parameters import Repeated, option
 from kodik_cli.commands.turn_options import read_given_file
 from kodik_cli.context.capture import capture, read_piped, reword
 from kodik_cli.errors import LimitError, UsageError
@@ -35,22 +34,17 @@ _PERMISSION_OPTION = (
 @value
 class MessageOptions:
     prompt_file: Annotated[
-        str | None, Option("--prompt-file", metavar="FILE", help="Read the message from a file.")
+        str | None, option("--prompt-file FILE", "Read the message from a file.")
     ] = None
-    attach: Annotated[
-        list[str] | None, Option("-a", "--attach", metavar="PATH", help="Attach a file or image.")
-    ] = None
-    visible: Annotated[
-        list[str] | None, Option("--visible", metavar="PATH", help="A file open in your editor.")
-    ] = None
+    attach: Annotated[Repeated, option("-a, --attach PATH", "Attach a file or image.")] = None
+    visible: Annotated[Repeated, option("--visible PATH", "A file open in your editor.")] = None
     browser_element: Annotated[
-        list[str] | None,
-        Option("--browser-element", metavar="FILE", help="A page element's markup and styles."),
+        Repeated, option("--browser-element FILE", "A page element's markup and styles.")
     ] = None
-    browser_log: Annotated[
-        list[str] | None, Option("--browser-log", metavar="FILE", help="A browser's console log.")
-    ] = None
-    no_stdin: Annotated[bool, Option("--no-stdin", help="Do not read piped input.")] = False
+    browser_log: Annotated[Repeated, option("--browser-log FILE", "A browser's console log.")] = (
+        None
+    )
+    no_stdin: Annotated[bool, option("--no-stdin", "Do not read piped input.")] = False
 
 
 def refuse_stray_permissions(invocation: Invocation) -> None:
@@ -150,14 +144,11 @@ def run_slash(invocation: Invocation, session: Session, name: str, options: Turn
 @value
 class SessionChoice:
     continue_: Annotated[
-        bool, Option("-c", "--continue", help="Continue this workspace's last session.")
+        bool, option("-c, --continue", "Continue this workspace's last session.")
     ] = False
-    session: Annotated[
-        str | None, Option("-s", "--session", metavar="ID", help="Continue this session.")
-    ] = None
+    session: Annotated[str | None, option("-s, --session ID", "Continue this session.")] = None
     name: Annotated[
-        str | None,
-        Option("--name", metavar="NAME", help="Continue the session so named here, or start it."),
+        str | None, option("--name NAME", "Continue the session so named here, or start it.")
     ] = None
 
     def target(self, invocation: Invocation) -> Target:

@@ -6,12 +6,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from typer import Argument, Option
-
 from kodik_cli.commands import session_control
 from kodik_cli.commands.common import SinceOption, parse_since
 from kodik_cli.commands.invocation import Invocation
-from kodik_cli.commands.tree import SessionArgument, Verbs
+from kodik_cli.commands.parameters import argument, option
+from kodik_cli.commands.tree import Verbs
 from kodik_cli.commands.turn_options import parse_mode
 from kodik_cli.errors import ConflictError, NotFoundError, UsageError
 from kodik_cli.queue.store import Queue
@@ -19,12 +18,7 @@ from kodik_cli.sessions.listing import Grouping, describe, grouped, list_session
 from kodik_cli.sessions.log import read_records, read_transcript
 from kodik_cli.sessions.markdown import page_of, to_markdown
 from kodik_cli.sessions.moves import Move
-from kodik_cli.sessions.search import (
-    MAX_RANKED,
-    search_profile,
-    search_sessions,
-    search_transcript,
-)
+from kodik_cli.sessions.search import MAX_RANKED, search_profile, search_sessions, search_transcript
 from kodik_cli.sessions.snapshots import (
     capture_snapshot,
     describe_snapshot,
@@ -49,27 +43,22 @@ from kodik_cli.workspace.root import Workspace
 
 verbs = Verbs()
 
-Source = Annotated[str, Argument(metavar="ID", help="A session, or a snapshot's id.")]
-Project = Annotated[
-    str | None, Option("--project", metavar="DIR", help="Only the workspace that holds DIR.")
-]
+SessionArgument = Annotated[str, argument("ID", "An id or its prefix, a name, a title, or `last`.")]
+Source = Annotated[str, argument("ID", "A session, or a snapshot's id.")]
+Project = Annotated[str | None, option("--project DIR", "Only the workspace that holds DIR.")]
 
 
 @verbs.add("list", "kodik session list", "kodik session list retry --all --group date")
 def list_(
     invocation: Invocation,
-    words: Annotated[
-        list[str] | None, Argument(metavar="TEXT", help="Words that the title must have.")
-    ] = None,
-    mode: Annotated[
-        str | None, Option("--mode", metavar="MODE", help="Only those last run in this mode.")
-    ] = None,
+    words: Annotated[list[str] | None, argument("TEXT", "Words that the title must have.")] = None,
+    mode: Annotated[str | None, option("--mode MODE", "Only those last run in this mode.")] = None,
     since: SinceOption = None,
     project: Project = None,
-    everywhere: Annotated[bool, Option("--all", help="Every workspace of the profile.")] = False,
-    group: Annotated[Grouping | None, Option("--group", help="Group the page's rows.")] = None,
-    limit: Annotated[int, Option("--limit", metavar="N", min=1, help="Sessions a page.")] = 50,
-    page: Annotated[int, Option("--page", metavar="N", min=1, help="Which page.")] = 1,
+    everywhere: Annotated[bool, option("--all", "Every workspace of the profile.")] = False,
+    group: Annotated[Grouping | None, option("--group", "Group the page's rows.")] = None,
+    limit: Annotated[int, option("--limit N", "Sessions a page.", min=1)] = 50,
+    page: Annotated[int, option("--page N", "Which page.", min=1)] = 1,
 ) -> None:
     """List this workspace's sessions: pinned first, then the latest."""
     if everywhere and project is not None:
@@ -106,11 +95,9 @@ def list_(
 def read(
     invocation: Invocation,
     source: Source,
-    limit: Annotated[
-        int | None, Option("--limit", metavar="N", min=1, help="Messages a page; else all.")
-    ] = None,
+    limit: Annotated[int | None, option("--limit N", "Messages a page; else all.", min=1)] = None,
     cursor: Annotated[
-        str | None, Option("--cursor", metavar="C", help="Go on from a page or a search hit.")
+        str | None, option("--cursor C", "Go on from a page or a search hit.")
     ] = None,
 ) -> None:
     """Show a session's messages, attachments and tool calls.
@@ -150,12 +137,12 @@ def plan(invocation: Invocation, session: SessionArgument) -> None:
 @verbs.add("search", 'kodik session search "retry bug"', "kodik session search timeout -s last")
 def search(
     invocation: Invocation,
-    words: Annotated[list[str], Argument(metavar="QUERY", help="Words of one message.")],
+    words: Annotated[list[str], argument("QUERY", "Words of one message.")],
     source: Annotated[
-        str | None, Option("-s", "--session", metavar="ID", help="Only this session or snapshot.")
+        str | None, option("-s, --session ID", "Only this session or snapshot.")
     ] = None,
     project: Project = None,
-    limit: Annotated[int, Option("--limit", metavar="N", min=1, help="Matches to show.")] = 20,
+    limit: Annotated[int, option("--limit N", "Matches to show.", min=1)] = 20,
 ) -> None:
     """Search the messages of every session, best match first."""
     query, output = " ".join(words), invocation.output
@@ -199,7 +186,7 @@ def export(
     source: Source,
     format_: Annotated[
         Literal["markdown", "json"] | None,
-        Option("--format", help="Markdown unless --json is given. `import` reads only JSON."),
+        option("--format", "Markdown unless --json is given. `import` reads only JSON."),
     ] = None,
 ) -> None:
     """Print a session with the snapshots attached to it."""
@@ -246,7 +233,7 @@ def _is_for_a_person(invocation: Invocation) -> bool:
 @verbs.add("import", "kodik session import session.json")
 def import_(
     invocation: Invocation,
-    file: Annotated[str, Argument(metavar="FILE", help="A JSON export; - reads stdin.")],
+    file: Annotated[str, argument("FILE", "A JSON export; - reads stdin.")],
 ) -> None:
     """Add an exported session to this workspace, and print its new id.
 
@@ -268,7 +255,7 @@ def import_(
 @verbs.add("relocate", "kodik session relocate ~/old/shop")
 def relocate(
     invocation: Invocation,
-    old: Annotated[str, Argument(metavar="DIR", help="The path that this project had.")],
+    old: Annotated[str, argument("DIR", "The path that this project had.")],
 ) -> None:
     """Bring the sessions of a folder that has gone to this workspace.
 
@@ -298,7 +285,7 @@ def relocate(
 def rename(
     invocation: Invocation,
     session: SessionArgument,
-    words: Annotated[list[str], Argument(metavar="TITLE", help="The new title.")],
+    words: Annotated[list[str], argument("TITLE", "The new title.")],
 ) -> None:
     """Change a session's title. A name given with `ask --name` stays."""
     _change(invocation, session, rename_session, " ".join(words), "Renamed")
@@ -308,7 +295,7 @@ def rename(
 def duplicate(
     invocation: Invocation,
     session: SessionArgument,
-    words: Annotated[list[str] | None, Argument(metavar="TITLE", help="The copy's title.")] = None,
+    words: Annotated[list[str] | None, argument("TITLE", "The copy's title.")] = None,
 ) -> None:
     """Make an independent copy with the same context, and print its id."""
     from kodik_cli.sessions.copying import duplicate_session
@@ -345,8 +332,8 @@ def unarchive(invocation: Invocation, session: SessionArgument) -> None:
 @verbs.add("delete", 'kodik session delete "Retry bug"', "kodik session delete last --yes")
 def delete(
     invocation: Invocation,
-    target: Annotated[str, Argument(metavar="ID", help="A session, or a snapshot's id.")],
-    yes: Annotated[bool, Option("-y", "--yes", help="Do not ask first.")] = False,
+    target: Source,
+    yes: Annotated[bool, option("-y, --yes", "Do not ask first.")] = False,
 ) -> None:
     """Erase a session for good, with its queue and checkpoints.
 

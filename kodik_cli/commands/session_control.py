@@ -3,10 +3,9 @@
 import sys
 from typing import TYPE_CHECKING, Annotated, Literal
 
-from typer import Argument, Option
-
 from kodik_cli.commands.common import watching
 from kodik_cli.commands.invocation import Invocation
+from kodik_cli.commands.parameters import argument, option
 from kodik_cli.commands.tree import Verbs
 from kodik_cli.errors import LimitError, UsageError
 from kodik_cli.events import Finished
@@ -23,11 +22,11 @@ if TYPE_CHECKING:
 verbs = Verbs()
 
 LikeliestSession = Annotated[
-    str | None, Argument(metavar="ID", help="The session; else $KODIK_SESSION, else the last.")
+    str | None, argument("ID", "The session; else $KODIK_SESSION, else the last.")
 ]
 RequestOption = Annotated[
     str | None,
-    Option("--request", metavar="REQUEST", help="Only if this is the request that is waiting."),
+    option("--request REQUEST", "Only if this is the request that is waiting."),
 ]
 
 
@@ -54,7 +53,7 @@ def status(invocation: Invocation, session: LikeliestSession = None) -> None:
 def follow(
     invocation: Invocation,
     session: LikeliestSession = None,
-    events: Annotated[bool, Option("--events", help="Print JSON Lines on a terminal too.")] = False,
+    events: Annotated[bool, option("--events", "Print JSON Lines on a terminal too.")] = False,
 ) -> int:
     """Show a session's turns as they run, until it is idle.
 
@@ -76,15 +75,11 @@ def follow(
 def wait(
     invocation: Invocation,
     sessions: Annotated[
-        list[str] | None,
-        Argument(metavar="ID", help="The sessions; else $KODIK_SESSION, else the last."),
+        list[str] | None, argument("ID", "The sessions; else $KODIK_SESSION, else the last.")
     ] = None,
-    item: Annotated[
-        str | None, Option("--item", metavar="ITEM", help="Wait only for this message's turn.")
-    ] = None,
+    item: Annotated[str | None, option("--item ITEM", "Wait only for this message's turn.")] = None,
     timeout: Annotated[
-        float | None,
-        Option("--timeout", metavar="SECONDS", min=0, max=1e9, help="Give up with exit 7."),
+        float | None, option("--timeout SECONDS", "Give up with exit 7.", min=0, max=1e9)
     ] = None,
 ) -> int:
     """Wait until a session is idle, then print its last answer and exit as that turn did.

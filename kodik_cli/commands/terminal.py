@@ -6,9 +6,8 @@ from contextlib import closing
 from datetime import UTC, datetime
 from typing import Annotated, Any
 
-from typer import Argument, Option
-
 from kodik_cli.commands.invocation import Invocation
+from kodik_cli.commands.parameters import argument, option
 from kodik_cli.commands.tree import Verbs
 from kodik_cli.errors import NotFoundError, UsageError
 from kodik_cli.jobs.kept import find_kept, stop_kept
@@ -29,7 +28,7 @@ from kodik_cli.text import did_you_mean
 
 verbs = Verbs()
 
-Name = Annotated[str, Argument(metavar="TERMINAL", help="The name to use after @terminal:.")]
+Name = Annotated[str, argument("TERMINAL", "The name to use after @terminal:.")]
 
 
 @verbs.add("record", "npm run build 2>&1 | kodik terminal record build")
@@ -45,9 +44,7 @@ def record(invocation: Invocation, name: Name) -> None:
 def run(
     invocation: Invocation,
     name: Name,
-    command: Annotated[
-        list[str], Argument(metavar="COMMAND", help="The program and its arguments, after --.")
-    ],
+    command: Annotated[list[str], argument("COMMAND", "The program and its arguments, after --.")],
 ) -> int:
     """Run a command on a terminal, keep its output, and exit as it does."""
     # Checked first, so that a typing mistake does not replace the last recording.
@@ -78,9 +75,7 @@ def list_(invocation: Invocation) -> None:
 def show(
     invocation: Invocation,
     name: Name,
-    lines: Annotated[
-        int, Option("-n", "--lines", metavar="N", min=1, help="How many of the last lines.")
-    ] = 200,
+    lines: Annotated[int, option("-n, --lines N", "How many of the last lines.", min=1)] = 200,
 ) -> None:
     """Print a terminal's last lines, cleaned as for a mention."""
     found = read_terminal(invocation.profile, name, lines, 2 * KEPT_BYTES)

@@ -4,12 +4,11 @@ import sys
 from fnmatch import fnmatchcase
 from typing import Annotated, Any
 
-from typer import Argument
-
 from kodik_cli.agent.result import EXIT_CODES
 from kodik_cli.codec import load_json
 from kodik_cli.commands.common import load_setup
 from kodik_cli.commands.invocation import Invocation
+from kodik_cli.commands.parameters import JsonArgument, argument
 from kodik_cli.commands.skills import agent_entries
 from kodik_cli.commands.tree import Verbs
 from kodik_cli.commands.turn_options import ModeOption, PermissionOptions, parse_mode
@@ -28,7 +27,7 @@ from kodik_cli.ui.turn_ui import open_turn_ui
 
 verbs = Verbs()
 
-ToolArgument = Annotated[str, Argument(metavar="TOOL", help="A tool's name.")]
+ToolArgument = Annotated[str, argument("TOOL", "A tool's name.")]
 
 
 @verbs.add("list", "kodik tools list --mode plan")
@@ -76,9 +75,7 @@ def disable(invocation: Invocation, name: ToolArgument) -> None:
 def run(
     invocation: Invocation,
     name: ToolArgument,
-    arguments: Annotated[
-        str, Argument(metavar="JSON", help="The tool's arguments; - reads them from stdin.")
-    ] = "{}",
+    arguments: JsonArgument = "{}",
     mode: ModeOption = None,
     *,
     permission: PermissionOptions,

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable
 from dataclasses import fields, is_dataclass
 from importlib import import_module
-from typing import Annotated, Any, Literal, TypeVar, cast, get_args, get_origin
+from typing import Any, Literal, TypeVar, cast, get_args, get_origin
 
 import typer
 from typer.core import TyperArgument, TyperCommand, TyperOption
@@ -201,14 +201,3 @@ def _members(group: Any) -> list[inspect.Parameter]:
 
 def _gather(group: Any, values: dict[str, Any]) -> Any:
     return group(**{field.name: values[field.name] for field in fields(group)})
-
-
-SessionArgument = Annotated[
-    str, typer.Argument(metavar="ID", help="An id or its prefix, a name, a title, or `last`.")
-]
-SessionOption = Annotated[
-    str | None,
-    typer.Option(
-        "-s", "--session", metavar="ID", help="The session; else $KODIK_SESSION, else the last."
-    ),
-]

@@ -5,10 +5,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
-from typer import Argument, Option
-
 from kodik_cli.codec import load_json
 from kodik_cli.commands.invocation import Invocation
+from kodik_cli.commands.parameters import Repeated, argument, option
 from kodik_cli.encoding import read_text
 from kodik_cli.errors import UsageError
 from kodik_cli.options import (
@@ -24,12 +23,8 @@ from kodik_cli.profile.config import permission_variables
 from kodik_cli.tools.toolset import require_tool
 from kodik_cli.values import value
 
-Words = Annotated[
-    list[str] | None, Argument(metavar="WORD", help="The message's words and @mentions.")
-]
-ModeOption = Annotated[
-    str | None, Option("--mode", metavar="MODE", help="code, plan, ask, debug or educator.")
-]
+Words = Annotated[list[str] | None, argument("WORD", "The message's words and @mentions.")]
+ModeOption = Annotated[str | None, option("--mode MODE", "code, plan, ask, debug or educator.")]
 Number = TypeVar("Number", int, float)
 MAX_ATTEMPTS = 100
 
@@ -37,67 +32,55 @@ MAX_ATTEMPTS = 100
 @value
 class AgentOptions:
     mode: ModeOption = None
-    model: Annotated[
-        str | None, Option("-m", "--model", metavar="MODEL", help="PROVIDER/NAME, or local.")
-    ] = None
+    model: Annotated[str | None, option("-m, --model MODEL", "PROVIDER/NAME, or local.")] = None
     reasoning: Annotated[
         str | None,
-        Option(
-            "--reasoning",
-            metavar="|".join(EFFORTS),
-            help="How hard to think, from now on in this session.",
+        option(
+            f"--reasoning {'|'.join(EFFORTS)}", "How hard to think, from now on in this session."
         ),
     ] = None
-    without: Annotated[
-        list[str] | None, Option("--without", metavar="TOOL", help="Withhold a tool.")
-    ] = None
-    no_memory: Annotated[bool, Option("--no-memory", help="Neither read nor save memory.")] = False
+    without: Annotated[Repeated, option("--without TOOL", "Withhold a tool.")] = None
+    no_memory: Annotated[bool, option("--no-memory", "Neither read nor save memory.")] = False
     no_project_context: Annotated[
         bool,
-        Option(
+        option(
             "--no-project-context",
-            help="Ignore the workspace's AGENTS.md, rules, skills, memory and settings.",
+            "Ignore the workspace's AGENTS.md, rules, skills, memory and settings.",
         ),
     ] = False
 
 
 @value
 class PermissionOptions:
-    yes: Annotated[bool, Option("-y", "--yes", help="Approve all but blocked commands.")] = False
-    allow: Annotated[
-        list[str] | None, Option("--allow", metavar="PATTERN", help="Approve matching commands.")
-    ] = None
-    allow_read: Annotated[
-        list[str] | None, Option("--allow-read", metavar="DIR", help="Allow reading beneath DIR.")
-    ] = None
-    allow_write: Annotated[
-        list[str] | None, Option("--allow-write", metavar="DIR", help="Allow writing beneath DIR.")
-    ] = None
+    yes: Annotated[bool, option("-y, --yes", "Approve all but blocked commands.")] = False
+    allow: Annotated[Repeated, option("--allow PATTERN", "Approve matching commands.")] = None
+    allow_read: Annotated[Repeated, option("--allow-read DIR", "Allow reading beneath DIR.")] = None
+    allow_write: Annotated[Repeated, option("--allow-write DIR", "Allow writing beneath DIR.")] = (
+        None
+    )
     allow_host: Annotated[
-        list[str] | None,
-        Option(
-            "--allow-host",
-            metavar="HOST[:PORT]",
-            help="Let commands and web_fetch reach a host, *.DOMAIN, or your package registries.",
+        Repeated,
+        option(
+            "--allow-host HOST[:PORT]",
+            "Let commands and web_fetch reach a host, *.DOMAIN, or your package registries.",
         ),
     ] = None
-    network: Annotated[bool, Option("--network", help="Let commands use the network.")] = False
+    network: Annotated[bool, option("--network", "Let commands use the network.")] = False
     no_sandbox: Annotated[
-        bool, Option("--no-sandbox", help="Run commands unconfined, once approved.")
+        bool, option("--no-sandbox", "Run commands unconfined, once approved.")
     ] = False
     wait_approval: Annotated[
-        bool, Option("--wait-approval", help="Wait for `kodik session approve` or `deny`.")
+        bool, option("--wait-approval", "Wait for `kodik session approve` or `deny`.")
     ] = False
     allow_all: Annotated[
         bool,
-        Option(
+        option(
             "--dangerously-allow-all",
-            help="For a disposable container: no sandbox, no approvals, no built-in blocks.",
+            "For a disposable container: no sandbox, no approvals, no built-in blocks.",
         ),
     ] = False
     protect: Annotated[
-        list[str] | None,
-        Option("--protect", metavar="GLOB", help="Let nothing change the matching files."),
+        Repeated, option("--protect GLOB", "Let nothing change the matching files.")
     ] = None
 
     def permissions(self) -> Permissions:
@@ -118,59 +101,42 @@ class PermissionOptions:
 @value
 class OutcomeOptions:
     check: Annotated[
-        str | None,
-        Option("--check", metavar="COMMAND", help="A command that must pass at the end."),
+        str | None, option("--check COMMAND", "A command that must pass at the end.")
     ] = None
     isolate: Annotated[
-        bool, Option("--isolate", help="Work on a copy, and apply it if the check passes.")
+        bool, option("--isolate", "Work on a copy, and apply it if the check passes.")
     ] = False
     no_apply: Annotated[
-        bool, Option("--no-apply", help="Isolate, and keep even a good attempt unapplied.")
+        bool, option("--no-apply", "Isolate, and keep even a good attempt unapplied.")
     ] = False
     attempts: Annotated[
-        str | None,
-        Option("--attempts", metavar="N", help="Isolate, and try up to N times to pass the check."),
+        str | None, option("--attempts N", "Isolate, and try up to N times to pass the check.")
     ] = None
-    jobs: Annotated[str | None, Option("--jobs", metavar="N", help="Run N attempts at once.")] = (
-        None
-    )
+    jobs: Annotated[str | None, option("--jobs N", "Run N attempts at once.")] = None
     escalate: Annotated[
-        list[str] | None,
-        Option("--escalate", metavar="MODEL", help="If the attempts fail, try with this model."),
+        Repeated, option("--escalate MODEL", "If the attempts fail, try with this model.")
     ] = None
     setup: Annotated[
-        str | None,
-        Option("--setup", metavar="COMMAND", help="Without bubblewrap, get each copy ready so."),
+        str | None, option("--setup COMMAND", "Without bubblewrap, get each copy ready so.")
     ] = None
     deliver: Annotated[
-        list[str] | None,
-        Option(
-            "--deliver",
-            metavar="GLOB",
-            help="Isolate, and also deliver what commands leave in these ignored paths.",
+        Repeated,
+        option(
+            "--deliver GLOB",
+            "Isolate, and also deliver what commands leave in these ignored paths.",
         ),
     ] = None
-    schema: Annotated[
-        str | None, Option("--schema", metavar="FILE", help="A JSON Schema for the answer.")
-    ] = None
+    schema: Annotated[str | None, option("--schema FILE", "A JSON Schema for the answer.")] = None
     # These are text, since typer would load pydantic to convert a number.
     max_steps: Annotated[
         str | None,
-        Option(
-            "--max-steps",
-            metavar="N",
-            help=f"Most requests to the model; {DEFAULT_STEPS} if unset.",
-        ),
+        option("--max-steps N", f"Most requests to the model; {DEFAULT_STEPS} if unset."),
     ] = None
     max_tokens: Annotated[
-        str | None, Option("--max-tokens", metavar="N", help="Most tokens, in and out together.")
+        str | None, option("--max-tokens N", "Most tokens, in and out together.")
     ] = None
-    max_cost: Annotated[
-        str | None, Option("--max-cost", metavar="USD", help="Most money to spend.")
-    ] = None
-    timeout: Annotated[
-        str | None, Option("--timeout", metavar="SECONDS", help="Most time for the turn.")
-    ] = None
+    max_cost: Annotated[str | None, option("--max-cost USD", "Most money to spend.")] = None
+    timeout: Annotated[str | None, option("--timeout SECONDS", "Most time for the turn.")] = None
 
     def isolation(self) -> Isolation:
         attempts = _positive("--attempts", int, self.attempts)

@@ -2,10 +2,9 @@
 
 from typing import Annotated
 
-from typer import Option
-
 from kodik_cli.commands.common import SinceOption, parse_since
 from kodik_cli.commands.invocation import Invocation
+from kodik_cli.commands.parameters import option
 from kodik_cli.commands.tree import Verbs
 from kodik_cli.messages import Usage
 from kodik_cli.sessions.listing import UsageKey, usage_by
@@ -18,7 +17,7 @@ verbs = Verbs()
 def usage(
     invocation: Invocation,
     since: SinceOption = None,
-    by: Annotated[UsageKey, Option("--by", help="What each row adds up.")] = "day",
+    by: Annotated[UsageKey, option("--by", "What each row adds up.")] = "day",
 ) -> None:
     """Show the tokens and the cost of the profile's sessions."""
     groups = usage_by(invocation.database, by, parse_since(since))

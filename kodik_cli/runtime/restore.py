@@ -30,14 +30,7 @@ from kodik_cli.profile.paths import Profile
 from kodik_cli.queue.store import Queue
 from kodik_cli.runtime.control import take_over
 from kodik_cli.sessions.log import SessionLog, read_records, records_since
-from kodik_cli.sessions.records import (
-    CallResult,
-    CallStart,
-    Outcome,
-    Prompt,
-    Record,
-    Setup,
-)
+from kodik_cli.sessions.records import CallResult, CallStart, Outcome, Prompt, Record, Setup
 from kodik_cli.sessions.store import Session
 from kodik_cli.text import counted, some_of
 from kodik_cli.tree.apply import apply_steps, backdate_binaries, remove_scraps, verify_copies
