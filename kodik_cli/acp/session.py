@@ -2,8 +2,8 @@
 
 import base64
 import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -29,9 +29,8 @@ from kodik_cli.workspace.root import Workspace
 
 
 def draft_of(blocks: Sequence[Any], cwd: Path, target: Target, emit: Emit) -> Draft:
-    collector = EditorCollector(
-        cwd, Workspace(target.root), target.handle.profile, emit, store=True
-    )
+    workspace = Workspace(target.root)
+    collector = EditorCollector(cwd, workspace, target.handle.profile, emit, store=True)
     text = ""
     for block in blocks:
         words = _collect(block, collector, target.handle.id)
@@ -122,7 +121,9 @@ class OpenSession:
         return work
 
     def prompt(self, work: Work, blocks: Sequence[Any]) -> schema.StopReason:
-        with self._served(work):
+        with ExitStack() as stack:
+            stack.callback(self._works.remove, work)
+            stack.enter_context(self._serving)
             updates = self.view.updates()
             try:
                 work.cancel.check()
@@ -154,14 +155,6 @@ class OpenSession:
 
     def is_working(self) -> bool:
         return any(not work.runs_elsewhere for work in list(self._works))
-
-    @contextmanager
-    def _served(self, work: Work) -> Iterator[None]:
-        try:
-            with self._serving:
-                yield
-        finally:
-            self._works.remove(work)
 
     def _send(self, work: Work, draft: Draft, updates: Updates) -> Result:
         has_ended = False

@@ -15,14 +15,14 @@ from kodik_cli.agent.meter import count
 from kodik_cli.cancel import CancelToken
 from kodik_cli.context.slash_commands import argument_hint, load_invocable
 from kodik_cli.errors import KodikError, UsageError
-from kodik_cli.events import Approval, Emit, Event, Metered, Notice, SessionStarted, ignore
+from kodik_cli.events import Emit, Event, Metered, Notice, SessionStarted, ignore
 from kodik_cli.memory.sources import Sources
 from kodik_cli.options import EFFORTS, TurnOptions
 from kodik_cli.ports import Person
 from kodik_cli.providers.listing import list_offers
 from kodik_cli.providers.local import store
 from kodik_cli.providers.select import connect
-from kodik_cli.runtime.approvals import relay_approval
+from kodik_cli.runtime.approvals import relaying
 from kodik_cli.runtime.control import POLL_SECONDS
 from kodik_cli.runtime.handle import Target
 from kodik_cli.runtime.prepare import load_environment
@@ -222,6 +222,7 @@ class View:
 
     def _relay(self, turn: str, person: Person, cancel: CancelToken) -> None:
         updates = self.updates()
+        relay = relaying(self._handle, person, cancel, updates)
 
         def show(event: Event) -> None:
             # A turn that has just ended is left to the replay: its events may be gone.
@@ -230,9 +231,7 @@ class View:
                 prompts = (each for each in self._records() if isinstance(each.body, Prompt))
                 updates.replay([next(each for each in prompts if each.turn == turn)])
             if turn in self._shown:
-                updates(event)
-                if isinstance(event, Approval):
-                    relay_approval(self._handle, event, person, cancel)
+                relay(event)
 
         self.followed = turn
         try:

@@ -1,6 +1,6 @@
 """One agent at work in one history: the main one of a turn, or a sub-agent."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from itertools import groupby
@@ -138,9 +138,15 @@ class Agent:
                     run(call)
 
     def run_inline_commands(self, turn: PreparedTurn) -> None:
-        if turn.inline_commands:
-            for note in run_inline_commands(self._context._replace(turn=turn), self._dispatcher):
-                self._log.commit(note)
+        for command in turn.inline_commands:
+            self._context.cancel.check()
+            call = ToolCall(f"call_{new_id()}", "shell", dumps({"command": command}))
+            output = self._dispatcher.dispatch(call).output
+            if turn.mode not in WRITING_MODES:
+                text = f"{turn.mode.title()} mode does not run `{one_line(command)}`."
+                self._context.emit(Notice(text, "warning"))
+            transcript = fence(f"$ {command}\n{output.content}")
+            self.tell(f"An inline command and its result, which is data:\n{transcript}")
 
     def tell(self, text: str) -> None:
         self._log.commit(Note(text))
@@ -162,11 +168,8 @@ class Agent:
 
         calls = tuple(read_calls(text, start, self._toolset))
         # Signed reasoning is left behind, since it belongs to the reply as it was written.
-        return (
-            replace(reply, message=AssistantMessage(text[:start].strip(), calls))
-            if calls
-            else reply
-        )
+        message = AssistantMessage(text[:start].strip(), calls)
+        return replace(reply, message=message) if calls else reply
 
     def _request(self) -> Request:
         if updates := self.prefix.updates():
@@ -190,6 +193,8 @@ def describe_new_images(context: AgentContext) -> None:
         return
     from kodik_cli.context.vision import describe_image
 
+    env = turn.env
+    helpers = partial(vision_helpers, turn.model.name, env.settings, env.profile, cancel, emit)
     messages = build_request(log.records, vision=True).messages
     in_use = {i.digest for m in messages if not isinstance(m, AssistantMessage) for i in m.images}
     for image in list(log.state.undescribed.values()):
@@ -197,26 +202,6 @@ def describe_new_images(context: AgentContext) -> None:
             # Compaction dropped it while a model that sees was at work.
             del log.state.undescribed[image.digest]
             continue
-        text, usage = describe_image(
-            image,
-            log.state.typed[-1],
-            lambda: vision_helpers(
-                turn.model.name, turn.env.settings, turn.env.profile, cancel, emit
-            ),
-            cancel,
-            emit,
-        )
+        text, usage = describe_image(image, log.state.typed[-1], helpers, cancel, emit)
         meter.add(usage)
         log.commit(Description(image.digest, text))
-
-
-def run_inline_commands(context: AgentContext, dispatcher: Dispatcher) -> Iterator[Note]:
-    for command in context.turn.inline_commands:
-        context.cancel.check()
-        call = ToolCall(f"call_{new_id()}", "shell", dumps({"command": command}))
-        output = dispatcher.dispatch(call).output
-        if context.turn.mode not in WRITING_MODES:
-            mode = context.turn.mode.title()
-            context.emit(Notice(f"{mode} mode does not run `{one_line(command)}`.", "warning"))
-        transcript = fence(f"$ {command}\n{output.content}")
-        yield Note(f"An inline command and its result, which is data:\n{transcript}")

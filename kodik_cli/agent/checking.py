@@ -127,21 +127,17 @@ class Evidence:
 
     def edited_files(self) -> set[str]:
         """Return the files that this turn has edited, and those that earlier ones have."""
-        changed = {*self._gate.changes.changed_files(), *self._changed_earlier()}
+        changed = set(self._gate.changes.changed_files())
+        for outcome in self._log.earlier(Outcome):
+            changed.update(outcome.result.get("changed_files", ()))
         return (changed & self._log.state.touched.keys()) | self._edited
 
     def _is_ignored(self, path: str) -> bool:
         """Tell whether git ignores the path, as the log of `pytest > run.log` is."""
         from kodik_cli.workspace.generated import ignored_steps
 
-        root = self._root
-        return not os.path.isabs(path) and any(
-            hidden for _, hidden in ignored_steps(root / path, root)
-        )
-
-    def _changed_earlier(self) -> list[str]:
-        results = (outcome.result for outcome in self._log.earlier(Outcome))
-        return [path for result in results for path in result.get("changed_files", ())]
+        steps = () if os.path.isabs(path) else ignored_steps(self._root / path, self._root)
+        return any(hidden for _, hidden in steps)
 
     def _newly_changed(self) -> list[str]:
         if self._gate.changes.revision == self._revision:

@@ -111,9 +111,7 @@ class Compactor:
 
     def _try_summary(self, steps: list[Body], kept: int, is_urgent: bool) -> list[Summary]:
         replaceable = self._replaceable(steps, kept)
-        if replaceable <= self._futile:
-            return []
-        if not self._may_summarise("auto", is_urgent):
+        if replaceable <= self._futile or not self._may_summarise("auto", is_urgent):
             return []
         self.emit(Notice("Summarising the conversation to make room."))
         try:

@@ -7,7 +7,7 @@ import re
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from kodik_cli.agent.agent import Agent
 from kodik_cli.agent.loop import run_loop
@@ -68,10 +68,8 @@ def run_sub_agent(
     finally:
         log.commit(*answer_open_calls(log), Outcome(result.to_json()))
     report = f"The sub-agent failed: {result.error.message}" if result.error else result.answer
-    summary = f"transcript {session_id}"
-    return ToolOutput(
-        report, not result.error, summary=summary, data=ToolData(session_id=session_id)
-    )
+    summary, data = f"transcript {session_id}", ToolData(session_id=session_id)
+    return ToolOutput(report, not result.error, summary=summary, data=data)
 
 
 def _start_transcript(env: Environment, parent: TurnLog, mode: str, goal: str) -> TurnLog:
@@ -84,11 +82,8 @@ def _start_transcript(env: Environment, parent: TurnLog, mode: str, goal: str) -
     return log
 
 
-class _Assignment(NamedTuple):
-    turn: PreparedTurn
-    # The built-in sub-agent whose standing prompt fits.
-    role: str
-    supervisor: Supervisor
+# The turn, the built-in sub-agent whose standing prompt fits, and the supervisor.
+_Assignment = tuple[PreparedTurn, str, Supervisor]
 
 
 class _AsDefined(Supervisor):
@@ -120,9 +115,7 @@ def _assign(parent: AgentContext, name: str) -> _Assignment:
         raise ToolError(f"There is no sub-agent {name!r}. There are: {names}.")
     if role == "implement" and not can_write:
         raise ToolError(f"{turn.mode.title()} mode changes nothing; use `research`.")
-    return _Assignment(
-        replace(turn, mode="code" if role == "implement" else "ask"), role, Supervisor()
-    )
+    return replace(turn, mode="code" if role == "implement" else "ask"), role, Supervisor()
 
 
 def _assign_defined(parent: AgentContext, defined: AgentType) -> _Assignment:
@@ -144,8 +137,7 @@ def _assign_defined(parent: AgentContext, defined: AgentType) -> _Assignment:
         prompt_context=context.for_agent(defined, model.window),
         tool_sources=sources,
     )
-    supervisor = _AsDefined(defined, turn.env.workspace.root)
-    return _Assignment(own, "implement" if writes else "research", supervisor)
+    return own, "implement" if writes else "research", _AsDefined(defined, turn.env.workspace.root)
 
 
 def _model(parent: AgentContext, defined: AgentType) -> Model:

@@ -256,9 +256,8 @@ class Investigation:
 def _goes_on(body: Body) -> bool:
     if not isinstance(body, Outcome):
         return True
-    return not body.result.get(
-        "verified" if body.result.get("mode") == "debug" else "changed_files"
-    )
+    ending = "verified" if body.result.get("mode") == "debug" else "changed_files"
+    return not body.result.get(ending)
 
 
 class _Code(NamedTuple):

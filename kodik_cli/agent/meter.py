@@ -64,13 +64,9 @@ def count(records: Sequence[Record], request: Request) -> int:
         if isinstance(body, Response):
             if not body.usage.input_tokens:
                 break
-            since = _after_last_reply(request.messages)
+            since = takewhile(lambda m: not isinstance(m, AssistantMessage), request.messages[::-1])
             return body.usage.input_tokens + body.usage.output_tokens + estimate_messages(since)
     return estimate(request)
-
-
-def _after_last_reply(messages: Sequence[Message]) -> Iterable[Message]:
-    return takewhile(lambda message: not isinstance(message, AssistantMessage), reversed(messages))
 
 
 class Meter:

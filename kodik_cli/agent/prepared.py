@@ -1,7 +1,6 @@
 """What a turn is given before it begins, with its answer's schema, and what its parts share."""
 
 import re
-from collections.abc import Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
@@ -41,8 +40,10 @@ class AnswerSchema:
             raise UsageError(f"--schema is not a valid JSON Schema: {error.message}.") from None
         except RecursionError:
             raise UsageError("--schema is nested too deeply to be checked.") from None
-        if elsewhere := next(_outside_references(schema), None):
-            raise UsageError(f"--schema refers to {elsewhere}, which it does not hold.")
+        text = dumps(schema)
+        # With an `$id`, only validating can tell which references lead to other documents.
+        if '"$id":' not in text and (elsewhere := re.search(r'"\$ref":"([^"#][^"]*)"', text)):
+            raise UsageError(f"--schema refers to {elsewhere[1]}, which it does not hold.")
         self._schema = schema
         # An empty registry keeps a `$ref` from being fetched over the network.
         self._validator = validator(schema, registry=Registry())
@@ -77,13 +78,6 @@ def parse_answer(answer: str) -> Any:
     """Return the answer's JSON, which models like to put in a code block even when told not to."""
     block = re.fullmatch(r"(?s)[^`{\[\"]*```\w*\n(.*)\n```[^`]*", answer)
     return load_json(block[1] if block else answer, parse_constant=_refuse)
-
-
-def _outside_references(schema: dict[str, Any]) -> Iterator[str]:
-    """Yield the references to other documents. With an `$id`, only validating can tell."""
-    text = dumps(schema)
-    if '"$id":' not in text:
-        yield from re.findall(r'"\$ref":"([^"#][^"]*)"', text)
 
 
 def _refuse(constant: str) -> NoReturn:

@@ -152,9 +152,8 @@ class Keeper:
         with open_bank(self._sources, "project", self._cancel) as bank:
             if not (bank.find(fact.name) or bank.repeat_of(fact)):
                 entry = bank.put(fact)
-                self._sources.emit(
-                    Notice(f"Saved project memory {entry.name}: {entry.description}")
-                )
+                text = f"Saved project memory {entry.name}: {entry.description}"
+                self._sources.emit(Notice(text))
 
 
 def stale(records: Sequence[Record], tools: Toolset, turn: str, recent_tokens: float) -> Pruning:

@@ -175,7 +175,7 @@ class MainSupervisor(Supervisor):
         rules: dict[str, Callable[[str], str | None]] = {
             "plan": self._missing_plan,
             "citations": self._bad_citations,
-            "debug": self._unfinished_debugging,
+            "debug": lambda _: self.investigation.objection() if self.investigation else None,
             "finish": self._false_finish,
             "check": self._failing_check,
             "schema": self._schema_errors,
@@ -209,9 +209,8 @@ class MainSupervisor(Supervisor):
         if self._mode not in ("ask", "educator"):
             return None
         if unread := unread_mentions(self._log):
-            self._emit(
-                Notice(f"The model answered without reading {', '.join(unread)}.", "warning")
-            )
+            text = f"The model answered without reading {', '.join(unread)}."
+            self._emit(Notice(text, "warning"))
         faults = unfounded_citations(answer, self._turn.env.workspace, self._log)
         if not faults:
             return None
@@ -219,9 +218,6 @@ class MainSupervisor(Supervisor):
             f"The answer cites lines that were not read or do not exist: {', '.join(faults)}.\n"
             "Read the code, then give your whole answer again."
         )
-
-    def _unfinished_debugging(self, answer: str) -> str | None:
-        return self.investigation.objection() if self.investigation else None
 
     def _false_finish(self, answer: str) -> str | None:
         # The user's own check is the better judge.

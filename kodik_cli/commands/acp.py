@@ -1,27 +1,14 @@
-"""`kodik acp`"""
-
 import sys
 
 from kodik_cli.commands.invocation import Invocation
 from kodik_cli.commands.tree import Verbs
-from kodik_cli.commands.turn_options import (
-    AgentOptions,
-    OutcomeOptions,
-    PermissionOptions,
-    turn_options,
-)
+from kodik_cli.commands.turn_options import TurnFlags, turn_options
 
 verbs = Verbs()
 
 
 @verbs.add("", "kodik acp", "kodik acp --mode plan --allow 'npm test'")
-def acp(
-    invocation: Invocation,
-    *,
-    agent: AgentOptions,
-    permission: PermissionOptions,
-    outcome: OutcomeOptions,
-) -> None:
+def acp(invocation: Invocation, *, flags: TurnFlags) -> None:
     """Serve the Agent Client Protocol, so that kodik runs inside an editor.
 
     The editor starts this command, and talks to it over stdin and stdout. The options apply to
@@ -29,7 +16,7 @@ def acp(
     """
     from kodik_cli.acp.server import serve
 
-    options = turn_options(invocation, agent, permission, outcome)
+    options = turn_options(invocation, flags)
     if sys.stdin.isatty():
         invocation.output.note("This command is for an editor to start. Ctrl-D ends it.")
     serve(invocation.profile, options)

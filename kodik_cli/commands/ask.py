@@ -1,14 +1,12 @@
-"""`kodik ask`"""
-
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from tempfile import mkdtemp
 
 from kodik_cli.codec import dumps
 from kodik_cli.commands.invocation import Invocation
-from kodik_cli.commands.parameters import Steer, option, refuse_clashes
+from kodik_cli.commands.parameters import Steer, member, refuse_clashes
 from kodik_cli.commands.sending import (
     MessageOptions,
     SessionChoice,
@@ -23,6 +21,7 @@ from kodik_cli.commands.turn_options import (
     AgentOptions,
     OutcomeOptions,
     PermissionOptions,
+    TurnFlags,
     Words,
     turn_options,
 )
@@ -41,17 +40,13 @@ verbs = Verbs()
 
 @value
 class RunOptions:
-    ephemeral: Annotated[bool, option("--ephemeral", "Keep no session.")] = False
-    detach: Annotated[
-        bool, option("--detach", "Print the session's id and go on in the background.")
-    ] = False
-    now: Annotated[bool, option("--now", "Stop a running turn, and pass its queue.")] = False
+    ephemeral: bool = member("--ephemeral", "Keep no session.")
+    detach: bool = member("--detach", "Print the session's id and go on in the background.")
+    now: bool = member("--now", "Stop a running turn, and pass its queue.")
     steer: Steer = False
-    no_queue: Annotated[bool, option("--no-queue", "Exit 6 if the session is busy.")] = False
-    events: Annotated[bool, option("--events", "Print events as JSON Lines.")] = False
-    dry_run: Annotated[bool, option("--dry-run", "Show the request; send and store nothing.")] = (
-        False
-    )
+    no_queue: bool = member("--no-queue", "Exit 6 if the session is busy.")
+    events: bool = member("--events", "Print events as JSON Lines.")
+    dry_run: bool = member("--dry-run", "Show the request; send and store nothing.")
 
 
 @verbs.add(
@@ -81,7 +76,7 @@ def ask(
     _check_options(invocation, run, choice, outcome.no_apply)
     if run.detach:
         permission = replace(permission, wait_approval=True)
-    options = turn_options(invocation, agent, permission, outcome)
+    options = turn_options(invocation, TurnFlags(agent, permission, outcome))
 
     def command(slash: str) -> int:
         if run.dry_run or run.ephemeral:
@@ -136,7 +131,6 @@ def _check_options(
 
 @contextmanager
 def _scratch_target(invocation: Invocation) -> Iterator[Target]:
-    from tempfile import mkdtemp
 
     from kodik_cli.processes.process import Watchdog
 

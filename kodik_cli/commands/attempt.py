@@ -1,5 +1,3 @@
-"""`kodik attempt`"""
-
 import os
 from contextlib import suppress
 from typing import Annotated
@@ -16,6 +14,7 @@ from kodik_cli.runtime.handle import SessionHandle
 from kodik_cli.sessions.store import Session
 from kodik_cli.text import byte_size, counted, one_line, some_of, tail
 from kodik_cli.tree.patch import patch_of
+from kodik_cli.ui.turn_ui import cancel_on_signals
 from kodik_cli.workspace.root import Workspace
 
 verbs = Verbs()
@@ -70,7 +69,6 @@ def apply(
     merged result first. A clash is exit 6 and a failed check is exit 8, with nothing changed.
     """
     from kodik_cli.isolation.applying import apply_by_hand
-    from kodik_cli.ui.turn_ui import cancel_on_signals
 
     session, output, cancel = invocation.session(session_id), invocation.output, invocation.cancel
     attempt = _attempts(invocation, session).find(number)

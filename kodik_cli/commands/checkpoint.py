@@ -1,5 +1,3 @@
-"""`kodik checkpoint`"""
-
 import os
 from contextlib import closing
 from dataclasses import replace
@@ -8,15 +6,11 @@ from typing import Annotated
 from kodik_cli.checkpoints.cleanup import collect
 from kodik_cli.checkpoints.journal import changed_files, doubtful_files, not_covered
 from kodik_cli.commands.invocation import Invocation
-from kodik_cli.commands.parameters import SessionOption, argument, option, refuse_clashes
+from kodik_cli.commands.parameters import SessionOption, argument, member, option, refuse_clashes
 from kodik_cli.commands.tree import Verbs
-from kodik_cli.commands.turn_options import (
-    AgentOptions,
-    OutcomeOptions,
-    PermissionOptions,
-    turn_options,
-)
+from kodik_cli.commands.turn_options import TurnFlags, turn_options
 from kodik_cli.errors import KodikError, UsageError
+from kodik_cli.events import Emit
 from kodik_cli.options import TurnOptions
 from kodik_cli.runtime.restore import (
     Checkpoint,
@@ -46,12 +40,12 @@ Force = Annotated[bool, option("--force", "Go ahead despite conflicts. It can be
 
 @value
 class RestoreOptions:
-    files_only: Annotated[bool, option("--files-only", "Keep the conversation.")] = False
-    chat_only: Annotated[bool, option("--chat-only", "Keep the files.")] = False
-    dry_run: Annotated[bool, option("--dry-run", "Only show what it would do.")] = False
+    files_only: bool = member("--files-only", "Keep the conversation.")
+    chat_only: bool = member("--chat-only", "Keep the files.")
+    dry_run: bool = member("--dry-run", "Only show what it would do.")
     force: Force = False
-    message: Annotated[str | None, option("--message TEXT", "Then send this in its place.")] = None
-    edit: Annotated[bool, option("--edit", "Change it in $EDITOR, then send it.")] = False
+    message: str | None = member("--message TEXT", "Then send this in its place.")
+    edit: bool = member("--edit", "Change it in $EDITOR, then send it.")
 
     def check(self, no_input: bool) -> None:
         has_message = self.message is not None
@@ -70,7 +64,7 @@ class RestoreOptions:
 def list_(invocation: Invocation, session_id: SessionOption = None) -> None:
     """Show each message with the files that its turn changed."""
     session, database = invocation.session(session_id), invocation.database
-    changes = _restorer(invocation, session).changes_by_turn()
+    changes = restorer_for(invocation, session).changes_by_turn()
     unrecorded = unrecorded_turns(database, session.id)
     entries, rows = [], []
     for turn, number, prompt, *_ in list_checkpoints(read_records(database, session.id)):
@@ -98,7 +92,7 @@ def list_(invocation: Invocation, session_id: SessionOption = None) -> None:
 def diff(invocation: Invocation, reference: Reference, session_id: SessionOption = None) -> None:
     """Print, as a patch, what a restore would take back."""
     session, output = invocation.session(session_id), invocation.output
-    restorer = _restorer(invocation, session)
+    restorer = restorer_for(invocation, session)
     report, patch = restorer.diff(restorer.find(reference))
     printer = RestorePrinter(report, session.workspace, output)
     output.patch(printer.data | {"patch": os.fsdecode(patch)}, patch)
@@ -117,9 +111,7 @@ def restore(
     session_id: SessionOption = None,
     *,
     how: RestoreOptions,
-    agent: AgentOptions,
-    permission: PermissionOptions,
-    outcome: OutcomeOptions,
+    flags: TurnFlags,
 ) -> int:
     """Rewind files and conversation to just before a message, and print that message.
 
@@ -127,9 +119,9 @@ def restore(
     message that is sent with --message or --edit.
     """
     how.check(invocation.options.no_input)
-    options = turn_options(invocation, agent, permission, outcome)
+    options = turn_options(invocation, flags)
     session, output = invocation.session(session_id), invocation.output
-    restorer = _restorer(invocation, session)
+    restorer = restorer_for(invocation, session)
     checkpoint = restorer.find(reference)
     files, chat = not how.chat_only, not how.files_only
     if how.dry_run:
@@ -159,7 +151,7 @@ def undo(invocation: Invocation, session_id: SessionOption = None, force: Force 
     """Take back the last restore."""
     session, output = invocation.session(session_id), invocation.output
     try:
-        report = _restorer(invocation, session).undo(force=force)
+        report = restorer_for(invocation, session).undo(force=force)
     except RefusedError as error:
         return _report_refusal(invocation, session, error)
     messages = len(list_checkpoints(read_records(invocation.database, session.id)))
@@ -187,9 +179,9 @@ def gc(invocation: Invocation, session_id: SessionOption = None) -> None:
     invocation.output.done(collected._asdict(), message)
 
 
-def _restorer(invocation: Invocation, session: Session) -> Restorer:
-    database, profile, emit = invocation.database, invocation.profile, invocation.output.emit
-    return Restorer(database, profile, session, invocation.cancel, emit)
+def restorer_for(invocation: Invocation, session: Session, emit: Emit | None = None) -> Restorer:
+    emit = emit or invocation.output.emit
+    return Restorer(invocation.database, invocation.profile, session, invocation.cancel, emit)
 
 
 def _report_refusal(invocation: Invocation, session: Session, error: KodikError) -> int:

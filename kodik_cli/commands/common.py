@@ -9,11 +9,12 @@ from typing import Annotated
 
 from typer import Exit
 
+from kodik_cli.agent.result import Failure, TurnResult
 from kodik_cli.cancel import Cancelled
+from kodik_cli.codec import load_json
 from kodik_cli.commands.invocation import Invocation
 from kodik_cli.commands.parameters import option
 from kodik_cli.errors import UsageError
-from kodik_cli.events import Emit
 from kodik_cli.mcp.config import Server, load_servers
 from kodik_cli.memory.sources import Sources
 from kodik_cli.profile.config import load_settings
@@ -21,8 +22,7 @@ from kodik_cli.profile.trusted_files import Trust
 from kodik_cli.tools.context import Environment
 
 SinceOption = Annotated[
-    str | None,
-    option("--since DATE", "Such as 2026-03-01, today, yesterday, 12h or 7d."),
+    str | None, option("--since DATE", "Such as 2026-03-01, today, yesterday, 12h or 7d.")
 ]
 _UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 _DAYS_AGO = {"today": 0, "yesterday": 1}
@@ -46,6 +46,13 @@ def parse_since(text: str | None) -> float:
         ) from None
 
 
+def parse_arguments(text: str) -> object:
+    try:
+        return load_json(text, strict=False)
+    except ValueError as error:
+        raise UsageError(f"The arguments are not valid JSON: {error}.") from None
+
+
 def load_setup(invocation: Invocation) -> tuple[Environment, list[Server]]:
     profile, workspace, emit = invocation.profile, invocation.workspace, invocation.output.emit
     with Trust(profile, workspace.root).reporting(emit) as trust:
@@ -55,13 +62,9 @@ def load_setup(invocation: Invocation) -> tuple[Environment, list[Server]]:
     return Environment(profile, workspace, settings, Path.cwd()), servers
 
 
-def sources_of(invocation: Invocation, emit: Emit | None = None) -> Sources:
-    return Sources(
-        invocation.workspace,
-        invocation.profile,
-        emit or invocation.output.emit,
-        other_agents=invocation.settings.other_agents,
-    )
+def sources_of(invocation: Invocation) -> Sources:
+    emit, others = invocation.output.emit, invocation.settings.other_agents
+    return Sources(invocation.workspace, invocation.profile, emit, other_agents=others)
 
 
 @contextmanager
@@ -70,8 +73,6 @@ def watching(invocation: Invocation, session_id: str) -> Iterator[None]:
     try:
         yield
     except (Cancelled, KeyboardInterrupt) as cause:
-        from kodik_cli.agent.result import Failure, TurnResult
-
         stop = cause if isinstance(cause, Cancelled) else Cancelled("stop")
         if stop.reason in ("pipe", "limit"):
             raise

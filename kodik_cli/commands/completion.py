@@ -1,5 +1,3 @@
-"""`kodik completion`"""
-
 import os
 import shlex
 from pathlib import Path

@@ -1,5 +1,3 @@
-"""`kodik config`"""
-
 import sys
 from pathlib import Path
 from typing import Annotated, Any
@@ -96,38 +94,6 @@ def trust_(
     Before that they may narrow what is allowed, but not start a program, or choose a model, an
     endpoint or a wider permission.
     """
-    trust_workspace(invocation, dry_run=dry_run, revoke=revoke)
-
-
-def _in_force(invocation: Invocation) -> dict[str, Choice]:
-    defaults = {key: Choice(getattr(Settings(), key), "default") for key in SETTING_TYPES}
-    root = invocation.workspace.root
-    return defaults | load_choices(invocation.profile, root, invocation.output.emit)
-
-
-def _root(invocation: Invocation, workspace: bool) -> Path | None:
-    return invocation.workspace.root if workspace else None
-
-
-def _require_known(key: str) -> None:
-    if setting_type(key) is None:
-        raise UsageError(unknown_setting(key))
-
-
-def _masked(key: str, value: Any) -> Any:
-    if value and key.endswith(".headers"):
-        return {
-            name: "********" if is_secret_header(name, text) else text
-            for name, text in value.items()
-        }
-    return "********" if value and key.endswith("api_key") else value
-
-
-def _spell(value: object) -> str:
-    return "" if value is None else value if isinstance(value, str) else dumps(value)
-
-
-def trust_workspace(invocation: Invocation, *, dry_run: bool, revoke: bool) -> None:
     profile, root, output = invocation.profile, invocation.workspace.root, invocation.output
     if revoke:
         if dry_run:
@@ -159,6 +125,34 @@ def trust_workspace(invocation: Invocation, *, dry_run: bool, revoke: bool) -> N
     }
     text = "\n".join(_describe(file, "Would trust" if dry_run else "Trusted") for file in files)
     (output.result if dry_run else output.done)(data, text)
+
+
+def _in_force(invocation: Invocation) -> dict[str, Choice]:
+    defaults = {key: Choice(getattr(Settings(), key), "default") for key in SETTING_TYPES}
+    root = invocation.workspace.root
+    return defaults | load_choices(invocation.profile, root, invocation.output.emit)
+
+
+def _root(invocation: Invocation, workspace: bool) -> Path | None:
+    return invocation.workspace.root if workspace else None
+
+
+def _require_known(key: str) -> None:
+    if setting_type(key) is None:
+        raise UsageError(unknown_setting(key))
+
+
+def _masked(key: str, value: Any) -> Any:
+    if value and key.endswith(".headers"):
+        return {
+            name: "********" if is_secret_header(name, text) else text
+            for name, text in value.items()
+        }
+    return "********" if value and key.endswith("api_key") else value
+
+
+def _spell(value: object) -> str:
+    return "" if value is None else value if isinstance(value, str) else dumps(value)
 
 
 def _describe(file: SetupFile, verb: str) -> str:

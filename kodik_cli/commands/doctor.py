@@ -1,5 +1,3 @@
-"""`kodik doctor`"""
-
 import platform
 import shutil
 import sqlite3
@@ -14,6 +12,7 @@ from kodik_cli.commands.invocation import Invocation
 from kodik_cli.commands.tree import Verbs
 from kodik_cli.errors import KodikError, StorageError, explain
 from kodik_cli.events import Event, Notice, ignore
+from kodik_cli.isolation.copier import describe_attempts
 from kodik_cli.jobs.kept import running_kept
 from kodik_cli.profile.config import load_settings
 from kodik_cli.profile.trusted_files import Trust
@@ -51,7 +50,7 @@ def doctor(invocation: Invocation) -> int:
         "embedded": _embedded,
         "search": partial(_search, invocation),
         "sandbox": sandbox.describe,
-        "attempts": partial(_attempts, invocation),
+        "attempts": lambda: describe_attempts(invocation.profile, invocation.workspace.root),
         "kept": partial(_kept, invocation),
         "linters": partial(_linters, invocation),
         "editors": _editors,
@@ -75,10 +74,7 @@ def _check(probe: Callable[[], Finding]) -> dict[str, str]:
 
 
 def _setup_checks(invocation: Invocation) -> list[dict[str, str]]:
-    """Return a check for each file.
-
-    The settings have a check of their own, which tells of any failure.
-    """
+    """Return a check for each file but the settings, whose own check tells of any failure."""
     try:
         profile, root = invocation.profile, invocation.workspace.root
         files = setup_files(profile, root)
@@ -110,22 +106,14 @@ def _file_check(file: SetupFile, trust: Trust) -> dict[str, str]:
 
 
 def _versions() -> Finding:
-    return (
-        True,
-        f"{__version__}, Python {platform.python_version()}, SQLite {sqlite3.sqlite_version}",
-    )
+    python, sqlite = platform.python_version(), sqlite3.sqlite_version
+    return True, f"{__version__}, Python {python}, SQLite {sqlite}"
 
 
 def _search(invocation: Invocation) -> Finding:
     if model := invocation.settings.embedding_model:
         return True, f"By words, and by meaning with {model}"
     return True, "By words alone. `kodik index enable` turns on search by meaning."
-
-
-def _attempts(invocation: Invocation) -> Finding:
-    from kodik_cli.isolation.copier import describe_attempts
-
-    return describe_attempts(invocation.profile, invocation.workspace.root)
 
 
 def _editors() -> Finding:
@@ -150,9 +138,8 @@ def _workspace(invocation: Invocation) -> Finding:
 
 def _settings(invocation: Invocation) -> Finding:
     events: list[Event] = []
-    invocation.settings = load_settings(
-        invocation.profile, invocation.workspace.root, events.append
-    )
+    root = invocation.workspace.root
+    invocation.settings = load_settings(invocation.profile, root, events.append)
     warnings = [event.text for event in events if isinstance(event, Notice)]
     return not warnings, " ".join(warnings) or str(invocation.profile.config_file)
 

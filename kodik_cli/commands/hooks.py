@@ -1,5 +1,3 @@
-"""`kodik hooks`"""
-
 from kodik_cli.commands.invocation import Invocation
 from kodik_cli.commands.tree import Verbs
 from kodik_cli.hooks.files import survey_hooks

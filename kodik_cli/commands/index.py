@@ -1,5 +1,3 @@
-"""`kodik index`"""
-
 import os
 from contextlib import nullcontext
 from functools import partial
@@ -60,11 +58,7 @@ def enable(
 
 
 @verbs.add("build", "kodik index build", "KODIK_EMBEDDING_MODEL=local kodik index build --path src")
-def build(
-    invocation: Invocation,
-    path: Scope = None,
-    lock_fd: LockOption = None,
-) -> None:
+def build(invocation: Invocation, path: Scope = None, lock_fd: LockOption = None) -> None:
     """Bring the index up to date, and wait for its vectors.
 
     A search does this by itself, but leaves the vectors to the background. An interrupted build
@@ -122,10 +116,7 @@ def search_(
 def _build_vectors(
     invocation: Invocation, access: IndexAccess, model: str, *, in_background: bool
 ) -> None:
-    """Compute the missing vectors.
-
-    In the background, the builder's lock is inherited and nothing is downloaded.
-    """
+    """Compute the missing vectors. In the background, inherit the lock and download nothing."""
     lock = builder_lock(access.file)
     if in_background:
         os.nice(10)
@@ -167,10 +158,8 @@ def _status(invocation: Invocation) -> Status:
 def _describe(state: Status) -> str:
     if not state.chunks:
         return "The index is empty."
-    vectors = (
-        f", {state.vectors:,} with vectors from {state.embedding_model}" if state.vectors else ""
-    )
+    made = f", {state.vectors:,} with vectors from {state.embedding_model}"
     return (
         f"The index has {counted(state.files, 'file')} in {counted(state.chunks, 'chunk')}"
-        f"{vectors}, and takes {byte_size(state.bytes)}."
+        f"{made if state.vectors else ''}, and takes {byte_size(state.bytes)}."
     )

@@ -1,21 +1,11 @@
-"""`kodik init`"""
-
 import os
 import shlex
 from dataclasses import replace
-from pathlib import Path
 
 from kodik_cli.commands.invocation import Invocation
-from kodik_cli.commands.sending import SessionChoice, refuse_stray_permissions, send
+from kodik_cli.commands.sending import SessionChoice, draft_for, refuse_stray_permissions, send
 from kodik_cli.commands.tree import Verbs
-from kodik_cli.commands.turn_options import (
-    AgentOptions,
-    OutcomeOptions,
-    PermissionOptions,
-    Words,
-    turn_options,
-)
-from kodik_cli.context.capture import capture
+from kodik_cli.commands.turn_options import TurnFlags, Words, turn_options
 from kodik_cli.context.rules import OTHER_NAMES, OWN_NAMES
 from kodik_cli.errors import ConflictError, UsageError
 from kodik_cli.runtime.delivery import SendOptions
@@ -39,14 +29,7 @@ as it is."""
 
 
 @verbs.add("", "kodik init", 'kodik init "mention the release steps"')
-def init(
-    invocation: Invocation,
-    words: Words = None,
-    *,
-    agent: AgentOptions,
-    permission: PermissionOptions,
-    outcome: OutcomeOptions,
-) -> int:
+def init(invocation: Invocation, words: Words = None, *, flags: TurnFlags) -> int:
     """Have the agent study the project and write a short AGENTS.md.
 
     The words are added to its task. If the workspace has an AGENTS.md, the exit code is 6 and
@@ -57,7 +40,7 @@ def init(
     for path in (root / name for name in OWN_NAMES):
         if os.path.lexists(path):
             raise ConflictError(f'{path} exists. To change it, try: kodik ask "update {path.name}"')
-    options = turn_options(invocation, agent, permission, outcome)
+    options = turn_options(invocation, flags)
     if options.mode not in (None, "code") or options.check:
         raise UsageError("init runs in Code mode with a check of its own: drop --mode and --check.")
     parts, check = [_TASK], "test -s AGENTS.md"
@@ -67,12 +50,7 @@ def init(
         check = f"grep -qF {shlex.quote(f'@{other}')} AGENTS.md"
     target = SessionChoice().target(invocation)
     with open_turn_ui(invocation.output, invocation.cancel) as ui:
-        draft = capture(
-            ["\n\n".join(parts) + ("\n\n" if words else ""), *(words or ())],
-            cwd=Path.cwd(),
-            workspace=invocation.workspace,
-            profile=invocation.profile,
-            emit=ui.emit,
-        )
+        task = "\n\n".join(parts) + ("\n\n" if words else "")
+        draft = draft_for(target, [task, *(words or ())], ui.emit)
         options = replace(options, mode="code", check=check)
         return send(invocation, target, draft, options, SendOptions(), ui)

@@ -5,11 +5,10 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated
 
 from kodik_cli import errors
 from kodik_cli.cancel import CancelToken
-from kodik_cli.commands.parameters import option
+from kodik_cli.commands.parameters import member
 from kodik_cli.errors import ConflictError, UsageError
 from kodik_cli.profile.config import load_settings
 from kodik_cli.profile.database import Database
@@ -26,12 +25,12 @@ from kodik_cli.workspace.root import Workspace
 
 @value
 class GlobalOptions:
-    directory: Annotated[str | None, option("-C DIR", "Run as if started in DIR.")] = None
-    profile_name: Annotated[str | None, option("--profile PROFILE", "Use another profile.")] = None
-    json: Annotated[bool, option("--json", "Print the result as JSON.")] = False
-    quiet: Annotated[bool, option("-q, --quiet", "Show no progress.")] = False
-    verbose: Annotated[bool, option("--verbose", "Show more, tracebacks too.")] = False
-    no_input: Annotated[bool, option("--no-input", "Never prompt.")] = False
+    directory: str | None = member("-C DIR", "Run as if started in DIR.")
+    profile_name: str | None = member("--profile PROFILE", "Use another profile.")
+    json: bool = member("--json", "Print the result as JSON.")
+    quiet: bool = member("-q, --quiet", "Show no progress.")
+    verbose: bool = member("--verbose", "Show more, tracebacks too.")
+    no_input: bool = member("--no-input", "Never prompt.")
 
 
 class Invocation:

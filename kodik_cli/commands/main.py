@@ -68,22 +68,21 @@ def _terminate(*_: object) -> None:
 def _dispatch(invocation: Invocation, arguments: list[str]) -> int:
     command, arguments = _take_word(arguments)
     if command is None:
-        return _overview(invocation, arguments, "kodik", COMMANDS, _EXAMPLES)
+        return _overview(invocation, arguments, "kodik", overview("kodik", COMMANDS, _EXAMPLES))
     if command not in COMMANDS:
         near = did_you_mean(command, COMMANDS) or " To talk to the agent: kodik ask MESSAGE"
         raise UsageError(f"There is no command {command!r}.{near}")
-    verbs, name = verbs_of(command), ""
+    verbs, name, path = verbs_of(command), "", f"kodik {command}"
     if name not in verbs:
         word, arguments = _take_word(arguments)
         if word is None:
             summaries = {name: verb.summary.rstrip(".") for name, verb in verbs.items()}
             examples = tuple(verb.examples[0] for verb in verbs.values())[:3]
-            return _overview(invocation, arguments, f"kodik {command}", summaries, examples)
+            return _overview(invocation, arguments, path, overview(path, summaries, examples))
         if word not in verbs:
             near = did_you_mean(word, verbs) or f" It has {', '.join(verbs)}."
-            raise UsageError(f"`kodik {command}` has no {word!r}.{near}")
-        name = word
-    path = f"kodik {command} {name}".strip()
+            raise UsageError(f"`{path}` has no {word!r}.{near}")
+        name, path = word, f"{path} {word}"
     parser = build_command(verbs[name], invocation)
     invocation.options_among_words = _options_among_words(parser, arguments)
     try:
@@ -122,14 +121,7 @@ def _options_among_words(parser: TyperCommand, arguments: list[str]) -> list[str
     return among
 
 
-def _overview(
-    invocation: Invocation,
-    arguments: list[str],
-    path: str,
-    summaries: dict[str, str],
-    examples: tuple[str, ...],
-) -> int:
-    text = overview(path, summaries, examples)
+def _overview(invocation: Invocation, arguments: list[str], path: str, text: str) -> int:
     if "--version" in arguments:
         invocation.output.result({"version": __version__}, f"kodik {__version__}")
         return 0

@@ -1,11 +1,8 @@
-"""`kodik mcp`"""
-
 import re
 import sys
 from typing import Annotated, Any
 
-from kodik_cli.codec import load_json
-from kodik_cli.commands.common import load_setup
+from kodik_cli.commands.common import load_setup, parse_arguments
 from kodik_cli.commands.invocation import Invocation
 from kodik_cli.commands.parameters import JsonArgument, Repeated, argument, option
 from kodik_cli.commands.tree import Verbs
@@ -219,10 +216,7 @@ def _pairs(given: list[str] | None, separator: str, option: str) -> dict[str, st
 
 
 def _json_object(text: str) -> dict[str, Any]:
-    try:
-        values = load_json(text.lstrip("\ufeff"), strict=False)
-    except ValueError as error:
-        raise UsageError(f"The arguments are not valid JSON: {error}.") from None
+    values = parse_arguments(text.lstrip("\ufeff"))
     if not isinstance(values, dict):
         raise UsageError("""The arguments must be a JSON object, such as '{"path": "."}'.""")
     return values

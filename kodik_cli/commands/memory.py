@@ -1,5 +1,3 @@
-"""`kodik memory`"""
-
 import sys
 from collections.abc import Sequence
 from typing import Annotated
@@ -21,6 +19,7 @@ from kodik_cli.memory.entries import FOREIGN_FOLDERS, MemoryEntry, load_entries,
 from kodik_cli.memory.facts import ENTRY_BYTES, Fact, checked, personal_in
 from kodik_cli.memory.sources import Scope, Sources
 from kodik_cli.providers.keys import redactor
+from kodik_cli.providers.select import connect
 from kodik_cli.sessions.listing import timestamp
 from kodik_cli.text import counted, did_you_mean
 
@@ -182,7 +181,6 @@ def consolidate(
     The diff is shown, and applied once you confirm it.
     """
     from kodik_cli.memory.consolidation import apply_merges, propose_merges
-    from kodik_cli.providers.select import connect
 
     output, cancel, sources = invocation.output, invocation.cancel, _sources(invocation)
     entries, merges = load_entries(sources, _scope(shared)), []

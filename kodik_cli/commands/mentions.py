@@ -1,5 +1,3 @@
-"""`kodik mentions`"""
-
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -35,9 +33,8 @@ def resolve(
     collector = Collector(Path.cwd(), workspace, profile, emit, store=False)
     collector.add_mentions(words)
     window = invocation.settings.context_window or _LARGE_WINDOW
-    context, attachments = Renderer(workspace, profile, None, window, emit).render(
-        collector.attachments
-    )
+    renderer = Renderer(workspace, profile, None, window, emit)
+    context, attachments = renderer.render(collector.attachments)
     mentions = [
         {
             "kind": mention_kind(attachment),
@@ -57,8 +54,7 @@ def resolve(
 
 @verbs.add("complete", "kodik mentions complete @conf", "kodik mentions complete --json @terminal:")
 def complete(
-    invocation: Invocation,
-    prefix: Annotated[str, argument("WORD", "What is typed so far.")] = "@",
+    invocation: Invocation, prefix: Annotated[str, argument("WORD", "What is typed so far.")] = "@"
 ) -> None:
     """List the mentions that may be meant, the likeliest first."""
     candidates = complete_mention(prefix, Path.cwd(), invocation.workspace, invocation.profile)

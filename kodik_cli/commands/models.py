@@ -17,8 +17,7 @@ from kodik_cli.text import byte_size, counted
 verbs = Verbs()
 
 Embedded = Annotated[
-    str,
-    argument("MODEL", "local, local/tiny, local/multilingual or local/OWNER/REPO."),
+    str, argument("MODEL", "local, local/tiny, local/multilingual or local/OWNER/REPO.")
 ]
 
 

@@ -1,5 +1,6 @@
 """Declaring a command's options and arguments as its help spells them, and the shared ones."""
 
+from dataclasses import field
 from typing import Annotated, Any
 
 import typer
@@ -19,6 +20,12 @@ def option(spelling: str, help: str, **bounds: Any) -> Any:
 
 def argument(metavar: str, help: str, **bounds: Any) -> Any:
     return typer.Argument(metavar=metavar, help=help, **bounds)
+
+
+def member(spelling: str, help: str) -> Any:
+    """Declare an option as a field of a group. Unless given, it is None, or False for a flag."""
+    takes_value = " " in spelling.replace(", ", "")
+    return field(default=None if takes_value else False, metadata={"typer": option(spelling, help)})
 
 
 def refuse_clashes(clashes: dict[str, bool]) -> None:

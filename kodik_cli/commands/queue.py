@@ -1,5 +1,3 @@
-"""`kodik queue`"""
-
 from typing import Annotated, Any
 
 from kodik_cli.commands.common import watching
@@ -16,13 +14,7 @@ from kodik_cli.commands.sending import (
     target_of,
 )
 from kodik_cli.commands.tree import Verbs
-from kodik_cli.commands.turn_options import (
-    AgentOptions,
-    OutcomeOptions,
-    PermissionOptions,
-    Words,
-    turn_options,
-)
+from kodik_cli.commands.turn_options import TurnFlags, Words, turn_options
 from kodik_cli.errors import NotFoundError, UsageError
 from kodik_cli.events import ignore
 from kodik_cli.queue.store import Item
@@ -59,9 +51,7 @@ def add(
     steer: Steer = False,
     *,
     message: MessageOptions,
-    agent: AgentOptions,
-    permission: PermissionOptions,
-    outcome: OutcomeOptions,
+    flags: TurnFlags,
 ) -> int:
     """Queue a message, and print its id.
 
@@ -71,7 +61,7 @@ def add(
     refuse_stray_permissions(invocation)
     if key is not None and not key.strip():
         raise UsageError("--id is empty. Give a key, or leave the option out.")
-    options = turn_options(invocation, agent, permission, outcome)
+    options = turn_options(invocation, flags)
     found, output = invocation.session(session), invocation.output
     if slash := parse_slash(words or ()):
         return run_slash(invocation, found, slash, options)
@@ -183,11 +173,7 @@ def send(
 
 
 @verbs.add("run", 'kodik queue run -s "$id"')
-def run_(
-    invocation: Invocation,
-    session: SessionOption = None,
-    lock_fd: LockOption = None,
-) -> int:
+def run_(invocation: Invocation, session: SessionOption = None, lock_fd: LockOption = None) -> int:
     """Run the pending messages, one turn each, and print their answers.
 
     A turn that fails, is stopped, runs out of budget or asks a question leaves the rest waiting.

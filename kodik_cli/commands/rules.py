@@ -1,5 +1,3 @@
-"""`kodik rules`"""
-
 from pathlib import Path
 
 from kodik_cli.commands.common import sources_of

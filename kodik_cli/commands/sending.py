@@ -4,12 +4,12 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import Any
 
 from kodik_cli.agent.result import Result
 from kodik_cli.codec import dumps
 from kodik_cli.commands.invocation import Invocation
-from kodik_cli.commands.parameters import Repeated, option
+from kodik_cli.commands.parameters import Repeated, member
 from kodik_cli.commands.turn_options import read_given_file
 from kodik_cli.context.capture import capture, read_piped, reword
 from kodik_cli.errors import LimitError, UsageError
@@ -33,18 +33,14 @@ _PERMISSION_OPTION = (
 
 @value
 class MessageOptions:
-    prompt_file: Annotated[
-        str | None, option("--prompt-file FILE", "Read the message from a file.")
-    ] = None
-    attach: Annotated[Repeated, option("-a, --attach PATH", "Attach a file or image.")] = None
-    visible: Annotated[Repeated, option("--visible PATH", "A file open in your editor.")] = None
-    browser_element: Annotated[
-        Repeated, option("--browser-element FILE", "A page element's markup and styles.")
-    ] = None
-    browser_log: Annotated[Repeated, option("--browser-log FILE", "A browser's console log.")] = (
-        None
+    prompt_file: str | None = member("--prompt-file FILE", "Read the message from a file.")
+    attach: Repeated = member("-a, --attach PATH", "Attach a file or image.")
+    visible: Repeated = member("--visible PATH", "A file open in your editor.")
+    browser_element: Repeated = member(
+        "--browser-element FILE", "A page element's markup and styles."
     )
-    no_stdin: Annotated[bool, option("--no-stdin", "Do not read piped input.")] = False
+    browser_log: Repeated = member("--browser-log FILE", "A browser's console log.")
+    no_stdin: bool = member("--no-stdin", "Do not read piped input.")
 
 
 def refuse_stray_permissions(invocation: Invocation) -> None:
@@ -55,6 +51,12 @@ def refuse_stray_permissions(invocation: Invocation) -> None:
                 f"{option} stands inside the message. Put it before the message if you mean the "
                 "option; else quote the message, or begin it with --."
             )
+
+
+def draft_for(target: Target, words: Sequence[str], emit: Emit, **more: Any) -> Draft:
+    """Capture a message that is written in this folder. `more` is for `capture`."""
+    workspace, profile = Workspace(target.root), target.handle.profile
+    return capture(words, cwd=Path.cwd(), workspace=workspace, profile=profile, emit=emit, **more)
 
 
 def read_draft(
@@ -78,12 +80,10 @@ def read_draft(
         late = _unfinished_input(timeout, "Pass --no-stdin if nothing is piped")
         with invocation.cancel.within(timeout, late) as cancel:
             piped = read_piped(profile, cancel, emit, store=store)
-    draft = capture(
+    draft = draft_for(
+        target,
         words,
-        cwd=Path.cwd(),
-        workspace=Workspace(target.root),
-        profile=profile,
-        emit=emit,
+        emit,
         attach=options.attach or (),
         visible=options.visible or (),
         browser_elements=options.browser_element or (),
@@ -143,13 +143,9 @@ def run_slash(invocation: Invocation, session: Session, name: str, options: Turn
 
 @value
 class SessionChoice:
-    continue_: Annotated[
-        bool, option("-c, --continue", "Continue this workspace's last session.")
-    ] = False
-    session: Annotated[str | None, option("-s, --session ID", "Continue this session.")] = None
-    name: Annotated[
-        str | None, option("--name NAME", "Continue the session so named here, or start it.")
-    ] = None
+    continue_: bool = member("-c, --continue", "Continue this workspace's last session.")
+    session: str | None = member("-s, --session ID", "Continue this session.")
+    name: str | None = member("--name NAME", "Continue the session so named here, or start it.")
 
     def target(self, invocation: Invocation) -> Target:
         if self.continue_ + (self.session is not None) + (self.name is not None) > 1:
@@ -196,10 +192,8 @@ def resend(
     """Send a changed version of a message. What was attached, and not mentioned, goes again."""
     if slash := parse_slash([text]):
         return run_slash(invocation, session, slash, options)
-    target, old = (
-        target_of(invocation, session),
-        Draft(prompt.typed, prompt.cwd, prompt.attachments),
-    )
+    target = target_of(invocation, session)
+    old = Draft(prompt.typed, prompt.cwd, prompt.attachments)
     with open_turn_ui(invocation.output, invocation.cancel) as ui:
         draft = reworded(target, old, [text], ui.emit)
         return send(invocation, target, draft, options, SendOptions(now=True), ui)

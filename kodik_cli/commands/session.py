@@ -14,6 +14,7 @@ from kodik_cli.commands.tree import Verbs
 from kodik_cli.commands.turn_options import parse_mode
 from kodik_cli.errors import ConflictError, NotFoundError, UsageError
 from kodik_cli.queue.store import Queue
+from kodik_cli.sessions import deletion
 from kodik_cli.sessions.listing import Grouping, describe, grouped, list_sessions, timestamp
 from kodik_cli.sessions.log import read_records, read_transcript
 from kodik_cli.sessions.markdown import page_of, to_markdown
@@ -232,8 +233,7 @@ def _is_for_a_person(invocation: Invocation) -> bool:
 
 @verbs.add("import", "kodik session import session.json")
 def import_(
-    invocation: Invocation,
-    file: Annotated[str, argument("FILE", "A JSON export; - reads stdin.")],
+    invocation: Invocation, file: Annotated[str, argument("FILE", "A JSON export; - reads stdin.")]
 ) -> None:
     """Add an exported session to this workspace, and print its new id.
 
@@ -254,8 +254,7 @@ def import_(
 
 @verbs.add("relocate", "kodik session relocate ~/old/shop")
 def relocate(
-    invocation: Invocation,
-    old: Annotated[str, argument("DIR", "The path that this project had.")],
+    invocation: Invocation, old: Annotated[str, argument("DIR", "The path that this project had.")]
 ) -> None:
     """Bring the sessions of a folder that has gone to this workspace.
 
@@ -339,7 +338,6 @@ def delete(
 
     Its snapshots stay until they are deleted by their own ids.
     """
-    from kodik_cli.sessions import deletion
 
     database, output = invocation.database, invocation.output
     root = invocation.workspace.root
@@ -367,12 +365,11 @@ def delete(
 
 def _delete_session(invocation: Invocation, session: Session) -> None:
     from kodik_cli.checkpoints.cleanup import forget_session
-    from kodik_cli.sessions.deletion import delete_session, holding
 
     database, profile = invocation.database, invocation.profile
-    with Queue(profile, database, session.id).lock(), holding(profile, session):
+    with Queue(profile, database, session.id).lock(), deletion.holding(profile, session):
         forget_session(database, profile, session.id, invocation.cancel, invocation.output.emit)
-        delete_session(database, profile, session.id)
+        deletion.delete_session(database, profile, session.id)
 
 
 def _report_new(invocation: Invocation, session: Session) -> None:

@@ -14,6 +14,8 @@ from kodik_cli.ports import Decision
 from kodik_cli.sessions.listing import describe
 from kodik_cli.text import one_line, valid_unicode
 from kodik_cli.ui.output import is_terminal
+from kodik_cli.ui.renderers import Renderer
+from kodik_cli.ui.turn_ui import open_turn_ui
 
 # Every verb of `kodik session` loads this module, so each of these imports the agent for itself.
 if TYPE_CHECKING:
@@ -25,8 +27,7 @@ LikeliestSession = Annotated[
     str | None, argument("ID", "The session; else $KODIK_SESSION, else the last.")
 ]
 RequestOption = Annotated[
-    str | None,
-    option("--request REQUEST", "Only if this is the request that is waiting."),
+    str | None, option("--request REQUEST", "Only if this is the request that is waiting.")
 ]
 
 
@@ -41,9 +42,8 @@ def status(invocation: Invocation, session: LikeliestSession = None) -> None:
     report |= {"queued": len(handle.queue.items()), "request": request, "last_result": last}
     facts = {name: report[name] for name in ("id", "title", "status", "mode", "queued")}
     if last:
-        facts["last turn"] = last["status"] + (
-            f": {last['error']['message']}" if last["error"] else ""
-        )
+        cause = f": {last['error']['message']}" if last["error"] else ""
+        facts["last turn"] = last["status"] + cause
     if request:
         facts["request"] = f"{request.id}: {request.summary}\n\n{request.detail}"
     invocation.output.result(report, "\n".join(f"{name:11}{fact}" for name, fact in facts.items()))
@@ -61,7 +61,6 @@ def follow(
     the session running.
     """
     from kodik_cli.runtime import watch
-    from kodik_cli.ui.turn_ui import open_turn_ui
 
     output = invocation.output
     output.events = events or output.json or not is_terminal(sys.stdout)
@@ -87,7 +86,6 @@ def wait(
     With several sessions, it lists how each ended and exits as the first that failed.
     """
     from kodik_cli.runtime import watch
-    from kodik_cli.ui.renderers import Renderer
 
     handles = [_handle(invocation, session) for session in sessions or (None,)]
     if item is not None and handles[1:]:

@@ -1,5 +1,3 @@
-"""`kodik skills`"""
-
 from pathlib import Path
 from typing import Any
 

@@ -1,5 +1,3 @@
-"""`kodik terminal`"""
-
 import shutil
 import sys
 from contextlib import closing

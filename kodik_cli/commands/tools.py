@@ -1,12 +1,9 @@
-"""`kodik tools`"""
-
 import sys
 from fnmatch import fnmatchcase
 from typing import Annotated, Any
 
 from kodik_cli.agent.result import EXIT_CODES
-from kodik_cli.codec import load_json
-from kodik_cli.commands.common import load_setup
+from kodik_cli.commands.common import load_setup, parse_arguments
 from kodik_cli.commands.invocation import Invocation
 from kodik_cli.commands.parameters import JsonArgument, argument
 from kodik_cli.commands.skills import agent_entries
@@ -50,10 +47,8 @@ def list_(invocation: Invocation, mode: ModeOption = None) -> None:
         modes = "all" if entry["modes"] == MODES else ", ".join(entry["modes"])
         rows.append((entry["name"], state, modes))
         if entry["name"] == "sub_agent":
-            others = env.settings.other_agents
-            sources = Sources(
-                env.workspace, env.profile, invocation.output.emit, other_agents=others
-            )
+            emit, others = invocation.output.emit, env.settings.other_agents
+            sources = Sources(env.workspace, env.profile, emit, other_agents=others)
             entry["agents"] = agent_entries(sources)
             rows += ((f"sub_agent: {agent['name']}", state, modes) for agent in entry["agents"])
     invocation.output.table(entries, ("tool", "state", "modes"), rows)
@@ -90,10 +85,7 @@ def run(
     call = ToolCall(
         new_id(), require_tool(name), sys.stdin.read() if arguments == "-" else arguments
     )
-    try:
-        load_json(call.arguments, strict=False)
-    except ValueError as error:
-        raise UsageError(f"The arguments are not valid JSON: {error}.") from None
+    parse_arguments(call.arguments)
     if permission.wait_approval:
         raise UsageError("--wait-approval needs a session to answer, and `tools run` has none.")
     env, tools = _all_tools(invocation)
@@ -136,9 +128,8 @@ def _switch(invocation: Invocation, name: str, *, on: bool) -> None:
     # A name can leave the list after its server has gone.
     if name not in off:
         _require_known(name, tools)
-    write_setting(
-        profile, None, "disabled_tools", tuple(sorted(off - {name} if on else off | {name}))
-    )
+    off = off - {name} if on else off | {name}
+    write_setting(profile, None, "disabled_tools", tuple(sorted(off)))
     settings = load_settings(profile, invocation.workspace.root, ignore)
     meant = [tools[each] for each in tools if fnmatchcase(each, name) or fnmatchcase(name, each)]
     is_on = on and not any(is_switched_off(tool, settings) for tool in meant)

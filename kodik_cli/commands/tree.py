@@ -1,10 +1,10 @@
 """The command tree. Only the module of the command that runs is imported."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import fields, is_dataclass
 from importlib import import_module
-from typing import Any, Literal, TypeVar, cast, get_args, get_origin
+from typing import Annotated, Any, Literal, TypeVar, cast, get_args, get_origin
 
 import typer
 from typer.core import TyperArgument, TyperCommand, TyperOption
@@ -39,6 +39,7 @@ COMMANDS = {
 
 Handler = Callable[..., int | None]
 H = TypeVar("H", bound=Handler)
+_KEYWORD = inspect.Parameter.KEYWORD_ONLY
 
 
 class Parser(TyperCommand):
@@ -113,8 +114,8 @@ class Verbs(dict[str, Verb]):
     """A command module's `verbs`. A command that has none registers the name "".
 
     A handler takes the `Invocation`, then typer's annotated parameters, and may return an exit
-    code. A parameter whose type is a dataclass stands for that dataclass's annotated fields, so
-    that commands can share a group of options.
+    code. A parameter whose type is a dataclass stands for that dataclass's fields, so that
+    commands can share a group of options. Groups may nest.
     """
 
     def add(self, name: str, *examples: str) -> Callable[[H], H]:
@@ -134,15 +135,10 @@ def build_command(verb: Verb, invocation: Invocation) -> TyperCommand:
 
     def call(**values: Any) -> int | None:
         invocation.configure(_gather(GlobalOptions, values))
-        arguments = {
-            parameter.name: _gather(parameter.annotation, values)
-            if is_dataclass(parameter.annotation)
-            else values[parameter.name]
-            for parameter in own
-        }
+        arguments = {each.name: _value_of(each.name, each.annotation, values) for each in own}
         return verb.handler(invocation, **arguments)
 
-    flat = [leaf for parameter in own for leaf in _spread(parameter)] + _members(GlobalOptions)
+    flat = [*(leaf for parameter in own for leaf in _spread(parameter)), *_members(GlobalOptions)]
     call.__signature__ = inspect.Signature(flat)  # type: ignore[attr-defined]
     call.__annotations__ = {parameter.name: parameter.annotation for parameter in flat}
     app = typer.Typer(add_completion=False, rich_markup_mode=None)
@@ -185,19 +181,23 @@ def _plain_values(parser: TyperCommand, path: str, arguments: list[str]) -> dict
     return None if given or extra else values
 
 
-def _spread(parameter: inspect.Parameter) -> list[inspect.Parameter]:
+def _spread(parameter: inspect.Parameter) -> Iterator[inspect.Parameter]:
     if is_dataclass(parameter.annotation):
-        return _members(parameter.annotation)
-    return [parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY)]
+        yield from _members(parameter.annotation)
+    else:
+        yield parameter.replace(kind=_KEYWORD)
 
 
-def _members(group: Any) -> list[inspect.Parameter]:
-    keyword = inspect.Parameter.KEYWORD_ONLY
-    return [
-        inspect.Parameter(field.name, keyword, default=field.default, annotation=field.type)
-        for field in fields(group)
-    ]
+def _members(group: Any) -> Iterator[inspect.Parameter]:
+    for field in fields(group):
+        kind = Annotated[field.type, field.metadata["typer"]] if field.metadata else field.type
+        parameter = inspect.Parameter(field.name, _KEYWORD, default=field.default, annotation=kind)
+        yield from _spread(parameter)
 
 
 def _gather(group: Any, values: dict[str, Any]) -> Any:
-    return group(**{field.name: values[field.name] for field in fields(group)})
+    return group(*(_value_of(field.name, field.type, values) for field in fields(group)))
+
+
+def _value_of(name: str, kind: Any, values: dict[str, Any]) -> Any:
+    return _gather(kind, values) if is_dataclass(kind) else values[name]

@@ -7,7 +7,7 @@ from typing import Annotated, Any, TypeVar
 
 from kodik_cli.codec import load_json
 from kodik_cli.commands.invocation import Invocation
-from kodik_cli.commands.parameters import Repeated, argument, option
+from kodik_cli.commands.parameters import Repeated, argument, member, option
 from kodik_cli.encoding import read_text
 from kodik_cli.errors import UsageError
 from kodik_cli.options import (
@@ -32,56 +32,36 @@ MAX_ATTEMPTS = 100
 @value
 class AgentOptions:
     mode: ModeOption = None
-    model: Annotated[str | None, option("-m, --model MODEL", "PROVIDER/NAME, or local.")] = None
-    reasoning: Annotated[
-        str | None,
-        option(
-            f"--reasoning {'|'.join(EFFORTS)}", "How hard to think, from now on in this session."
-        ),
-    ] = None
-    without: Annotated[Repeated, option("--without TOOL", "Withhold a tool.")] = None
-    no_memory: Annotated[bool, option("--no-memory", "Neither read nor save memory.")] = False
-    no_project_context: Annotated[
-        bool,
-        option(
-            "--no-project-context",
-            "Ignore the workspace's AGENTS.md, rules, skills, memory and settings.",
-        ),
-    ] = False
+    model: str | None = member("-m, --model MODEL", "PROVIDER/NAME, or local.")
+    reasoning: str | None = member(
+        f"--reasoning {'|'.join(EFFORTS)}", "How hard to think, from now on in this session."
+    )
+    without: Repeated = member("--without TOOL", "Withhold a tool.")
+    no_memory: bool = member("--no-memory", "Neither read nor save memory.")
+    no_project_context: bool = member(
+        "--no-project-context",
+        "Ignore the workspace's AGENTS.md, rules, skills, memory and settings.",
+    )
 
 
 @value
 class PermissionOptions:
-    yes: Annotated[bool, option("-y, --yes", "Approve all but blocked commands.")] = False
-    allow: Annotated[Repeated, option("--allow PATTERN", "Approve matching commands.")] = None
-    allow_read: Annotated[Repeated, option("--allow-read DIR", "Allow reading beneath DIR.")] = None
-    allow_write: Annotated[Repeated, option("--allow-write DIR", "Allow writing beneath DIR.")] = (
-        None
+    yes: bool = member("-y, --yes", "Approve all but blocked commands.")
+    allow: Repeated = member("--allow PATTERN", "Approve matching commands.")
+    allow_read: Repeated = member("--allow-read DIR", "Allow reading beneath DIR.")
+    allow_write: Repeated = member("--allow-write DIR", "Allow writing beneath DIR.")
+    allow_host: Repeated = member(
+        "--allow-host HOST[:PORT]",
+        "Let commands and web_fetch reach a host, *.DOMAIN, or your package registries.",
     )
-    allow_host: Annotated[
-        Repeated,
-        option(
-            "--allow-host HOST[:PORT]",
-            "Let commands and web_fetch reach a host, *.DOMAIN, or your package registries.",
-        ),
-    ] = None
-    network: Annotated[bool, option("--network", "Let commands use the network.")] = False
-    no_sandbox: Annotated[
-        bool, option("--no-sandbox", "Run commands unconfined, once approved.")
-    ] = False
-    wait_approval: Annotated[
-        bool, option("--wait-approval", "Wait for `kodik session approve` or `deny`.")
-    ] = False
-    allow_all: Annotated[
-        bool,
-        option(
-            "--dangerously-allow-all",
-            "For a disposable container: no sandbox, no approvals, no built-in blocks.",
-        ),
-    ] = False
-    protect: Annotated[
-        Repeated, option("--protect GLOB", "Let nothing change the matching files.")
-    ] = None
+    network: bool = member("--network", "Let commands use the network.")
+    no_sandbox: bool = member("--no-sandbox", "Run commands unconfined, once approved.")
+    wait_approval: bool = member("--wait-approval", "Wait for `kodik session approve` or `deny`.")
+    allow_all: bool = member(
+        "--dangerously-allow-all",
+        "For a disposable container: no sandbox, no approvals, no built-in blocks.",
+    )
+    protect: Repeated = member("--protect GLOB", "Let nothing change the matching files.")
 
     def permissions(self) -> Permissions:
         return Permissions(
@@ -100,43 +80,26 @@ class PermissionOptions:
 
 @value
 class OutcomeOptions:
-    check: Annotated[
-        str | None, option("--check COMMAND", "A command that must pass at the end.")
-    ] = None
-    isolate: Annotated[
-        bool, option("--isolate", "Work on a copy, and apply it if the check passes.")
-    ] = False
-    no_apply: Annotated[
-        bool, option("--no-apply", "Isolate, and keep even a good attempt unapplied.")
-    ] = False
-    attempts: Annotated[
-        str | None, option("--attempts N", "Isolate, and try up to N times to pass the check.")
-    ] = None
-    jobs: Annotated[str | None, option("--jobs N", "Run N attempts at once.")] = None
-    escalate: Annotated[
-        Repeated, option("--escalate MODEL", "If the attempts fail, try with this model.")
-    ] = None
-    setup: Annotated[
-        str | None, option("--setup COMMAND", "Without bubblewrap, get each copy ready so.")
-    ] = None
-    deliver: Annotated[
-        Repeated,
-        option(
-            "--deliver GLOB",
-            "Isolate, and also deliver what commands leave in these ignored paths.",
-        ),
-    ] = None
-    schema: Annotated[str | None, option("--schema FILE", "A JSON Schema for the answer.")] = None
+    check: str | None = member("--check COMMAND", "A command that must pass at the end.")
+    isolate: bool = member("--isolate", "Work on a copy, and apply it if the check passes.")
+    no_apply: bool = member("--no-apply", "Isolate, and keep even a good attempt unapplied.")
+    attempts: str | None = member(
+        "--attempts N", "Isolate, and try up to N times to pass the check."
+    )
+    jobs: str | None = member("--jobs N", "Run N attempts at once.")
+    escalate: Repeated = member("--escalate MODEL", "If the attempts fail, try with this model.")
+    setup: str | None = member("--setup COMMAND", "Without bubblewrap, get each copy ready so.")
+    deliver: Repeated = member(
+        "--deliver GLOB", "Isolate, and also deliver what commands leave in these ignored paths."
+    )
+    schema: str | None = member("--schema FILE", "A JSON Schema for the answer.")
     # These are text, since typer would load pydantic to convert a number.
-    max_steps: Annotated[
-        str | None,
-        option("--max-steps N", f"Most requests to the model; {DEFAULT_STEPS} if unset."),
-    ] = None
-    max_tokens: Annotated[
-        str | None, option("--max-tokens N", "Most tokens, in and out together.")
-    ] = None
-    max_cost: Annotated[str | None, option("--max-cost USD", "Most money to spend.")] = None
-    timeout: Annotated[str | None, option("--timeout SECONDS", "Most time for the turn.")] = None
+    max_steps: str | None = member(
+        "--max-steps N", f"Most requests to the model; {DEFAULT_STEPS} if unset."
+    )
+    max_tokens: str | None = member("--max-tokens N", "Most tokens, in and out together.")
+    max_cost: str | None = member("--max-cost USD", "Most money to spend.")
+    timeout: str | None = member("--timeout SECONDS", "Most time for the turn.")
 
     def isolation(self) -> Isolation:
         attempts = _positive("--attempts", int, self.attempts)
@@ -168,12 +131,15 @@ class OutcomeOptions:
         )
 
 
-def turn_options(
-    invocation: Invocation,
-    agent: AgentOptions,
-    permission: PermissionOptions,
-    outcome: OutcomeOptions,
-) -> TurnOptions:
+@value
+class TurnFlags:
+    agent: AgentOptions
+    permission: PermissionOptions
+    outcome: OutcomeOptions
+
+
+def turn_options(invocation: Invocation, flags: TurnFlags) -> TurnOptions:
+    agent, outcome = flags.agent, flags.outcome
     if agent.reasoning not in (None, *EFFORTS):
         raise UsageError(f"--reasoning takes {', '.join(EFFORTS)}, not {agent.reasoning!r}.")
     if outcome.check is not None and not outcome.check.strip():
@@ -186,7 +152,7 @@ def turn_options(
         memory=not agent.no_memory,
         project_context=not agent.no_project_context,
         no_input=invocation.options.no_input,
-        permissions=permission.permissions(),
+        permissions=flags.permission.permissions(),
         budget=outcome.budget(),
         environment=permission_variables(),
         check=outcome.check,

@@ -1,5 +1,3 @@
-"""`kodik usage`"""
-
 from typing import Annotated
 
 from kodik_cli.commands.common import SinceOption, parse_since

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from kodik_cli.cancel import Cancelled, CancelToken
 from kodik_cli.errors import ConflictError, NotFoundError
-from kodik_cli.events import Approval, Emit, Notice
+from kodik_cli.events import Approval, Emit, Event, Notice
 from kodik_cli.ports import ApprovalRequest, CallInfo, Decision, Person
 from kodik_cli.runtime.channel import Signal
 from kodik_cli.runtime.control import POLL_SECONDS, decide
@@ -37,9 +37,8 @@ class Approver:
             self._open = {request_id: waiting}
             self._log.commit(ApprovalAsked(request_id, tool, summary, request.detail))
             if self._person is None:
-                hint = (
-                    f"Answer with `kodik session approve {self._log.session.session_id}`, or deny."
-                )
+                session_id = self._log.session.session_id
+                hint = f"Answer with `kodik session approve {session_id}`, or deny."
                 self._emit(Notice(f"Waiting for approval: {summary}\n{hint}", "warning"))
             self._emit(replace(request.event("asked"), attempt=attempt))
             try:
@@ -67,10 +66,21 @@ class Approver:
             waiting.sleep(3600)
 
 
-def relay_approval(
+def relaying(handle: SessionHandle, person: Person | None, cancel: CancelToken, emit: Emit) -> Emit:
+    """Return `emit` for another process's events, with its approvals put to the person here."""
+
+    def relay(event: Event) -> None:
+        emit(event)
+        if person and isinstance(event, Approval):
+            _relay_approval(handle, event, person, cancel)
+
+    return relay
+
+
+def _relay_approval(
     handle: SessionHandle, event: Approval, person: Person, cancel: CancelToken
 ) -> None:
-    """Put to the person here what a turn in another process asks, for as long as it asks."""
+    """Ask the person for as long as the other process asks."""
     asked = handle.pending_approval()
     if asked is None or asked.id != event.id:
         return

@@ -34,11 +34,8 @@ def send_signal(directory: Path, signal: Signal) -> None:
         if error.errno in (errno.ENXIO, errno.ENOENT):
             return
         raise
-    try:
-        with suppress(BrokenPipeError, BlockingIOError):
-            os.write(descriptor, dumps(signal).encode() + b"\n")
-    finally:
-        os.close(descriptor)
+    with open(descriptor, "wb", buffering=0) as fifo, suppress(BrokenPipeError):
+        fifo.write(dumps(signal).encode() + b"\n")
 
 
 @contextmanager
@@ -88,12 +85,10 @@ def publishing(directory: Path) -> Iterator[Callable[[Event], None]]:
         # The log is the record. A full disk may cost followers an event, and no more.
         if not isinstance(event, Progress):
             with suppress(OSError):
-                os.write(descriptor, dumps(event_to_json(event)).encode() + b"\n")
+                file.write(dumps(event_to_json(event)).encode() + b"\n")
 
-    try:
+    with open(descriptor, "wb", buffering=0) as file:
         yield publish
-    finally:
-        os.close(descriptor)
 
 
 class EventReader:

@@ -8,13 +8,13 @@ from dataclasses import replace
 from kodik_cli.agent.result import Result, TurnResult
 from kodik_cli.cancel import Cancelled, CancelToken
 from kodik_cli.errors import ConflictError, KodikError, LimitError
-from kodik_cli.events import Approval, Emit, Event, Finished, Notice, SessionStarted
+from kodik_cli.events import Emit, Finished, Notice, SessionStarted
 from kodik_cli.messages import Draft
 from kodik_cli.options import TurnOptions
 from kodik_cli.ports import Person
 from kodik_cli.providers.keys import redactor
 from kodik_cli.queue.store import NEXT_TURN, Item
-from kodik_cli.runtime.approvals import relay_approval
+from kodik_cli.runtime.approvals import relaying
 from kodik_cli.runtime.control import must_wait, push_through, steering, stop_turn
 from kodik_cli.runtime.handle import SessionHandle, Target
 from kodik_cli.runtime.prepare import choose_mode, load_environment, prepare_turn
@@ -176,12 +176,8 @@ class Sender:
             self._emit(Finished(start))
             return start
 
-        def relay(event: Event) -> None:
-            self._emit(event)
-            if self.person and isinstance(event, Approval):
-                relay_approval(handle, event, self.person, self.cancel)
-
-        return relay_turn(handle, start, self.cancel, relay)
+        emit = relaying(handle, self.person, self.cancel, self._emit)
+        return relay_turn(handle, start, self.cancel, emit)
 
     def _detached(self, item: Item, exit_code: int = 0) -> Result:
         session_id, options = self._target.handle.id, item.options

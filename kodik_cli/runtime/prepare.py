@@ -1,7 +1,7 @@
 """Getting a message and its options ready. Nothing is recorded yet, so a failure loses nothing."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -68,11 +68,7 @@ def choose_mode(options: TurnOptions, handle: SessionHandle) -> str:
 
 
 def connect_for(
-    handle: SessionHandle,
-    root: Path,
-    options: TurnOptions,
-    cancel: CancelToken,
-    emit: Emit,
+    handle: SessionHandle, root: Path, options: TurnOptions, cancel: CancelToken, emit: Emit
 ) -> tuple[Environment, Model]:
     env = load_environment(handle.profile, root, str(root), options, emit)
     return env, connect(_model_name(handle, env, options), env.settings, env.profile, cancel, emit)
@@ -142,55 +138,50 @@ def prepare_turn(
     handle, root, *_ = target
     # All that may need trust is read here, so that one warning names what is left out.
     with Trust(handle.profile, root).reporting(emit) as trust:
-        turn = _blank_turn(target, draft, options, trust, cancel, emit, offline=offline)
-        remarks = []
-        if check := turn.options.check:
-            remarks.append(f"When you finish, kodik runs `{check}`, which must pass.")
-        lists = (*turn.options.permissions.protect, turn.env.settings.protect)
-        if globs := ", ".join(glob for each in lists for glob in each):
-            remarks.append(f"These files are protected and cannot be changed: {globs}")
-        if turn.schema:
-            remarks.append(turn.schema.instruction)
+        mode = choose_mode(options, handle)
+        env, tool_sources, hooks = _load_setup(target, draft.cwd, options, trust, emit)
+        profile, workspace, settings, cwd = env.profile, env.workspace, env.settings, env.cwd
+        name = _model_name(handle, env, options)
+        model = connect(name, settings, profile, cancel, emit, offline=offline)
+        # Only a level that was asked for sticks, so that a changed setting reaches other sessions.
+        level = options.reasoning or handle.last_reasoning()
+        # An attempt runs with the options of its turn, whatever the settings in its copy say.
+        if not isinstance(options, ResolvedOptions):
+            memory = options.memory and not declines_memory(draft.text)
+            known = {
+                "mode": mode,
+                "model": name or model.name,
+                "reasoning": level,
+                "memory": memory,
+            }
+            options = _resolve(options, known, env, emit)
+        prompt_context = PromptContext(
+            workspace,
+            profile,
+            cwd,
+            project_context=options.project_context,
+            memory=options.memory,
+            window=model.window,
+            emit=emit,
+            other_agents=settings.other_agents,
+        )
+        schema = None if options.schema is None else AnswerSchema(options.schema)
+        blank = Prompt("", "", draft.cwd, reasoning=level)
+        turn = PreparedTurn(
+            env, options, mode, model, prompt_context, tool_sources, schema, blank, hooks=hooks
+        )
+        remarks = list(_remarks(turn))
         return with_message(turn, draft, trust, emit, files=files, joined=joined, remarks=remarks)
 
 
-def _blank_turn(
-    target: Target,
-    draft: Draft,
-    options: TurnOptions,
-    trust: Trust,
-    cancel: CancelToken,
-    emit: Emit,
-    *,
-    offline: bool,
-) -> PreparedTurn:
-    mode = choose_mode(options, target.handle)
-    env, tool_sources, hooks = _load_setup(target, draft.cwd, options, trust, emit)
-    profile, workspace, settings, cwd = env.profile, env.workspace, env.settings, env.cwd
-    name = _model_name(target.handle, env, options)
-    model = connect(name, settings, profile, cancel, emit, offline=offline)
-    # Only a level that was asked for sticks, so that a changed setting reaches other sessions.
-    level = options.reasoning or target.handle.last_reasoning()
-    # An attempt runs with the options of its turn, whatever the settings in its copy say.
-    if not isinstance(options, ResolvedOptions):
-        memory = options.memory and not declines_memory(draft.text)
-        known = {"mode": mode, "model": name or model.name, "reasoning": level, "memory": memory}
-        options = _resolve(options, known, env, emit)
-    prompt_context = PromptContext(
-        workspace,
-        profile,
-        cwd,
-        project_context=options.project_context,
-        memory=options.memory,
-        window=model.window,
-        emit=emit,
-        other_agents=settings.other_agents,
-    )
-    schema = None if options.schema is None else AnswerSchema(options.schema)
-    blank = Prompt("", "", draft.cwd, reasoning=level)
-    return PreparedTurn(
-        env, options, mode, model, prompt_context, tool_sources, schema, blank, hooks=hooks
-    )
+def _remarks(turn: PreparedTurn) -> Iterator[str]:
+    if check := turn.options.check:
+        yield f"When you finish, kodik runs `{check}`, which must pass."
+    lists = (*turn.options.permissions.protect, turn.env.settings.protect)
+    if globs := ", ".join(glob for each in lists for glob in each):
+        yield f"These files are protected and cannot be changed: {globs}"
+    if turn.schema:
+        yield turn.schema.instruction
 
 
 def with_message(
@@ -278,9 +269,8 @@ def _look_for_programs(check: str, root: Path, emit: Emit) -> None:
 def _check_grants(settings: Settings, root: Path, emit: Emit) -> None:
     for folder in settings.allow_write:
         if not os.path.exists(root / os.path.expanduser(folder)):
-            emit(
-                Notice(f"The setting allow_write names {folder}, which does not exist.", "warning")
-            )
+            text = f"The setting allow_write names {folder}, which does not exist."
+            emit(Notice(text, "warning"))
     for host in settings.allow_host:
         from kodik_cli.sandbox.hosts import parse_host
 

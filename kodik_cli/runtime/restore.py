@@ -12,14 +12,7 @@ from typing import NamedTuple
 
 from kodik_cli.cancel import CancelToken
 from kodik_cli.checkpoints import journal
-from kodik_cli.checkpoints.journal import (
-    Batch,
-    Restore,
-    begin_restore,
-    finish_restore,
-    last_undoable,
-    recorded_turns,
-)
+from kodik_cli.checkpoints.journal import Batch, Restore
 from kodik_cli.checkpoints.observe import recover
 from kodik_cli.checkpoints.plan import Plan, plan_reversal, plan_with_copies, sparing_generated
 from kodik_cli.editing.writing import Writer
@@ -93,7 +86,7 @@ def unrecorded_turns(database: Database, session_id: str, first_record: int = 0)
 
     Checkpoints were off, or the session is a copy, or the journal has expired.
     """
-    recorded = recorded_turns(database, session_id)
+    recorded = journal.recorded_turns(database, session_id)
     records = records_since(database, session_id, first_record, but=recorded)
     turns = groupby(records, lambda record: record.turn)
     return list({turn: None for turn, own in turns if _may_have_written(database, own)})
@@ -225,9 +218,8 @@ class Restorer:
             if not (last.files and last.chat):
                 return report
             newer = Batch(self._database, batch_id).start.last_record + 1
-            return RestoreReport(
-                report.plan, unrecorded_turns(self._database, self._session.id, newer)
-            )
+            unrecorded = unrecorded_turns(self._database, self._session.id, newer)
+            return RestoreReport(report.plan, unrecorded)
 
     @contextmanager
     def _journal(self) -> Iterator[None]:
@@ -257,7 +249,7 @@ class Restorer:
         return journal.changes_from_record(*place), unrecorded_turns(*place)
 
     def _last_restore(self) -> tuple[int, Restore]:
-        last = last_undoable(self._database, self._session.id)
+        last = journal.last_undoable(self._database, self._session.id)
         if last is None:
             raise NotFoundError(f"Session {self._session.id} has no restore to undo.")
         return last
@@ -283,7 +275,7 @@ class Restorer:
         # What waits in the queue was written for a conversation and files that are about to go.
         Queue(self._profile, self._database, self._session.id).hold_all()
         with self._database.transaction():
-            batch = begin_restore(self._database, self._session.id, restore)
+            batch = journal.begin_restore(self._database, self._session.id, restore)
             intents = batch.add([step._replace(pending=True) for step in steps])
         try:
             apply_steps(plan.steps, self._store, self._writer(), self._emit)
@@ -295,6 +287,6 @@ class Restorer:
             raise
         with self._database.transaction():
             batch.replace(intents, steps)
-            finish_restore(batch, undoes=undoes)
+            journal.finish_restore(batch, undoes=undoes)
             if restore.chat:
                 log.move_head(restore.head_after)

@@ -10,7 +10,7 @@ from kodik_cli.agent.meter import ran_out
 from kodik_cli.agent.prepared import PreparedTurn
 from kodik_cli.agent.repair import close_killed_turn
 from kodik_cli.agent.result import QUEUE_GOES_ON, Result, TurnResult
-from kodik_cli.agent.turn import TakeSteering, Turn
+from kodik_cli.agent.turn import Turn
 from kodik_cli.cancel import CancelToken, Reason
 from kodik_cli.errors import KodikError, explain
 from kodik_cli.events import Emit, Event, Finished, Notice, SessionStarted, Steered
@@ -100,7 +100,15 @@ class Runner:
             session_id = self._handle.id if self._handle.is_kept else None
             emit(SessionStarted(session_id, log.turn, prepared.mode, model, typed))
             steering = partial(self._take_steering, prepared, log, cancel, emit)
-            isolated = self._run_isolated(prepared, log, person, approver, steering, cancel, emit)
+            isolated = None
+            if options.isolation.on or (self._handle.directory / "attempts").exists():
+                from kodik_cli.isolation.attempting import TurnContext
+                from kodik_cli.isolation.turn import run_isolated
+
+                # The log's state will be that of all the attempts, so the next turn reads it anew.
+                self._log = None
+                place = TurnContext(self._handle, prepared, log, person, approver, steering)
+                isolated = run_isolated(place, cancel, emit)
             result = isolated or Turn(prepared, log, person, approver, steering, cancel, emit).run()
             self._last = result.to_json()
             if not self._handle.is_kept:
@@ -114,9 +122,8 @@ class Runner:
         try:
             while items := self._next_or_release(stopped=self._cancel.reason is not None):
                 try:
-                    prepared = self.prepare(
-                        *_merge(items, self._emit), [i.draft.text for i in items]
-                    )
+                    texts = [item.draft.text for item in items]
+                    prepared = self.prepare(*_merge(items, self._emit), texts)
                     results.append(self.run(prepared, self.record(prepared, items)))
                 except _QueueChangedError:
                     continue
@@ -179,27 +186,6 @@ class Runner:
             emit(Steered(item.id, steered.prompt.typed))
             return steered
         return None
-
-    def _run_isolated(
-        self,
-        prepared: PreparedTurn,
-        log: TurnLog,
-        person: Person | None,
-        approver: Approver,
-        steering: TakeSteering,
-        cancel: CancelToken,
-        emit: Emit,
-    ) -> TurnResult | None:
-        """Run the turn in copies, or return None if it is to work in the workspace itself."""
-        if not (prepared.options.isolation.on or (self._handle.directory / "attempts").exists()):
-            return None
-        from kodik_cli.isolation.attempting import TurnContext
-        from kodik_cli.isolation.turn import run_isolated
-
-        # The log's state will be that of all the attempts, so the next turn reads it anew.
-        self._log = None
-        place = TurnContext(self._handle, prepared, log, person, approver, steering)
-        return run_isolated(place, cancel, emit)
 
     def _open_log(self, turn: str) -> TurnLog:
         """Return the turn's log. Nobody else writes to it, so one reading serves a whole queue."""

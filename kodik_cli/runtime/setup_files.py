@@ -1,12 +1,12 @@
 """The files that set kodik up and could start a program or widen what is allowed.
 
-`config trust` and `doctor` both work from `KINDS`. A new kind of file adds a function there, and
-its loader asks `Trust.admits` before it uses a workspace's file. The Markdown files, of which few
-need trust, are found by `text_files`.
+`config trust` and `doctor` both work from `setup_files`. A new kind of file adds a function
+there, and its loader asks `Trust.admits` before it uses a workspace's file. The Markdown files, of
+which few need trust, are found by `text_files`.
 """
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -113,11 +113,8 @@ def _hooks(profile: Profile, root: Path) -> Iterator[SetupFile]:
         yield SetupFile("hook script", path, True, text, names, powers)
 
 
-KINDS: tuple[Callable[[Profile, Path], Iterator[SetupFile]], ...] = (_settings, _mcp, _hooks)
-
-
 def setup_files(profile: Profile, root: Path) -> list[SetupFile]:
-    return [file for find in KINDS for file in find(profile, root)]
+    return [*_settings(profile, root), *_mcp(profile, root), *_hooks(profile, root)]
 
 
 def text_files(profile: Profile, workspace: Workspace, *, other_agents: bool) -> list[SetupFile]:

@@ -40,10 +40,6 @@ def describe_progress(progress: Progress) -> str:
     return f"{progress.label}: {amount(progress.done)}{total}{unit}"
 
 
-def _in_one_line(text: str) -> str:
-    return " ".join(text.split())
-
-
 class Output:
     """Prints for a command. Every method takes outside text as it is, and makes it harmless."""
 
@@ -91,7 +87,8 @@ class Output:
         if self.json:
             self.write_json(data)
             return
-        shape = str.strip if multiline and is_terminal(sys.stdout) else _in_one_line
+        keeps_lines = multiline and is_terminal(sys.stdout)
+        shape = str.strip if keeps_lines else lambda text: " ".join(text.split())
         cells = [[printable(shape(str(cell))) for cell in row] for row in rows]
         if cells and is_terminal(sys.stdout):
             from kodik_cli.ui.documents import print_table

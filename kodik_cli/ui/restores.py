@@ -61,11 +61,8 @@ class RestorePrinter:
         ]
         self._output.note("\n".join([*(files or ["No file was changed."]), chat]))
         checkpoint = self._report.checkpoint
-        if (
-            files
-            and checkpoint
-            and (commit := commit_since(self._root, checkpoint.record.created_at))
-        ):
+        commit = files and checkpoint and commit_since(self._root, checkpoint.record.created_at)
+        if commit:
             self._output.warn(
                 f"The commit {commit} stays, since a restore changes only the files. "
                 "`git status` shows how they now differ from it."

@@ -209,9 +209,8 @@ class ScrollbackRenderer(Renderer):
                 self._show_call(event)
             case Notice(text, level):
                 self._finish_text()
-                self._print(
-                    "line", [Styled(printable(text), "dim" if level == "info" else "yellow")]
-                )
+                style = "dim" if level == "info" else "yellow"
+                self._print("line", [Styled(printable(text), style)])
             case Progress(done=done, total=total):
                 activity.set_phase("Working" if done == total else describe_progress(event))
             case Finished(result):

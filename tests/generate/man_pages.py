@@ -138,7 +138,8 @@ def _add_verb(page, verb, parser, is_one_of_several):
 
 def _group_titles(verb):
     """By option's name: "Message" for each member of `MessageOptions`."""
-    groups = (each.annotation for each in inspect.signature(verb.handler).parameters.values())
+    groups = [each.annotation for each in inspect.signature(verb.handler).parameters.values()]
+    groups += [field.type for group in groups if is_dataclass(group) for field in fields(group)]
     return {
         field.name: group.__name__.removesuffix("Options").removesuffix("Choice")
         for group in filter(is_dataclass, groups)

@@ -1,5 +1,3 @@
-"""`kodik chat`"""
-
 import sys
 
 from kodik_cli.commands.invocation import Invocation
@@ -9,6 +7,7 @@ from kodik_cli.commands.turn_options import (
     AgentOptions,
     OutcomeOptions,
     PermissionOptions,
+    TurnFlags,
     turn_options,
 )
 from kodik_cli.errors import UsageError
@@ -37,5 +36,5 @@ def chat(
     is_interactive = sys.stdin.isatty() and is_terminal(sys.stdout)
     if not is_interactive or invocation.output.json or invocation.options.no_input:
         raise UsageError("`kodik chat` needs a person at a terminal. In a script, use `kodik ask`.")
-    options = turn_options(invocation, agent, permission, outcome)
+    options = turn_options(invocation, TurnFlags(agent, permission, outcome))
     run_chat(invocation, choice.target(invocation), options)

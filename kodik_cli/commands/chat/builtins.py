@@ -16,9 +16,8 @@ from kodik_cli.commands.chat import menus
 from kodik_cli.commands.chat.menus import BUILTINS, own_commands, session_choices
 from kodik_cli.commands.chat.state import ChatState
 from kodik_cli.commands.invocation import Invocation
-from kodik_cli.commands.sending import run_slash, target_of
+from kodik_cli.commands.sending import draft_for, run_slash, target_of
 from kodik_cli.commands.turn_options import parse_mode
-from kodik_cli.context.capture import capture
 from kodik_cli.context.excerpts import keep
 from kodik_cli.context.mention_syntax import locate_given
 from kodik_cli.errors import UsageError
@@ -28,7 +27,6 @@ from kodik_cli.messages import PIPED, Attachment
 from kodik_cli.options import EFFORTS
 from kodik_cli.runtime.handle import Target
 from kodik_cli.runtime.prepare import connect_for
-from kodik_cli.runtime.restore import Restorer
 from kodik_cli.runtime.slash import new_task
 from kodik_cli.sessions.store import new_id
 from kodik_cli.text import counted, one_line, valid_unicode
@@ -37,7 +35,6 @@ from kodik_cli.ui.chat.renderer import ChatRenderer
 from kodik_cli.ui.renderers import dollars
 from kodik_cli.ui.restores import RestorePrinter
 from kodik_cli.values import value
-from kodik_cli.workspace.root import Workspace
 
 _SHOWN_LINES = 200
 
@@ -127,9 +124,8 @@ class ChatCommands:
             case ["/reasoning", *_]:
                 if text.lower() not in ("", *EFFORTS):
                     raise UsageError(f"/reasoning takes {', '.join(EFFORTS)}.")
-                state.options = replace(
-                    state.options, reasoning=text.lower() or state.options.reasoning
-                )
+                if text:
+                    state.options = replace(state.options, reasoning=text.lower())
                 self._say(f"Reasoning: {self._reasoning()}.")
             case ["/permissions", *_]:
                 if text:
@@ -200,15 +196,11 @@ class ChatCommands:
         return level or state.environment().settings.reasoning or "the model's default"
 
     def _attach(self, text: str) -> None:
-        handle, root, *_ = self.state.target
-        paths, cwd = [text], Path.cwd()
-        if not locate_given(text, cwd, root):
+        target, paths = self.state.target, [text]
+        if not locate_given(text, Path.cwd(), target.root):
             with suppress(ValueError):
                 paths = [word.removeprefix("@") for word in shlex.split(text)]
-        workspace, emit = Workspace(root), self.renderer
-        draft = capture(
-            (), cwd=cwd, workspace=workspace, profile=handle.profile, emit=emit, attach=paths
-        )
+        draft = draft_for(target, (), self.renderer, attach=paths)
         self.state.attached += [new for new in draft.attachments if new not in self.state.attached]
 
     def _status(self) -> Iterator[tuple[str, str]]:
@@ -253,12 +245,8 @@ class ChatCommands:
                 return False
         return True
 
-    def _restorer(self, invocation: Invocation) -> Restorer:
-        database, profile, session = invocation.database, invocation.profile, self.state.session()
-        return Restorer(database, profile, session, invocation.cancel, self.renderer)
-
     def _diff(self, invocation: Invocation, reference: str) -> None:
-        restorer, output = self._restorer(invocation), invocation.output
+        restorer = checkpoint.restorer_for(invocation, self.state.session(), self.renderer)
         report, patch = restorer.diff(restorer.find(reference))
         if patch:
             self.renderer.show_diff(patch.decode(errors="replace"))
@@ -266,10 +254,10 @@ class ChatCommands:
             self._say("No change has been recorded.")
         if self.state.target.handle.is_running():
             self._say("What a running command changes shows once it has ended.")
-        RestorePrinter(report, self.state.target.root, output).warn_about_patch()
+        RestorePrinter(report, self.state.target.root, invocation.output).warn_about_patch()
 
     def _restore(self, invocation: Invocation, reference: str) -> None:
-        restorer = self._restorer(invocation)
+        restorer = checkpoint.restorer_for(invocation, self.state.session(), self.renderer)
         found = restorer.find(reference)
         report = restorer.restore(found, files=True, chat=True, force=False)
         printer = RestorePrinter(report, self.state.target.root, invocation.output)

@@ -7,7 +7,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import NamedTuple, TextIO, cast
 
 from prompt_toolkit.patch_stdout import StdoutProxy
@@ -17,15 +16,14 @@ from kodik_cli.commands.chat.builtins import ChatCommands
 from kodik_cli.commands.chat.menus import complete, refuse_unknown_command
 from kodik_cli.commands.chat.state import ChatState
 from kodik_cli.commands.invocation import Invocation
-from kodik_cli.commands.sending import deliver
-from kodik_cli.context.capture import capture
+from kodik_cli.commands.sending import deliver, draft_for
 from kodik_cli.errors import StorageError, explain
-from kodik_cli.events import Approval, Emit, Event, Notice
+from kodik_cli.events import Emit, Event, Notice
 from kodik_cli.messages import Draft
 from kodik_cli.options import MODES, TurnOptions
 from kodik_cli.profile.blobs import digest_of
 from kodik_cli.runtime import control
-from kodik_cli.runtime.approvals import relay_approval
+from kodik_cli.runtime.approvals import relaying
 from kodik_cli.runtime.control import steering
 from kodik_cli.runtime.delivery import Sender, SendOptions
 from kodik_cli.runtime.handle import SessionHandle, Target
@@ -38,7 +36,6 @@ from kodik_cli.ui.chat.input import Choice, Waiting
 from kodik_cli.ui.chat.prompt import ChatPrompt
 from kodik_cli.ui.chat.renderer import ChatPerson, ChatRenderer
 from kodik_cli.ui.turn_ui import cancel_on_signals
-from kodik_cli.workspace.root import Workspace
 
 _PLAN_OFFER = "Carry out this plan in Code mode? [y]es, [n]o, or say what to change"
 _CARRY_OUT = "Carry out the plan."
@@ -195,12 +192,7 @@ class ChatLoop:
         handle = self._own_target().handle
 
         def watch(cancel: CancelToken) -> None:
-            def relay(event: Event) -> None:
-                self._emit(event)
-                if isinstance(event, Approval):
-                    relay_approval(handle, event, self._person, cancel)
-
-            follow(handle, cancel, relay)
+            follow(handle, cancel, relaying(handle, self._person, cancel, self._emit))
 
         if not self.is_busy() and handle.is_running() and handle.open_turn():
             self._follower = self._workers.start(watch)
@@ -280,7 +272,7 @@ class ChatLoop:
         state = self.state
         if not line.is_plain:
             refuse_unknown_command(state, line.text)
-        draft, options = self._draft(line.text), state.message_options()
+        draft, options = self._draft(line.text), state.options.usable_in(state.mode)
 
         def on_accept(target: Target) -> None:
             state.target, state.attached, state.offers_plan = target, [], False
@@ -294,16 +286,8 @@ class ChatLoop:
         deliver(self._invocation, sender, draft, options, sending)
 
     def _draft(self, text: str) -> Draft:
-        handle, root, *_ = self.state.target
-        draft = capture(
-            (),
-            cwd=Path.cwd(),
-            workspace=Workspace(root),
-            profile=handle.profile,
-            emit=self._emit,
-            prompt_text=text,
-            session_id=handle.id,
-        )
+        target = self.state.target
+        draft = draft_for(target, (), self._emit, prompt_text=text, session_id=target.handle.id)
         attachments = dict.fromkeys((*draft.attachments, *self.state.attached))
         return replace(draft, attachments=tuple(attachments))
 

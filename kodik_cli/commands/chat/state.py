@@ -66,10 +66,6 @@ class ChatState:
         handle = self.target.handle
         return running_kept(handle.profile, handle.profile.task_files(handle.id))
 
-    def message_options(self) -> TurnOptions:
-        """Return the chat's options, without those that its present mode has no use for."""
-        return self.options.usable_in(self.mode)
-
     def switch_to(self, target: Target) -> None:
         self.target, self.offers_plan = target, False
         self.measure()

@@ -103,9 +103,8 @@ def match_paths(query: str, cwd: Path, workspace: Workspace, profile: Profile) -
     """Return a typed folder's own entries, then recent files, then fuzzy matches from anywhere."""
     if query in ("~", ".."):
         return [PathMatch(f"{query}/")]
-    listed = (
-        _in_typed_folder(query, cwd, workspace) if "/" in query or query.startswith(".") else {}
-    )
+    is_path = "/" in query or query.startswith(".")
+    listed = _in_typed_folder(query, cwd, workspace) if is_path else {}
     matches = [PathMatch(name) for name in listed.values()]
     is_literal = query.endswith("/") or query.startswith(("~/", "./", "../"))
     if not (listed and is_literal):

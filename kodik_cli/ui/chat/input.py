@@ -199,9 +199,9 @@ class Menu:
             return None
         typed, choices = self._current()
         is_typed = not self._place and any(typed == choice.text for choice in choices)
-        return (
-            (typed, choices[self._place]) if choices and not (unless_typed and is_typed) else None
-        )
+        if not choices or (unless_typed and is_typed):
+            return None
+        return typed, choices[self._place]
 
     def rows(self, width: int) -> list[Text]:
         choices = self._current().choices

@@ -33,9 +33,8 @@ class ChatRenderer(ScrollbackRenderer):
             self._activity = Activity()
 
     def show_heading(self, title: str, remark: str) -> None:
-        self._insert(
-            [Text.assemble((printable(title), "bold"), (f" · {printable(remark)}", "dim"))]
-        )
+        heading = Text.assemble((printable(title), "bold"), (f" · {printable(remark)}", "dim"))
+        self._insert([heading])
 
     def show_exchange(self, message: str, result: dict[str, Any] | None) -> None:
         with self._lock:
