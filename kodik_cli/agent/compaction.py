@@ -72,7 +72,7 @@ class Compactor:
         """Compact, and tell whether anything changed. After an overflow, every way is tried."""
         from kodik_cli.agent.summary import stale, surplus
 
-        records, request = self.log.records, self._request()
+        records, request = self.log.records, preview_request(self.log, (), self.model)
         size, used = estimate(request), count(records, request)
         scale = max(used / size, self.model.window / size if overflowed else _LEAST_SCALE)
         window = self.model.window / scale
@@ -166,10 +166,7 @@ class Compactor:
         return self._size(*steps, Summary("", replies)) - self._size(*steps, Summary(""))
 
     def _size(self, *pending: Body) -> int:
-        return estimate(self._request(*pending))
-
-    def _request(self, *pending: Body) -> Request:
-        return preview_request(self.log, pending, self.model)
+        return estimate(preview_request(self.log, pending, self.model))
 
 
 def preview_request(log: TurnLog, pending: Sequence[Body], model: Model) -> Request:
