@@ -3,7 +3,6 @@
 import json
 import random
 from dataclasses import fields, is_dataclass
-from typing import get_args
 
 import pytest
 
@@ -48,7 +47,7 @@ def told(function, *arguments):
 def test_every_field_has_a_rule_whose_flag_and_setting_exist():
     assert list(RULES) == list(paths(TurnOptions))
     groups = AgentOptions, PermissionOptions, OutcomeOptions
-    parsed = (get_args(field.type)[1] for group in groups for field in fields(group))
+    parsed = (field.metadata["typer"] for group in groups for field in fields(group))
     flags = {[option.default, *option.param_decls][-1] for option in parsed}
     assert {rule.flag for rule in RULES.values()} - {None} == flags - {"--wait-approval"}
     assert {rule.setting for rule in RULES.values()} <= {None, *paths(Settings)}
