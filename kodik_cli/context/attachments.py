@@ -160,8 +160,8 @@ class Collector:
                 if item.kind == "session" and item not in self.attachments:
                     self._emit(Notice(f'Attached the session "{item.title}" ({item.target}).'))
                 self._add(item)
-        if any(attachment.kind == "session" for attachment in self.attachments):
-            self._count_sessions()
+        if sum(attachment.kind == "session" for attachment in self.attachments) > MAX_SESSIONS:
+            raise UsageError(f"A message takes {MAX_SESSIONS} sessions at most. Remove some.")
         return text
 
     def add_file(self, given: str | Path) -> None:
@@ -264,10 +264,6 @@ class Collector:
         self._skip(target, DENIED, "is left out")
         return True
 
-    def _count_sessions(self) -> None:
-        if sum(attachment.kind == "session" for attachment in self.attachments) > MAX_SESSIONS:
-            raise UsageError(f"A message takes {MAX_SESSIONS} sessions at most. Remove some.")
-
     def _report_miss(self, miss: Miss) -> None:
         self._misses += 1
         if not miss.alone and self._misses > _MAX_WARNINGS:
@@ -315,7 +311,7 @@ class EditorCollector(Collector):
         path, first, last = place = _locate(uri)
         if path is None:
             return uri
-        if _exists(path):
+        if can_attach(path):
             try:
                 self._add_path(path, first, last)
             except UsageError as error:
@@ -330,7 +326,7 @@ class EditorCollector(Collector):
         """Attach a selection or a buffer as the editor has it, whatever the disk holds."""
         path, first, last = place = _locate(uri)
         if not (path and self._is_denied("file", path)):
-            if path and _exists(path):
+            if path and can_attach(path):
                 self._add_path(path)
             target = self._target(path) if path else _name(uri)
             digest = keep(self._profile, valid_unicode(text).encode(), store=self._store)
@@ -347,7 +343,7 @@ class EditorCollector(Collector):
             digest = keep(self._profile, picture.data, store=self._store)
             self._add(Attachment("image", PASTED, digest=digest, media_type=picture.media_type))
             return self._words(uri, place) if path else ""
-        if path and _exists(path):
+        if path and can_attach(path):
             return self.add_link(uri)
         if (text := plain_text(data)) is None:
             raise UsageError("An attachment is neither text nor an image. Save it and mention it.")
@@ -373,7 +369,7 @@ def _locate(uri: str) -> _Place:
     return _Place(path)
 
 
-def _exists(path: Path) -> bool:
+def can_attach(path: Path) -> bool:
     return os.path.isfile(path) or os.path.isdir(path)
 
 

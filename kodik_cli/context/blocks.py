@@ -55,12 +55,12 @@ class Renderer:
         # At about four bytes a token, a block gets a quarter of the window and all get half.
         count = max(2, sum(map(_has_content, shown)))
         room = min(INLINE_BYTES, max(_LEAST_BYTES, 2 * self.window // count))
+        visible = [_quoted(each.target) for each in shown if each.kind == "visible"]
+        left_out = [f"{a.kind} {_quoted(a.target)}: {a.problem}" for a in shown if a.problem]
         blocks = [
             _mention_list(shown),
-            _bullets(
-                "Visible in the editor", [_quoted(a.target) for a in shown if a.kind == "visible"]
-            ),
-            _bullets("Left out", [_left_out(a) for a in shown if a.problem]),
+            _bullets("Visible in the editor", visible),
+            _bullets("Left out", left_out),
             _bullets("Documents, which read_file gives as text, by pages", _documents(shown)),
             sessions,
             *(self._content(attachment, room) for attachment in shown if _has_content(attachment)),
@@ -212,10 +212,6 @@ def _mention_list(attachments: list[Attachment]) -> str:
 def _documents(attachments: list[Attachment]) -> list[str]:
     files = (each for each in attachments if each.kind == "file" and not each.problem)
     return [_quoted(file.target) for file in files if file.media_type]
-
-
-def _left_out(attachment: Attachment) -> str:
-    return f"{attachment.kind} {_quoted(attachment.target)}: {attachment.problem}"
 
 
 def _bullets(title: str, items: list[str]) -> str:

@@ -334,8 +334,6 @@ def children(workspace: Workspace, folder: Path, prefix: str = "") -> Iterator[s
 
 def fold(text: str) -> str:
     """Return the form in which names are compared while they are being typed."""
-    return (
-        text.lower()
-        if text.isascii()
-        else unicodedata.normalize("NFC", text).lower().replace("ё", "е")
-    )
+    if text.isascii():
+        return text.lower()
+    return unicodedata.normalize("NFC", text).lower().replace("ё", "е")

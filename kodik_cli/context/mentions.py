@@ -95,7 +95,9 @@ class MentionParser:
         if text.startswith(TERMINAL, at + 1):
             return self._read_terminal(text, at + 1 + len(TERMINAL))
         if text.startswith(SESSION, at + 1):
-            return self._read_session(text, at + 1 + len(SESSION))
+            start = at + 1 + len(SESSION)
+            named = _plainest(text, start)
+            return (self._session(named.name), named.end) if named else (None, start)
         options = list(readings(text, at + 1))
         for reading in chain(options, self._looser_readings(text, at + 1, options)):
             if path := self._locate(reading.name):
@@ -137,11 +139,6 @@ class MentionParser:
             return Attachment("terminal", name), start + len(name)
         if reading := _plainest(text, start):
             return Attachment("terminal", reading.name), reading.end
-        return None, start
-
-    def _read_session(self, text: str, start: int) -> tuple[Found | None, int]:
-        if reading := _plainest(text, start):
-            return self._session(reading.name), reading.end
         return None, start
 
     def _requote(self, word: str) -> str:

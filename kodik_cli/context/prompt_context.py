@@ -5,8 +5,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from copy import copy
 from functools import cache, cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
+from kodik_cli.context.agent_types import AgentType, load_agent_types
 from kodik_cli.context.rules import (
     AGENTS_BYTES,
     AgentsFile,
@@ -16,7 +17,7 @@ from kodik_cli.context.rules import (
     load_rules,
     package_rules,
 )
-from kodik_cli.context.skills import Skill, load_skills, package_skills, packages_around, places
+from kodik_cli.context.skills import Skill, load_skills, package_skills, packages_around
 from kodik_cli.events import Emit
 from kodik_cli.memory.entries import FOREIGN_FOLDERS, INDEX_LINES, load_entries
 from kodik_cli.memory.sources import Scope, Sources
@@ -27,9 +28,6 @@ from kodik_cli.profile.trusted_files import Trust
 from kodik_cli.text import byte_size, counted, head, one_line
 from kodik_cli.values import value
 from kodik_cli.workspace.root import Workspace
-
-if TYPE_CHECKING:
-    from kodik_cli.context.agent_types import AgentType
 
 Source = Literal["system", "agents", "rules", "skills", "memory"]
 
@@ -127,7 +125,7 @@ class PromptContext:
         self._package_rules = cache(partial(package_rules, self.sources))
         self._package_skills = cache(partial(package_skills, self.sources))
 
-    def for_agent(self, defined: "AgentType", window: int) -> "PromptContext":
+    def for_agent(self, defined: AgentType, window: int) -> "PromptContext":
         """Return the same context for a defined sub-agent, headed by its own prompt."""
         other = copy(self)
         other._room = Room(self.sources, window)
@@ -182,11 +180,7 @@ class PromptContext:
         return [Path(os.path.realpath(path)) for path in paths]
 
     @cached_property
-    def agent_types(self) -> dict[str, "AgentType"]:
-        if not places(self.sources, "agents", project=self._project):
-            return {}
-        from kodik_cli.context.agent_types import load_agent_types
-
+    def agent_types(self) -> dict[str, AgentType]:
         return load_agent_types(self.sources, project=self._project)
 
     def agent_list(self) -> str:
@@ -207,12 +201,11 @@ class PromptContext:
         if not messages:
             return draft, "", ()
         from kodik_cli.context.invoking import Invoker
+        from kodik_cli.context.slash_commands import load_invocable
 
         readable = [*self.readable, *map(Path, allow_read)]
-        invoker = Invoker(
-            self.sources, self._cwd, readable, trust, project=self._project, store=store
-        )
-        return invoker.invoke(draft, messages)
+        known = load_invocable(self.sources, project=self._project, cwd=self._cwd)
+        return Invoker(self.sources, known, readable, trust, store).invoke(draft, messages)
 
     @cached_property
     def _chain(self) -> list[AgentsFile]:

@@ -51,7 +51,7 @@ def project_places(sources: Sources, kind: SourceKind, folder: Path) -> list[Sea
 
 
 def global_places(sources: Sources, kind: SourceKind) -> list[SearchPath]:
-    own = str(sources.folder("global", kind))
+    own = str(sources.profile.root / kind)
     return _existing(sources, "global", own, os.path.expanduser("~"), _IN_HOME[kind])
 
 

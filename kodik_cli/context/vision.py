@@ -50,7 +50,5 @@ def describe_image(
             return f"Image {name}, as a vision model describes it:\n{fence(description)}", usage
         cause = f"{helper.name} gave no description."
     emit(Notice(f"{image.name} is left out: the model takes no images. {cause}", "warning"))
-    return (
-        f"Image {name} was left out: you cannot see images, and no description is available.",
-        usage,
-    )
+    note = f"Image {name} was left out: you cannot see images, and no description is available."
+    return note, usage

@@ -12,7 +12,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from kodik_cli.cancel import CancelToken
 from kodik_cli.codec import dumps, load_json
@@ -233,12 +233,6 @@ def common_fields(
     return {"session_id": session_id, "permission_mode": nearest, "model": model}
 
 
-class _Parent(NamedTuple):
-    hooks: "AgentHooks"
-    # The type of its sub-agent.
-    child: str
-
-
 class AgentHooks:
     def __init__(
         self,
@@ -247,7 +241,7 @@ class AgentHooks:
         common: dict[str, Any],
         cancel: CancelToken,
         emit: Emit,
-        parent: _Parent | None = None,
+        parent: "AgentHooks | None" = None,
     ) -> None:
         self.all = hooks
         self._log, self._common, self._cancel, self._emit = log, common, cancel, emit
@@ -273,7 +267,7 @@ class AgentHooks:
         self, name: str, model: str, log: TurnLog, cancel: CancelToken, emit: Emit
     ) -> "AgentHooks":
         own = {"agent_id": log.session.session_id, "agent_type": name, "model": model}
-        return AgentHooks(self.all, log, self._common | own, cancel, emit, _Parent(self, name))
+        return AgentHooks(self.all, log, self._common | own, cancel, emit, self)
 
     def run(self, hooks: Iterable[Hook], **own: Any) -> list[Answer]:
         return self.all.run(hooks, lambda: self._fields() | own, self._cancel, self._emit)
@@ -303,7 +297,7 @@ class AgentHooks:
     ) -> str | None:
         """Return what the model is told if it must go on. Nothing reopens what `is_final`."""
         self.all.check()
-        event, name = ("SubagentStop", self._parent.child) if self._parent else ("Stop", None)
+        event, name = "SubagentStop" if self._parent else "Stop", self._common.get("agent_type")
         chosen = self.all.matching(event, name, _AGENT_ALIASES.get(name or "", ()))
         # A formatter has work only where the turn has changed something.
         with self.observing(gate) if chosen and gate.changes.revision else nullcontext():
@@ -338,5 +332,5 @@ class AgentHooks:
     def _fields(self) -> dict[str, Any]:
         path = self._transcript.update(self._log.records)
         if self._parent:
-            return self._parent.hooks._fields() | self._common | {"agent_transcript_path": path}
+            return self._parent._fields() | self._common | {"agent_transcript_path": path}
         return self._common | {"transcript_path": path, "prompt_id": self._log.turn}

@@ -1,20 +1,14 @@
 """What a call gave back, as text and pictures."""
 
 import base64
-from typing import NamedTuple
 
 from mcp import types
 
 from kodik_cli.codec import dumps
 
 
-class Content(NamedTuple):
-    text: str
-    # What the server calls images. Nothing has checked their bytes.
-    images: list[bytes]
-
-
-def content_of(result: types.CallToolResult) -> Content:
+def content_of(result: types.CallToolResult) -> tuple[str, list[bytes]]:
+    """Return the text, and what the server calls images. Nothing has checked their bytes."""
     texts, images = [], []
     for block in result.content:
         part = block.resource if isinstance(block, types.EmbeddedResource) else block
@@ -34,7 +28,7 @@ def content_of(result: types.CallToolResult) -> Content:
     # A server that gives both is meant to say the same in each.
     if result.structured_content is not None and not texts and not images:
         texts.append(dumps(result.structured_content))
-    return Content("\n".join(texts), images)
+    return "\n".join(texts), images
 
 
 def _decoded(data: str) -> bytes:

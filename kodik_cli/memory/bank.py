@@ -9,6 +9,7 @@ import os
 import re
 import shlex
 import time
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import replace
@@ -64,12 +65,12 @@ def keep_version(sources: Sources, scope: Scope, path: Path) -> None:
 def load_versions(sources: Sources, scope: Scope, name: str | None = None) -> list[EntryVersion]:
     """Return the earlier versions of one entry, or of all, the newest first."""
     versions: list[EntryVersion] = []
-    counts: dict[str, int] = {}
+    counts: Counter[str] = Counter()
     for folder in reversed(sources.children(_folder(sources, scope), "global")):
         for entry in load_entries(sources, "global", folder) if folder.name.isdecimal() else ():
             if name is None or named([entry], name):
                 key = (name or entry.name).casefold()
-                counts[key] = counts.get(key, 0) + 1
+                counts[key] += 1
                 at = int(folder.name) / 1e9
                 versions.append(EntryVersion(replace(entry, scope=scope), counts[key], at))
     return versions

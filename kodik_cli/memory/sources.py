@@ -54,13 +54,6 @@ class Sources:
         self._warned: set[str] = set()
         self._real_folders: dict[str, str] = {}
 
-    def folder(self, scope: Scope, name: str) -> Path:
-        return (
-            self.workspace.root / ".kodik" / name
-            if scope == "project"
-            else self.profile.root / name
-        )
-
     @cached_property
     def project(self) -> Path:
         """Return the folder whose memory this workspace shares: its own, or its main worktree."""
@@ -69,7 +62,7 @@ class Sources:
     def memory_folders(self, scope: Scope) -> list[Path]:
         """Return a linked worktree's own folder, then the main one's, where new entries go."""
         if scope == "global":
-            return [self.folder(scope, "memory")]
+            return [self.profile.root / "memory"]
         own, shared = self.origin.root / _MEMORY, self.project / _MEMORY
         return [own, shared] if own != shared and os.path.lexists(self.reach(own)) else [shared]
 

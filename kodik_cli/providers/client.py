@@ -125,6 +125,13 @@ class Client:
         return f"{self.cause(failure)}\n{self._hint(failure, cancel)}".strip()
 
     @contextmanager
+    def explaining(self, cancel: CancelToken) -> Iterator[None]:
+        try:
+            yield
+        except ProviderError as failure:
+            raise ProviderError(self.explain(failure, cancel)) from None
+
+    @contextmanager
     def _open(
         self,
         path: str,
@@ -232,11 +239,9 @@ def _wait_before_retry(failure: ProviderError, retries_made: int) -> float | Non
     most = _RETRIES_WITHOUT_ANSWER if is_silent else _RETRIES_WHEN_BUSY if is_busy else _RETRIES
     if retries_made >= most:
         return None
-    if not isinstance(failure, Refusal):
-        return backoff(retries_made)
-    if not failure.is_passing:
+    if isinstance(failure, Refusal) and not failure.is_passing:
         return None
-    asked = failure.retry_after
+    asked = failure.retry_after if isinstance(failure, Refusal) else None
     if asked is None:
         return backoff(retries_made)
     # A server that has asked for a short wait many times over does not know when it will be free.
@@ -266,10 +271,9 @@ def _run(command: str, setting: str, cancel: CancelToken) -> str:
     except TimeoutError:
         raise UsageError(f"The command in {setting} did not end within {_SECONDS} s.") from None
     if child.returncode:
-        said = (
-            one_line(child.stderr.decode(errors="replace")[-400:], 400).rstrip(".") or "no message"
-        )
-        raise UsageError(f"The command in {setting} exited with {child.returncode}: {said}.")
+        said = one_line(child.stderr.decode(errors="replace")[-400:], 400).rstrip(".")
+        ending = f"exited with {child.returncode}: {said or 'no message'}"
+        raise UsageError(f"The command in {setting} {ending}.")
     # Password managers print notes below the secret.
     key = child.stdout.decode("utf-8-sig", "replace").strip().partition("\n")[0].strip()
     if not (key and key.isascii() and key.isprintable()):

@@ -1,7 +1,7 @@
 """Vectors for texts, from an OpenAI-compatible endpoint or an embedded model."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 from kodik_cli.cancel import CancelToken
@@ -34,29 +34,27 @@ def connect_embedder(
     if not model:
         raise UsageError(f"embedding_model needs a model's name too: {name.rstrip('/')}/NAME.")
     require_key(endpoint)
-    return HttpEmbedder(name, Client(replace(endpoint, api="chat"), model), settings, emit)
+    client = Client(replace(endpoint, api="chat"), model)
+    return HttpEmbedder(name, client, settings.stall_timeout, emit)
 
 
+@dataclass
 class HttpEmbedder:
-    def __init__(self, name: str, client: Client, settings: Settings, emit: Emit) -> None:
-        self.name = name
-        self._client = client
-        self._timeout = settings.stall_timeout
-        self._emit = emit
+    name: str
+    client: Client
+    timeout: float
+    emit: Emit
 
     def embed(self, texts: Sequence[str], cancel: CancelToken) -> list[list[float]]:
         batches = (texts[start : start + _BATCH] for start in range(0, len(texts), _BATCH))
         return [vector for batch in batches for vector in self._embed_batch(batch, cancel)]
 
     def _embed_batch(self, texts: Sequence[str], cancel: CancelToken) -> list[list[float]]:
-        client = self._client
         # An empty text is refused, and the whole batch with it.
-        body = {"model": client.model, "input": [text or " " for text in texts]}
-        attempt = partial(client.fetch, "embeddings", cancel, body, self._timeout)
-        try:
-            document = client.retrying(attempt, cancel, self._emit)
-        except ProviderError as failure:
-            raise ProviderError(client.explain(failure, cancel)) from None
+        body = {"model": self.client.model, "input": [text or " " for text in texts]}
+        attempt = partial(self.client.fetch, "embeddings", cancel, body, self.timeout)
+        with self.client.explaining(cancel):
+            document = self.client.retrying(attempt, cancel, self.emit)
         try:
             rows = sorted(document["data"], key=lambda row: row.get("index", 0))
             vectors = [list(map(float, row["embedding"])) for row in rows]

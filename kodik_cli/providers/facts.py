@@ -51,10 +51,8 @@ def look_up(endpoint: Endpoint, model: str) -> ListedFacts:
     for kind in ("input", "output", "cache_read", "cache_write"):
         price = getattr(found.model_price, f"{kind}_mtok", None)
         if isinstance(price, TieredPrices):
-            rates[kind] = [
-                (0, float(price.base)),
-                *((t.start, float(t.price)) for t in price.tiers),
-            ]
+            tiers = [(tier.start, float(tier.price)) for tier in price.tiers]
+            rates[kind] = [(0, float(price.base)), *tiers]
         elif price is not None:
             rates[kind] = [(0, float(price))]
     return ListedFacts(found.model.context_window, rates if "input" in rates else None)

@@ -77,16 +77,14 @@ def sendable(
                 yield message if is_same else AssistantMessage(message.text, calls, replay)
         elif isinstance(message, UserMessage):
             yield _with_content(message, can_show)
-        elif (name := renamed.get(message.call_id, message.call_id)) != message.call_id:
-            yield _with_content(replace(message, call_id=name), can_show)
         else:
-            yield _with_content(message, can_show)
+            name = renamed.get(message.call_id, message.call_id)
+            result = message if name == message.call_id else replace(message, call_id=name)
+            yield _with_content(result, can_show)
 
 
 def with_new_ids(calls: list[ToolCall], history: Iterable[Message]) -> tuple[ToolCall, ...]:
     """Give calls ids of their own. Some servers give none, or count from zero in every reply."""
-    if not calls:
-        return ()
     used = {"", *(message.call_id for message in history if isinstance(message, ToolMessage))}
     named = []
     for call in calls:

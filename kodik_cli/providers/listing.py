@@ -88,10 +88,8 @@ def _first_listed(endpoint: Endpoint, cancel: CancelToken, offline: bool) -> str
         raise _needs_name(endpoint)
     require_key(endpoint)
     client = Client(endpoint)
-    try:
+    with client.explaining(cancel):
         models = chat_models(client, cancel, LOOKUP_SECONDS)
-    except ProviderError as failure:
-        raise ProviderError(client.explain(failure, cancel)) from None
     # The first of a vendor's hundred models is no choice, and may be a costly one.
     if len(models) == 1 or (models and (endpoint.preset.self_hosted or endpoint.is_loopback)):
         return models[0]
@@ -153,10 +151,8 @@ def _set_up(settings: Settings) -> list[Endpoint]:
 
 def _served(endpoint: Endpoint, cancel: CancelToken, timeout: float) -> list[Offer]:
     client = Client(endpoint)
-    try:
+    with client.explaining(cancel):
         entries = client.list_models(cancel, timeout)
-    except ProviderError as failure:
-        raise ProviderError(client.explain(failure, cancel)) from None
     abilities = {entry["id"]: abilities_in(entry) for entry in entries}
     return [
         Offer(endpoint.qualify(name), endpoint.label, found.window, found.vision)

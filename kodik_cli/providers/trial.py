@@ -97,6 +97,8 @@ class _Trial:
         self._emit = emit
         # Those of the last request.
         self._events: list[Event] = []
+        # The exchange that the checks of tools and of caching share.
+        self._steps: list[tuple[Request, Reply]] = []
 
     def listen(self, event: Event) -> None:
         self._events.append(event)
@@ -107,14 +109,12 @@ class _Trial:
 
     def run(self, model: HttpModel, blobs: BlobStore) -> list[Check]:
         first = _check("streaming", lambda: self._streaming(model))
-        # The exchange that the checks of tools and of caching share.
-        steps: list[tuple[Request, Reply]] = []
         probes: dict[str, Callable[[], Finding]] = {
-            "tool_call": lambda: self._tool_call(model, steps),
-            "tool_result": lambda: self._tool_result(model, steps),
+            "tool_call": lambda: self._tool_call(model),
+            "tool_result": lambda: self._tool_result(model),
             "reasoning": lambda: self._reasoning(model),
             "image": lambda: self._image(model, blobs),
-            "caching": lambda: _caching(steps),
+            "caching": lambda: _caching(self._steps),
         }
         if first.status == "failed":
             return [first, *(Check(name, "skipped", "No reply came.") for name in probes)]
@@ -136,7 +136,7 @@ class _Trial:
             return "absent", "The reply came in one piece."
         return "ok", f"The reply came in {pieces} pieces."
 
-    def _tool_call(self, model: HttpModel, steps: list[tuple[Request, Reply]]) -> Finding:
+    def _tool_call(self, model: HttpModel) -> Finding:
         # Ollama counts no cached tokens, and may read slowly.
         lines = 0 if model.endpoint.api == "ollama" else min(_FILLER_LINES, model.window // 50)
         request = replace(
@@ -150,18 +150,18 @@ class _Trial:
             return "failed", f"The model made no call. It said: {_excerpt(reply)}"
         if calls[0].name != _TOOL.name or "path" not in (parse_arguments(calls[0]) or {}):
             return "failed", f"The call was {calls[0].name} {calls[0].arguments[:200]}"
-        steps.append((request, reply))
+        self._steps.append((request, reply))
         return "ok", f"The model called {_TOOL.name}."
 
-    def _tool_result(self, model: HttpModel, steps: list[tuple[Request, Reply]]) -> Finding:
-        if not steps:
+    def _tool_result(self, model: HttpModel) -> Finding:
+        if not self._steps:
             return "skipped", "There was no call to answer."
-        (request, reply), number = steps[0], str(100 + randbelow(900))
+        (request, reply), number = self._steps[0], str(100 + randbelow(900))
         content = f"The lucky number is {number}."
         results = (ToolMessage(call.id, call.name, content) for call in reply.message.calls)
         messages: tuple[Message, ...] = (*request.messages, reply.message, *results)
         reply = self._send(model, request := replace(request, messages=messages))
-        steps.append((request, reply))
+        self._steps.append((request, reply))
         if number not in reply.message.text:
             return "failed", f"The result was {number}, and the model said: {_excerpt(reply)}"
         return "ok", "The model used the result."
@@ -177,11 +177,10 @@ class _Trial:
 
     def _image(self, model: HttpModel, blobs: BlobStore) -> Finding:
         if not model.vision:
-            return (
-                "skipped",
-                "The model is taken to be text only. The setting vision corrects that.",
-            )
-        image = Image(blobs.put(_green_square()), "image/png", "square.png")
+            detail = "The model is taken to be text only. The setting vision corrects that."
+            return "skipped", detail
+        Picture.new("RGB", (224, 224), (0, 160, 0)).save(square := BytesIO(), "PNG")
+        image = Image(blobs.put(square.getvalue()), "image/png", "square.png")
         reply = self._send(model, _asking("Name the colour of this image, in English.", image))
         if "green" not in reply.message.text.lower():
             return "failed", f"The image was green, and the model said: {_excerpt(reply)}"
@@ -211,8 +210,3 @@ def _asking(text: str, *images: Image) -> Request:
 def _excerpt(reply: Reply) -> str:
     said = json.dumps(reply.message.text[:200], ensure_ascii=False)
     return f"{said}, cut off by the output limit." if reply.stop == "length" else said
-
-
-def _green_square() -> bytes:
-    Picture.new("RGB", (224, 224), (0, 160, 0)).save(file := BytesIO(), "PNG")
-    return file.getvalue()

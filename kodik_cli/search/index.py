@@ -276,13 +276,10 @@ class Index:
                 gone.append(path)
             elif present[path] == (size, changed):
                 del present[path]
-        work: list[tuple[bytes, Stamp | None]] = [
-            *((path, None) for path in gone),
-            *present.items(),
-        ]
+        work: dict[bytes, Stamp | None] = {**dict.fromkeys(gone), **present}
         indexed = 0
         started = committed = time.monotonic()
-        for done, (path, stamp) in enumerate(work, 1):
+        for done, (path, stamp) in enumerate(work.items(), 1):
             self._cancel.check()
             if stamp:
                 indexed += self._index_file(path, stamp)

@@ -137,13 +137,11 @@ def entry_of(record: Record, number: int) -> TranscriptEntry | None:
         case Note(text=text, key=None):
             return TranscriptEntry(*place, "notice", text)
         case Description(text=text):
-            return TranscriptEntry(
-                *place, "notice", f"The model was told this of an image:\n\n{text}"
-            )
+            told = f"The model was told this of an image:\n\n{text}"
+            return TranscriptEntry(*place, "notice", told)
         case Summary(text=text):
-            return TranscriptEntry(
-                *place, "notice", f"The model's history was compacted to this:\n\n{text}"
-            )
+            told = f"The model's history was compacted to this:\n\n{text}"
+            return TranscriptEntry(*place, "notice", told)
         case Outcome(result=outcome) if outcome.get("status") in _ENDINGS:
             return TranscriptEntry(*place, "notice", _ending(outcome), ok=False)
     return None

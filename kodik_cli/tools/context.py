@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING
 from kodik_cli.cancel import CancelToken
 from kodik_cli.errors import ToolError
 from kodik_cli.events import Emit
-from kodik_cli.messages import ToolOutput, ToolSpec
+from kodik_cli.messages import Image, ToolOutput, ToolSpec
 from kodik_cli.ports import Effects, Person
+from kodik_cli.profile.blobs import BlobStore
 from kodik_cli.profile.paths import Profile
 from kodik_cli.profile.settings import Settings
 from kodik_cli.values import value
@@ -64,3 +65,7 @@ class ToolContext(Environment):
     expand_tools: Callable[[str], None] = lambda name: None
     # Tells the checkpoint exactly what the call writes, so that a save beside it is not its doing.
     expect_writes: Callable[[Sequence["Write"]], None] = lambda writes: None
+
+    def store_image(self, data: bytes, media_type: str, name: str) -> Image:
+        self.profile.create()
+        return Image(BlobStore(self.profile.blobs).put(data), media_type, name)

@@ -43,10 +43,7 @@ class ToolSearch(InternalTool):
         lines = ["Call with use_tool:", *(_describe(specs[name]) for name in shown)]
         if others:
             lines.append(f"These match too; ask by name: {some_of(others, _MAX_NAMES)}.")
-        return ToolOutput(
-            "\n".join(lines + problems),
-            summary=", ".join(shown),
-        )
+        return ToolOutput("\n".join(lines + problems), summary=", ".join(shown))
 
     def _matches(self, specs: Mapping[str, ToolSpec]) -> list[str]:
         if named := [name for name in re.findall(r"[\w-]+", self.query) if name in specs]:

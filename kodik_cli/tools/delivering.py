@@ -11,12 +11,14 @@ from kodik_cli.events import Emit, Notice
 from kodik_cli.ports import Effects
 from kodik_cli.workspace.scratch import TMP, Scratch
 
+Checkpoint = Callable[[Effects], AbstractContextManager[None]]
+
 
 def deliver(
     scratch: Scratch,
     message: str,
     edited: Collection[Path],
-    checkpoint: Callable[[Effects], AbstractContextManager[None]] | None,
+    checkpoint: Checkpoint | None,
     emit: Emit,
 ) -> None:
     """With a `checkpoint`, writes outside are approved. Without, the user is told where to look."""
@@ -46,9 +48,7 @@ def _is_plain_file(path: Path) -> bool:
     return os.path.isfile(path) and os.path.realpath(path) == str(path)
 
 
-def _copy(
-    real: Path, target: Path, checkpoint: Callable[[Effects], AbstractContextManager[None]]
-) -> None:
+def _copy(real: Path, target: Path, checkpoint: Checkpoint) -> None:
     # Anybody can put a link in /tmp.
     if target.is_symlink():
         raise FileExistsError(0, "a link has its name")

@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, suppress
 from functools import cache, partial
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from tree_sitter import Language, Parser
 
@@ -21,7 +21,7 @@ from kodik_cli.processes.programs import comes_from, find_program, run
 from kodik_cli.text import counted, head, one_line, tail
 from kodik_cli.tools.base import Tool
 from kodik_cli.tools.context import ToolContext
-from kodik_cli.tools.edit.syntax import Problem, first_error
+from kodik_cli.tools.edit.syntax import CHECKS, Problem, first_error
 from kodik_cli.workspace.listing import list_files, require_path
 from kodik_cli.workspace.root import Workspace, is_secret_file
 
@@ -37,8 +37,6 @@ _PLACED = re.compile(
 # eslint prints a file's name on one line, and these beneath it.
 _INDENTED = re.compile(r"\s+(\d+):(\d+)\s+(\S.*)")
 
-if TYPE_CHECKING:
-    from tree_sitter import Language
 
 _TIMEOUT_SECONDS = 300
 _FILES_A_RUN = 1000
@@ -49,7 +47,6 @@ _FILES_A_COMMAND = 40
 Run = tuple[int, str]
 
 _LARGEST_FILE = 1_000_000
-_PARSED = (".py", ".pyi", ".json", ".toml", ".yaml", ".yml", ".xml", ".svg")
 _SHELL = (".sh", ".bash")
 # Each grammar's package, and the function in it.
 _GRAMMARS = {
@@ -59,7 +56,7 @@ _GRAMMARS = {
     ".go": ("tree_sitter_go", "language"),
     ".rs": ("tree_sitter_rust", "language"),
 }
-CHECKED_SUFFIXES = (*_PARSED, *_SHELL, *_GRAMMARS)
+CHECKED_SUFFIXES = (*CHECKS, *_SHELL, *_GRAMMARS)
 
 _MAX_PROBLEMS = 200
 _FAILURE_BYTES = 1500
@@ -128,7 +125,7 @@ LINTERS = (
         completed=(0, 1, 2),
     ),
     Linter("go", (".go",), "vet ./...", takes_files=False, settings=("go.mod",)),
-    Linter("shellcheck", (".sh", ".bash"), "--format gcc", harmless=True),
+    Linter("shellcheck", _SHELL, "--format gcc", harmless=True),
 )
 
 
@@ -253,11 +250,11 @@ def _by_bash(root: Path, path: Path, cancel: CancelToken) -> Problem | None:
 
 
 @cache
-def _language(package: str, function: str) -> "Language":
+def _language(package: str, function: str) -> Language:
     return Language(getattr(import_module(package), function)())
 
 
-def _by_grammar(language: "Language", text: str) -> Problem | None:
+def _by_grammar(language: Language, text: str) -> Problem | None:
     # Go's grammar wants its last line ended.
     source = text.encode() + b"\n"
     node = Parser(language).parse(source).root_node

@@ -15,7 +15,6 @@ from kodik_cli.mcp.results import content_of
 from kodik_cli.media.images import as_picture
 from kodik_cli.messages import Image, ToolOutput
 from kodik_cli.ports import Effects
-from kodik_cli.profile.blobs import BlobStore
 from kodik_cli.providers.keys import redactor
 from kodik_cli.text import byte_size, counted, fence, head, one_line
 from kodik_cli.tools.base import Tool
@@ -118,9 +117,7 @@ def _store(
             continue
         if picture.change:
             notes.append(f"Image {len(images) + 1}: {picture.change}.")
-        context.profile.create()
-        digest = BlobStore(context.profile.blobs).put(picture.data)
-        images.append(Image(digest, picture.media_type, name))
+        images.append(context.store_image(picture.data, picture.media_type, name))
     if images:
         notes.append(f"The result has {counted(len(images), 'image')}.")
     if len(pictures) > _MAX_IMAGES:

@@ -56,7 +56,7 @@ def read_calls(text: str, start: int, tools: Toolset) -> list[ToolCall]:
         return []
     calls: list[ToolCall] = []
     try:
-        while (start := _skip(text, start)) < len(text):
+        while (gap := _BETWEEN.match(text, start)) and (start := gap.end()) < len(text):
             if function := _FUNCTION.match(text, start):
                 name, start = function[1], function.end()
                 arguments = _xml_arguments(function[2], name, tools)
@@ -68,11 +68,6 @@ def read_calls(text: str, start: int, tools: Toolset) -> list[ToolCall]:
     except (ValueError, RecursionError):
         return []
     return calls
-
-
-def _skip(text: str, position: int) -> int:
-    between = _BETWEEN.match(text, position)
-    return between.end() if between else position
 
 
 def _json_call(document: object) -> tuple[str, Any]:

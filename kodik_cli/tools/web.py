@@ -102,7 +102,7 @@ def forwarded(server: socket.socket) -> Iterator[int]:
 
 
 class Download(NamedTuple):
-    url: http.URL
+    url: URL
     status: int
     content_type: str
     location: str | None
@@ -127,7 +127,7 @@ class Allowance:
 
 
 def download(
-    url: http.URL,
+    url: URL,
     authorize: Callable[[Effects], None],
     time: Allowance,
     connect: Callable[[int], socket.socket | None] = lambda port: None,
@@ -149,7 +149,7 @@ def download(
     raise ToolError(f"The address redirects more than {_MAX_REDIRECTS} times.")
 
 
-def _resolve(url: http.URL, cancel: CancelToken) -> list[str]:
+def _resolve(url: URL, cancel: CancelToken) -> list[str]:
     try:
         found = cancel.wait_for(
             lambda: socket.getaddrinfo(url.raw_host, None, type=socket.SOCK_STREAM)
@@ -162,7 +162,7 @@ def _resolve(url: http.URL, cancel: CancelToken) -> list[str]:
     return list(dict.fromkeys(str(entry[4][0]) for entry in found))
 
 
-def _get_from_any(url: http.URL, addresses: list[str], cancel: CancelToken) -> Download:
+def _get_from_any(url: URL, addresses: list[str], cancel: CancelToken) -> Download:
     """Dial the addresses that were judged, since a second look-up could give others."""
     proxy = http.proxy_for(url)
     *spares, last = [url] if proxy else [url.copy_with(host=address) for address in addresses]
@@ -175,7 +175,7 @@ def _get_from_any(url: http.URL, addresses: list[str], cancel: CancelToken) -> D
         raise ToolError(f"{url} cannot be fetched: {error}.") from None
 
 
-def _get_from_own(url: http.URL, server: socket.socket, cancel: CancelToken) -> Download:
+def _get_from_own(url: URL, server: socket.socket, cancel: CancelToken) -> Download:
     with forwarded(server) as port:
         try:
             return _get(url, url.copy_with(host="127.0.0.1", port=port), None, cancel)
@@ -183,7 +183,7 @@ def _get_from_own(url: http.URL, server: socket.socket, cancel: CancelToken) -> 
             raise ToolError(f"{url} cannot be fetched: {error}.") from None
 
 
-def _get(url: http.URL, target: http.URL, proxy: str | None, cancel: CancelToken) -> Download:
+def _get(url: URL, target: URL, proxy: str | None, cancel: CancelToken) -> Download:
     request = http.make_request(str(target), _HEADERS | {"host": url.netloc.decode()}, None)
     if not proxy:
         request.extensions["sni_hostname"] = url.raw_host.decode()

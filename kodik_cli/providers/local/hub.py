@@ -201,13 +201,8 @@ def _token() -> str:
     """HF_TOKEN, else what `hf auth login` saved."""
     variable = os.environ.get
     token, source = variable("HF_TOKEN", "").strip(), "HF_TOKEN"
-    may_look = variable("HF_HUB_DISABLE_IMPLICIT_TOKEN", "").lower() not in (
-        "1",
-        "on",
-        "true",
-        "yes",
-    )
-    if not token and may_look:
+    is_off = variable("HF_HUB_DISABLE_IMPLICIT_TOKEN", "").lower() in ("1", "on", "true", "yes")
+    if not token and not is_off:
         home = variable("HF_HOME") or f"{variable('XDG_CACHE_HOME') or '~/.cache'}/huggingface"
         source = os.path.expanduser(variable("HF_TOKEN_PATH") or f"{home}/token")
         with suppress(OSError):

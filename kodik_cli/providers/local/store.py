@@ -7,13 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from kodik_cli.cancel import CancelToken
-from kodik_cli.errors import (
-    ConflictError,
-    NotFoundError,
-    ProviderError,
-    StorageError,
-    UsageError,
-)
+from kodik_cli.errors import ConflictError, NotFoundError, ProviderError, StorageError, UsageError
 from kodik_cli.events import Emit, Notice, Progress
 from kodik_cli.profile.locks import is_locked, locked
 from kodik_cli.profile.paths import Profile
@@ -176,10 +170,8 @@ def _lock_file(folder: Path) -> Path:
 
 def _model_file(folder: Path) -> Path | None:
     """Of several shards, the first."""
-    return min(
-        (path for path in folder.glob("*") if path.suffix in (CHAT, EMBEDDING, WEIGHTS)),
-        default=None,
-    )
+    files = (path for path in folder.glob("*") if path.suffix in (CHAT, EMBEDDING, WEIGHTS))
+    return min(files, default=None)
 
 
 def _size(folder: Path) -> int:

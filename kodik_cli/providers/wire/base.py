@@ -195,6 +195,17 @@ class ReplyReader(ABC):
             self._read_all([stray])
         self.tags.end(is_answer=self.stop != "length" and not self.calls())
 
+    def read_usage(self, usage: Json, input_name: str, output_name: str) -> None:
+        """Read the counts in OpenAI's form, whose two protocols only name them differently."""
+        details = usage.get(f"{input_name}_details") or {}
+        read = int(usage.get(input_name) or 0)
+        # Gemini and xAI count thinking only in the total.
+        rest = int(usage.get("total_tokens") or 0) - read if read else 0
+        written = max(int(usage.get(output_name) or 0), rest)
+        cached = int(details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens") or 0)
+        self.cache_writes = int(details.get("cache_write_tokens") or 0)
+        self.usage = Usage(read, written, cached, stated_cost(usage))
+
     def count(self, piece: str) -> None:
         """Count all that the model writes, so that neither a stall nor a loop goes unseen."""
         self.progress += bool(piece.strip())
@@ -259,12 +270,6 @@ def body_of(wire: Wire, request: Request, target: Target) -> Json:
     for path in target.refused:
         body = without(body, path)
     return merged(body, target.extra) if target.extra else body
-
-
-def output_tokens(usage: Json, input_name: str, output_name: str) -> int:
-    """Return the output tokens, with the thinking that Gemini and xAI count only in the total."""
-    rest = int(usage.get("total_tokens") or 0) - int(usage.get(input_name) or 0)
-    return max(int(usage.get(output_name) or 0), rest if usage.get(input_name) else 0)
 
 
 def stated_cost(usage: Json) -> float | None:

@@ -11,7 +11,6 @@ from kodik_cli.messages import (
     StopReason,
     ToolCall,
     ToolMessage,
-    Usage,
     UserMessage,
 )
 from kodik_cli.providers.refusals import Refusal
@@ -21,9 +20,7 @@ from kodik_cli.providers.wire.base import (
     Target,
     arguments_text,
     extend,
-    output_tokens,
     parse_arguments,
-    stated_cost,
     valid_arguments,
 )
 from kodik_cli.providers.wire.think import CLOSING, OPENING
@@ -35,9 +32,8 @@ OPTIONAL = {
     "reasoning_effort": r"reasoning_?effort|reasoning\.effort|support thinking",
     **{name: name for name in ("prompt_cache_key", "cache_control", "thinking")},
     **{name: name for name in ("max_tokens", "max_completion_tokens")},
-    **{
-        f"messages.{name}": name for name in ("reasoning_content", "reasoning_details", "reasoning")
-    },
+    **{f"messages.{name}": name for name in ("reasoning_content", "reasoning_details")},
+    "messages.reasoning": "reasoning",
     "messages.tool_calls.extra_content": "extra_content",
 }
 
@@ -150,12 +146,8 @@ def build_body(request: Request, target: Target) -> Json:
         messages.append({"role": "system", "content": request.system})
     needs_bridge = "no_user_after_tool" in target.quirks
     for message in _messages(request, target):
-        if (
-            needs_bridge
-            and message["role"] == "user"
-            and messages
-            and "tool_call_id" in messages[-1]
-        ):
+        follows_tool = messages and "tool_call_id" in messages[-1]
+        if needs_bridge and follows_tool and message["role"] == "user":
             messages.append({"role": "assistant", "content": "I have the results."})
         messages.append(message)
     return body
@@ -253,7 +245,7 @@ class Reader(ReplyReader):
             raise Refusal(groq)
         self.is_ollama |= event.get("system_fingerprint") == "fp_ollama"
         if usage := event.get("usage") or groq.get("usage"):
-            self._read_usage(usage)
+            self.read_usage(usage, "prompt_tokens", "completion_tokens")
         for choice in (event.get("choices") or ())[:1]:
             reason = choice.get("finish_reason")
             if reason in _FAILURES or choice.get("error"):
@@ -301,13 +293,3 @@ class Reader(ReplyReader):
         else:
             self.count(detail["type"])
             self._details.append(detail)
-
-    def _read_usage(self, usage: Json) -> None:
-        details = usage.get("prompt_tokens_details") or {}
-        self.cache_writes = int(details.get("cache_write_tokens") or 0)
-        self.usage = Usage(
-            int(usage.get("prompt_tokens") or 0),
-            output_tokens(usage, "prompt_tokens", "completion_tokens"),
-            int(details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens") or 0),
-            stated_cost(usage),
-        )

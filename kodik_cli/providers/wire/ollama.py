@@ -1,13 +1,6 @@
 """Ollama's own chat protocol. Unlike its `/v1`, it sets the window and keeps a model's sampling."""
 
-from kodik_cli.messages import (
-    AssistantMessage,
-    Message,
-    Request,
-    ToolCall,
-    ToolMessage,
-    Usage,
-)
+from kodik_cli.messages import AssistantMessage, Message, Request, ToolCall, ToolMessage, Usage
 from kodik_cli.providers.wire.base import (
     Json,
     LineParser,
@@ -45,9 +38,9 @@ def _message(message: Message, target: Target) -> Json:
         return sent | ({"tool_calls": list(map(_call, message.calls))} if message.calls else {})
     if isinstance(message, ToolMessage):
         sent |= {"role": "tool", "tool_name": message.name, "tool_call_id": message.call_id}
-    return sent | (
-        {"images": list(map(target.base64_of, message.images))} if message.images else {}
-    )
+    if message.images:
+        sent["images"] = list(map(target.base64_of, message.images))
+    return sent
 
 
 def _call(call: ToolCall) -> Json:

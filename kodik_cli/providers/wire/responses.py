@@ -10,7 +10,6 @@ from kodik_cli.messages import (
     Request,
     ToolCall,
     ToolMessage,
-    Usage,
     UserMessage,
 )
 from kodik_cli.providers.refusals import Refusal
@@ -19,8 +18,6 @@ from kodik_cli.providers.wire.base import (
     ReplyReader,
     Target,
     arguments_text,
-    output_tokens,
-    stated_cost,
     typed,
     valid_arguments,
     without,
@@ -82,13 +79,9 @@ def _items(message: Message, target: Target) -> Iterator[Json]:
 
 
 def _parts(text: str, images: Sequence[Image], target: Target) -> list[Json]:
-    return [
-        {"type": "input_text", "text": text},
-        *(
-            {"type": "input_image", "image_url": target.data_url(i), "detail": "auto"}
-            for i in images
-        ),
-    ]
+    urls = map(target.data_url, images)
+    parts = [{"type": "input_image", "image_url": url, "detail": "auto"} for url in urls]
+    return [{"type": "input_text", "text": text}, *parts]
 
 
 def _layout(message: AssistantMessage) -> list[Json]:
@@ -143,7 +136,7 @@ class Reader(ReplyReader):
         for item in self._items:
             kept = {name: item[name] for name in names if item.get(name)}
             if item["type"] == "reasoning" and keeps_thoughts:
-                items.append({name: value for name, value in item.items() if name != "status"})
+                items.append(without(item, "status"))
             elif item["type"] == "function_call":
                 items.append({"type": "function_call"} | kept)
             elif _text_of(item).strip():
@@ -190,15 +183,7 @@ class Reader(ReplyReader):
         text = "".join(map(_text_of, self._items))
         if not self.has_text:
             self.say(text)
-        usage = response.get("usage") or {}
-        details = usage.get("input_tokens_details") or {}
-        self.cache_writes = int(details.get("cache_write_tokens") or 0)
-        self.usage = Usage(
-            int(usage.get("input_tokens") or 0),
-            output_tokens(usage, "input_tokens", "output_tokens"),
-            int(details.get("cached_tokens") or 0),
-            stated_cost(usage),
-        )
+        self.read_usage(response.get("usage") or {}, "input_tokens", "output_tokens")
         reason = (response.get("incomplete_details") or {}).get("reason")
         if self._refused or reason == "content_filter":
             self.stop = "refusal"

@@ -4,10 +4,12 @@ import ast
 import json
 import re
 import sys
+import tomllib
 import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
+from xml.parsers import expat
 
 from kodik_cli.codec import load_toml
 
@@ -45,7 +47,7 @@ def new_errors(path: Path, before: str | None, after: str) -> str:
 
 def first_error(path: Path, text: str) -> Problem | None:
     """None also for a kind of file that is not checked. Nothing is run."""
-    check = _CHECKS.get(path.suffix.lower())
+    check = CHECKS.get(path.suffix.lower())
     is_loose = check is _json and (
         path.name.startswith(_LOOSE_JSON) or path.parent.name == ".vscode"
     )
@@ -80,8 +82,6 @@ def _json(text: str) -> Problem | None:
 
 
 def _toml(text: str) -> Problem | None:
-    import tomllib
-
     try:
         load_toml(text)
     except tomllib.TOMLDecodeError as error:
@@ -116,8 +116,6 @@ def _xml(text: str) -> Problem | None:
     # Entities that are made of entities grow without bound.
     if "<!ENTITY" in text:
         return None
-    from xml.parsers import expat
-
     try:
         expat.ParserCreate().Parse(text, True)
     except expat.ExpatError as error:
@@ -125,7 +123,7 @@ def _xml(text: str) -> Problem | None:
     return None
 
 
-_CHECKS: dict[str, Callable[[str], Problem | None]] = {
+CHECKS: dict[str, Callable[[str], Problem | None]] = {
     ".py": _python,
     ".pyi": _python,
     ".json": _json,

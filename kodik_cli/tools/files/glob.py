@@ -13,6 +13,7 @@ from kodik_cli.text import counted, one_line
 from kodik_cli.tools.base import Tool
 from kodik_cli.tools.context import ToolContext
 from kodik_cli.tools.files.text_view import Page
+from kodik_cli.workspace.globs import tool_globs
 from kodik_cli.workspace.listing import LinkedWalk, require_path, resolve_links
 
 _MAX_PATHS = 200
@@ -50,11 +51,8 @@ class Glob(Tool):
                 f"The first {len(page.lines)} of {len(paths):,}. Narrow the pattern or the path. "
                 f"Most are in: {_busiest_folders(paths)}"
             )
-        return ToolOutput(
-            page.text(note, tree.note()),
-            summary=counted(len(paths), "path"),
-            data=ToolData(names_only=True),
-        )
+        text, summary = page.text(note, tree.note()), counted(len(paths), "path")
+        return ToolOutput(text, summary=summary, data=ToolData(names_only=True))
 
     def _start(self, context: ToolContext) -> tuple[Path, str]:
         """The deepest folder that the pattern names outright, and what is left of the pattern."""
@@ -71,8 +69,6 @@ class Glob(Tool):
         return context.workspace.resolve(base), "/".join(parts)
 
     def _matches(self, context: ToolContext, tree: LinkedWalk, pattern: str) -> Iterator[str]:
-        from kodik_cli.workspace.globs import tool_globs
-
         # A lone star asks what a folder holds, and not for the whole tree.
         anchored = self.pattern.rstrip("/") != pattern or pattern == "*"
         glob = tool_globs(pattern, anchored=anchored)

@@ -11,9 +11,8 @@ from kodik_cli.encoding import read_text
 from kodik_cli.errors import KodikError, ToolError
 from kodik_cli.media.documents import DocumentPage, read_document, sniff_document
 from kodik_cli.media.images import IMAGE_BYTES, Picture, as_picture
-from kodik_cli.messages import Image, ToolData, ToolOutput
+from kodik_cli.messages import ToolData, ToolOutput
 from kodik_cli.ports import Effects, Traits
-from kodik_cli.profile.blobs import BlobStore
 from kodik_cli.text import byte_size, counted, head, tail
 from kodik_cli.tools.base import Tool
 from kodik_cli.tools.context import ToolContext
@@ -48,7 +47,7 @@ def show_document(
         note += f" For the rest, read ranges {rest}."
     name = context.workspace.display(path)
     images = tuple(
-        _stored(context, page.picture, f"{name}, page {page.number}")
+        context.store_image(page.picture, "image/jpeg", f"{name}, page {page.number}")
         for page in shown
         if page.picture
     )
@@ -69,18 +68,13 @@ def _text(page: DocumentPage) -> str:
     return f"[page {page.number}{remark}]\n{page.text}".rstrip()
 
 
-def _stored(context: ToolContext, jpeg: bytes, name: str) -> Image:
-    context.profile.create()
-    return Image(BlobStore(context.profile.blobs).put(jpeg), "image/jpeg", name)
-
-
 def show_notebook(context: ToolContext, path: Path, spans: list[range]) -> ToolOutput | None:
     """Show a notebook's cells, or return None if it is broken or too large to parse."""
+    if path.stat().st_size > EDIT_BYTES:
+        return None
     try:
-        cells = Notebook(read_text(path)).cells if path.stat().st_size <= EDIT_BYTES else None
+        cells = Notebook(read_text(path)).cells
     except KodikError:
-        cells = None
-    if cells is None:
         return None
     extent = f"The notebook has {counted(len(cells), 'cell')}."
     wanted = [number for span in spans for number in span[: len(cells)] if number <= len(cells)]
@@ -170,17 +164,13 @@ def _folder(context: ToolContext, path: Path) -> ToolOutput:
         page.add(name)
     entries, left_out = counted(len(names), "entry", "entries"), len(names) - len(page.lines)
     advice = f" {left_out:,} are not shown: find them with glob." if left_out else ""
-    return ToolOutput(
-        page.text(f"A folder of {entries}.{advice}"),
-        summary=entries,
-        data=ToolData(names_only=True),
-    )
+    text = page.text(f"A folder of {entries}.{advice}")
+    return ToolOutput(text, summary=entries, data=ToolData(names_only=True))
 
 
 def _image(context: ToolContext, name: str, picture: Picture) -> ToolOutput:
     if picture.problem:
         raise ToolError(f"The image {name} cannot be shown: {picture.problem}.")
-    context.profile.create()
-    image = Image(BlobStore(context.profile.blobs).put(picture.data), picture.media_type, name)
+    image = context.store_image(picture.data, picture.media_type, name)
     size = ", ".join(filter(None, [picture.change, byte_size(len(picture.data))]))
     return ToolOutput(f"{name} is an image ({size}).", images=(image,), summary=f"image, {size}")

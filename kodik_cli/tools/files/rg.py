@@ -14,6 +14,7 @@ from kodik_cli.text import counted, head, valid_unicode
 from kodik_cli.tools.base import Tool
 from kodik_cli.tools.context import ToolContext
 from kodik_cli.tools.files.text_view import Page
+from kodik_cli.workspace.globs import tool_globs
 from kodik_cli.workspace.lines import TextStream, open_regular, read_blocks
 from kodik_cli.workspace.listing import LinkedWalk, require_path
 from kodik_cli.workspace.root import is_secret_file
@@ -45,11 +46,8 @@ class Searched(NamedTuple):
 
 def files_beneath(context: ToolContext, start: Path, pattern: str | None) -> Searched:
     """Return the files to search. The glob `pattern` leaves files out if it starts with `!`."""
-    workspace, glob = context.workspace, None
-    if pattern:
-        from kodik_cli.workspace.globs import tool_globs
-
-        glob = tool_globs(pattern.removeprefix("!"))
+    workspace = context.workspace
+    glob = tool_globs(pattern.removeprefix("!")) if pattern else None
     wanted = not (pattern or "").startswith("!")
     top = os.path.join(start, "").removeprefix(os.path.join(workspace.root, ""))
     # The profile holds keys and other sessions, and may lie inside the workspace.
