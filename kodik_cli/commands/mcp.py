@@ -144,7 +144,7 @@ def call(
     This is your own act: it needs no approval, and no checkpoint can take it back. The exit code
     is 1 if the tool reports an error.
     """
-    from kodik_cli.mcp.results import content_of
+    from kodik_cli.mcp.connection import content_of
 
     values = _json_object(sys.stdin.read() if arguments == "-" else arguments)
     env, servers = load_setup(invocation)

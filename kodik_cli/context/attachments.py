@@ -4,7 +4,7 @@ import os
 import re
 import shlex
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
@@ -98,8 +98,10 @@ def read_git_mention(workspace: Workspace, names: Sequence[str]) -> tuple[str, G
 def _read(workspace: Workspace, name: str) -> GitOutput:
     outputs = [read_git(workspace, command, CancelToken()) for command in _commands(name)]
     notes = list(dict.fromkeys(note for output in outputs for note in output.notes))
-    if name == "diff" and _has_untracked_files(workspace):
-        notes.append("Untracked files are not in this diff")
+    if name == "diff":
+        status = read_git(workspace, "status --porcelain", CancelToken()).text
+        if re.search(r"(?m)^\?\? ", status):
+            notes.append("Untracked files are not in this diff")
     text = "\n\n".join(filter(None, (output.text for output in outputs))) or "No changes."
     if len(text) > _MAX_BYTES:
         raise ToolError(f"It is over {_MAX_BYTES >> 20} MiB.")
@@ -118,34 +120,28 @@ def _commands(name: str) -> list[str]:
     return [f"log --oneline {commits} --", f"diff {shlex.quote(name)} --"]
 
 
-def _has_untracked_files(workspace: Workspace) -> bool:
-    return "\n?? " in "\n" + read_git(workspace, "status --porcelain", CancelToken()).text
-
-
 class Skipped(NamedTuple):
     text: str
     reason: str
 
 
+@dataclass
 class Collector:
     """Gathers one message's attachments, in order and each once."""
 
-    def __init__(
-        self, cwd: Path, workspace: Workspace, profile: Profile, emit: Emit, *, store: bool
-    ) -> None:
-        self.attachments: list[Attachment] = []
-        self.skipped: list[Skipped] = []
-        self._cwd = cwd
-        self._workspace = workspace
-        self._profile = profile
-        self._emit = emit
-        self._store = store
-        self._misses = 0
+    cwd: Path
+    workspace: Workspace
+    profile: Profile
+    emit: Emit
+    store: bool
+    attachments: list[Attachment] = field(default_factory=list)
+    skipped: list[Skipped] = field(default_factory=list)
+    _misses: int = 0
 
     def add_mentions(self, words: Sequence[str], prose: str = "", session_id: str = "") -> str:
         """Attach what the message mentions, and return its text."""
-        scratch = self._profile.scratch(session_id) if session_id else None
-        parser = MentionParser(self._cwd, self._workspace, self._profile, scratch)
+        scratch = self.profile.scratch(session_id) if session_id else None
+        parser = MentionParser(self.cwd, self.workspace, self.profile, scratch)
         text, found = parser.parse(words, prose)
         for item in dict.fromkeys(found):
             if isinstance(item, KodikError):
@@ -158,7 +154,7 @@ class Collector:
                 self._add_git(item)
             else:
                 if item.kind == "session" and item not in self.attachments:
-                    self._emit(Notice(f'Attached the session "{item.title}" ({item.target}).'))
+                    self.emit(Notice(f'Attached the session "{item.title}" ({item.target}).'))
                 self._add(item)
         if sum(attachment.kind == "session" for attachment in self.attachments) > MAX_SESSIONS:
             raise UsageError(f"A message takes {MAX_SESSIONS} sessions at most. Remove some.")
@@ -172,12 +168,12 @@ class Collector:
 
     def add_visible(self, given: str | Path) -> None:
         """Name a file that an editor shows. It need not exist, since it may not be saved yet."""
-        found = locate_given(str(given), self._cwd, self._workspace.root)
-        path = found[0] if found else self._cwd / given
+        found = locate_given(str(given), self.cwd, self.workspace.root)
+        path = found[0] if found else self.cwd / given
         if self._is_denied("visible", path):
             return
         if not found:
-            near = suggest(str(given), self._cwd, self._workspace, mark="")
+            near = suggest(str(given), self.cwd, self.workspace, mark="")
             self._warn(f"--visible names {given}, which does not exist.{near}")
         self._add(Attachment("visible", self._target(path)))
 
@@ -194,7 +190,7 @@ class Collector:
         text = plain_text(data)
         if text is None:
             raise UsageError(f"{given} is not text. Attach it with -a.")
-        digest = keep(self._profile, text, store=self._store)
+        digest = keep(self.profile, text, store=self.store)
         self._add(
             Attachment(kind, self._target(path) if path.is_file() else path.name, digest=digest)
         )
@@ -204,7 +200,7 @@ class Collector:
         if self._is_denied(kind, path):
             return
         attachment = Attachment(kind, self._target(path))
-        seems_inside = self._workspace.contains(Path(os.path.normpath(path)))
+        seems_inside = self.workspace.contains(Path(os.path.normpath(path)))
         if seems_inside and os.path.isabs(attachment.target):
             self._warn(f"{path.name} leads out of the workspace, to {attachment.target}.")
         if kind == "file" and (media_type := document_type(path)):
@@ -219,10 +215,10 @@ class Collector:
                 attachment = replace(attachment, problem=picture.problem)
                 self._skip(attachment.target, picture.problem, "is not sent as an image")
             else:
-                digest = keep(self._profile, picture.data, store=self._store)
+                digest = keep(self.profile, picture.data, store=self.store)
                 attachment = replace(attachment, digest=digest)
                 if picture.change:
-                    self._emit(Notice(f"{attachment.target} is {picture.change} for the model."))
+                    self.emit(Notice(f"{attachment.target} is {picture.change} for the model."))
         self._add(attachment)
 
     def _check_document(self, path: Path, attachment: Attachment, media_type: str) -> Attachment:
@@ -244,7 +240,7 @@ class Collector:
 
     def _add_git(self, mention: GitMention) -> None:
         try:
-            name, (text, notes) = read_git_mention(self._workspace, mention.names)
+            name, (text, notes) = read_git_mention(self.workspace, mention.names)
         except NotFoundError as error:
             typed = f"@git:{mention.names[-1]}"
             if mention.alone:
@@ -253,13 +249,13 @@ class Collector:
             return
         for note in notes:
             self._warn(f"@git:{name}: {note}.")
-        digest = keep(self._profile, valid_unicode(text).encode(), store=self._store)
+        digest = keep(self.profile, valid_unicode(text).encode(), store=self.store)
         self._add(Attachment("git", name, digest=digest))
 
     def _is_denied(self, kind: AttachmentKind, path: Path) -> bool:
-        if not self._workspace.is_denied(path):
+        if not self.workspace.is_denied(path):
             return False
-        target = self._workspace.display(Path(os.path.normpath(path)))
+        target = self.workspace.display(Path(os.path.normpath(path)))
         self._add(Attachment(kind, target, problem=DENIED))
         self._skip(target, DENIED, "is left out")
         return True
@@ -269,20 +265,20 @@ class Collector:
         if not miss.alone and self._misses > _MAX_WARNINGS:
             self.skipped.append(Skipped(miss.text, "no such file or folder"))
             return
-        near = suggest(miss.name, self._cwd, self._workspace)
+        near = suggest(miss.name, self.cwd, self.workspace)
         if miss.alone:
             hint = near or " If it is plain text, quote it together with the words around it."
             raise NotFoundError(f"{miss.text} names no file or folder.{hint}")
         self._skip(miss.text, "no such file or folder", "stays text", near)
 
     def _existing(self, given: str | Path) -> PathMention:
-        if found := locate_given(str(given), self._cwd, self._workspace.root):
+        if found := locate_given(str(given), self.cwd, self.workspace.root):
             return PathMention(*found)
-        near = suggest(str(given), self._cwd, self._workspace, mark="") if given else ""
+        near = suggest(str(given), self.cwd, self.workspace, mark="") if given else ""
         raise NotFoundError(f"There is no file {str(given)!r} to attach.{near}")
 
     def _target(self, path: Path) -> str:
-        return self._workspace.display(Path(os.path.realpath(path)))
+        return self.workspace.display(Path(os.path.realpath(path)))
 
     def _add(self, attachment: Attachment) -> None:
         if attachment not in self.attachments:
@@ -294,7 +290,7 @@ class Collector:
             self._warn(f"{text} {outcome}: {reason}.{advice}")
 
     def _warn(self, text: str) -> None:
-        self._emit(Notice(text, "warning"))
+        self.emit(Notice(text, "warning"))
 
 
 class _Place(NamedTuple):
@@ -329,7 +325,7 @@ class EditorCollector(Collector):
             if path and can_attach(path):
                 self._add_path(path)
             target = self._target(path) if path else _name(uri)
-            digest = keep(self._profile, valid_unicode(text).encode(), store=self._store)
+            digest = keep(self.profile, valid_unicode(text).encode(), store=self.store)
             self._add(Attachment("editor", target, first, last, digest))
         return self._words(uri, place)
 
@@ -340,7 +336,7 @@ class EditorCollector(Collector):
         if picture := as_picture(data):
             if picture.problem:
                 raise UsageError(f"The image cannot be sent: {picture.problem}.")
-            digest = keep(self._profile, picture.data, store=self._store)
+            digest = keep(self.profile, picture.data, store=self.store)
             self._add(Attachment("image", PASTED, digest=digest, media_type=picture.media_type))
             return self._words(uri, place) if path else ""
         if path and can_attach(path):
@@ -353,7 +349,7 @@ class EditorCollector(Collector):
         if place.path is None:
             return f"[{_name(uri)}]"
         lines = f"#L{place.first}-L{place.last}" if place.first else ""
-        return f"@{quote(self._workspace.display(place.path))}{lines}"
+        return f"@{quote(self.workspace.display(place.path))}{lines}"
 
 
 def _locate(uri: str) -> _Place:

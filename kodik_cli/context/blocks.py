@@ -55,13 +55,16 @@ class Renderer:
         # At about four bytes a token, a block gets a quarter of the window and all get half.
         count = max(2, sum(map(_has_content, shown)))
         room = min(INLINE_BYTES, max(_LEAST_BYTES, 2 * self.window // count))
+        kinds = ((mention_kind(each), each.target) for each in shown)
+        files = (each for each in shown if each.kind == "file" and not each.problem)
+        documents = [_quoted(file.target) for file in files if file.media_type]
         visible = [_quoted(each.target) for each in shown if each.kind == "visible"]
         left_out = [f"{a.kind} {_quoted(a.target)}: {a.problem}" for a in shown if a.problem]
         blocks = [
-            _mention_list(shown),
+            _bullets("Mentions", [f"{kind}: {_quoted(name)}" for kind, name in kinds if kind]),
             _bullets("Visible in the editor", visible),
             _bullets("Left out", left_out),
-            _bullets("Documents, which read_file gives as text, by pages", _documents(shown)),
+            _bullets("Documents, which read_file gives as text, by pages", documents),
             sessions,
             *(self._content(attachment, room) for attachment in shown if _has_content(attachment)),
         ]
@@ -119,9 +122,8 @@ class Renderer:
         block = f"{heading}{_span(first, excerpt.last)}\n{_fenced(lines)}"
         block += f"\n{guess_note(excerpt.guess)}" if excerpt.guess else ""
         if (following := first + len(lines)) <= excerpt.last:
-            block += (
-                f"\nOnly the first {counted(len(lines), 'line')}; read on from line {following}."
-            )
+            shown = counted(len(lines), "line")
+            block += f"\nOnly the first {shown}; read on from line {following}."
         return block
 
     def _pages(self, target: str, media_type: str, span: range, room: int) -> str:
@@ -146,9 +148,8 @@ class Renderer:
         names = list(islice(nearest_entries(self.workspace, folder), FOLDER_ENTRIES + 1))
         heading = f"### Folder {_quoted(target)}"
         if not names:
-            return (
-                f"{heading}\nIt {'is empty' if os.access(folder, os.R_OK) else 'cannot be read'}."
-            )
+            state = "is empty" if os.access(folder, os.R_OK) else "cannot be read"
+            return f"{heading}\nIt {state}."
         lines = [printable(name).replace("\n", "\\n") for name in names[:FOLDER_ENTRIES]]
         entries = sorted(_fitting(lines, room))
         block = f"{heading}\n{_fenced(entries)}"
@@ -202,16 +203,6 @@ def _editor_heading(attachment: Attachment) -> str:
     first, last = attachment.start_line, attachment.end_line
     lines = f", {_span(first, last)}" if first and last else ""
     return f"### From the editor, perhaps unsaved: {_quoted(attachment.target)}{lines}"
-
-
-def _mention_list(attachments: list[Attachment]) -> str:
-    kinds = ((mention_kind(attachment), attachment.target) for attachment in attachments)
-    return _bullets("Mentions", [f"{kind}: {_quoted(target)}" for kind, target in kinds if kind])
-
-
-def _documents(attachments: list[Attachment]) -> list[str]:
-    files = (each for each in attachments if each.kind == "file" and not each.problem)
-    return [_quoted(file.target) for file in files if file.media_type]
 
 
 def _bullets(title: str, items: list[str]) -> str:

@@ -120,9 +120,8 @@ def compose(
         return Composed(valid_unicode(draft.text), (), ())
     from kodik_cli.context.blocks import Renderer
 
-    context, attachments = Renderer(workspace, profile, files, window, emit).render(
-        draft.attachments
-    )
+    renderer = Renderer(workspace, profile, files, window, emit)
+    context, attachments = renderer.render(draft.attachments)
     images = tuple(
         Image(attachment.digest, attachment.media_type, valid_unicode(attachment.target))
         for attachment in attachments

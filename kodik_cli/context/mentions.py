@@ -9,26 +9,8 @@ from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
-from kodik_cli.context.mention_syntax import (
-    GIT,
-    SESSION,
-    TERMINAL,
-    Reading,
-    clause_end,
-    cut_readings,
-    is_wide,
-    locate,
-    looks_like_path,
-    next_at_sign,
-    opens_quote,
-    places,
-    quote,
-    readings,
-    spaced_readings,
-    starts_in_folder,
-    starts_spaced_name,
-    whole_readings,
-)
+from kodik_cli.context import mention_syntax as syntax
+from kodik_cli.context.mention_syntax import GIT, SESSION, TERMINAL, Reading, quote, readings
 from kodik_cli.errors import KodikError, NotFoundError, UsageError
 from kodik_cli.messages import Attachment, Draft
 from kodik_cli.profile.database import Database
@@ -72,8 +54,10 @@ class MentionParser:
         self._cwd = cwd
         self._root = workspace.root
         self._profile = profile
-        self._locate = cache(partial(locate, cwd=cwd, root=workspace.root, scratch=scratch))
-        self._starts_spaced_name = cache(partial(starts_spaced_name, cwd=cwd, root=workspace.root))
+        self._locate = cache(partial(syntax.locate, cwd=cwd, root=workspace.root, scratch=scratch))
+        self._starts_spaced_name = cache(
+            partial(syntax.starts_spaced_name, cwd=cwd, root=workspace.root)
+        )
 
     def parse(self, words: Sequence[str], prose: str = "") -> tuple[str, list[Found]]:
         """The message, which parses to the same mentions again, and what is in it."""
@@ -85,7 +69,7 @@ class MentionParser:
         text = "\n\n".join(filter(None, (" ".join(spelled), prose)))
         found: list[Found] = []
         position = 0
-        while (at := next_at_sign(text, position)) is not None:
+        while (at := syntax.next_at_sign(text, position)) is not None:
             item, position = self._read(text, at, word_ends.get(at))
             found += [item] if item else []
         return text, found
@@ -113,26 +97,26 @@ class MentionParser:
     ) -> tuple[Miss | None, int]:
         name, end = options[-1].name, options[-1].end
         alone = options[0].end == word_end
-        is_quoted = opens_quote(text[at + 1])
+        is_quoted = syntax.opens_quote(text[at + 1])
         # A stray quote may have paired with another, with a mention between them.
         resume = at + 1 if is_quoted and not alone else end
         if alone or is_quoted:
             return Miss(text[at:end], name, alone), resume
         # Straight after a Chinese word, `@example.com` is the rest of an address.
-        is_glued = at > 0 and is_wide(text[at - 1])
-        clause = text[: clause_end(text, at + 1)]
+        is_glued = at > 0 and syntax.is_wide(text[at - 1])
+        clause = text[: syntax.clause_end(text, at + 1)]
         plainest = list(readings(clause, at + 1))[-1:]
-        for name, end, *_ in (*plainest, *cut_readings(clause, at + 1)):
-            is_path = looks_like_path(name) and (not is_glued or "/" in name)
-            if is_path or starts_in_folder(name, self._cwd, self._root):
+        for name, end, *_ in (*plainest, *syntax.cut_readings(clause, at + 1)):
+            is_path = syntax.looks_like_path(name) and (not is_glued or "/" in name)
+            if is_path or syntax.starts_in_folder(name, self._cwd, self._root):
                 return Miss(text[at:end], name, False), end
         return None, min(resume, len(clause))
 
     def _looser_readings(self, text: str, start: int, options: list[Reading]) -> Iterator[Reading]:
-        if options and not opens_quote(text[start]):
+        if options and not syntax.opens_quote(text[start]):
             if self._starts_spaced_name(options[0].name):
-                yield from spaced_readings(text, start)
-            yield from cut_readings(text, start)
+                yield from syntax.spaced_readings(text, start)
+            yield from syntax.cut_readings(text, start)
 
     def _read_terminal(self, text: str, start: int) -> tuple[Found | None, int]:
         if name := self._known_terminal(text, start):
@@ -148,7 +132,7 @@ class MentionParser:
             if body.startswith(kind):
                 name = body.removeprefix(kind)
                 return f"@{kind}{quote(name)}" if self._is_one_name(kind, name) else word
-        whole = list(whole_readings(body)) if body else []
+        whole = list(syntax.whole_readings(body)) if body else []
         reading = next((r for r in whole if self._locate(r.name)), None)
         if reading is None:
             return f"@{quote(whole[-1].name)}" if whole and self._is_typo(whole[-1].name) else word
@@ -171,7 +155,7 @@ class MentionParser:
             return False
         from rapidfuzz.fuzz import ratio
 
-        for place in places(name, self._cwd, self._root):
+        for place in syntax.places(name, self._cwd, self._root):
             if os.path.isdir(place.parent) and os.access(place.parent, os.R_OK):
                 spaced = [entry for entry in os.listdir(place.parent) if " " in entry]
                 if " " not in place.name or any(ratio(place.name, each) >= 80 for each in spaced):
@@ -202,10 +186,12 @@ def unmentioned(draft: Draft, workspace: Workspace) -> list[Attachment]:
     """The attachments that did not come from the text. The files it names may be gone by now."""
     named: set[str] = set()
     position = 0
-    while (at := next_at_sign(draft.text, position)) is not None:
-        ways = (readings, spaced_readings, cut_readings)
+    while (at := syntax.next_at_sign(draft.text, position)) is not None:
+        ways = (readings, syntax.spaced_readings, syntax.cut_readings)
         for reading in chain(*(way(draft.text, at + 1) for way in ways)):
-            for place in places(reading.name.replace("\0", ""), Path(draft.cwd), workspace.root):
+            for place in syntax.places(
+                reading.name.replace("\0", ""), Path(draft.cwd), workspace.root
+            ):
                 forms = (os.path.normpath(place), os.path.realpath(as_stored(place)))
                 named.update(workspace.display(Path(form)) for form in forms)
         position = at + 1
@@ -218,13 +204,13 @@ def unmentioned(draft: Draft, workspace: Workspace) -> list[Attachment]:
 
 
 def _git_readings(text: str, start: int) -> list[Reading]:
-    options = readings(text[: clause_end(text, start)], start) if text[start:] else ()
+    options = readings(text[: syntax.clause_end(text, start)], start) if text[start:] else ()
     return [reading for reading in options if reading.start_line is None]
 
 
 def _plainest(text: str, start: int) -> Reading | None:
     """The name at `start`, less the punctuation after it. A name such as `dev:3000` is whole."""
-    options = list(readings(text[: clause_end(text, start)], start))
+    options = list(readings(text[: syntax.clause_end(text, start)], start))
     return next(
         (r for r in reversed(options) if r.start_line is None), options[0] if options else None
     )

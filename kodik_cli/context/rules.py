@@ -1,6 +1,7 @@
 """Instructions: AGENTS.md files, and rules that apply always, by file or on request."""
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache
@@ -31,6 +32,9 @@ OTHER_NAMES = ("CLAUDE.md", ".claude/CLAUDE.md", "GEMINI.md")
 _IN_HOME = (".claude/CLAUDE.md", ".codex/AGENTS.md", ".gemini/GEMINI.md")
 # One person's notes, which are read beside the folder's file.
 _PERSONAL = "CLAUDE.local.md"
+_ALTERNATIVES = r"(?<!\\)@?\(([^()|/]*(?:\|[^()|/]*)+)\)"
+# A route's parameter, as in `[slug]`, `[...path]` and `[[id]]`. `[a-z]` is none.
+_PARAMETER = r"(?<![^/])\[\[?(?:\.\.\.)?[^\W\d]\w[\w=-]*\]\]?"
 
 
 @value
@@ -120,13 +124,6 @@ def _scope(document: Document, place: SearchPath) -> tuple[When, tuple[str, ...]
     return "described" if document.text("description") else "mentioned", ()
 
 
-@lru_cache(maxsize=1024)
-def _compiled(globs: tuple[str, ...]) -> "Globs":
-    from kodik_cli.context.scopes import rule_globs
-
-    return rule_globs(globs)
-
-
 @value
 class AgentsFile:
     path: Path
@@ -199,3 +196,39 @@ def _first_with_text(sources: Sources, names: list[str], scope: Scope) -> tuple[
                 sources.replaced.update(dict.fromkeys(paths[position:], path))
                 return path, text
     return None
+
+
+@lru_cache(maxsize=1024)
+def _compiled(written: tuple[str, ...]) -> "Globs":
+    """Compile globs as people write them for Cursor, Copilot and Claude Code."""
+    from kodik_cli.workspace.globs import Globs
+
+    # Spaces and semicolons part globs too, where what follows can only be another.
+    globs = [each for text in written for each in re.split(r"(?<![,|])[; ]+(?=!?\*)|;", text)]
+    selection = Globs(reading for glob in globs if glob for reading in _readings(glob))
+    for glob in globs:
+        plain = re.sub(r"\\.", "", glob)
+        if plain.count("{") > plain.count("}"):
+            selection.problems.append(f"The glob {glob} is broken: its {{ is never closed.")
+        elif re.search(r"[!+?]\(", plain) or "|" in re.sub(_ALTERNATIVES, "", plain):
+            selection.problems.append(f"The glob {glob} is broken: write choices as {{a,b}}.")
+    return selection
+
+
+def _readings(glob: str) -> Iterator[str]:
+    glob = re.sub(_ALTERNATIVES, lambda found: "{" + found[1].replace("|", ",") + "}", glob)
+    glob = re.sub(r" *, *(?=[^{]*\})", ",", glob)
+    # `{py}` is a list of one, but the braces of `{{name}}`, a template's, are plain characters.
+    glob = re.sub(r"(?<![\\{])\{([^{},]+)\}(?!\})", r"\1", glob)
+    # `src/**.go` is meant as `src/**/*.go`.
+    glob = re.sub(r"(?<![^/!])\*\*(?=[^/*])", "**/*", glob)
+    glob = re.sub(f"{_PARAMETER}(?=/)", _literal, glob)
+    literal = re.sub(rf"{_PARAMETER}(?=\.|$)", _literal, glob)
+    yield literal
+    # In a file's name, such as `[abc].txt`, it may as well be a class of characters.
+    if literal != glob and not re.search(r"\[[^\]]*[-.]", glob):
+        yield glob
+
+
+def _literal(parameter: re.Match[str]) -> str:
+    return re.sub(r"[\[\]]", r"\\\g<0>", parameter[0])

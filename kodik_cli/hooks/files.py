@@ -130,12 +130,8 @@ class Hook(NamedTuple):
 
     @property
     def command(self) -> str:
-        handler = self.handler
-        return (
-            handler.command
-            if handler.args is None
-            else shlex.join([handler.command, *handler.args])
-        )
+        command, arguments = self.handler.command, self.handler.args
+        return command if arguments is None else shlex.join([command, *arguments])
 
     @property
     def occasion(self) -> str:

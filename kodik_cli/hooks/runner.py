@@ -246,9 +246,8 @@ class Hooks:
         emit: Emit,
     ) -> list[Answer]:
         """Run the hooks all at once. A command that several files name runs once."""
-        distinct = list(
-            {hook.handler.model_dump_json(include=_SAME): hook for hook in hooks}.values()
-        )
+        by_command = {hook.handler.model_dump_json(include=_SAME): hook for hook in hooks}
+        distinct = list(by_command.values())
         if not distinct:
             return []
         given = {"cwd": str(self.env.workspace.root), "hook_event_name": distinct[0].event}

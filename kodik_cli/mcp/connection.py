@@ -1,5 +1,6 @@
 """A server as callers see it: started when first needed, and again after it has failed."""
 
+import base64
 import logging
 import shlex
 import threading
@@ -13,7 +14,7 @@ from typing import Any, TypeVar
 import anyio
 import httpx2
 from anyio.from_thread import start_blocking_portal
-from mcp import Client, MCPError
+from mcp import Client, MCPError, types
 from mcp.client.oauth import (
     AuthorizationRequiredError,
     OAuthError,
@@ -21,11 +22,12 @@ from mcp.client.oauth import (
     UserAuth,
 )
 from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
-from mcp.types import CallToolResult, Implementation, Tool, ToolListChangedNotification
+from mcp.types import CallToolResult, Implementation, ToolListChangedNotification
 from pydantic import ValidationError
 
 from kodik_cli import __version__
 from kodik_cli.cancel import CancelToken
+from kodik_cli.codec import dumps
 from kodik_cli.errors import ToolError, UsageError
 from kodik_cli.mcp.config import Server
 from kodik_cli.mcp.entry import usable_entry
@@ -279,7 +281,7 @@ class Connection:
 
 
 async def _list_tools(link: Link) -> list[ServerTool]:
-    tools: list[Tool] = []
+    tools: list[ServerTool] = []
     cursor = None
     for _ in range(_MAX_PAGES):
         try:
@@ -289,15 +291,13 @@ async def _list_tools(link: Link) -> list[ServerTool]:
             if error.code == -32601 and link.client.server_capabilities.tools is None:
                 return []
             raise
-        tools += page.tools
+        for tool in page.tools:
+            read_only = bool(tool.annotations and tool.annotations.read_only_hint)
+            about = tool.description or ""
+            tools.append(ServerTool(tool.name, about, tool.input_schema, read_only))
         if not (cursor := page.next_cursor):
-            return list(map(_as_data, tools))
+            return tools
     raise ToolError(f"its list of tools goes on for more than {_MAX_PAGES} pages")
-
-
-def _as_data(tool: Tool) -> ServerTool:
-    read_only = bool(tool.annotations and tool.annotations.read_only_hint)
-    return ServerTool(tool.name, tool.description or "", tool.input_schema, read_only)
 
 
 def _cause(error: BaseException, server: Server) -> str:
@@ -319,3 +319,34 @@ def _cause(error: BaseException, server: Server) -> str:
         case httpx2.HTTPStatusError():
             return f"it answered with status {error.response.status_code}"
     return one_line(str(error), 500) or type(error).__name__
+
+
+def content_of(result: CallToolResult) -> tuple[str, list[bytes]]:
+    """Return the text, and what the server calls images. Nothing has checked their bytes."""
+    texts, images = [], []
+    for block in result.content:
+        part = block.resource if isinstance(block, types.EmbeddedResource) else block
+        match part:
+            case types.TextContent():
+                texts.append(part.text)
+            case types.TextResourceContents():
+                texts.append(f"{part.uri}:\n{part.text}")
+            case types.ResourceLink():
+                texts.append(f"{part.name}: {part.uri}")
+            case types.ImageContent():
+                images.append(_decoded(part.data))
+            case types.BlobResourceContents() if (part.mime_type or "").startswith("image/"):
+                images.append(_decoded(part.blob))
+            case _:
+                texts.append(f"[Content of the type {part.mime_type or 'binary'} is left out.]")
+    # A server that gives both is meant to say the same in each.
+    if result.structured_content is not None and not texts and not images:
+        texts.append(dumps(result.structured_content))
+    return "\n".join(texts), images
+
+
+def _decoded(data: str) -> bytes:
+    try:
+        return base64.b64decode(data)
+    except ValueError:
+        return b""

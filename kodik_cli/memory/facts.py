@@ -59,14 +59,11 @@ def find_personal(text: str) -> str | None:
     """Return what kind of personal data the text seems to hold."""
     # Numbers are often pasted with typographic spaces and dashes.
     text = re.sub("[\u2010-\u2015]", "-", unicodedata.normalize("NFKC", text))
-    if any(_is_card(number) for number in re.findall(_CARD, text)):
-        return "a card number"
+    for number in re.findall(_CARD, text):
+        # The last of several groups may be the card's code.
+        if _passes_luhn(number) or _passes_luhn(re.sub(r"[ -]\d+$", "", number)):
+            return "a card number"
     return next((kind for kind, shape in _PERSONAL_SHAPES.items() if re.search(shape, text)), None)
-
-
-def _is_card(number: str) -> bool:
-    """Tell whether this is a card's number. The last of several groups may be its code."""
-    return any(_passes_luhn(part) for part in (number, re.sub(r"[ -]\d+$", "", number)))
 
 
 def _passes_luhn(number: str) -> bool:

@@ -135,9 +135,8 @@ class Sources:
             real = self.origin.root / real.relative_to(self.origin.reached_at)
         if not real.is_relative_to(top):
             return "a place outside the workspace"
-        in_profile = self.profile.base.is_relative_to(top) and real.is_relative_to(
-            self.profile.base
-        )
+        base = self.profile.base
+        in_profile = base.is_relative_to(top) and real.is_relative_to(base)
         in_git = ".git" in str(real.relative_to(top)).lower().split("/")
         if in_profile or in_git or is_secret_file(real) or self.workspace.is_denied(real):
             return "a file that is denied or may hold secrets"

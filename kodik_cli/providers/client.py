@@ -110,7 +110,8 @@ class Client:
             except (Refusal, http.NetworkError) as failure:
                 if stale_key and isinstance(failure, Refusal) and failure.status in (401, 403):
                     # Such keys often last an hour.
-                    forget(stale_key)
+                    with _lock:
+                        _current.pop(stale_key, None)
                     stale_key = None
                     continue
                 wait = _wait_before_retry(failure, retries_made)
@@ -249,17 +250,12 @@ def _wait_before_retry(failure: ProviderError, retries_made: int) -> float | Non
 
 
 def key_from(command: str, setting: str, cancel: CancelToken) -> str:
-    """Return the command's key. It runs once in a process, and again only after `forget`."""
+    """Return the command's key. It runs once in a process, and again once the key is refused."""
     with _lock:
         if command not in _current:
             _current[command] = key = _run(command, setting, cancel)
             printed_keys.append(key)
         return _current[command]
-
-
-def forget(command: str) -> None:
-    with _lock:
-        _current.pop(command, None)
 
 
 def _run(command: str, setting: str, cancel: CancelToken) -> str:

@@ -134,9 +134,8 @@ class Endpoint:
         for name, text in own.items():
             headers[name.lower()] = text.replace(KEY_MARK, self.key or "").strip()
         if beta:
-            headers["anthropic-beta"] = ",".join(
-                filter(None, [headers.get("anthropic-beta"), beta])
-            )
+            betas = filter(None, [headers.get("anthropic-beta"), beta])
+            headers["anthropic-beta"] = ",".join(betas)
         return headers
 
 

@@ -66,11 +66,9 @@ class Connection:
     ) -> Iterator[httpx.Response]:
         """`timeout` is the longest silence in seconds. Read the body inside the block."""
         request.headers["user-agent"] = f"kodik/{__version__}"
-        limits = httpx.Timeout(
-            min(timeout, _LONGEST_TIMEOUT), connect=min(timeout, _CONNECT_SECONDS)
-        )
-        request.extensions = {**request.extensions, "timeout": limits.as_dict()}
-        request.extensions["trace"] = self._trace
+        connect = min(timeout, _CONNECT_SECONDS)
+        limits = httpx.Timeout(min(timeout, _LONGEST_TIMEOUT), connect=connect).as_dict()
+        request.extensions = {**request.extensions, "timeout": limits, "trace": self._trace}
         try:
             with cancel.on_cancel(self.cut):
                 # Resolving a name and connecting cannot be interrupted, only abandoned.

@@ -132,7 +132,8 @@ class Refusal(ProviderError):
 
     @property
     def is_billing(self) -> bool:
-        return self.status == 402 or self._says(_BILLING) or self._is_spent
+        is_spent = self.status == 429 and self._says(_SPENT_QUOTA)
+        return self.status == 402 or self._says(_BILLING) or is_spent
 
     @property
     def is_stale_reasoning(self) -> bool:
@@ -168,10 +169,6 @@ class Refusal(ProviderError):
                 return float(value) / per_second
         date = parsedate_tz(self.headers.get("retry-after", ""))
         return max(0, mktime_tz(date) - time.time()) if date else self._wait_in_body()
-
-    @property
-    def _is_spent(self) -> bool:
-        return self.status == 429 and self._says(_SPENT_QUOTA)
 
     def _wait_in_body(self) -> float | None:
         """Gemini's `retryDelay`, or words such as "try again in 1m23.4s"."""

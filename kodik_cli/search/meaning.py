@@ -57,25 +57,22 @@ def builder_error(file: Path) -> str | None:
 
 
 def read_status(file: Path) -> Status:
-    return _read_contents(file)._replace(building=is_locked(builder_lock(file)))
-
-
-def _read_contents(file: Path) -> Status:
-    in_use = is_locked(file.with_suffix(".lock"))
+    in_use, building = is_locked(file.with_suffix(".lock")), is_locked(builder_lock(file))
+    empty = Status(str(file), in_use, building=building)
     if not file.exists():
-        return Status(str(file), in_use)
+        return empty
     try:
         with closing(sqlite3.connect(file)) as database:
             # A first build makes the file a moment before its tables.
             if not database.execute("SELECT 1 FROM sqlite_master").fetchone():
-                return Status(str(file), in_use)
+                return empty
             counts = database.execute(
                 """SELECT count(DISTINCT file), count(*), count(signs), (SELECT name FROM embedder)
                 FROM chunks"""
             ).fetchone()
     except sqlite3.DatabaseError as error:
         raise StorageError(f"The code index failed: {error}. Run `kodik index build`.") from None
-    return Status(str(file), in_use, file.stat().st_size, *counts)
+    return Status(str(file), in_use, file.stat().st_size, *counts)._replace(building=building)
 
 
 def start_builder(access: IndexAccess) -> None:

@@ -4,10 +4,9 @@ import json
 import os
 import sys
 from collections import defaultdict
-from collections.abc import Iterator
 from datetime import UTC, date, datetime
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 from kodik_cli.codec import decode, dumps
 from kodik_cli.messages import Usage
@@ -122,23 +121,8 @@ def typed_messages(database: Database, root: Path) -> list[str]:
     return [json.loads(row["body"])["typed"] for row in rows]
 
 
-class TurnUsage(NamedTuple):
-    day: str
-    model: str
-    project: str
-    session: str
-    usage: Usage
-
-
 def usage_by(database: Database, key: UsageKey, since: float) -> dict[str, list[Usage]]:
     """Return the usage of each turn, on any branch: a restore gives no money back."""
-    groups = defaultdict(list)
-    for turn in _turns(database, since):
-        groups[getattr(turn, key)].append(turn.usage)
-    return dict(sorted(groups.items()))
-
-
-def _turns(database: Database, since: float) -> Iterator[TurnUsage]:
     # A record that is older than its session was copied or imported, and paid for elsewhere.
     # A sub-agent's usage is in its parent's outcome.
     rows = database.query(
@@ -152,14 +136,22 @@ def _turns(database: Database, since: float) -> Iterator[TurnUsage]:
         [since],
     )
     models: dict[str, str] = {}
-    turns: dict[str, TurnUsage] = {}
+    turns: dict[str, tuple[str, Usage]] = {}
     for session, workspace, turn, kind, moment, model, counts in rows:
         models[session] = model or models.get(session, "unknown")
         # A killed turn's outcome names no model and counts nothing, so its replies are added up.
         if counts and moment >= since and (model or kind == "response"):
             usage = decode(Usage, json.loads(counts))
             if kind == "response" and turn in turns:
-                usage += turns[turn].usage
-            day = date.fromtimestamp(moment).isoformat()
-            turns[turn] = TurnUsage(day, models[session], os.fsdecode(workspace), session, usage)
-    return iter(turns.values())
+                usage += turns[turn][1]
+            labels = {
+                "day": date.fromtimestamp(moment).isoformat(),
+                "model": models[session],
+                "project": os.fsdecode(workspace),
+                "session": session,
+            }
+            turns[turn] = labels[key], usage
+    groups = defaultdict(list)
+    for label, usage in turns.values():
+        groups[label].append(usage)
+    return dict(sorted(groups.items()))

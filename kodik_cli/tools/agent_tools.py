@@ -9,6 +9,7 @@ from kodik_cli.codec import load_json
 from kodik_cli.context.agent_types import BUILT_IN, AgentType
 from kodik_cli.messages import ToolCall
 from kodik_cli.tools.definition import ToolDefinition, ToolSource, builtin_tools
+from kodik_cli.tools.spellings import real_name
 
 _MCP = "mcp__"
 _EDITS = ("edit_file", "edit_files", "apply_patch")
@@ -91,9 +92,10 @@ def narrowed(source: ToolSource, defined: AgentType) -> ToolSource:
     for name, tool in source.items():
         if _is_among(name, denied):
             continue
-        if tool.expand and (allowed is None or _may_hold(name, allowed)):
+        is_allowed = allowed is None or _is_among(name, allowed)
+        if tool.expand and (is_allowed or any(fnmatchcase(each, name) for each in allowed or ())):
             kept[name] = _narrowing(tool, defined)
-        elif allowed is None or _is_among(name, allowed) or "deferred_tools" in tool.traits.needs:
+        elif is_allowed or "deferred_tools" in tool.traits.needs:
             kept[name] = tool
     return kept
 
@@ -102,10 +104,6 @@ def _narrowing(stand_in: ToolDefinition, defined: AgentType) -> ToolDefinition:
     expand = stand_in.expand
     assert expand is not None
     return replace(stand_in, expand=lambda cancel: narrowed(expand(cancel), defined))
-
-
-def _may_hold(stand_in: str, patterns: Collection[str]) -> bool:
-    return any(fnmatchcase(stand_in, each) or fnmatchcase(each, stand_in) for each in patterns)
 
 
 def _is_among(name: str, patterns: Collection[str]) -> bool:
@@ -117,8 +115,6 @@ def _patterns(names: Iterable[str]) -> list[str]:
 
 
 def _meant(name: str) -> Sequence[str]:
-    from kodik_cli.tools.spellings import real_name
-
     if name == "*" or name.startswith(_MCP):
         is_server = name.count("__") == 1 and not name.endswith("*")
         return [f"{name}__*" if is_server else name]

@@ -40,7 +40,9 @@ class ToolSearch(InternalTool):
             names = f"Nothing matches. The deferred tools are: {some_of(specs, _MAX_NAMES)}."
             raise ToolError("\n".join([*problems, names]))
         shown, others = found[:_MAX_SCHEMAS], found[_MAX_SCHEMAS:]
-        lines = ["Call with use_tool:", *(_describe(specs[name]) for name in shown)]
+        lines = ["Call with use_tool:"]
+        for spec in (specs[name] for name in shown):
+            lines.append(f"{spec.name}: {spec.description}\narguments: {dumps(spec.parameters)}")
         if others:
             lines.append(f"These match too; ask by name: {some_of(others, _MAX_NAMES)}.")
         return ToolOutput("\n".join(lines + problems), summary=", ".join(shown))
@@ -67,10 +69,6 @@ def _expand(stand_ins: list[str], context: ToolContext) -> list[str]:
         except ToolError as error:
             problems.append(str(error))
     return problems
-
-
-def _describe(spec: ToolSpec) -> str:
-    return f"{spec.name}: {spec.description}\narguments: {dumps(spec.parameters)}"
 
 
 class UseTool(InternalTool):

@@ -4,14 +4,17 @@ A turn has one gate, which its sub-agents share. The parts are imported when a c
 them, since many turns make none.
 """
 
+import os
+import re
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from kodik_cli.atomic import write_atomically
 from kodik_cli.cancel import CancelToken
 from kodik_cli.editing.residue import clear_residue
 from kodik_cli.errors import ToolError
@@ -24,6 +27,7 @@ from kodik_cli.sessions.store import new_id
 from kodik_cli.tools.context import Environment
 from kodik_cli.tools.tracking import ChangeTracker, Reach
 from kodik_cli.values import value
+from kodik_cli.workspace.scratch import TMP, Scratch
 
 if TYPE_CHECKING:
     from kodik_cli.checkpoints.protected import Protection
@@ -32,7 +36,8 @@ if TYPE_CHECKING:
     from kodik_cli.permissions.verdict import Verdict
     from kodik_cli.sandbox.backend import Sandbox
     from kodik_cli.workspace.generated import Role
-    from kodik_cli.workspace.scratch import Scratch
+
+Checkpoint = Callable[[Effects], AbstractContextManager[None]]
 
 
 class DeniedError(ToolError):
@@ -176,7 +181,7 @@ class Gate:
         """Return those in force, with what the user has granted since the turn began."""
         return self._reach.permissions
 
-    def scratch(self) -> "Scratch":
+    def scratch(self) -> Scratch:
         return self._reach.scratch
 
     def backend(self) -> "type[Sandbox] | None":
@@ -187,10 +192,8 @@ class Gate:
             self._jobs.close()
         try:
             if "/tmp/" in (typed := "".join(self._log.state.typed[-1:])) or self._scratch_edits:
-                from kodik_cli.tools.delivering import deliver
-
                 checkpoint = self.checkpoint if self._options.yes else None
-                deliver(self.scratch(), typed, self._scratch_edits, checkpoint, self._emit)
+                _deliver(self.scratch(), typed, self._scratch_edits, checkpoint, self._emit)
         finally:
             self.changes.finish()
 
@@ -261,3 +264,51 @@ class Gate:
 
         env = self._env
         return Policy(env.workspace, env.profile, env.settings, self._reach.permissions, self)
+
+
+def _deliver(
+    scratch: Scratch,
+    message: str,
+    edited: Collection[Path],
+    checkpoint: Checkpoint | None,
+    emit: Emit,
+) -> None:
+    """Copy the session's scratch files to the machine's /tmp, where the user will look for them.
+
+    With a `checkpoint`, writes outside are approved. Without, the user is told where they are.
+    """
+    named = list(_named(scratch, message))
+    for real in dict.fromkeys([*named, *(sorted(edited) if checkpoint else ())]):
+        target, reason = TMP / real.relative_to(scratch.folder), "This session has its own /tmp"
+        if checkpoint and _is_plain_file(real):
+            try:
+                _copy(real, Path(os.path.realpath(target.parent), target.name), checkpoint)
+                continue
+            except OSError as error:
+                reason = f"The machine's /tmp did not take the file ({error.strerror})"
+        elif real not in named:
+            continue
+        emit(Notice(f"{reason}, so {target} is at {real}."))
+
+
+def _named(scratch: Scratch, message: str) -> Iterator[Path]:
+    for path in re.findall(r"(?<![\w./])/tmp/[\w./+-]+", message):
+        real = scratch.locate(Path(path.rstrip(".")))
+        if scratch.folder in real.parents and os.path.exists(real):
+            yield real
+
+
+def _is_plain_file(path: Path) -> bool:
+    """A command could have made it a link to something that the sandbox hides."""
+    return os.path.isfile(path) and os.path.realpath(path) == str(path)
+
+
+def _copy(real: Path, target: Path, checkpoint: Checkpoint) -> None:
+    # Anybody can put a link in /tmp.
+    if target.is_symlink():
+        raise FileExistsError(0, "a link has its name")
+    status = real.stat()
+    with checkpoint(Effects(writes=(target,))):
+        write_atomically(target, real.read_bytes(), mode=status.st_mode & 0o777)
+        # While the copy is no newer, the session goes on with its own.
+        os.utime(target, ns=(status.st_atime_ns, status.st_mtime_ns))

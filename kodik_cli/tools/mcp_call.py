@@ -9,9 +9,8 @@ from pydantic import model_validator
 from kodik_cli.codec import dumps
 from kodik_cli.errors import ToolError
 from kodik_cli.mcp.config import Server
-from kodik_cli.mcp.connection import Connection
+from kodik_cli.mcp.connection import Connection, content_of
 from kodik_cli.mcp.listing import ServerTool
-from kodik_cli.mcp.results import content_of
 from kodik_cli.media.images import as_picture
 from kodik_cli.messages import Image, ToolOutput
 from kodik_cli.ports import Effects

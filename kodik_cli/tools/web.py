@@ -135,13 +135,16 @@ def download(
     """Fetch `url`, which is authorized already. `connect` reaches the sandbox's own servers."""
     for _ in range(_MAX_REDIRECTS + 1):
         port = url.port or (80 if url.scheme == "http" else 443)
-        if server := classify(url.host) == "loopback" and connect(port):
-            page = time.spend(partial(_get_from_own, url, server))
-        else:
-            addresses = time.spend(partial(_resolve, url))
-            if hides_private_host(url, addresses):
-                authorize(Effects(url=str(url), private_address=True))
-            page = time.spend(partial(_get_from_any, url, addresses))
+        try:
+            if server := classify(url.host) == "loopback" and connect(port):
+                page = time.spend(partial(_get_from_own, url, server))
+            else:
+                addresses = time.spend(partial(_resolve, url))
+                if hides_private_host(url, addresses):
+                    authorize(Effects(url=str(url), private_address=True))
+                page = time.spend(partial(_get_from_any, url, addresses))
+        except http.NetworkError as error:
+            raise ToolError(f"{url} cannot be fetched: {error}.") from None
         if page.location is None:
             return page
         url = parse_address(page.location, url)
@@ -166,21 +169,15 @@ def _get_from_any(url: URL, addresses: list[str], cancel: CancelToken) -> Downlo
     """Dial the addresses that were judged, since a second look-up could give others."""
     proxy = http.proxy_for(url)
     *spares, last = [url] if proxy else [url.copy_with(host=address) for address in addresses]
-    try:
-        for target in spares:
-            with suppress(http.Unreachable):
-                return _get(url, target, proxy, cancel)
-        return _get(url, last, proxy, cancel)
-    except http.NetworkError as error:
-        raise ToolError(f"{url} cannot be fetched: {error}.") from None
+    for target in spares:
+        with suppress(http.Unreachable):
+            return _get(url, target, proxy, cancel)
+    return _get(url, last, proxy, cancel)
 
 
 def _get_from_own(url: URL, server: socket.socket, cancel: CancelToken) -> Download:
     with forwarded(server) as port:
-        try:
-            return _get(url, url.copy_with(host="127.0.0.1", port=port), None, cancel)
-        except http.NetworkError as error:
-            raise ToolError(f"{url} cannot be fetched: {error}.") from None
+        return _get(url, url.copy_with(host="127.0.0.1", port=port), None, cancel)
 
 
 def _get(url: URL, target: URL, proxy: str | None, cancel: CancelToken) -> Download:

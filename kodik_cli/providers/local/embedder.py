@@ -50,25 +50,19 @@ class LocalEmbedder:
             raise ProviderError(f"{name} failed to load: {one_line(str(error), 200)}") from None
 
     def embed(self, texts: Sequence[str], cancel: CancelToken) -> list[list[float]]:
-        # One text at a time: on a CPU, a batch only adds padding to compute.
-        vectors = []
-        for text in texts:
-            cancel.check()
-            vectors.append(self._embed_one(text))
-        return vectors
-
-    def _embed_one(self, text: str) -> list[float]:
         from tokenizers import Truncation
 
-        tokens = self._tokenizer.encode(
-            valid_unicode(text), padding=None, truncation=Truncation(_MAX_TOKENS)
-        )
-        try:
-            return self._encode(tokens)
-        except Exception as error:
-            raise ProviderError(
-                f"{self.name} does not work as a text encoder: {one_line(repr(error), 200)}"
-            ) from None
+        # One text at a time: on a CPU, a batch only adds padding to compute.
+        vectors, limit = [], Truncation(_MAX_TOKENS)
+        for text in texts:
+            cancel.check()
+            tokens = self._tokenizer.encode(valid_unicode(text), padding=None, truncation=limit)
+            try:
+                vectors.append(self._encode(tokens))
+            except Exception as error:
+                why = one_line(repr(error), 200)
+                raise ProviderError(f"{self.name} does not work as a text encoder: {why}") from None
+        return vectors
 
 
 def _load_tokenizer(file: Path) -> "CompiledTokenizer":

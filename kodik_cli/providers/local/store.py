@@ -11,16 +11,8 @@ from kodik_cli.errors import ConflictError, NotFoundError, ProviderError, Storag
 from kodik_cli.events import Emit, Notice, Progress
 from kodik_cli.profile.locks import is_locked, locked
 from kodik_cli.profile.paths import Profile
-from kodik_cli.providers.local.sources import (
-    CHAT,
-    EMBEDDING,
-    TINY,
-    WEIGHTS,
-    HubModel,
-    choose_files,
-    name_of,
-    parse_name,
-)
+from kodik_cli.providers.local import sources
+from kodik_cli.providers.local.sources import CHAT, EMBEDDING, TINY, WEIGHTS, HubModel
 from kodik_cli.text import byte_size
 
 DEFAULT_DESCRIPTION = "Granite 4.1 3B, a 2.1 GB download"
@@ -51,7 +43,7 @@ def pull(
     name: str, profile: Profile, cancel: CancelToken, emit: Emit, *, kind: str | None = None
 ) -> Path:
     """The model's file, downloaded if need be. `kind` is the suffix that it must have."""
-    source = parse_name(name)
+    source = sources.parse_name(name)
     require_extra()
     if isinstance(source, Path):
         return _of_kind(source, name, kind)
@@ -67,13 +59,13 @@ def pull(
 
 
 def is_here(name: str, profile: Profile) -> bool:
-    source = parse_name(name)
+    source = sources.parse_name(name)
     return isinstance(source, Path) or _model_file(_folder(source, profile)) is not None
 
 
 def remove(name: str, profile: Profile) -> int:
     """Delete a download, finished or not, and return the bytes freed."""
-    source = parse_name(name)
+    source = sources.parse_name(name)
     if isinstance(source, Path):
         raise UsageError(f"kodik did not download {source}, so it will not delete it.")
     folder = _folder(source, profile)
@@ -93,7 +85,7 @@ def installed(profile: Profile) -> list[LocalModel]:
     for folder in sorted(profile.models.glob("*@*")):
         if file := _model_file(folder):
             repository, variant, revision = folder.name.replace("+", "/").split("@")
-            name = name_of(HubModel(repository, variant, revision))
+            name = sources.name_of(HubModel(repository, variant, revision))
             models.append(LocalModel(name, file, _size(folder)))
     return models
 
@@ -106,7 +98,7 @@ def _install(
     if model == TINY:
         from kodik_cli.providers.local.convert import convert_granite
 
-        emit(Notice(f"Converting {name_of(model)} to GGUF."))
+        emit(Notice(f"Converting {sources.name_of(model)} to GGUF."))
         downloads = [path for path in staging.iterdir() if path.suffix != CHAT]
         convert_granite(staging, staging / f"tiny{CHAT}", cancel)
         for path in downloads:
@@ -122,7 +114,7 @@ def _download(
 
     with closing(Hub(model, cancel, emit)) as hub:
         listing = hub.list_files()
-        paths = choose_files(model, list(listing), suffixes)
+        paths = sources.choose_files(model, list(listing), suffixes)
         if missing := [path for path in paths if path not in listing]:
             raise ProviderError(f"{model.repository} lacks {', '.join(missing)}.")
         total = sum(listing[path].size for path in paths)
@@ -132,7 +124,7 @@ def _download(
         finished = 0
 
         def report(size: int) -> None:
-            emit(Progress(name_of(model), finished + size, total, "bytes"))
+            emit(Progress(sources.name_of(model), finished + size, total, "bytes"))
 
         for path in paths:
             hub.download(listing[path], staging / Path(path).name, report)

@@ -326,6 +326,10 @@ def arguments_text(arguments: object) -> str:
     return json.dumps(arguments or {}, ensure_ascii=False)
 
 
+def call_of(call_id: object, name: object, arguments: object) -> ToolCall:
+    return ToolCall(str(call_id or ""), str(name or ""), arguments_text(arguments))
+
+
 def valid_arguments(call: ToolCall) -> str:
     """Return the arguments as strict JSON. A raw newline runs here, but servers refuse it."""
     if parse_arguments(call, strict=True) is not None:

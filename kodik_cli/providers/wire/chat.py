@@ -191,18 +191,14 @@ def _assistant(message: AssistantMessage, target: Target) -> Json:
         sent["content"] = f"{OPENING}{tagged}{CLOSING}\n\n{message.text}"
     if not message.calls:
         return sent
-    sent["tool_calls"] = [
-        {
-            "id": call.id,
-            "type": "function",
-            "function": {"name": call.name, "arguments": valid_arguments(call)},
-        }
-        for call in message.calls
-    ]
+    sent["tool_calls"] = []
+    for call in message.calls:
+        function = {"name": call.name, "arguments": valid_arguments(call)}
+        sent["tool_calls"].append({"id": call.id, "type": "function", "function": function})
     extras = replay.get("extras") or ([_UNSIGNED] if "signed_calls" in target.quirks else ())
-    for call, extra in zip(sent["tool_calls"], extras, strict=False):
+    for entry, extra in zip(sent["tool_calls"], extras, strict=False):
         if extra:
-            call["extra_content"] = extra
+            entry["extra_content"] = extra
     return sent
 
 

@@ -19,7 +19,7 @@ from kodik_cli.providers.wire.base import (
     Json,
     ReplyReader,
     Target,
-    arguments_text,
+    call_of,
     extend,
     parse_arguments,
     typed,
@@ -119,17 +119,15 @@ def _result(message: ToolMessage, target: Target) -> Json:
 
 
 def _assistant(message: AssistantMessage) -> list[Json]:
-    calls = iter(message.calls)
-    return [
-        _use(next(calls)) if block["type"] == "tool_use" else block
-        for block in _layout(message)
-        if block["type"] != "text" or block["text"].strip()
-    ]
-
-
-def _use(call: ToolCall) -> Json:
-    arguments = parse_arguments(call) or {}
-    return {"type": "tool_use", "id": call.id, "name": call.name, "input": arguments}
+    calls, blocks = iter(message.calls), []
+    for block in _layout(message):
+        if block["type"] == "tool_use":
+            call = next(calls)
+            sent = {"id": call.id, "name": call.name, "input": parse_arguments(call) or {}}
+            blocks.append({"type": "tool_use", **sent})
+        elif block["type"] != "text" or block["text"].strip():
+            blocks.append(block)
+    return blocks
 
 
 def _layout(message: AssistantMessage) -> list[Json]:
@@ -161,13 +159,9 @@ class Reader(ReplyReader):
 
     def calls(self) -> list[ToolCall]:
         return [
-            ToolCall(
-                str(block.get("id") or ""),
-                str(block.get("name") or ""),
-                arguments_text(block.get("partial_json") or block.get("input")),
-            )
-            for block in self._blocks.values()
-            if block["type"] == "tool_use"
+            call_of(use.get("id"), use.get("name"), use.get("partial_json") or use.get("input"))
+            for use in self._blocks.values()
+            if use["type"] == "tool_use"
         ]
 
     def replay(self) -> list[Json]:

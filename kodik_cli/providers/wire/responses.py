@@ -17,7 +17,7 @@ from kodik_cli.providers.wire.base import (
     Json,
     ReplyReader,
     Target,
-    arguments_text,
+    call_of,
     typed,
     valid_arguments,
     without,
@@ -118,11 +118,7 @@ class Reader(ReplyReader):
 
     def calls(self) -> list[ToolCall]:
         return [
-            ToolCall(
-                str(item.get("call_id") or ""),
-                str(item["name"]),
-                arguments_text(item.get("arguments")),
-            )
+            call_of(item.get("call_id"), item["name"], item.get("arguments"))
             for item in self._items
             if item["type"] == "function_call" and item.get("name")
         ]

@@ -145,11 +145,10 @@ class EditFiles(EditingTool):
                 if len(failures) == _MAX_FAILURES:
                     break
         if failures:
-            advice = (
+            raise ToolError(
                 "No file was changed: mend these and send all the edits again. "
-                "Each one sees the result of those before it."
+                "Each one sees the result of those before it.\n" + "\n".join(failures)
             )
-            raise ToolError("\n".join([advice, *failures]))
         return notes
 
 

@@ -1,5 +1,4 @@
 from functools import partial
-from pathlib import Path
 
 from kodik_cli.events import Notice
 from kodik_cli.messages import ToolOutput
@@ -30,11 +29,11 @@ class CodebaseSearch(Tool):
         return f"Search code for {one_line(self.query)}"
 
     def effects(self, context: ToolContext) -> Effects:
-        return Effects(reads=(self._scope(context),))
+        return Effects(reads=(context.workspace.resolve(self.path or "."),))
 
     def run(self, context: ToolContext) -> ToolOutput:
         connect = partial(_connect, context) if context.settings.embedding_model else None
-        scope = self._scope(context)
+        scope = context.workspace.resolve(self.path or ".")
         access = IndexAccess(
             context.workspace, context.profile, scope, context.cancel, context.emit
         )
@@ -49,9 +48,6 @@ class CodebaseSearch(Tool):
         while len(sections) > 2 and len("\n\n".join(sections).encode()) > context.result_bytes:
             sections.pop()
         return ToolOutput("\n\n".join(sections), summary=counted(len(sections) - 1, "hit"))
-
-    def _scope(self, context: ToolContext) -> Path:
-        return context.workspace.resolve(self.path or ".")
 
     def _describe(self, hit: Hit) -> str:
         lines = hit.telling_lines(self.query, _LINES_A_HIT)
