@@ -5,6 +5,7 @@ import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from kodik_cli.context.skills import (
     Skill,
@@ -93,6 +94,11 @@ def is_command(found: Skill) -> bool:
     return found.path.name != "SKILL.md"
 
 
+class Filled(NamedTuple):
+    text: str
+    commands: list[str]
+
+
 def inline_commands(body: str) -> list[str]:
     return [command for _, command in _parts(body) if command]
 
@@ -128,8 +134,8 @@ class Template:
         numbers = (found["number"] or found["braced"] for found in _PLACEHOLDER.finditer(body))
         self._first = int("0" not in numbers)
 
-    def fill(self) -> tuple[str, list[str]]:
-        """Return the text and its commands, which are found first so that no argument adds one."""
+    def fill(self) -> Filled:
+        """Fill the template. Its commands are found first, so that no argument can add one."""
         text, commands = "", []
         for prose, command in _parts(self._body):
             text += _PLACEHOLDER.sub(self._in_prose, prose)
@@ -137,7 +143,7 @@ class Template:
                 commands.append(_PLACEHOLDER.sub(self._in_command, command))
                 shown = commands[-1]
                 text += f"```\n{shown}\n```" if "\n" in shown else f"`{shown}`"
-        return text, list(dict.fromkeys(commands))
+        return Filled(text, list(dict.fromkeys(commands)))
 
     def _value(self, found: re.Match[str]) -> str | None:
         """Return a variable's value, or None for one such as `$HOME`, or `$2` with one argument."""
