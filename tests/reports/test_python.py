@@ -1,0 +1,72 @@
+import json
+
+import pytest
+
+from kodik_cli.codec import decode, dumps
+from kodik_cli.reports.report import Report
+from tests.support.runners import run_reported
+
+pytestmark = pytest.mark.slow
+
+SUITE = """
+import os, subprocess, sys, pytest
+def test_good(): pass
+def test_bad(): assert False
+@pytest.mark.skip
+def test_skipped(): pass
+@pytest.mark.xfail
+def test_expected(): assert False
+@pytest.fixture
+def dirty():
+    yield
+    raise OSError
+def test_teardown(dirty): pass
+@pytest.mark.parametrize("path", [__file__])
+def test_path(path): pass
+def test_nested(tmp_path):
+    (tmp_path / "test_inner.py").write_text("def test_inner(): assert False")
+    assert pytest.main([str(tmp_path)]) == 1
+    assert subprocess.run([sys.executable, "-m", "pytest", tmp_path]).returncode == 1
+"""
+OUTCOMES = {
+    "t/test_a.py::test_good": "passed",
+    "t/test_a.py::test_bad": "failed",
+    "t/test_a.py::test_skipped": "skipped",
+    "t/test_a.py::test_expected": "skipped",
+    "t/test_a.py::test_teardown": "failed",
+    "t/test_a.py::test_path[./t/test_a.py]": "passed",
+    "t/test_a.py::test_nested": "passed",
+}
+
+
+@pytest.mark.parametrize("command", ["cd t && pytest --junitxml=own.xml", "python -m pytest -n 1"])
+def test_pytest_reports_each_test_but_not_those_of_a_nested_run(root, command):
+    report, process = run_reported(root, command, {"t/test_a.py": SUITE})
+    assert report == Report(OUTCOMES, dict.fromkeys(OUTCOMES, "t/test_a.py"), runners=("pytest",))
+    assert "kodik" not in process.stdout.partition("FAILURES")[0]
+    assert decode(Report, json.loads(dumps(report))) == report
+
+
+def test_pytest_tells_what_it_never_reached(root):
+    report, _ = run_reported(root, "pytest -x", {"t/test_a.py": SUITE})
+    assert report.stopped_early and report.outcomes["t/test_a.py::test_nested"] == "not_run"
+
+
+@pytest.mark.parametrize("name", ["test_a.py", "conftest.py"])
+def test_pytest_names_a_file_that_does_not_load(root, name):
+    report, _ = run_reported(root, "pytest", {name: "import absent"})
+    assert report == Report(unloaded=(name,), runners=("pytest",), stopped_early=True)
+
+
+def test_pytest_that_leaves_early_is_unfinished(root):
+    report, process = run_reported(root, "pytest", {"conftest.py": "import os; os._exit(0)"})
+    assert (report, process.returncode) == (Report(unfinished=("pytest",)), 0)
+
+
+def test_the_users_path_and_sitecustomize_still_work(root):
+    files = {
+        "lib/sitecustomize.py": "mark = 1",
+        "test_a.py": "import sitecustomize\ndef test_a(): assert sitecustomize.mark",
+    }
+    report, _ = run_reported(root, "pytest", files, PYTHONPATH=str(root / "lib"))
+    assert report.outcomes == {"test_a.py::test_a": "passed"}
