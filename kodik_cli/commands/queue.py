@@ -176,7 +176,7 @@ def send(
 def run_(invocation: Invocation, session: SessionOption = None, lock_fd: LockOption = None) -> int:
     """Run the pending messages, one turn each, and print their answers.
 
-    A turn that fails, is stopped, runs out of budget or asks a question leaves the rest waiting.
+    The rest wait after a turn that fails, fails its check, is stopped, runs out of budget or asks.
     """
     if lock_fd is not None:
         # A background runner must not need the current directory, which a turn may have removed.

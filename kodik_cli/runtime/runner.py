@@ -9,7 +9,7 @@ from typing import cast
 from kodik_cli.agent.meter import ran_out
 from kodik_cli.agent.prepared import PreparedTurn
 from kodik_cli.agent.repair import close_killed_turn
-from kodik_cli.agent.result import QUEUE_GOES_ON, Result, TurnResult
+from kodik_cli.agent.result import Result, TurnResult
 from kodik_cli.agent.turn import Turn
 from kodik_cli.cancel import CancelToken, Reason
 from kodik_cli.errors import KodikError, explain
@@ -29,6 +29,8 @@ from kodik_cli.sessions.request import from_kodik
 from kodik_cli.sessions.state import TurnLog
 from kodik_cli.sessions.store import new_id
 
+# After any other status, queued messages wait, since they may build on the turn's work.
+_QUEUE_GOES_ON = ("done", "denied")
 _STEERING_LEAD = (
     "The user sent this while you were working. Take it into account, and finish the task."
 )
@@ -200,7 +202,7 @@ class Runner:
         # Both under one lock, so that an item added now is either seen or finds the session idle.
         with self._handle.queue.lock():
             items = self._handle.queue.next_items()
-            goes_on = self._last is None or self._last["status"] in QUEUE_GOES_ON
+            goes_on = self._last is None or self._last["status"] in _QUEUE_GOES_ON
             if items and not stopped and (goes_on or items[0].urgent):
                 return items
             self._handle.release()

@@ -326,7 +326,8 @@ def test_a_message_that_was_queued_before_the_failure_starts_from_the_workspace(
     cli("ask", "hi")
     cli("queue", "add", "first", "--isolate", "--check", "false")
     cli("queue", "add", "second")
-    cli("queue", "run", code=None)
+    cli("queue", "run", code=8)
+    cli("queue", "run")
     assert (root / "other").exists() and not (root / "bad").exists()
     assert "was not applied" in server.requests[-2].last
 

@@ -92,6 +92,15 @@ def test_a_failed_or_questioning_turn_leaves_the_rest_waiting(cli, idle, server,
     assert queued(cli) == [("two", "pending")]
 
 
+@pytest.mark.slow
+def test_a_turn_that_fails_its_check_leaves_the_rest_waiting(cli, idle):
+    cli("queue", "add", "add the new API", "--check", "false")
+    cli("queue", "add", "remove the old API")
+    cli("queue", "run", code=8)
+    assert queued(cli) == [("remove the old API", "pending")]
+    cli("session", "wait", idle, code=8)
+
+
 def test_an_item_that_cannot_be_sent_is_held_with_the_reason(cli, idle):
     source = cli("ask", "--name", "source", "hello", "--json").json["session_id"]
     item = cli("queue", "add", "-s", idle, "as in", f"@session:{source}").out.strip()
