@@ -40,6 +40,14 @@ class Reasoning:
 
 
 @value
+class CallGrowing:
+    """The model is still writing a long call. `path` is the file that it has named last, if any."""
+
+    path: str
+    lines: int
+
+
+@value
 class CallBegan:
     id: str
     name: str
@@ -123,6 +131,7 @@ Event = (
     | Steered
     | Text
     | Reasoning
+    | CallGrowing
     | CallBegan
     | CallOutput
     | CallEnded
@@ -135,13 +144,14 @@ Event = (
 Emit = Callable[[Event], None]
 
 # These only keep a screen up to date, and `--events` leaves them out.
-FOR_SCREENS = (CallOutput, Progress, Metered)
+FOR_SCREENS = (CallGrowing, CallOutput, Progress, Metered)
 
 _TYPES: dict[str, Any] = {
     "session": SessionStarted,
     "steer": Steered,
     "text": Text,
     "reasoning": Reasoning,
+    "tool_growing": CallGrowing,
     "tool_call": CallBegan,
     "tool_output": CallOutput,
     "tool_result": CallEnded,

@@ -11,9 +11,10 @@ from kodik_cli.agent.meter import count, estimate
 from kodik_cli.agent.prefix import Prefix
 from kodik_cli.agent.prepared import AgentContext, PreparedTurn
 from kodik_cli.agent.supervisor import Supervisor
+from kodik_cli.cancel import Cancelled
 from kodik_cli.codec import dumps
 from kodik_cli.errors import ContextOverflowError
-from kodik_cli.events import Metered, Notice
+from kodik_cli.events import Event, Metered, Notice, Text
 from kodik_cli.messages import AssistantMessage, Reply, Request, ToolCall, ToolOutput
 from kodik_cli.ports import Person
 from kodik_cli.providers.select import vision_helpers
@@ -99,14 +100,12 @@ class Agent:
                 raise does_not_fit(model, needed)
         try:
             with self._preloader.waiting():
-                reply = model.complete(request, cancel, emit)
+                reply = self._complete(request)
         except ContextOverflowError:
             if not self._compactor.make_room(self._toolset, overflowed=True):
                 raise
             request = self._request()
-            reply = model.complete(request, cancel, emit)
-        meter.charge(request, reply)
-        cancel.check()
+            reply = self._complete(request)
         reply = self._with_unique_ids(reply if continues else self._with_written_calls(reply))
         self._log.commit(Response(reply.message, reply.usage, reply.stop))
         tokens = reply.usage.input_tokens + reply.usage.output_tokens
@@ -158,6 +157,28 @@ class Agent:
         from kodik_cli.tools.text_calls import find_call
 
         return find_call(text, self._toolset, may_be_json=self._context.turn.schema is not None)
+
+    def _complete(self, request: Request) -> Reply:
+        """Get a reply. What the user has read of one that is stopped stays in the history."""
+        turn, log, _, meter, cancel, emit = self._context
+        said: list[str] = []
+
+        def relay(event: Event) -> None:
+            if isinstance(event, Text):
+                said.append(event.text)
+            elif isinstance(event, Notice) and event.level == "retry":
+                said.clear()
+            emit(event)
+
+        try:
+            reply = turn.model.complete(request, cancel, relay)
+            meter.charge(request, reply)
+            cancel.check()
+        except Cancelled as stop:
+            if (text := "".join(said).strip()) and stop.reason != "compact":
+                log.commit(Response(AssistantMessage(text)))
+            raise
+        return reply
 
     def _with_written_calls(self, reply: Reply) -> Reply:
         text = reply.message.text

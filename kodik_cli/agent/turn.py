@@ -20,7 +20,7 @@ from kodik_cli.errors import LimitError, UnverifiedError
 from kodik_cli.events import Emit, Notice
 from kodik_cli.messages import ToolOutput
 from kodik_cli.ports import Approve, Person
-from kodik_cli.sessions.records import Outcome
+from kodik_cli.sessions.records import Note, Outcome
 from kodik_cli.sessions.state import TurnLog
 from kodik_cli.tools.definition import WRITING_MODES
 from kodik_cli.tools.gate import Gate
@@ -44,12 +44,15 @@ class BaseTurn(ABC):
 
     def run(self) -> TurnResult:
         """Do the work and record its outcome. A failure or a stop is a result too."""
+        notes: list[Note] = []
         try:
             self._work()
         except Cancelled as stop:
             seconds = self._options.budget.seconds
             timed_out = stop.reason == "limit"
             self._result.fail(ran_out(f"{seconds:g} s", "--timeout") if timed_out else stop)
+            cause = "The user stopped" if stop.reason in ("stop", "replace") else "kodik ended"
+            notes.append(Note(f"{cause} this turn here, before it was finished."))
         except UnverifiedError as error:
             self._result.status, self._result.exit_code = "unverified", error.exit_code
             self._result.set_verdict(Verdict(doubt=str(error)))
@@ -61,7 +64,7 @@ class BaseTurn(ABC):
             result.checkpoint, result.usage = self._log.turn, self._meter.usage
             self._account(result)
             head = self._head()
-            head.commit(*answer_open_calls(head), Outcome(result.to_json()))
+            head.commit(*answer_open_calls(head), *notes, Outcome(result.to_json()))
         except Exception as error:
             # The next turn closes this one, as it would after a kill.
             result.fail(error)

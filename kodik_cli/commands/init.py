@@ -1,6 +1,7 @@
 import os
 import shlex
 from dataclasses import replace
+from pathlib import Path
 
 from kodik_cli.commands.invocation import Invocation
 from kodik_cli.commands.sending import SessionChoice, draft_for, refuse_stray_permissions, send
@@ -36,21 +37,25 @@ def init(invocation: Invocation, words: Words = None, *, flags: TurnFlags) -> in
     nothing is changed.
     """
     refuse_stray_permissions(invocation)
-    root = invocation.workspace.root
-    for path in (root / name for name in OWN_NAMES):
-        if os.path.lexists(path):
-            raise ConflictError(f'{path} exists. To change it, try: kodik ask "update {path.name}"')
+    task, check = init_task(invocation.workspace.root)
     options = turn_options(invocation, flags)
     if options.mode not in (None, "code") or options.check:
         raise UsageError("init runs in Code mode with a check of its own: drop --mode and --check.")
+    target = SessionChoice().target(invocation)
+    with open_turn_ui(invocation.output, invocation.cancel) as ui:
+        draft = draft_for(target, [task + ("\n\n" if words else ""), *(words or ())], ui.emit)
+        options = replace(options, mode="code", check=check)
+        return send(invocation, target, draft, options, SendOptions(), ui)
+
+
+def init_task(root: Path) -> tuple[str, str]:
+    """Return the message and its check."""
+    for path in (root / name for name in OWN_NAMES):
+        if os.path.lexists(path):
+            raise ConflictError(f'{path} exists. To change it, try: kodik ask "update {path.name}"')
     parts, check = [_TASK], "test -s AGENTS.md"
     # An AGENTS.md is read in place of such a file, which has to stay in force.
     if other := next((name for name in OTHER_NAMES if os.path.isfile(root / name)), None):
         parts.append(f"The first line must be exactly `@{other}`, which imports that file.")
         check = f"grep -qF {shlex.quote(f'@{other}')} AGENTS.md"
-    target = SessionChoice().target(invocation)
-    with open_turn_ui(invocation.output, invocation.cancel) as ui:
-        task = "\n\n".join(parts) + ("\n\n" if words else "")
-        draft = draft_for(target, [task, *(words or ())], ui.emit)
-        options = replace(options, mode="code", check=check)
-        return send(invocation, target, draft, options, SendOptions(), ui)
+    return "\n\n".join(parts), check

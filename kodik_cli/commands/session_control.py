@@ -7,10 +7,10 @@ from kodik_cli.commands.common import watching
 from kodik_cli.commands.invocation import Invocation
 from kodik_cli.commands.parameters import argument, option
 from kodik_cli.commands.tree import Verbs
-from kodik_cli.errors import LimitError, UsageError
+from kodik_cli.errors import ConflictError, LimitError, NotFoundError, UsageError
 from kodik_cli.events import Finished
 from kodik_cli.options import TurnOptions
-from kodik_cli.ports import Decision
+from kodik_cli.ports import Decision, Question
 from kodik_cli.sessions.listing import describe
 from kodik_cli.text import one_line, valid_unicode
 from kodik_cli.ui.output import is_terminal
@@ -40,12 +40,16 @@ def status(invocation: Invocation, session: LikeliestSession = None) -> None:
     request, last = handle.pending_approval(), last_result(handle)
     report = describe(invocation.database, invocation.profile, invocation.session(handle.id))
     report |= {"queued": len(handle.queue.items()), "request": request, "last_result": last}
+    report["question"] = question = handle.pending_question()
     facts = {name: report[name] for name in ("id", "title", "status", "mode", "queued")}
     if last:
         cause = f": {last['error']['message']}" if last["error"] else ""
         facts["last turn"] = last["status"] + cause
     if request:
         facts["request"] = f"{request.id}: {request.summary}\n\n{request.detail}"
+    if question:
+        options = (f"  {number}. {each}" for number, each in enumerate(question.options, 1))
+        facts["question"] = "\n".join((f"{question.id}: {question.question}", *options))
     invocation.output.result(report, "\n".join(f"{name:11}{fact}" for name, fact in facts.items()))
 
 
@@ -134,6 +138,30 @@ def deny(
 ) -> None:
     """Refuse the action that a session is waiting on. The turn goes on without it."""
     _decide(invocation, session, request, "no")
+
+
+@verbs.add("answer", 'kodik session answer "$id" 2', "kodik session answer last use SQLite")
+def answer(
+    invocation: Invocation,
+    session: Annotated[str, argument("ID", "The session.")],
+    words: Annotated[list[str], argument("TEXT", "An option's number, or your own answer.")],
+    request: RequestOption = None,
+) -> None:
+    """Answer the question that a running session is waiting on."""
+    from kodik_cli.runtime import control
+    from kodik_cli.ui.prompts import parse_choice
+
+    handle = _handle(invocation, session)
+    if (asked := handle.pending_question()) is None:
+        hint = f"To send it a message, use `kodik ask -s {handle.id}`."
+        raise NotFoundError(f"Session {handle.id} is not waiting for an answer. {hint}")
+    if request not in (None, asked.id):
+        raise ConflictError(f"Question {request} is over. Now asked: {asked.question}")
+    text = parse_choice(valid_unicode(" ".join(words)), Question(asked.question, asked.options))
+    with watching(invocation, handle.id):
+        control.answer(handle, asked, text, invocation.cancel)
+    report = {"id": handle.id, "question": asked, "answer": text}
+    invocation.output.done(report, f"Answered: {text}")
 
 
 @verbs.add("compact", "kodik session compact last")

@@ -12,18 +12,31 @@ from typing import BinaryIO, NamedTuple
 from kodik_cli.cancel import CancelToken
 from kodik_cli.codec import dumps
 from kodik_cli.events import Event, Progress, event_from_json, event_to_json
+from kodik_cli.values import value
 
 # The target that stands for work outside any turn: getting a message ready, or compacting.
 BETWEEN_TURNS = "-"
 
 
 class Signal(NamedTuple):
-    # A reason to cancel, or the answer to an approval.
+    # A reason to cancel, a yes or no to an approval, or "answer".
     action: str
-    # The turn or the approval that is meant, so that a late signal cannot hit the next.
+    # The turn, approval or question that is meant, so that a late signal cannot hit the next.
     target: str
-    # What to do instead of an action that is refused.
+    # What to do instead of an action that is refused, or the answer to a question.
     instruction: str = ""
+
+
+@value
+class OpenQuestion:
+    id: str
+    question: str
+    options: tuple[str, ...] = ()
+
+
+def answer_file(directory: Path) -> Path:
+    """Return the file that holds the last answer that was taken from another process."""
+    return directory / "answer.json"
 
 
 def send_signal(directory: Path, signal: Signal) -> None:

@@ -5,20 +5,23 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from kodik_cli.cancel import Cancelled, CancelToken, Reason
-from kodik_cli.errors import ConflictError, NotFoundError
+from kodik_cli.codec import dumps
+from kodik_cli.errors import ConflictError, NotFoundError, UsageError
 from kodik_cli.events import Emit, Notice
 from kodik_cli.options import TurnOptions
 from kodik_cli.ports import Decision
 from kodik_cli.profile.database import Database
 from kodik_cli.profile.paths import Profile
 from kodik_cli.queue.store import NEXT_TURN, Item
-from kodik_cli.runtime.channel import BETWEEN_TURNS
+from kodik_cli.runtime.channel import BETWEEN_TURNS, OpenQuestion, Signal, answer_file
 from kodik_cli.runtime.combining import cutting_in, inherited, lacking
 from kodik_cli.runtime.handle import SessionHandle
 from kodik_cli.sessions.log import SessionLog, was_approved
 from kodik_cli.sessions.records import ApprovalAsked
 
 POLL_SECONDS = 0.02
+# A signal has to fit into an empty pipe.
+_ANSWER_BYTES = 8000
 
 
 def stop_turn(handle: SessionHandle, turn: str, cancel: CancelToken) -> None:
@@ -91,6 +94,18 @@ def decide(
         fate = {True: "was approved", False: "was denied", None: "ended with its turn"}[approved]
         raise ConflictError(f"Request {request.id} {fate} before this answer came.")
     return request
+
+
+def answer(handle: SessionHandle, question: OpenQuestion, text: str, cancel: CancelToken) -> None:
+    signal = Signal("answer", question.id, text)
+    sent, receipt = dumps(signal).encode(), answer_file(handle.directory)
+    if len(sent) > _ANSWER_BYTES:
+        raise UsageError(f"An answer from elsewhere may have about {_ANSWER_BYTES:,} bytes.")
+    while handle.pending_question() == question:
+        handle.signal(*signal)
+        cancel.sleep(POLL_SECONDS)
+    if not (receipt.exists() and receipt.read_bytes() == sent):
+        raise ConflictError(f"Question {question.id} was over before this answer came.")
 
 
 @contextmanager

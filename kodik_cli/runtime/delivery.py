@@ -35,6 +35,8 @@ class SendOptions:
     stays: bool = False
     # Whether the message joins a running turn at its next step.
     steers: bool = False
+    # False for a message that was written before an approval was asked, and so is no reply to it.
+    may_replace: bool = True
 
 
 class _NameTakenError(Exception):
@@ -126,7 +128,8 @@ class Sender:
         item = new_item(self._target, draft, options, self._emit)
         if sending.steers:
             item = steering(handle, item, self._emit)
-        replaces_turn = not item.steers and handle.pending_approval() is not None
+        is_reply = sending.may_replace and not item.steers
+        replaces_turn = is_reply and handle.pending_approval() is not None
         if replaces_turn:
             handle.queue.hold_all()
         item = replace(item, urgent=handle.is_held or sending.now or replaces_turn)

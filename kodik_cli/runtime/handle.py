@@ -14,7 +14,8 @@ from kodik_cli.profile.database import Database
 from kodik_cli.profile.locks import try_lock
 from kodik_cli.profile.paths import Profile
 from kodik_cli.queue.store import Item, Queue
-from kodik_cli.runtime.channel import Signal, events_file, send_signal
+from kodik_cli.runtime.channel import OpenQuestion, Signal, events_file, send_signal
+from kodik_cli.sessions.listing import question_file
 from kodik_cli.sessions.log import SessionLog, latest_record, turn_result
 from kodik_cli.sessions.records import ApprovalAsked, Outcome, Prompt, Record, Setup
 from kodik_cli.sessions.store import (
@@ -45,6 +46,7 @@ class SessionHandle:
         self.mcp_servers: dict[str, dict[str, Any]] = {}
         # The open turn's options. It is written, read and removed under the queue's lock.
         self._options_file = self.directory / "options.json"
+        self.question_file = question_file(profile, session_id)
         self._lock: int | None = None
         self._found_waiting: set[str] = set()
         self._handed_over: list[Item] | None = None
@@ -84,6 +86,7 @@ class SessionHandle:
             try:
                 events_file(self.directory).unlink(missing_ok=True)
                 if self.open_turn():
+                    self.question_file.unlink(missing_ok=True)
                     close_killed_turn(SessionLog(self.database, self.id))
             except BaseException:
                 self.release()
@@ -155,6 +158,13 @@ class SessionHandle:
         if record and isinstance(record.body, ApprovalAsked) and self.is_running():
             return record.body
         return None
+
+    def pending_question(self) -> OpenQuestion | None:
+        try:
+            question = decode(OpenQuestion, load_json(self.question_file.read_bytes()))
+        except FileNotFoundError:
+            return None
+        return question if self.is_running() else None
 
     def last_ended_turn(self) -> str | None:
         record = latest_record(self.database, self.id, Outcome)

@@ -19,7 +19,7 @@ from kodik_cli.options import TurnOptions
 from kodik_cli.ports import Person
 from kodik_cli.profile.trusted_files import Trust
 from kodik_cli.queue.store import Item
-from kodik_cli.runtime.approvals import Approver
+from kodik_cli.runtime.approvals import Approver, SharedPerson
 from kodik_cli.runtime.channel import Signal, between_turns, listening, publishing
 from kodik_cli.runtime.combining import join
 from kodik_cli.runtime.handle import Target
@@ -88,7 +88,8 @@ class Runner:
                 self._emit(event)
 
             options = prepared.options
-            person = None if options.no_input else self._person
+            here = None if options.no_input else self._person
+            person = SharedPerson(here, self._handle) if here else None
             waits = options.permissions.wait_approval and not options.no_input
             approver = Approver(log, person, waits, cancel, emit)
 
@@ -96,6 +97,8 @@ class Runner:
                 if signal.target == log.turn:
                     cancel.cancel(cast(Reason, signal.action))
                 approver.receive(signal)
+                if person:
+                    person.receive(signal)
 
             stack.enter_context(listening(self._handle.directory, receive))
             model, typed = prepared.model.name, prepared.prompt.typed

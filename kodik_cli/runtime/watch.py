@@ -52,7 +52,7 @@ def wait_for_item(handle: SessionHandle, item_id: str, cancel: CancelToken, emit
 
 
 def _announcer(emit: Emit) -> Callable[[SessionHandle], None]:
-    """Return a function that says, once for each request, that a session awaits approval."""
+    """Return a function that says, once for each request, that a session waits for its user."""
     told = set()
 
     def announce(handle: SessionHandle) -> None:
@@ -60,6 +60,10 @@ def _announcer(emit: Emit) -> Callable[[SessionHandle], None]:
             told.add(request.id)
             hint = f"Answer with `kodik session approve {handle.id}`, or deny."
             emit(Notice(f"{handle.id} awaits approval: {request.summary}\n{hint}", "warning"))
+        elif (asked := handle.pending_question()) and asked.id not in told:
+            told.add(asked.id)
+            hint = f"Answer with `kodik session answer {handle.id} TEXT`."
+            emit(Notice(f"{handle.id} asks: {asked.question}\n{hint}", "warning"))
 
     return announce
 

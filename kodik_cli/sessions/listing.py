@@ -19,7 +19,7 @@ from kodik_cli.text import fold_text, valid_unicode
 
 Grouping = Literal["status", "date"]
 
-_STATUS_GROUPS = ("Awaiting approval", "Running", "Pinned", "Idle", "Archived")
+_STATUS_GROUPS = ("Awaiting approval", "Awaiting answer", "Running", "Pinned", "Idle", "Archived")
 # Each with the greatest age in days that it takes.
 _DATE_GROUPS = {"Today": 0, "Yesterday": 1, "Last 7 days": 7, "Last 30 days": 30}
 
@@ -78,6 +78,11 @@ def timestamp(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
+def question_file(profile: Profile, session_id: str) -> Path:
+    """Return the file that holds a running turn's question until it is answered."""
+    return profile.task_directory(session_id) / "question.json"
+
+
 def _status(database: Database, profile: Profile, session: Session) -> str:
     if not is_running(profile, session.id):
         return "archived" if session.archived else "idle"
@@ -86,7 +91,9 @@ def _status(database: Database, profile: Profile, session: Session) -> str:
         " WHERE sessions.id = ? AND kind = ?",
         (session.id, ApprovalAsked.kind),
     )
-    return "awaiting_approval" if is_asking else "running"
+    if is_asking:
+        return "awaiting_approval"
+    return "awaiting_answer" if question_file(profile, session.id).exists() else "running"
 
 
 def _outcome(database: Database, session: Session, *, is_idle: bool) -> str | None:
@@ -121,8 +128,13 @@ def typed_messages(database: Database, root: Path) -> list[str]:
     return [json.loads(row["body"])["typed"] for row in rows]
 
 
-def usage_by(database: Database, key: UsageKey, since: float) -> dict[str, list[Usage]]:
-    """Return the usage of each turn, on any branch: a restore gives no money back."""
+def usage_by(
+    database: Database, key: UsageKey, since: float, only: str | None = None
+) -> dict[str, list[Usage]]:
+    """Return the usage of each turn, on any branch: a restore gives no money back.
+
+    `only` is the id of the one session to count.
+    """
     # A record that is older than its session was copied or imported, and paid for elsewhere.
     # A sub-agent's usage is in its parent's outcome.
     rows = database.query(
@@ -131,9 +143,9 @@ def usage_by(database: Database, key: UsageKey, since: float) -> dict[str, list[
         " json_extract(body, iif(kind = 'outcome', '$.result.usage', '$.usage')) AS usage"
         " FROM sessions JOIN records ON session_id = sessions.id"
         " WHERE updated_at >= ? AND parent_id IS NULL AND origin != 'imported'"
-        " AND records.created_at >= sessions.created_at"
+        f" AND records.created_at >= sessions.created_at {'AND sessions.id = ?' if only else ''}"
         " AND kind IN ('setup', 'response', 'outcome') ORDER BY records.id",
-        [since],
+        [since, only] if only else [since],
     )
     models: dict[str, str] = {}
     turns: dict[str, tuple[str, Usage]] = {}

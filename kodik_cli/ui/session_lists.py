@@ -16,6 +16,7 @@ from kodik_cli.ui.output import paint
 _STATES = {
     "running": ("running", "green"),
     "awaiting_approval": ("approval", "yellow"),
+    "awaiting_answer": ("question", "yellow"),
     "archived": ("archived", "dim"),
     "pinned": ("pinned", "cyan"),
 }

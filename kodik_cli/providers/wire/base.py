@@ -1,6 +1,7 @@
 """What the protocols have in common: changing a body, parsing a stream and reading a reply."""
 
 import json
+import re
 from abc import ABC, abstractmethod
 from codecs import BOM_UTF8
 from collections.abc import Callable, Iterable
@@ -9,7 +10,7 @@ from typing import Any, NoReturn, Protocol, cast
 
 from kodik_cli.codec import TooDeepError, load_json
 from kodik_cli.errors import ProviderError
-from kodik_cli.events import Emit, Reasoning, Text
+from kodik_cli.events import CallGrowing, Emit, Reasoning, Text
 from kodik_cli.messages import Image, Request, StopReason, ToolCall, Usage
 from kodik_cli.profile.settings import Api
 from kodik_cli.providers.families import Family
@@ -21,6 +22,9 @@ from kodik_cli.values import value
 
 _LONGEST_EVENT = 64 * 1024 * 1024
 _MAX_STRAY_BYTES = 1024 * 1024
+_REPORTED_CHARACTERS = 400
+# In the unfinished JSON of a call: a path as an argument, or as the heading of a patch.
+_NAMED_FILE = r'(?:path"\s*:\s*"|\*\*\* (?:Add|Update) File: )([^"\\]+)["\\]'
 
 Json = dict[str, Any]
 
@@ -159,6 +163,7 @@ class ReplyReader(ABC):
         # Counts the pieces of the reply that were more than white space.
         self.progress = 0
         self._length = 0
+        self._growing, self._unreported = CallGrowing("", 1), ""
         self._emit = emit
         self._parser = self.Parser()
         self.begin()
@@ -215,6 +220,18 @@ class ReplyReader(ABC):
                 f"The reply was still going on after {LONGEST_REPLY:,} characters, so kodik cut it "
                 "off.\nThe model may be repeating itself. Try again, or choose another with -m."
             )
+
+    def write_call(self, piece: str) -> None:
+        """Count a piece of a call, and tell now and then how far a long one has come."""
+        self.count(piece)
+        self._unreported += piece
+        if len(self._unreported) >= _REPORTED_CHARACTERS:
+            *earlier, text = re.split(_NAMED_FILE, self._unreported)
+            old = CallGrowing(valid_unicode(earlier[-1]), 1) if earlier else self._growing
+            self._growing = CallGrowing(old.path, old.lines + text.count("\\n"))
+            # The unfinished line may hold the start of a file's name.
+            self._unreported = text.rpartition("\\n")[2][-_REPORTED_CHARACTERS // 2 :]
+            self._emit(self._growing)
 
     def say(self, text: str | None) -> None:
         if text:

@@ -204,7 +204,7 @@ def _assistant(message: AssistantMessage, target: Target) -> Json:
 
 class Reader(ReplyReader):
     def begin(self) -> None:
-        self._calls = CallGatherer(self.count)
+        self._calls = CallGatherer(self.write_call)
         self._reasoning: dict[str, list[str]] = {}
         self._details: list[Json] = []
         # Mistral's, which is a part of the content.

@@ -192,7 +192,7 @@ class Reader(ReplyReader):
             case "content_block_delta" if field := _DELTA_FIELDS.get(event["delta"]["type"]):
                 block, delta = self._blocks[event["index"]], event["delta"]
                 extend(block, field, delta[field])
-                self.count(delta.get("partial_json") or "")
+                self.write_call(delta.get("partial_json") or "")
                 self.say(delta.get("text"))
                 self._read_thinking(delta.get("thinking"))
             case "message_delta":

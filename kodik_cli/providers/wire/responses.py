@@ -153,7 +153,7 @@ class Reader(ReplyReader):
             case "reasoning_summary_part.added" if event.get("summary_index"):
                 self.think("\n\n")
             case "function_call_arguments.delta":
-                self.count(event.get("delta") or "")
+                self.write_call(event.get("delta") or "")
             case "output_item.done":
                 # OpenRouter ends the reasoning after the message that follows it.
                 place = int(event.get("output_index", len(self._items)) or 0)
