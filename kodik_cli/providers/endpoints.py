@@ -12,6 +12,9 @@ from kodik_cli.providers.presets import PRESETS, Preset
 from kodik_cli.text import did_you_mean
 from kodik_cli.values import value
 
+# The provider under which `login` stores an address that was given no name.
+CUSTOM = "custom"
+
 _OLLAMA_PORT = 11434
 _AZURE_HOSTS = (".openai.azure.com", ".cognitiveservices.azure.com", ".services.ai.azure.com")
 
@@ -154,6 +157,7 @@ def provider_names(settings: Settings) -> list[str]:
 def locate(name: str, settings: Settings) -> tuple[Endpoint, str]:
     """Return a model's endpoint, and its name there, which is empty for a bare provider."""
     if settings.base_url:
+        name = name.removeprefix(f"{CUSTOM}/") if CUSTOM in settings.providers else name
         return adhoc_endpoint(settings.base_url, settings), name
     provider, _, model = name.partition("/")
     names = provider_names(settings)
@@ -170,7 +174,9 @@ def adhoc_endpoint(base_url: str, settings: Settings) -> Endpoint:
     known = (preset for preset in PRESETS.values() if same_server(preset.base_url, base_url))
     preset = next(known, Preset())
     address = checked_address(base_url, settings.api, preset, "base_url")
-    return _with_key(Endpoint(None, address, settings.api, settings.api_key, preset))
+    stored = settings.providers.get(CUSTOM, ProviderSettings())
+    key = settings.api_key or (stored.api_key if same_server(stored.base_url, address) else None)
+    return _with_key(Endpoint(None, address, settings.api, key, preset))
 
 
 def named_endpoint(provider: str, settings: Settings) -> Endpoint:
@@ -194,7 +200,9 @@ def named_endpoint(provider: str, settings: Settings) -> Endpoint:
 
 def require_key(endpoint: Endpoint) -> None:
     if endpoint.preset.key_variable and not (endpoint.has_key or endpoint.preset.self_hosted):
-        raise UsageError(f"{endpoint.label} needs a key. Set {endpoint.how_to_set_key}.")
+        raise UsageError(
+            f"{endpoint.label} needs a key. Set {endpoint.how_to_set_key}, or run `kodik login`."
+        )
 
 
 def _variable(name: str | None) -> str | None:

@@ -41,7 +41,7 @@ def choose_model(
     if choice := _first_with_default([one for one in keyed if not one.has_token], emit):
         return choice
     servers = [] if offline else [one for one in endpoints if one.preset.self_hosted]
-    for endpoint, models in zip(servers, _running(servers, cancel), strict=True):
+    for endpoint, models in zip(servers, running_models(servers, cancel), strict=True):
         if models:
             name = endpoint.qualify(models[0])
             emit(Notice(f"Using {name}, since its server is running. -m picks another."))
@@ -72,7 +72,7 @@ def addressable_endpoints(settings: Settings) -> Iterator[Endpoint]:
                 raise
 
 
-def _running(servers: list[Endpoint], cancel: CancelToken) -> list[list[str]]:
+def running_models(servers: list[Endpoint], cancel: CancelToken) -> list[list[str]]:
     def models_of(endpoint: Endpoint) -> list[str]:
         try:
             return chat_models(Client(endpoint), cancel, PROBE_SECONDS)
@@ -90,10 +90,18 @@ def _first_listed(endpoint: Endpoint, cancel: CancelToken, offline: bool) -> str
     client = Client(endpoint)
     with client.explaining(cancel):
         models = chat_models(client, cancel, LOOKUP_SECONDS)
+    if model := usual_model(endpoint, models):
+        return model
+    raise _needs_name(endpoint)
+
+
+def usual_model(endpoint: Endpoint, models: list[str]) -> str | None:
+    if endpoint.preset.default_model in models:
+        return endpoint.preset.default_model
     # The first of a vendor's hundred models is no choice, and may be a costly one.
     if len(models) == 1 or (models and (endpoint.preset.self_hosted or endpoint.is_loopback)):
         return models[0]
-    raise _needs_name(endpoint)
+    return None
 
 
 def _needs_name(endpoint: Endpoint) -> UsageError:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from kodik_cli.cancel import CancelToken
 from kodik_cli.errors import KodikError, ProviderError, UsageError
-from kodik_cli.events import Emit, Notice
+from kodik_cli.events import Emit, Notice, ignore
 from kodik_cli.ports import Model
 from kodik_cli.profile.blobs import BlobStore
 from kodik_cli.profile.paths import Profile
@@ -23,16 +23,30 @@ if TYPE_CHECKING:
 
 # A CPU reads a long prompt in silence, for many times as long as a server would.
 _EMBEDDED_TIMEOUT_FACTOR = 6
-_WAYS_TO_CHOOSE = """No model is chosen. Any one of these will do:
+_WAYS_TO_CHOOSE = """No model is chosen. Run `kodik login`, or do one of these:
 - Export a key, such as ANTHROPIC_API_KEY or OPENAI_API_KEY.
 - Start Ollama, LM Studio, llama.cpp or vLLM.
-- Export KODIK_BASE_URL, KODIK_API_KEY and KODIK_MODEL for any other endpoint.
-- With no key and no server, run `kodik ask -m local ...`."""
+- Export KODIK_BASE_URL, KODIK_API_KEY and KODIK_MODEL for any other endpoint."""
 
 
 class NoModelError(UsageError):
     def __init__(self) -> None:
-        super().__init__(_WAYS_TO_CHOOSE)
+        from kodik_cli.providers.local.store import is_available
+
+        first = "" if is_available() else "install kodik with its `local` extra and "
+        embedded = f"- With no key and no server, {first}run `kodik ask -m local ...`."
+        super().__init__(f"{_WAYS_TO_CHOOSE}\n{embedded}")
+
+
+def lacks_model(name: str | None, settings: Settings, cancel: CancelToken) -> bool:
+    """Tell whether nothing at all is set up. What is set up wrongly gets its own error later."""
+    if name or settings.model or settings.base_url:
+        return False
+    from kodik_cli.providers.listing import choose_model
+
+    with suppress(KodikError):
+        return choose_model(None, settings, cancel, ignore, offline=False) is None
+    return False
 
 
 def connect(

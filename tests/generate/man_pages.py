@@ -40,6 +40,8 @@ _TOUR = (
 _TOPICS = {
     "ask": ("modes-and-tools", "mentions", "safety", "scripting"),
     "chat": ("chat",),
+    "login": ("models",),
+    "logout": ("models",),
     "acp": ("editors",),
     "init": ("memory-and-rules",),
     "queue": ("queue",),

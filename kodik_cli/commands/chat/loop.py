@@ -20,7 +20,7 @@ from kodik_cli.commands.sending import deliver, draft_for
 from kodik_cli.errors import StorageError, explain
 from kodik_cli.events import Emit, Event, Notice
 from kodik_cli.messages import Draft
-from kodik_cli.options import MODES, TurnOptions
+from kodik_cli.options import MODES
 from kodik_cli.profile.blobs import digest_of
 from kodik_cli.runtime import control
 from kodik_cli.runtime.approvals import relaying
@@ -86,13 +86,13 @@ class _Line(NamedTuple):
     steers: bool
 
 
-def run_chat(invocation: Invocation, target: Target, options: TurnOptions) -> None:
+def run_chat(invocation: Invocation, state: ChatState, first: str) -> None:
     # Lines leave the live rows as they are printed, so a longer pause would show as a flicker.
     with StdoutProxy(sleep_between_writes=0.02, raw=True) as proxy:
         stream = cast(TextIO, proxy)
         with redirect_stdout(stream), redirect_stderr(stream):
-            loop = ChatLoop(invocation, ChatState(target, options))
-            loop.run()
+            loop = ChatLoop(invocation, state)
+            loop.run(first)
     if not loop.state.target.is_new:
         invocation.output.note(f"Continue with: kodik chat -s {loop.state.target.handle.id}")
 
@@ -115,9 +115,11 @@ class ChatLoop:
         self._prompt = ChatPrompt(self, self._renderer, history, draft_file)
         self._commands = ChatCommands(invocation, state, self._prompt, self._renderer, self)
 
-    def run(self) -> None:
+    def run(self, first: str) -> None:
         self._introduce()
         self._intake.submit(self.state.measure)
+        if first.strip():
+            self._enter(_Line(first, is_plain=not first.startswith("/"), steers=False))
         cancel = self._invocation.cancel
         # A terminal that is closed ends the chat's turn and commands in good order too.
         with cancel_on_signals(cancel), cancel.on_cancel(self._prompt.leave):
