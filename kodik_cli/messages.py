@@ -112,6 +112,8 @@ class ToolData:
     questions: list[dict[str, Any]] | None = None
     answer: str | None = None
     plan: dict[str, Any] | None = None
+    # The answer says why the check cannot be passed.
+    gave_up: bool = False
 
 
 @value
@@ -200,3 +202,26 @@ class Reply:
     message: AssistantMessage
     usage: Usage = field(default_factory=Usage)
     stop: StopReason = "end"
+
+
+# Why work is not verified.
+CheckReason = Literal[
+    "failed", "tests_missing", "tests_changed", "flaky", "timed_out", "unproven", "gave_up"
+]
+
+
+@value
+class Tally:
+    """The tests of a check, against those of its run before the work."""
+
+    passed: int
+    failed: int
+    skipped: int
+    fixed: list[str]
+    broken: list[str]
+    missing: list[str]
+
+    def in_words(self) -> str:
+        counts = {"fixed": len(self.fixed), "pass": self.passed, "fail": self.failed}
+        parts = [f"{count:,} {word}" for word, count in counts.items() if count or word == "pass"]
+        return ", ".join([*parts, f"{len(self.missing) or 'none'} lost"])

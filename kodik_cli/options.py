@@ -22,7 +22,7 @@ DEFAULT_STEPS = 200
 # How the values of several messages become one. A default counts as not given, so `any` and
 # `first` both take the first that was. `all` keeps only what every message grants. `checks` makes
 # one command of several, and `variables` narrows each by the rule of its setting.
-Join = Literal["first", "any", "least", "union", "all", "checks", "variables"]
+Join = Literal["first", "any", "least", "most", "union", "all", "checks", "variables"]
 
 
 @value
@@ -131,6 +131,19 @@ class Isolation:
 
 
 @value
+class Proof:
+    """What it takes to pass the check, beyond its exit code."""
+
+    allows_test_changes: bool = option(False, "--allow-test-changes", "all")
+    allows_old_failures: bool = option(False, "--no-new-failures", "all", inherit="any")
+    needs_failing_test: bool = option(False, "--prove", "any", inherit="any")
+    repeat: int = option(1, "--check-repeat", "most", inherit="most")
+    timeout: float | None = option(None, "--check-timeout", "least", inherit="first")
+    # The globs of the JUnit XML or TAP files that the check writes.
+    reports: tuple[str, ...] = option((), "--report", "union", inherit="union", setting="report")
+
+
+@value
 class TurnOptions:
     """What the sender of a message gave. This is what the queue stores."""
 
@@ -160,6 +173,7 @@ class TurnOptions:
     )
     schema: dict[str, Any] | None = option(None, "--schema", "first", not_in=("plan",))
     isolation: Isolation = field(default_factory=Isolation)
+    proof: Proof = field(default_factory=Proof)
 
     def get(self, path: str) -> Any:
         """Return the value at a path of `RULES`, such as `budget.steps`."""

@@ -49,7 +49,7 @@ class Offer:
 
 
 # What a turn may lack. A tool that needs it is then withheld.
-Need = Literal["user", "learner", "memory", "skills", "main_agent", "deferred_tools"]
+Need = Literal["user", "learner", "memory", "skills", "main_agent", "deferred_tools", "check"]
 
 
 @value

@@ -1,88 +1,37 @@
-"""Running the user's check, and telling from what has happened whether it still holds."""
+"""Telling from what has happened in a turn whether its check still holds."""
 
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING
 
 from kodik_cli.agent.prepared import AgentContext
 from kodik_cli.agent.result import Verdict
-from kodik_cli.cancel import CancelToken
-from kodik_cli.events import CallBegan, CallEnded, CallOutput, Emit
 from kodik_cli.options import Permissions
-from kodik_cli.ports import Effects
-from kodik_cli.providers.keys import redactor
+from kodik_cli.ports import CallInfo
 from kodik_cli.sessions.records import CallResult, Outcome
 from kodik_cli.sessions.store import new_id
-from kodik_cli.text import some_of, tail, valid_unicode
-from kodik_cli.tools.context import Environment
-from kodik_cli.tools.gate import Gate
-from kodik_cli.values import value
 
-# A check that changes a protected file has proved nothing, whatever its exit code.
-CheckStatus = Literal["passed", "failed", "changed_protected"]
+if TYPE_CHECKING:
+    from kodik_cli.proof.results import Judgement
 
-
-@value
-class CheckResult:
-    status: CheckStatus
-    command: str
-    # The end of what it printed and, unless it passed, a last line that says why not.
-    output: str
-
-    @property
-    def passed(self) -> bool:
-        return self.status == "passed"
-
-
-# Runs the check on a clean copy, with the permissions that the turn has by now.
-CheckApart = Callable[[Permissions], CheckResult]
-
-
-def run_check(
-    command: str,
-    gate: Gate,
-    env: Environment,
-    output_bytes: int,
-    cancel: CancelToken,
-    emit: Emit,
-    label: str = "Check",
-    harmed: Callable[[], list[str]] | None = None,
-) -> CheckResult:
-    """Run the command behind the gate, and show it as a call with the label in its title.
-
-    Where the gate protects nothing, `harmed` may tell which protected files have been changed.
-    """
-    call_id, title, protection = new_id(), f"{label}: {command}", gate.protection
-    emit(CallBegan(call_id, "check", {"command": command}, title))
-    redact = redactor(env.settings)
-    with gate.checkpoint(Effects(command=command)):
-        repairs = protection and protection.repairs
-        exit_code, output = gate.jobs().run(
-            command, cancel, lambda text: emit(CallOutput(call_id, redact(text)))
-        )
-    output = redact(valid_unicode(tail(output, output_bytes)))
-    status: CheckStatus = "failed" if exit_code else "passed"
-    summary, ending = f"exit {exit_code}" if exit_code else "passed", f"exit code {exit_code}"
-    remark = protection.remark() if protection and protection.repairs != repairs else ""
-    if names := some_of(harmed() if harmed else ()):
-        remark = f"The check changed the protected {names}, so it proves nothing."
-    if remark:
-        status, summary, ending = "changed_protected", "changed protected files", remark
-    emit(CallEnded(call_id, "check", status == "passed", output, title, summary, ""))
-    if status != "passed":
-        output = f"{output}\n[{ending}]".lstrip("\n")
-    return CheckResult(status, command, output)
+# Judges the work as it is now. It gets the permissions that the turn has by now, and whether the
+# work may change the tests.
+JudgeWork = Callable[[Permissions, bool], "Judgement"]
 
 
 class Evidence:
-    def __init__(self, context: AgentContext, check_apart: CheckApart | None) -> None:
-        self._check_apart = check_apart
-        self.check = context.turn.options.check
+    def __init__(self, context: AgentContext, judge_work: JudgeWork, has_person: bool) -> None:
+        options = context.turn.options
+        self.check = options.check
         self.has_edited = False
         # None until the check has run since the last edit.
-        self.checked: CheckResult | None = None
-        self._context = context
+        self.checked: Judgement | None = None
+        self._judge_work = judge_work
+        self._allows_test_changes = options.proof.allows_test_changes
+        self._may_ask = has_person and not options.permissions.yes
+        # By their patch, whether the person has accepted some changes to the tests.
+        self._answers: dict[str, bool] = {}
         self._root = context.turn.env.workspace.root
         self._log = context.log
         self._gate = context.gate
@@ -106,24 +55,26 @@ class Evidence:
         if edited:
             self._edited |= edited
             self.has_edited, self.checked = True, None
+        if data.gave_up:
+            from kodik_cli.proof.results import Judgement
+
+            last = self.checked or Judgement()
+            self.checked = Judgement("gave_up", "the model gave up", last.output, last.tests)
         return edited
 
-    def run_check(self) -> CheckResult | None:
-        """Run the user's check, if there is one."""
-        if self.check and self._check_apart:
-            self.checked = self._check_apart(self._gate.permissions)
-        elif self.check is not None:
-            turn, _, gate, _, cancel, emit = self._context
-            self.checked = run_check(self.check, gate, turn.env, turn.result_bytes, cancel, emit)
+    def run_check(self) -> "Judgement | None":
+        """Judge the work by the user's check, if there is one."""
+        if self.check:
+            self.checked = self._judge_work(self._gate.permissions, self._allows_test_changes)
+            if self._accepts(self.checked.test_changes):
+                self.checked = self._judge_work(self._gate.permissions, True)
             self._newly_changed()
         return self.checked
 
     def check_verdict(self) -> Verdict:
         if self.checked is None:
             return Verdict(doubt="the check did not run")
-        if not self.checked.passed:
-            return Verdict(doubt=f"`{self.check}` failed")
-        return Verdict(self.check)
+        return Verdict(self.check) if self.checked.passed else Verdict(doubt=self.checked.problem)
 
     def edited_files(self) -> set[str]:
         """Return the files that this turn has edited, and those that earlier ones have."""
@@ -131,6 +82,13 @@ class Evidence:
         for outcome in self._log.earlier(Outcome):
             changed.update(outcome.result.get("changed_files", ()))
         return (changed & self._log.state.touched.keys()) | self._edited
+
+    def _accepts(self, test_changes: str) -> bool:
+        if test_changes and self._may_ask and test_changes not in self._answers:
+            call = CallInfo(new_id(), "check", "edit", "Accept these changes to the tests")
+            reason = "The work passes the check only with them."
+            self._answers[test_changes] = self._gate.confirm(call, reason, test_changes)
+        return self._answers.get(test_changes, False)
 
     def _is_ignored(self, path: str) -> bool:
         """Tell whether git ignores the path, as the log of `pytest > run.log` is."""

@@ -77,7 +77,7 @@ def _is_reopened(agent: Agent, supervisor: Supervisor, answer: str) -> bool:
     """Tell whether a Stop hook sends a plan back. A question is left for the user to answer."""
     if not (agent.hooks and isinstance(supervisor, MainSupervisor)):
         return False
-    is_final = bool(supervisor.questions)
+    is_final = supervisor.is_final
     if objection := agent.hooks.objection_to_stopping(answer, agent.gate, is_final=is_final):
         supervisor.reopen()
         agent.tell(objection)

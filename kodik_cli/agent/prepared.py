@@ -111,6 +111,8 @@ class PreparedTurn:
         if self.options.no_input:
             reason = "nobody can answer, so state your assumptions and go on"
             lacking["user"] = lacking["learner"] = reason
+        if not self.options.check:
+            lacking["check"] = "the turn has no check"
         if not is_main:
             lacking["main_agent"] = "a sub-agent may not use it"
         sources = self.tool_sources

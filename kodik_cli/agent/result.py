@@ -3,13 +3,17 @@
 import json
 from dataclasses import dataclass, field
 from types import EllipsisType
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from kodik_cli.cancel import Cancelled
 from kodik_cli.codec import dumps
 from kodik_cli.errors import LimitError, explain
-from kodik_cli.messages import Usage
+from kodik_cli.messages import CheckReason, Tally, Usage
+from kodik_cli.text import tail
 from kodik_cli.values import value
+
+if TYPE_CHECKING:
+    from kodik_cli.proof.results import Judgement
 
 Status = Literal[
     "done", "detached", "failed", "denied", "question", "limit", "unverified", "stopped"
@@ -23,6 +27,7 @@ OPTIONAL_MEMBERS = (
     *("plan", "hypotheses", "verified", "verified_by", "data"),
     *("item", "attempts", "receipt", "conflicts"),
 )
+_RECEIPT_BYTES = 4000
 _STOP_MESSAGES = {
     "replace": "A newer message replaced this turn.",
     "compact": "The turn was stopped to compact the session.",
@@ -53,6 +58,21 @@ class Receipt:
     failed_before: bool | None
     passed_after: bool | None
     protected_unchanged: bool | None
+    # The end of what the check printed in the run that decided.
+    output: str | None = None
+    tests: Tally | None = None
+    reason: CheckReason | None = None
+    # The changed files, other than tests, that bear on how the check runs.
+    check_changes: list[str] = field(default_factory=list)
+
+
+def receipt_of(
+    check: str | None, failed_before: bool | None, work: "Judgement | None", unchanged: bool | None
+) -> Receipt:
+    if work is None:
+        return Receipt(check, failed_before, None, unchanged)
+    facts = tail(work.output, _RECEIPT_BYTES), work.tests, work.reason, list(work.check_changes)
+    return Receipt(check, failed_before, work.passed, unchanged, *facts)
 
 
 @value

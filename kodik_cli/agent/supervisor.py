@@ -129,6 +129,11 @@ class MainSupervisor(Supervisor):
         return self._ending.questions or []
 
     @property
+    def is_final(self) -> bool:
+        """Tell whether the turn has ended in a way that only the user can take further."""
+        return bool(self.questions) or self._ending.gave_up
+
+    @property
     def plan(self) -> dict[str, Any] | None:
         """Return the plan that stands, unless the turn ended in a question."""
         latest = None if self.questions else self._log.state.plan
@@ -235,9 +240,12 @@ class MainSupervisor(Supervisor):
         checked = self._evidence.run_check()
         if checked is None or checked.passed:
             return None
+        advice = "Fix the cause, without weakening the check, then give your whole answer again."
+        if checked.is_repeated:
+            advice = "You have changed nothing since it last failed. Make the fix with a tool."
         return (
-            f"The check `{checked.command}` failed.\n{fence(checked.output)}\n"
-            "Fix the cause, without weakening the check, then give your whole answer again."
+            f"The check is not passed: {checked.problem}.\n{fence(checked.output)}\n"
+            f"{advice} If that cannot be done honestly, call give_up."
         )
 
     def _schema_errors(self, answer: str) -> str | None:

@@ -2,23 +2,24 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import ExitStack, closing
 from functools import partial
 from typing import TYPE_CHECKING
 
 from kodik_cli.agent.agent import Agent
-from kodik_cli.agent.checking import CheckApart, CheckResult, Evidence, run_check
+from kodik_cli.agent.checking import Evidence, JudgeWork
 from kodik_cli.agent.loop import run_loop
 from kodik_cli.agent.meter import Meter, ran_out
 from kodik_cli.agent.prepared import AgentContext, PreparedTurn, parse_answer
 from kodik_cli.agent.repair import answer_open_calls
-from kodik_cli.agent.result import EXIT_CODES, Receipt, TurnResult, Verdict
+from kodik_cli.agent.result import EXIT_CODES, TurnResult, Verdict, receipt_of
 from kodik_cli.agent.supervisor import MainSupervisor
 from kodik_cli.cancel import Cancelled, CancelToken
 from kodik_cli.codec import dumps
 from kodik_cli.errors import LimitError, UnverifiedError
 from kodik_cli.events import Emit, Notice
 from kodik_cli.messages import ToolOutput
+from kodik_cli.options import Permissions
 from kodik_cli.ports import Approve, Person
 from kodik_cli.sessions.records import Note, Outcome
 from kodik_cli.sessions.state import TurnLog
@@ -27,6 +28,7 @@ from kodik_cli.tools.gate import Gate
 
 if TYPE_CHECKING:
     from kodik_cli.hooks.sessions import AgentHooks
+    from kodik_cli.proof.results import CheckResult, Judgement
 
 # Records the next message that steers the turn, if there is one, and returns the turn with it.
 TakeSteering = Callable[[], PreparedTurn | None]
@@ -46,6 +48,10 @@ class BaseTurn(ABC):
         """Do the work and record its outcome. A failure or a stop is a result too."""
         notes: list[Note] = []
         try:
+            if any((profile := self._prepared.env.profile).swaps.glob("*/")) and not profile.origin:
+                from kodik_cli.agent.in_place import recover_swap
+
+                recover_swap(self._prepared.env, self._emit)
             self._work()
         except Cancelled as stop:
             seconds = self._options.budget.seconds
@@ -82,15 +88,17 @@ class BaseTurn(ABC):
         """Return the log that gets the outcome."""
         return self._log
 
-    def _check_before(self, run: Callable[[str], CheckResult]) -> None:
-        """Find out whether the check fails without the work. `run` gets a label for it."""
-        self._failed_before = not run("Check before").passed
-        if not self._failed_before:
+    def _begin_with(self, before: "CheckResult", *, is_guarded: bool, tells: bool = True) -> None:
+        """Take in how the check ran without the work. With `tells`, the model hears of it."""
+        from kodik_cli.agent.briefing import briefing
+
+        rules, self._failed_before = self._options.proof, not before.passed
+        before.require_unrefused(rules)
+        if before.passed and is_guarded and not rules.needs_failing_test:
             text = "The check passed before any work, so it cannot show that the task was done."
             self._emit(Notice(text, "warning"))
-
-    def _receipt(self, passed: bool | None, protected_unchanged: bool | None) -> Receipt:
-        return Receipt(self._check, self._failed_before, passed, protected_unchanged)
+        if tells and (text := briefing(before, self._prepared)):
+            self._log.commit(Note(text))
 
 
 class Turn(BaseTurn):
@@ -106,7 +114,7 @@ class Turn(BaseTurn):
         cancel: CancelToken,
         emit: Emit,
         meter: Meter | None = None,
-        check_apart: CheckApart | None = None,
+        judge_apart: JudgeWork | None = None,
     ) -> None:
         """Set up the gate and the agent. An attempt shares a `meter`, and is checked apart."""
         env, options = prepared.env, prepared.options
@@ -116,19 +124,26 @@ class Turn(BaseTurn):
         self._gate = Gate(env, log, options.permissions, readable, approve, cancel, emit)
         context = AgentContext(prepared, log, self._gate, self._meter, cancel, emit)
         self.agent = Agent(context, prepared.mode, partial(_run_sub_agent, context), person)
-        self._evidence = Evidence(context, check_apart)
+        self._context, self._judge_work = context, judge_apart
+        self._evidence = Evidence(context, self._judge_now, person is not None)
         self._supervisor = MainSupervisor(context, self._evidence, person is not None)
 
     def _work(self) -> None:
-        turn, options = self._prepared, self._options
-        with closing(self._gate):
+        with closing(self._gate), ExitStack() as stack:
             # An isolated turn has done this once for all its attempts.
-            if self._check and self._gate.protection and not options.isolation.on:
-                how = self._gate, turn.env, turn.result_bytes, self._cancel, self._emit
-                self._check_before(partial(run_check, self._check, *how))
-            self.agent.run_inline_commands(turn)
+            if self._check and not self._judge_work:
+                from kodik_cli.agent.in_place import checking_in_place
+
+                check = stack.enter_context(checking_in_place(self._context, self._check))
+                self._judge_work = check.judge
+                self._begin_with(check.before(), is_guarded=bool(self._gate.protection))
+            self.agent.run_inline_commands(self._prepared)
             self._result.answer = run_loop(self.agent, self._supervisor, self._steer)
         self._judge(self._result)
+
+    def _judge_now(self, permissions: Permissions, allows_test_changes: bool) -> "Judgement":
+        assert self._judge_work
+        return self._judge_work(permissions, allows_test_changes)
 
     def _steer(self) -> bool:
         """Take in steering messages, if the model can be asked again. Tell whether any came."""
@@ -165,7 +180,7 @@ class Turn(BaseTurn):
         checked, protection = self._evidence.checked, self._gate.protection
         if self._check or protection:
             unchanged = protection.is_unchanged if protection else None
-            result.receipt = self._receipt(checked.passed if checked else None, unchanged)
+            result.receipt = receipt_of(self._check, self._failed_before, checked, unchanged)
         if self._prepared.schema and result.data is ...:
             result.data = None
         if self._prepared.mode == "plan":

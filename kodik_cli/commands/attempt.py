@@ -1,18 +1,21 @@
 import os
 from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 from typing import Annotated
 
 from kodik_cli.commands.invocation import Invocation
-from kodik_cli.commands.parameters import SessionOption, argument, option
+from kodik_cli.commands.parameters import SessionOption, argument, option, refuse_clashes
 from kodik_cli.commands.tree import Verbs
+from kodik_cli.commands.turn_options import CheckOptions
+from kodik_cli.commands.verify import show_check
 from kodik_cli.errors import ConflictError, StorageError
-from kodik_cli.events import CallBegan, CallEnded, Event
 from kodik_cli.isolation.attempts import Attempts
 from kodik_cli.isolation.resuming import forget_marks
 from kodik_cli.profile.disk import size_on_disk
 from kodik_cli.runtime.handle import SessionHandle
 from kodik_cli.sessions.store import Session
-from kodik_cli.text import byte_size, counted, one_line, some_of, tail
+from kodik_cli.text import byte_size, counted, one_line, some_of
 from kodik_cli.tree.patch import patch_of
 from kodik_cli.ui.turn_ui import cancel_on_signals
 from kodik_cli.workspace.root import Workspace
@@ -62,11 +65,14 @@ def apply(
     number: Number,
     session_id: SessionOption = None,
     no_check: Annotated[bool, option("--no-check", "Do not run the check again.")] = False,
+    *,
+    checking: CheckOptions,
 ) -> None:
     """Merge an attempt into the workspace, all or none, as one checkpoint.
 
     If the attempt passed its check and the workspace has changed since, the check runs on the
     merged result first. A clash is exit 6 and a failed check is exit 8, with nothing changed.
+    With --check or one of its options, the attempt is judged anew, whatever it has passed.
     """
     from kodik_cli.isolation.applying import apply_by_hand
 
@@ -74,17 +80,19 @@ def apply(
     attempt = _attempts(invocation, session).find(number)
     handle = SessionHandle.of(invocation.profile, invocation.database, session)
 
-    def emit(event: Event) -> None:
-        if isinstance(event, CallBegan):
-            output.note(f"• {event.title}")
-        elif isinstance(event, CallEnded) and not event.ok:
-            output.note(tail(event.content, 2000))
-        else:
-            output.emit(event)
-
+    anew, emit = None, partial(show_check, output)
+    if checking != CheckOptions():
+        check = checking.command() or attempt.facts.options.check
+        refuse_clashes(
+            {
+                "--no-check goes with no option of a check.": no_check,
+                "The attempt has no check, so give one with --check.": not check,
+            }
+        )
+        anew = replace(attempt.facts.options, check=check, proof=checking.proof())
     with cancel_on_signals(cancel):
         result = apply_by_hand(
-            handle, session.workspace, attempt, cancel, emit, checks=not no_check
+            handle, session.workspace, attempt, cancel, emit, checks=not no_check, anew=anew
         )
     files = result.changed_files
     data = {**vars(attempt.describe()), "checkpoint": result.checkpoint, "changed_files": files}

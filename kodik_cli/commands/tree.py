@@ -22,6 +22,7 @@ COMMANDS = {
     "usage": "Show tokens and cost",
     "checkpoint": "See and take back the agent's changes",
     "attempt": "See, apply and drop the attempts of isolated turns",
+    "verify": "Judge anybody's changes by a check, with no model",
     "memory": "Keep facts for later sessions",
     "mentions": "Resolve and complete @-mentions",
     "terminal": "Record command output for @terminal: mentions",

@@ -17,6 +17,7 @@ from kodik_cli.options import (
     Budget,
     Isolation,
     Permissions,
+    Proof,
     TurnOptions,
 )
 from kodik_cli.profile.config import permission_variables
@@ -79,8 +80,38 @@ class PermissionOptions:
 
 
 @value
-class OutcomeOptions:
+class CheckOptions:
     check: str | None = member("--check COMMAND", "A command that must pass at the end.")
+    allow_test_changes: bool = member(
+        "--allow-test-changes", "Accept work that passes only with its own changes to the tests."
+    )
+    no_new_failures: bool = member("--no-new-failures", "Let tests that failed before still fail.")
+    prove: bool = member("--prove", "Need a test that fails on the old code and passes on the new.")
+    check_repeat: str | None = member("--check-repeat N", "Need N passes in a row.")
+    check_timeout: str | None = member(
+        "--check-timeout SECONDS", "Most time for one run of the check."
+    )
+    report: Repeated = member("--report GLOB", "JUnit XML or TAP files that the check writes.")
+
+    def command(self) -> str | None:
+        if self.check is not None and not self.check.strip():
+            raise UsageError("--check needs a command.")
+        return self.check
+
+    def proof(self) -> Proof:
+        return Proof(
+            self.allow_test_changes,
+            self.no_new_failures,
+            self.prove,
+            _positive("--check-repeat", int, self.check_repeat) or 1,
+            _positive("--check-timeout", float, self.check_timeout),
+            tuple(_glob_from_root("--report", glob) for glob in self.report or ()),
+        )
+
+
+@value
+class OutcomeOptions:
+    checking: CheckOptions
     isolate: bool = member("--isolate", "Work on a copy, and apply it if the check passes.")
     no_apply: bool = member("--no-apply", "Isolate, and keep even a good attempt unapplied.")
     attempts: str | None = member(
@@ -119,7 +150,7 @@ class OutcomeOptions:
             escalate=tuple(self.escalate or ()),
             needs_check=needs_check,
             setup=self.setup,
-            deliver=tuple(map(_glob_to_deliver, self.deliver or ())),
+            deliver=tuple(_glob_from_root("--deliver", glob) for glob in self.deliver or ()),
         )
 
     def budget(self) -> Budget:
@@ -142,8 +173,6 @@ def turn_options(invocation: Invocation, flags: TurnFlags) -> TurnOptions:
     agent, outcome = flags.agent, flags.outcome
     if agent.reasoning not in (None, *EFFORTS):
         raise UsageError(f"--reasoning takes {', '.join(EFFORTS)}, not {agent.reasoning!r}.")
-    if outcome.check is not None and not outcome.check.strip():
-        raise UsageError("--check needs a command.")
     return TurnOptions(
         mode=agent.mode and parse_mode(agent.mode),
         model=agent.model,
@@ -155,7 +184,8 @@ def turn_options(invocation: Invocation, flags: TurnFlags) -> TurnOptions:
         permissions=flags.permission.permissions(),
         budget=outcome.budget(),
         environment=permission_variables(),
-        check=outcome.check,
+        check=outcome.checking.command(),
+        proof=outcome.checking.proof(),
         isolation=outcome.isolation(),
         schema=None if outcome.schema is None else _read_schema(outcome.schema),
     )
@@ -184,15 +214,13 @@ def _host(text: str) -> str:
     return str(parse_host(text))
 
 
-def _glob_to_deliver(glob: str) -> str:
+def _glob_from_root(flag: str, glob: str) -> str:
     from kodik_cli.workspace.globs import Globs
 
     if not glob.strip() or ".." in glob.split("/"):
-        raise UsageError(
-            f"--deliver takes a glob that starts at the workspace's root, not {glob!r}."
-        )
+        raise UsageError(f"{flag} takes a glob that starts at the workspace's root, not {glob!r}.")
     if problems := Globs([glob]).problems:
-        raise UsageError(f"--deliver: {problems[0]}")
+        raise UsageError(f"{flag}: {problems[0]}")
     return glob
 
 

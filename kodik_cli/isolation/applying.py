@@ -12,11 +12,12 @@ from kodik_cli.editing.writing import Writer
 from kodik_cli.errors import ConflictError, UnverifiedError
 from kodik_cli.events import Emit, Notice, ignore
 from kodik_cli.isolation.attempts import Attempt, changed_files
+from kodik_cli.isolation.checks import CopyBench
 from kodik_cli.isolation.copier import Base, Copier
 from kodik_cli.isolation.databases import unsafe_databases
-from kodik_cli.isolation.delivery import MEMORY
-from kodik_cli.isolation.link import Seed
 from kodik_cli.isolation.repository import position_of
+from kodik_cli.options import TurnOptions
+from kodik_cli.proof.results import Judgement
 from kodik_cli.runtime.handle import SessionHandle
 from kodik_cli.sessions.log import SessionLog, latest_record
 from kodik_cli.sessions.records import Outcome, Prompt
@@ -25,7 +26,7 @@ from kodik_cli.sessions.store import new_id
 from kodik_cli.text import some_of, valid_unicode
 from kodik_cli.tree.apply import apply_steps, remove_scraps
 from kodik_cli.tree.merge import merge, unresolved
-from kodik_cli.tree.snapshot import differences
+from kodik_cli.tree.snapshot import differences, fingerprint_of, is_memory
 from kodik_cli.tree.state import ABSENT, Change, display, git_folder_of, hash_content, read_state
 from kodik_cli.tree.store import Store
 from kodik_cli.workspace.bounds import require_root
@@ -50,17 +51,19 @@ def apply_attempt(
     base: Base | None,
     *,
     checks: bool,
+    anew: TurnOptions | None = None,
 ) -> list[str]:
     """Return the files that changed. `begin` gets them first, and gives the checkpoint's journal.
 
     The attempt's own turn has its `base`. Without one, the user has asked for this apply.
+    With `anew`, the work is judged in full by those options, whatever it has passed.
     """
     root, emit = copier.root, copier.emit
     writer = Writer(Workspace(root), copier.profile.write_logs, _NEVER, emit)
     with copier.lock("apply"), attempt.open_store() as source:
         writer.recover()
         if checks:
-            _check_until_still(attempt, copier, source, base)
+            _check_until_still(attempt, copier, source, base, anew)
         if warning := _require_position(attempt, root, is_asked_for=base is None):
             emit(Notice(warning, "warning"))
         store = copier.store
@@ -120,16 +123,18 @@ def _require_position(attempt: Attempt, root: Path, *, is_asked_for: bool) -> st
     return cause
 
 
-def _check_until_still(attempt: Attempt, copier: Copier, store: Store, base: Base | None) -> None:
+def _check_until_still(
+    attempt: Attempt, copier: Copier, store: Store, base: Base | None, anew: TurnOptions | None
+) -> None:
     """Return once the check has passed on a merged tree that the workspace has not moved from."""
     facts, root = attempt.facts, copier.root
-    seed = Seed(attempt.changes(), attempt.store_folder)
+    options = anew or facts.options
     checked = base if facts.fingerprint else None
     # What changes during one check after another, as a log does. No check could catch up with it.
     restless: set[str] = set()
     for checks in range(_MAX_CHECKS + 1):
-        now = copier.take_base(facts.options)
-        if not (checked or checks) and now.fingerprint() == facts.fingerprint:
+        now = copier.take_base(options)
+        if not (checked or checks or anew) and fingerprint_of(now.snapshot) == facts.fingerprint:
             return
         moved = list(_moves(checked, now)) if checked else []
         if checked and all(each.path in restless or (checks and each.role) for each in moved):
@@ -140,11 +145,12 @@ def _check_until_still(attempt: Attempt, copier: Copier, store: Store, base: Bas
         if checks == _MAX_CHECKS:
             break
         _require_position(attempt, root, is_asked_for=base is None)
-        _merged(attempt, root, store)
-        if not copier.check(facts.options, now, seed, "Check of the merged tree").passed:
+        bench = CopyBench(copier, options, now, store, copier.cancel, copier.emit)
+        if not (judgement := _judge_merged(attempt, bench, in_full=bool(anew))).passed:
             raise UnverifiedError(
-                f"Attempt {attempt.number} fails the check on the workspace as it is now. Nothing "
-                "was applied. `kodik attempt apply --no-check` applies it all the same."
+                f"Attempt {attempt.number} fails the check on the workspace as it is now: "
+                f"{judgement.problem}. Nothing was applied. `kodik attempt apply --no-check` "
+                "applies it all the same."
             )
         sources = set() if checks else set(_seen_by_git(moved, root))
         checked, restless = now, {c.path for c in moved if display(c.path, root) not in sources}
@@ -152,14 +158,29 @@ def _check_until_still(attempt: Attempt, copier: Copier, store: Store, base: Bas
     raise ClashError(f"The workspace kept changing during the check, last {some_of(paths)}.", paths)
 
 
+def _judge_merged(attempt: Attempt, bench: CopyBench, *, in_full: bool) -> Judgement:
+    root, store, judge = bench.copier.root, bench.store, bench.new_judge()
+    steps = _merged(attempt, root, store)
+    if not in_full:
+        bench = bench._replace(changes=attempt.changes())
+        return judge.judge_again(bench, "Check of the merged tree")
+    for step in steps:
+        read_state(step.path, store.put)
+    store.commit()
+    bench = bench._replace(changes=[each._replace(path=display(each.path, root)) for each in steps])
+    bench.check_before(judge).require_unrefused(rules := bench.options.proof)
+    judgement = judge.judge(bench, allows_test_changes=rules.allows_test_changes)
+    if judgement.passed:
+        attempt.update(verified=True, options=bench.options, fingerprint="")
+    return judgement
+
+
 def _moves(old: Base, new: Base) -> Iterator[Change]:
     """Yield what has changed that a check could depend on."""
-    root = next(iter(new.snapshot))
+    root = Path(next(iter(new.snapshot)))
     for change in differences(old.snapshot, new.snapshot):
-        is_memory = (
-            f"{change.path}/".startswith(f"{root}/{MEMORY}/") or change.path == f"{root}/.kodik"
-        )
-        is_apart = is_memory or change.role == "cache" or git_folder_of(change.path)
+        path = display(change.path, root)
+        is_apart = is_memory(path) or change.role == "cache" or git_folder_of(change.path)
         if not (is_apart or _is_own_output(change.path)):
             yield change
 
@@ -219,6 +240,7 @@ def apply_by_hand(
     emit: Emit,
     *,
     checks: bool,
+    anew: TurnOptions | None = None,
 ) -> TurnResult:
     """Apply a kept attempt. That is a turn of its own, so that it has a checkpoint."""
     require_root(root)
@@ -244,10 +266,12 @@ def apply_by_hand(
     try:
         with attempt.held(cancel), closing(Copier(handle, root, cancel, emit)) as copier:
             facts = attempt.facts
-            if facts.options.check and not facts.verified:
+            if facts.options.check and not (facts.verified or anew):
                 emit(Notice(f"Attempt {attempt.number} has not passed its check.", "warning"))
-            checks = checks and facts.verified
-            result.changed_files = apply_attempt(attempt, copier, begin, None, checks=checks)
+            checks = bool(anew) or (checks and facts.verified)
+            result.changed_files = apply_attempt(
+                attempt, copier, begin, None, checks=checks, anew=anew
+            )
     except BaseException as error:
         result.fail(error)
         raise

@@ -10,7 +10,6 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-from kodik_cli.agent.checking import CheckResult
 from kodik_cli.agent.meter import Meter
 from kodik_cli.agent.prepared import PreparedTurn
 from kodik_cli.agent.result import TurnResult
@@ -21,6 +20,7 @@ from kodik_cli.codec import dumps
 from kodik_cli.errors import LimitError, UsageError
 from kodik_cli.events import CallBegan, CallEnded, Event, Notice, Reasoning, Text, from_attempt
 from kodik_cli.isolation.attempts import Attempt, AttemptFacts
+from kodik_cli.isolation.checks import CopyBench
 from kodik_cli.isolation.copier import Base, Copier
 from kodik_cli.isolation.copies import Copy
 from kodik_cli.isolation.link import Child, Order, Seed, Task
@@ -30,17 +30,21 @@ from kodik_cli.messages import Usage
 from kodik_cli.options import Permissions, TurnOptions
 from kodik_cli.ports import ApprovalRequest, Decision, Person, Question
 from kodik_cli.profile.locks import try_lock
+from kodik_cli.proof.judge import Judge
+from kodik_cli.proof.results import Judgement
 from kodik_cli.runtime.approvals import Approver
 from kodik_cli.runtime.channel import Signal
 from kodik_cli.runtime.handle import SessionHandle
 from kodik_cli.sessions.log import NewRecord, SessionLog
-from kodik_cli.sessions.records import Body, Prompt, Record
+from kodik_cli.sessions.records import Body, Note, Prompt, Record
 from kodik_cli.sessions.state import TurnLog
 from kodik_cli.sessions.store import Session, create_session
-from kodik_cli.text import some_of
+from kodik_cli.text import one_line, some_of
 from kodik_cli.tools.definition import WRITING_MODES
+from kodik_cli.tree.snapshot import fingerprint_of
 from kodik_cli.tree.state import Change
 
+_TOLD_ATTEMPTS = 4
 _BANS = ("block", "disabled_tools", "protect")
 
 
@@ -65,13 +69,42 @@ class Ended(NamedTuple):
         status = self.result.status
         return status == "done" or (status == "denied" and self.attempt.facts.verified)
 
+    @property
+    def reason(self) -> str | None:
+        return self.result.receipt.reason if self.result.receipt else None
+
+    def nearness(self) -> tuple[int, bool, int]:
+        """Return what ranks failed attempts. A pass that was won by changing tests counts for 0."""
+        tests, gain = self.result.receipt and self.result.receipt.tests, 0
+        if tests:
+            is_earned = self.reason not in ("tests_changed", "tests_missing")
+            gain = len(tests.fixed) * is_earned - len(tests.broken) - len(tests.missing)
+        return gain, bool(self.attempt.facts.changed_files), self.attempt.number
+
+    def in_words(self) -> str:
+        """Say what it changed and how it failed, for a later attempt."""
+        receipt, files = self.result.receipt, some_of(self.attempt.facts.changed_files)
+        text = f"Attempt {self.attempt.number} changed {files or 'nothing'}, and {_fate(self)}"
+        if receipt and receipt.tests and receipt.tests.broken:
+            text += f" It broke {some_of(receipt.tests.broken)}."
+        return (
+            f"{text} It said: {one_line(self.result.answer, 300)}" if self.result.answer else text
+        )
+
 
 class Attempting:
     """Each attempt begins with the base, and with the changes of `seed`."""
 
     def __init__(
-        self, turn: TurnContext, copier: Copier, meter: Meter, base: Base, seed: Seed | None
+        self,
+        turn: TurnContext,
+        copier: Copier,
+        meter: Meter,
+        base: Base,
+        seed: Seed | None,
+        judge: Judge | None,
     ) -> None:
+        self.judge = judge
         self.turn, self.copier, self.meter, self.base, self.seed = turn, copier, meter, base, seed
         self.ended: list[Ended] = []
         self.branches = _Branches(turn.log)
@@ -100,6 +133,9 @@ class Attempting:
         if not self.ended:
             self.copier.cancel.check()
         chosen = self._decisive or self.ended[-1]
+        if chosen.result.status == "unverified":
+            failed = (each for each in self.ended if each.result.status == "unverified")
+            chosen = max(failed, key=Ended.nearness)
         if self._limit and not self._decisive:
             chosen.result.fail(self._limit)
         self.branches.follow(chosen.attempt.number)
@@ -108,7 +144,8 @@ class Attempting:
 
     def _run_one(self, race: CancelToken, model: str) -> None:
         with self._lock:
-            if race.reason or not self._has_budget():
+            quitters = (each.attempt.facts.model for each in self.ended if each.reason == "gave_up")
+            if race.reason or model in quitters or not self._has_budget():
                 return
             attempt = self.copier.attempts.add()
         lock = try_lock(attempt.lock_file)
@@ -163,6 +200,8 @@ class _Running:
         self._turn, self._copier = group.turn, group.copier
         self._options = _worker_options(group.turn.prepared, attempt.facts.model)
         self._usage = Usage()
+        # Those that its work was last judged with.
+        self._permissions: Permissions | None = None
         # What it delivered when the check last passed.
         self._passed: list[Change] | None = None
 
@@ -182,10 +221,11 @@ class _Running:
             # What the last attempt delivered stays so.
             attempt.edits.write_bytes(b"".join(os.fsencode(c.path) + b"\0" for c in seed.changes))
         where = attempt.tmp if has_several else None, attempt.edits
-        order = Order(
-            copier.profile, session_id, self._copy, options, seed, self._group.task, *where
-        )
-        self.commit(self._group.steered)
+        task, notes = self._group.task, self._notes()
+        records = [*task.records, *(task.records[-1]._replace(body=note) for note in notes)]
+        task = task._replace(records=records)
+        order = Order(copier.profile, session_id, self._copy, options, seed, task, *where)
+        self.commit([*self._group.steered, *notes])
         if options.check:
             copier.fill_ahead("check", self._group.base)
         try:
@@ -198,10 +238,15 @@ class _Running:
         verified = bool(options.check and result.verified)
         # A command in the background may have gone on writing after the check.
         is_as_checked = verified and delivered.changes == self._passed
-        fingerprint = self._group.base.fingerprint() if is_as_checked else ""
+        fingerprint = fingerprint_of(self._group.base.snapshot) if is_as_checked else ""
         facts = {"status": result.status, "verified": verified, "usage": result.usage}
         attempt.seal(delivered, fingerprint=fingerprint, **facts)
         return Ended(attempt, result)
+
+    def _notes(self) -> list[Note]:
+        earlier = [each.in_words() for each in self._group.ended[-_TOLD_ATTEMPTS:]]
+        lead = "Earlier attempts at this task failed, and their changes are gone. Try another way."
+        return [Note("\n".join([lead, *earlier]))] if earlier else []
 
     def emit(self, event: Event) -> None:
         number = self._attempt.number
@@ -270,17 +315,21 @@ class _Running:
         self._usage += usage
         self._attempt.update(usage=self._usage)
 
-    def run_check(self, permissions: Permissions) -> CheckResult:
+    def judge(self, permissions: Permissions, allows_test_changes: bool) -> Judgement:
+        judge, base = self._group.judge, self._group.base
+        assert judge
+        if permissions != self._permissions and self._permissions:
+            judge.forget_runs()
+        self._permissions, options = permissions, replace(self._options, permissions=permissions)
         delivered = self._attempt.read(self._copy, self._copier.store)
-        options = replace(self._options, permissions=permissions)
-        seed = Seed(delivered.changes, self._attempt.store_folder)
-        checked = self._copier.check(
-            options, self._group.base, seed, "Check", self._race, self.emit
-        )
+        with self._attempt.open_store() as store:
+            how = self._copier, options, base, store, self._race, self.emit
+            bench = CopyBench(*how, delivered.changes)
+            checked = judge.judge(bench, allows_test_changes=allows_test_changes)
         if checked.passed:
             self._passed = delivered.changes
             return checked
-        self._copier.fill_ahead("check", self._group.base)
+        self._copier.fill_ahead("check", base)
         remark = "It ran on a fresh copy of the workspace with your changes, and an empty /tmp"
         if names := some_of(delivered.left_behind):
             remark += f". What commands changed in {names} is not delivered, and was not there"
@@ -353,4 +402,7 @@ def _fate(ended: Ended) -> str:
         return "was stopped."
     if error := result.error:
         return f"failed. {error.message}"
-    return "asked a question." if result.questions else "failed the check."
+    if result.questions or ended.reason == "gave_up":
+        return "asked a question." if result.questions else "gave up."
+    tests = result.receipt and result.receipt.tests
+    return f"failed the check ({tests.in_words()})." if tests else "failed the check."

@@ -28,7 +28,7 @@ from kodik_cli.options import TurnOptions
 from kodik_cli.profile.disk import size_on_disk
 from kodik_cli.profile.locks import LockedError, locked
 from kodik_cli.profile.paths import Profile
-from kodik_cli.tree.state import Change, State, hash_content, read_state
+from kodik_cli.tree.state import Change, decode_changes, encode_changes, hash_content, read_state
 from kodik_cli.tree.store import Store
 from kodik_cli.values import value
 
@@ -128,8 +128,7 @@ class Attempt:
     def seal(self, delivered: Delivered, **outcome: Any) -> None:
         """Keep what it delivers, with these further facts. The caller holds its lock."""
         changes, ignored, left_behind, has_stash = delivered
-        rows = [(each.path, each.before.encode(), each.after.encode()) for each in changes]
-        write_atomically(self.folder / "changes.json", json.dumps(rows).encode(), mode=0o600)
+        write_atomically(self.folder / "changes.json", encode_changes(changes), mode=0o600)
         self.update(
             sealed=True,
             changed_files=tuple(changed_files(changes)),
@@ -144,8 +143,7 @@ class Attempt:
         """Return those of a sealed attempt. Their paths start at the workspace's root."""
         file = self.folder / "changes.json"
         try:
-            rows = json.loads(file.read_bytes())
-            return [Change(path, State.decode(old), State.decode(new)) for path, old, new in rows]
+            return decode_changes(file.read_bytes())
         except (FileNotFoundError, ValueError, TypeError, AttributeError):
             raise self._damaged(file) from None
 

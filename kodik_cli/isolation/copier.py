@@ -12,15 +12,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal, NamedTuple, cast
 
-from kodik_cli.agent.checking import CheckResult
 from kodik_cli.atomic import remove_tree
 from kodik_cli.cancel import CancelToken
 from kodik_cli.checkpoints.snapshots import WorkspaceSnapshots, workspace_snapshots
 from kodik_cli.events import Emit, Notice
 from kodik_cli.isolation.attempts import Attempts
 from kodik_cli.isolation.copies import INCLUDE_FILE, Copy, Method, Use
-from kodik_cli.isolation.delivery import MEMORY
-from kodik_cli.isolation.link import Child, Order, Seed
+from kodik_cli.isolation.link import Child
 from kodik_cli.isolation.pool import Lease, copy_in, idle_copies
 from kodik_cli.options import TurnOptions
 from kodik_cli.processes.programs import start_python, system_program
@@ -54,15 +52,6 @@ class Base(NamedTuple):
 
     snapshot: Snapshot
     began_ns: int
-
-    def fingerprint(self) -> str:
-        """Return a digest that stays the same while nothing that a check could read is touched."""
-        parts = [
-            f"{path}\0{folder.state}\0{folder.names}\0{folder.packed}"
-            for path, folder in self.snapshot.items()
-            if folder.zone not in ("git", "cache") and not path.endswith(MEMORY)
-        ]
-        return digest_of(os.fsencode("\0".join(sorted(parts))))
 
 
 class Starter:
@@ -114,6 +103,7 @@ class Copier:
         self.root, self.profile, self.cancel, self.emit = root, handle.profile, cancel, emit
         self.attempts = Attempts(handle.profile, handle.id, root)
         self.attempts.clear_scraps()
+        self.session_id = handle.id
         self._handle, self._stack = handle, ExitStack()
         self._background = ThreadPoolExecutor(1)
         # By purpose, a copy that is being filled ahead of its use, and what with.
@@ -165,24 +155,6 @@ class Copier:
                 yield copy, child
         finally:
             self._release(lease, copy)
-
-    def check(
-        self,
-        options: TurnOptions,
-        base: Base,
-        seed: Seed | None,
-        label: str,
-        cancel: CancelToken | None = None,
-        emit: Emit | None = None,
-    ) -> CheckResult:
-        """Run the check on a clean copy of the base, with the seed's changes and no others."""
-        cancel = cancel or self.cancel
-        with self.worker("check", base, cancel) as (copy, child):
-            self.name_limits(copy, options)
-            order = Order(
-                self.profile, self._handle.id, copy, options, seed, label, copy.folder / "tmp"
-            )
-            return cast(CheckResult, child.run(order, None, cancel, emit or self.emit))
 
     def name_limits(self, copy: Copy, options: TurnOptions) -> None:
         if copy.missing and not (options.isolation.setup or self._has_named_limits):

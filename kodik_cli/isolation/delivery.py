@@ -16,6 +16,7 @@ from kodik_cli.isolation.copies import Copy
 from kodik_cli.isolation.databases import SUFFIXES, as_one_file, database_path, is_database
 from kodik_cli.isolation.mounting import is_opaque
 from kodik_cli.isolation.repository import has_new_commits, has_new_stash
+from kodik_cli.tree.snapshot import MEMORY
 from kodik_cli.tree.state import (
     ABSENT,
     UNKNOWN,
@@ -30,8 +31,6 @@ from kodik_cli.tree.store import Store
 from kodik_cli.workspace.generated import Tracked, is_cache, role_of_folder
 from kodik_cli.workspace.ignore import GitIgnore
 from kodik_cli.workspace.patterns import Patterns, read_patterns
-
-MEMORY = ".kodik/memory"
 
 
 class Delivered(NamedTuple):

@@ -11,7 +11,6 @@ from pathlib import Path
 from queue import SimpleQueue
 from typing import Any, NamedTuple, Protocol
 
-from kodik_cli.agent.checking import CheckResult
 from kodik_cli.cancel import Cancelled, CancelToken, Reason
 from kodik_cli.errors import KodikError, explain
 from kodik_cli.events import Emit, Event
@@ -20,6 +19,7 @@ from kodik_cli.messages import Usage
 from kodik_cli.options import Permissions, TurnOptions
 from kodik_cli.ports import ApprovalRequest, Decision, Question
 from kodik_cli.profile.paths import Profile
+from kodik_cli.proof.results import Judgement
 from kodik_cli.sessions.records import Body, Prompt, Record
 from kodik_cli.sessions.store import Session
 from kodik_cli.text import one_line
@@ -86,8 +86,8 @@ class Services(Protocol):
 
     def spend(self, usage: Usage, unreported_tokens: int) -> None: ...
 
-    def run_check(self, permissions: Permissions) -> CheckResult:
-        """Run the check on a clean copy with what the attempt would deliver now."""
+    def judge(self, permissions: Permissions, allows_test_changes: bool) -> Judgement:
+        """Judge what the attempt would deliver now, on clean copies."""
 
 
 class _Line:

@@ -3,11 +3,9 @@
 import os
 from contextlib import closing
 from dataclasses import replace
-from functools import partial
 
-from kodik_cli.agent.checking import CheckResult
 from kodik_cli.agent.meter import Meter
-from kodik_cli.agent.result import TurnResult, Verdict
+from kodik_cli.agent.result import Receipt, TurnResult, Verdict
 from kodik_cli.agent.turn import BaseTurn
 from kodik_cli.cancel import CancelToken
 from kodik_cli.checkpoints.journal import Batch
@@ -16,9 +14,11 @@ from kodik_cli.events import Emit, Notice
 from kodik_cli.isolation.applying import ClashError, apply_attempt
 from kodik_cli.isolation.attempting import Attempting, Ended, TurnContext
 from kodik_cli.isolation.attempts import Attempt
+from kodik_cli.isolation.checks import CopyBench
 from kodik_cli.isolation.copier import Base, Copier
 from kodik_cli.isolation.link import Seed
 from kodik_cli.isolation.resuming import mark_followed, resume
+from kodik_cli.proof.judge import Judge
 from kodik_cli.sessions.records import Note
 from kodik_cli.sessions.state import TurnLog
 from kodik_cli.text import some_of
@@ -69,10 +69,9 @@ class _IsolatedTurn(BaseTurn):
             # Until this turn has an attempt of its own.
             mark_followed(self._place.handle, self._place.log.turn, self._previous)
         base, seed = copier.take_base(self._options), self._seed(copier)
-        attempting = Attempting(self._place, copier, self._meter, base, seed)
+        judge = self._check_before(copier, base) if self._check else None
+        attempting = Attempting(self._place, copier, self._meter, base, seed, judge)
         self._ended = attempting.ended
-        if self._check:
-            self._check_before(partial(self._run_check_before, copier, base))
         self._chosen = chosen = attempting.run()
         self._result = replace(chosen.result, changed_files=[])
         if not chosen.passed:
@@ -83,10 +82,13 @@ class _IsolatedTurn(BaseTurn):
                     chosen.attempt, copier, lambda _: batch, base, checks=bool(self._check)
                 )
 
-    def _run_check_before(self, copier: Copier, base: Base, label: str) -> CheckResult:
+    def _check_before(self, copier: Copier, base: Base) -> Judge:
         copier.fill_ahead("check", base)
         copier.fill_ahead("attempt", base)
-        return copier.check(self._options, base, None, label)
+        bench = CopyBench(copier, self._options, base, copier.store, self._cancel, self._emit)
+        before = bench.check_before(judge := bench.new_judge())
+        self._begin_with(before, is_guarded=True, tells=not self._previous)
+        return judge
 
     def _seed(self, copier: Copier) -> Seed | None:
         """Return the last attempt's changes, and tell the model where they clash by now."""
@@ -117,15 +119,26 @@ class _IsolatedTurn(BaseTurn):
         if self._check and result.verified is None:
             result.set_verdict(Verdict(doubt="the check did not run"))
         passed = result.verified if self._check else None
-        result.receipt = self._receipt(passed, self._protected_unchanged())
+        own = self._chosen and self._chosen.result.receipt
+        receipt = own or Receipt(self._check, None, None, None)
+        result.receipt = replace(
+            receipt,
+            failed_before=self._failed_before,
+            passed_after=passed,
+            protected_unchanged=self._protected_unchanged(),
+            reason=receipt.reason or ("failed" if result.status == "unverified" else None),
+        )
         attempt = self._chosen and self._chosen.attempt
         result.left_behind = list(attempt.facts.left_behind) if attempt else []
         if attempt and not attempt.facts.applied and handle.is_kept:
             where = f"{attempt.number} -s {handle.id}"
+            is_one_of_many = len(self._ended) > 1 and result.status == "unverified"
+            nearest = ", which came nearest," if is_one_of_many else ""
             self._emit(
                 Notice(
-                    f"The workspace is untouched. See attempt {attempt.number} with `kodik attempt "
-                    f"diff {where}`. Apply it, drop it, or go on with `kodik ask -s {handle.id}`.",
+                    f"The workspace is untouched. See attempt {attempt.number}{nearest} with "
+                    f"`kodik attempt diff {where}`. Apply it, drop it, or go on with "
+                    f"`kodik ask -s {handle.id}`.",
                     "info" if self._result.status == "done" else "warning",
                 )
             )

@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
-from kodik_cli.agent.checking import CheckResult, run_check
+from kodik_cli.agent.check_runner import CheckRunner
 from kodik_cli.agent.meter import Meter
 from kodik_cli.agent.prepared import PreparedTurn
 from kodik_cli.agent.result import TurnResult
@@ -28,6 +28,7 @@ from kodik_cli.options import Budget
 from kodik_cli.ports import ApprovalRequest, Decision, Question
 from kodik_cli.profile.database import Database
 from kodik_cli.profile.paths import Origin, Profile
+from kodik_cli.proof.results import CheckResult
 from kodik_cli.runtime.handle import SessionHandle, Target
 from kodik_cli.runtime.prepare import load_environment, prepare_turn
 from kodik_cli.sessions.log import NewRecord, SessionLog, read_records
@@ -92,7 +93,9 @@ class _Worker:
         if isinstance(order.work, Task):
             return self._copy.outward(self._attempt(order.work))
         assert order.options.check
-        return self._copy.outward(self._run_alone(order.options.check, order.work))
+        return self._copy.outward(
+            self._run_alone(order.options.check, order.work, order.options.proof.timeout)
+        )
 
     def _emit(self, event: Event) -> None:
         self._parent.emit(self._copy.outward(event))
@@ -108,7 +111,7 @@ class _Worker:
         if not (run := self._run_alone(command, "Set-up")).passed:
             raise KodikError(f"The set-up command `{command}` failed in the copy.\n{run.output}")
 
-    def _run_alone(self, command: str, label: str) -> CheckResult:
+    def _run_alone(self, command: str, label: str, seconds: float | None = None) -> CheckResult:
         root, options, cancel = self._copy.path, self._order.options, self._parent.cancel
         env = load_environment(self._profile, root, str(root), options, ignore)
         protected = Protected.of(options.permissions.protect, env.settings)
@@ -119,7 +122,8 @@ class _Worker:
         gate = Gate(env, log, permissions, (), lambda *_: None, cancel, self._emit)
         with closing(gate):
             harmed = partial(self._copy.checkout.altered, protected) if protected else None
-            return run_check(command, gate, env, _OUTPUT_BYTES, cancel, self._emit, label, harmed)
+            how = gate, env, _OUTPUT_BYTES, cancel, self._emit, harmed
+            return CheckRunner(command, options.proof.reports, *how).run(label, seconds)
 
     def _attempt(self, task: Task) -> TurnResult:
         session_id, services, cancel = self._order.session_id, self._services, self._parent.cancel
@@ -148,7 +152,7 @@ class _Worker:
                 cancel,
                 self._emit,
                 meter,
-                services.run_check,
+                services.judge,
             ).run()
         finally:
             for child in sub_sessions(self._database, session_id):

@@ -9,7 +9,7 @@ import sys
 import termios
 import threading
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from typing import IO, NamedTuple
 
@@ -113,6 +113,9 @@ class Command(NamedTuple):
     git_verbs: tuple[str, ...] = ()
     # What the shell is given, if that is not `text`.
     script: str | None = None
+    variables: Mapping[str, str] = {}
+    # Gets all of its output, as that comes.
+    on_output: Callable[[bytes], None] | None = None
 
 
 class Sandboxed(NamedTuple):
@@ -142,7 +145,7 @@ class Job:
         self.refused: list[str] = []
         self.terminal = terminal
         self._keyboard = terminal.master if terminal else child.stdin
-        self._secrets = secrets
+        self._secrets, self._on_output = secrets, command.on_output
         self._lock = threading.Lock()
         self._capture = Capture()
         self._recording: Recording | None = None
@@ -219,6 +222,8 @@ class Job:
             self._last_output = (self._last_output + data[-1000:])[-1000:]
             self._active_at = time.monotonic()
             self._capture.write(data)
+            if self._on_output:
+                self._on_output(data)
             if self._recording:
                 self._recording.write(data)
 

@@ -20,6 +20,7 @@ from kodik_cli.profile.memory_log import is_as_logged, memory_writes
 from kodik_cli.profile.paths import Profile
 from kodik_cli.sandbox.choice import NO_OWN_NETWORK
 from kodik_cli.sandbox.gateway import listening_sockets
+from kodik_cli.sandbox.hints import refusal_in
 from kodik_cli.terminals.store import Recording, remove_old_agent_buffers
 from kodik_cli.text import counted, head, one_line, some_of, tail
 from kodik_cli.workspace.root import Workspace
@@ -115,8 +116,11 @@ def _ports_of(pid: int) -> Iterator[int]:
 
 
 class CommandEnd(NamedTuple):
-    exit_code: int
+    # None if its time ran out.
+    exit_code: int | None
     output: str
+    # If it failed: what the sandbox seems to have refused it, with the option that allows that.
+    refusal: str = ""
 
 
 class Jobs:
@@ -148,12 +152,23 @@ class Jobs:
         command: str,
         cancel: CancelToken,
         show: Callable[[str], None] = lambda text: None,
+        seconds: float | None = None,
         **options: Any,
     ) -> CommandEnd:
-        """Wait for the end, however long it takes. `options` are those of `Command`."""
-        job = self.start(Command(command, **options), cancel, lambda j: j.wait(None, cancel, show))
-        assert job.process.exit_code is not None
-        return CommandEnd(job.process.exit_code, self.report(job, size=1024 * 1024, lines=20_000))
+        """Wait for the end, or end it after `seconds`. `options` are those of `Command`."""
+        exit_code: int | None = None
+
+        def wait(job: Job) -> None:
+            nonlocal exit_code
+            job.wait(seconds, cancel, show)
+            if (exit_code := job.process.exit_code) is None:
+                end_jobs([job])
+
+        job = self.start(Command(command, **options), cancel, wait)
+        hosts, output = list(job.refused), self.report(job, size=1024 * 1024, lines=20_000)
+        if not (exit_code and job.confinement):
+            return CommandEnd(exit_code, output)
+        return CommandEnd(exit_code, output, refusal_in(output, hosts))
 
     def start(self, command: Command, cancel: CancelToken, wait: Callable[[Job], None]) -> Job:
         """Start a command. What still runs after `wait` becomes a terminal."""

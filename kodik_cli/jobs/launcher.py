@@ -71,7 +71,7 @@ class Launcher:
         """Start a command, to which the machine's `local_ports` and the listed hosts are open."""
         arguments = [system_program("bash", "/bin/sh"), "-c", "--", command.script or command.text]
         self._watchdog = self._watchdog or Watchdog(self._folder if self.backend else None)
-        root, environment = self._workspace.root, self._environment
+        root, environment = self._workspace.root, {**self._environment, **command.variables}
         start = partial(self._watchdog.start, cwd=root)
         sandbox = None if command.unsandboxed else self._sandbox()
         terminal = None

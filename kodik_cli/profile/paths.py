@@ -58,6 +58,8 @@ class Profile:
         self.name = name
         # `base` holds every named profile.
         self.base = base
+        # By workspace, the way back from a check that runs on another version of the work.
+        self.swaps = base / "swapped"
         self.root = base / "profiles" / name if name else base
         self.cache = cache_base / "profiles" / name if name else cache_base
         # Downloaded models are large, so all profiles share them.

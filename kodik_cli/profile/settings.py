@@ -68,6 +68,7 @@ class Settings:
     allow_host: tuple[str, ...] = ()
     network: bool = False
     check: str | None = None
+    report: tuple[str, ...] = ()
     setup: str | None = None
     protect: tuple[str, ...] = ()
     max_cost: float | None = None

@@ -92,6 +92,8 @@ def _combine(path: str, how: Join, everyones: Sequence[TurnOptions]) -> Any:
             return given[0]
         case "least":
             return min(given)
+        case "most":
+            return max(given)
         case "union":
             return tuple(dict.fromkeys(member for each in given for member in each))
         case "all" if grants := rule.grants:

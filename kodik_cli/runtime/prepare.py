@@ -23,6 +23,7 @@ from kodik_cli.profile.settings import Settings
 from kodik_cli.profile.trusted_files import Trust
 from kodik_cli.providers.keys import redactor
 from kodik_cli.providers.select import connect
+from kodik_cli.runtime.combining import lacking
 from kodik_cli.runtime.handle import SessionHandle, Target
 from kodik_cli.sessions.records import Prompt
 from kodik_cli.sessions.request import from_kodik
@@ -154,7 +155,7 @@ def prepare_turn(
                 "reasoning": level,
                 "memory": memory,
             }
-            options = _resolve(options, known, env, emit)
+            options = resolve_options(options, known, env, emit)
         prompt_context = PromptContext(
             workspace,
             profile,
@@ -210,7 +211,7 @@ def with_message(
     return replace(turn, prompt=prompt, inline_commands=inline_commands)
 
 
-def _resolve(
+def resolve_options(
     given: TurnOptions, known: Mapping[str, object], env: Environment, emit: Emit
 ) -> ResolvedOptions:
     """Return what the turn runs with. `known` has, by path, values that outrank the settings."""
@@ -226,6 +227,8 @@ def _resolve(
     options = options.with_values(from_settings).usable_in(options.mode)
     if options.check:
         _look_for_programs(options.check, root, emit)
+    elif flags := lacking(TurnOptions(), TurnOptions(proof=given.proof)):
+        emit(Notice(f"Without a check, {' and '.join(flags)} can do nothing.", "warning"))
     _check_grants(settings, root, emit)
     if options.isolation.on:
         options = options.with_values({"isolation": _isolation(options, env, emit)})

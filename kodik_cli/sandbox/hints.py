@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from kodik_cli.sandbox.backend import PROTECTED, Access, Layout, Sandbox, access_to
@@ -90,6 +90,20 @@ def sandbox_hint(
     if not cause and not backend.masks and _NO_SOCKET.search(text):
         cause = "it closes unix sockets" if network else "it closes such sockets"
     return cause and f"The sandbox may have caused this: {cause}. {_ASK}"
+
+
+def refusal_in(report: str, hosts: Sequence[str]) -> str:
+    """Return the cause that a command's report ends with, and the option that would lift it."""
+    if hosts:
+        return f"it refused a connection to {hosts[0]}. To allow it, pass --allow-host {hosts[0]}"
+    hint = re.search(
+        rf"(?m)^\[The sandbox may have caused this: (.*)\. {re.escape(_ASK)}\]$", report
+    )
+    if not hint or " --allow-" in hint[1]:
+        return hint[1] if hint else ""
+    options = {"it hides /": "--allow-read", "network": "--network or --allow-host"}
+    option = next((options[sign] for sign in options if sign in hint[1]), "--no-sandbox")
+    return f"{hint[1]}. To allow it, pass {option}"
 
 
 def _network_cause(text: str, command: str, layout: Layout) -> str:

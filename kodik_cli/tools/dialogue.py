@@ -97,6 +97,21 @@ class TodoWrite(InternalTool):
         )
 
 
+class GiveUp(InternalTool):
+    """End the turn as unverified. Call it if the check cannot be passed honestly."""
+
+    traits = Traits("dialogue", modes=WRITING_MODES, needs=("check", "main_agent"))
+
+    reason: str = Field(min_length=1)
+
+    def headline(self, context: ToolContext) -> str:
+        return "Give up"
+
+    def run(self, context: ToolContext) -> ToolOutput:
+        data = ToolData(answer=self.reason, gave_up=True)
+        return ToolOutput("The user gets your reason.", data=data)
+
+
 class SubAgent(InternalTool):
     """Hand a self-contained job to an agent that sees only `goal` and returns a report.
     Several calls in one reply run in parallel."""

@@ -119,6 +119,12 @@ class Gate:
             advice = decision.instruction or "Do not try it again, or in another way."
             raise DeniedError(f"The user said no to this. {advice}")
 
+    def confirm(self, call: CallInfo, reason: str, detail: str) -> bool:
+        """Ask the person for a consent that no setting gives, and that is not remembered."""
+        with self._log.lock:
+            decision = self._approve(ApprovalRequest(new_id(), call, reason, detail, False, ()), ())
+        return decision is not None and decision.answer != "no"
+
     def asks(self, call: CallInfo, effects: Effects, ruling: Ruling) -> bool:
         with self._log.lock:
             return self._judge(call, effects, ruling).action == "ask"

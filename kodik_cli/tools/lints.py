@@ -193,7 +193,9 @@ def run_linter(context: ToolContext, linter: Linter, files: Sequence[str], *, wh
 def run_command(context: ToolContext, command: str) -> Run:
     context.authorize(Effects(command=command))
     with _in_time(context) as cancel:
-        return context.jobs().run(command, cancel)
+        exit_code, output, _ = context.jobs().run(command, cancel)
+    assert exit_code is not None
+    return exit_code, output
 
 
 def _lists_its_files(linter: Linter, root: Path) -> bool:

@@ -48,15 +48,19 @@ class ChangeTracker:
         self._editing: set[int] = set()
         self._written: set[str] = set()
         self._git_was_opened = False
+        # How many calls may have changed something that no snapshot of the workspace shows.
+        self.outside_effects = 0
 
     @contextmanager
     def recording(self, effects: Effects, writes: list[Path], *, observes: bool) -> Iterator[None]:
         """Record what a call changes. With `observes`, that may be more than `writes`."""
+        is_outside, root = effects.unsandboxed or effects.unknown, self._env.workspace.root
+        is_elsewhere = effects.keep or not all(path.is_relative_to(root) for path in writes)
+        self.outside_effects += (is_outside and effects.may_write) or is_elsewhere
         if not ((self._is_on and (writes or observes)) or (self._protection and observes)):
             yield
             self._written.update(map(self._env.workspace.display, writes))
             return
-        is_outside = effects.unsandboxed or effects.unknown
         self._git_was_opened |= effects.writes_git or is_outside
         with ExitStack() as stack:
             if observes:

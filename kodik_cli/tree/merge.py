@@ -58,6 +58,19 @@ def merge(changes: Iterable[Change], root: Path, store: Store) -> Merge:
     return Merge(sorted(steps.values()), sorted(path.removeprefix(top) for path in clashes))
 
 
+def rebased(wanted: Iterable[Change], present: Iterable[Change], store: Store) -> list[Change]:
+    """Return the way from a tree with some changes made to the same tree with others instead.
+
+    A path stays as it is if the store has no copy of what it should hold.
+    """
+    way = {each.path: Change(each.path, each.after, each.before) for each in present}
+    for path, before, after, *_ in wanted:
+        way[path] = Change(path, way[path].before if path in way else before, after)
+    lacking = store.lacking(each.after.key for each in way.values() if each.after.has_content)
+    possible = (c for c in way.values() if c.after.known and c.after.key not in lacking)
+    return sorted(each for each in possible if each.before != each.after)
+
+
 def unresolved(changes: Iterable[Change], store: Store) -> list[str]:
     """Return the files that still have the markers which a merge put in."""
 

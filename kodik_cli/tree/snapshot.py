@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple, cast, get_args
 
 from kodik_cli.atomic import write_atomically
-from kodik_cli.tree.state import ABSENT, Change, State, ancestors
+from kodik_cli.tree.state import ABSENT, Change, State, ancestors, hash_content
 from kodik_cli.workspace.generated import Role
 
 # "extra" is ignored or denied, and "granted" is outside the workspace. A "worktree" is another
@@ -17,6 +17,7 @@ from kodik_cli.workspace.generated import Role
 Zone = Literal["project", "extra", "git", "worktree", "granted"] | Role
 ROLES: tuple[Role, ...] = get_args(Role)
 
+MEMORY = ".kodik/memory"
 _FORMAT = 2
 
 
@@ -137,6 +138,21 @@ def save_snapshot(file: Path, snapshot: Snapshot) -> None:
 def generation_of(snapshot: Snapshot) -> int:
     """Return the generation of the store that has its copies. The root is its first folder."""
     return next((folder.generation for folder in snapshot.values()), -1)
+
+
+def is_memory(path: str) -> bool:
+    """Tell whether a path from the root is the project's memory, in it, or the folder above it."""
+    return f"{path}/".startswith(f"{MEMORY}/") or path == os.path.dirname(MEMORY)
+
+
+def fingerprint_of(snapshot: Snapshot) -> str:
+    """Return a digest that stays the same while nothing that a check could read is touched."""
+    parts = [
+        f"{path}\0{folder.state}\0{folder.names}\0{folder.packed}"
+        for path, folder in snapshot.items()
+        if folder.zone not in ("git", "cache") and not path.endswith(MEMORY)
+    ]
+    return hash_content(os.fsencode("\0".join(sorted(parts))))
 
 
 def roots_of(snapshot: Snapshot) -> list[str]:

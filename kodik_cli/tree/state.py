@@ -2,11 +2,12 @@
 
 import errno
 import hashlib
+import json
 import os
 import re
 import stat
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from typing import BinaryIO, Literal, NamedTuple, cast
 
@@ -81,6 +82,17 @@ class Change(NamedTuple):
         """Tell whether it can be taken back. Of what was made but not copied, only a file can."""
         is_removable = self.after.known or self.after.is_uncopied_file or self.pending
         return self.before.known and (is_removable or self.before != ABSENT)
+
+
+def encode_changes(changes: Iterable[Change]) -> bytes:
+    """Return their paths and states, in a format that is stored."""
+    return json.dumps([(c.path, c.before.encode(), c.after.encode()) for c in changes]).encode()
+
+
+def decode_changes(data: bytes) -> list[Change]:
+    return [
+        Change(path, State.decode(old), State.decode(new)) for path, old, new in json.loads(data)
+    ]
 
 
 def git_folder_of(path: str) -> str | None:

@@ -20,6 +20,7 @@ from kodik_cli.events import (
     SessionStarted,
     event_to_json,
 )
+from kodik_cli.messages import Tally
 from kodik_cli.text import counted
 from kodik_cli.ui.output import Output
 
@@ -63,6 +64,14 @@ def changes(result: dict[str, Any]) -> list[str]:
         parts.append(f"changed {_some(certain)}")
     if result.get("verified"):
         parts.append(f"verified by `{result['verified_by']}`")
+    return [*parts, *proof_of(result.get("receipt") or {})]
+
+
+def proof_of(receipt: dict[str, Any]) -> list[str]:
+    """Return what became of the tests, and what else was changed that bears on the check."""
+    parts = [Tally(**receipt["tests"]).in_words()] if receipt.get("tests") else []
+    if receipt.get("check_changes"):
+        parts.append(f"the check ran with the changed {_some(receipt['check_changes'])}")
     return parts
 
 

@@ -246,9 +246,13 @@ def test_gc_keeps_the_work_of_a_killed_attempt_and_frees_its_copy(
 def test_a_large_file_is_never_whole_in_memory(server, root):
     server.script(shell("truncate -s 300M made.bin"), "Done.")
     command = [sys.executable, "-m", "kodik_cli", *ISOLATED, "--yes"]
-    with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL) as process:
-        _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0 and usage.ru_maxrss < 200_000
+    # A child of this process would start with this one's peak.
+    measure = (
+        "import resource as r, subprocess as s, sys; s.run(sys.argv[1:], check=True, stdin=-3); "
+        "print(r.getrusage(r.RUSAGE_CHILDREN).ru_maxrss)"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", measure, *command])
+    assert int(printed.split()[-1]) < 200_000
     assert (root / "made.bin").stat().st_size == 300 * 2**20
     (root / "made.bin").unlink()
 

@@ -49,6 +49,7 @@ _TOPICS = {
     "usage": ("sessions",),
     "checkpoint": ("checkpoints",),
     "attempt": ("attempts",),
+    "verify": ("checks",),
     "memory": ("memory-and-rules",),
     "mentions": ("mentions",),
     "terminal": ("terminals",),

@@ -6,7 +6,12 @@ from dataclasses import fields, is_dataclass
 
 import pytest
 
-from kodik_cli.commands.turn_options import AgentOptions, OutcomeOptions, PermissionOptions
+from kodik_cli.commands.turn_options import (
+    AgentOptions,
+    CheckOptions,
+    OutcomeOptions,
+    PermissionOptions,
+)
 from kodik_cli.events import ignore
 from kodik_cli.options import (
     MODES,
@@ -46,10 +51,10 @@ def told(function, *arguments):
 
 def test_every_field_has_a_rule_whose_flag_and_setting_exist():
     assert list(RULES) == list(paths(TurnOptions))
-    groups = AgentOptions, PermissionOptions, OutcomeOptions
-    parsed = (field.metadata["typer"] for group in groups for field in fields(group))
+    groups = AgentOptions, PermissionOptions, CheckOptions, OutcomeOptions
+    parsed = [f.metadata["typer"] for group in groups for f in fields(group) if f.metadata]
     flags = {[option.default, *option.param_decls][-1] for option in parsed}
-    assert {rule.flag for rule in RULES.values()} - {None} == flags - {"--wait-approval"}
+    assert {rule.flag for rule in RULES.values()} - {None, "--mode"} == flags - {"--wait-approval"}
     assert {rule.setting for rule in RULES.values()} <= {None, *paths(Settings)}
     assert set(RULES["check"].not_in) == set(MODES) - set(WRITING_MODES)
 

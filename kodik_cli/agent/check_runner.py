@@ -1,0 +1,87 @@
+"""Running a check once, behind the gate, with a report of each test that it ran."""
+
+import codecs
+import os
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from kodik_cli.atomic import remove_tree
+from kodik_cli.cancel import CancelToken
+from kodik_cli.events import CallBegan, CallEnded, CallOutput, Emit
+from kodik_cli.jobs.jobs import CommandEnd
+from kodik_cli.ports import Effects
+from kodik_cli.proof.results import CheckResult, CheckStatus
+from kodik_cli.providers.keys import redactor
+from kodik_cli.reports.report import Report
+from kodik_cli.reports.reporting import Reporting
+from kodik_cli.sessions.store import new_id
+from kodik_cli.text import some_of, tail, valid_unicode
+from kodik_cli.tools.context import Environment
+from kodik_cli.tools.gate import Gate
+
+
+class CheckRunner(NamedTuple):
+    command: str
+    # Of the reports that the command writes by itself.
+    globs: Sequence[str]
+    gate: Gate
+    env: Environment
+    output_bytes: int
+    cancel: CancelToken
+    emit: Emit
+    # Where the gate protects nothing, this may tell which protected files have been changed.
+    harmed: Callable[[], list[str]] | None = None
+
+    def run(self, label: str, seconds: float | None) -> CheckResult:
+        """Run the command, and show it as a call with the label in its title."""
+        call_id, title, protection = new_id(), f"{label}: {self.command}", self.gate.protection
+        self.emit(CallBegan(call_id, "check", {"command": self.command}, title))
+        redact, began = redactor(self.env.settings), time.monotonic()
+        with self.gate.checkpoint(Effects(command=self.command)):
+            repairs = protection and protection.repairs
+            (exit_code, output, refusal), report = self._run_reporting(
+                seconds, lambda text: self.emit(CallOutput(call_id, redact(text)))
+            )
+        output = redact(valid_unicode(tail(output, self.output_bytes)))
+        status: CheckStatus = "failed" if exit_code else "passed"
+        summary, ending = f"exit {exit_code}" if exit_code else "passed", f"exit code {exit_code}"
+        if exit_code is None:
+            status, summary, ending = "timed_out", "timed out", f"stopped after {seconds:g} s"
+        remark = protection.remark() if protection and protection.repairs != repairs else ""
+        if names := some_of(self.harmed() if self.harmed else ()):
+            remark = f"The check changed the protected {names}, so it proves nothing."
+        if remark:
+            status, summary, ending = "changed_protected", "changed protected files", remark
+        self.emit(CallEnded(call_id, "check", status == "passed", output, title, summary, ""))
+        if status != "passed":
+            output = f"{output}\n[{ending}]".lstrip("\n")
+        return CheckResult(status, self.command, output, report, time.monotonic() - began, refusal)
+
+    def _run_reporting(
+        self, seconds: float | None, show: Callable[[str], None]
+    ) -> tuple[CommandEnd, Report]:
+        decode = codecs.getincrementaldecoder("utf-8")("replace").decode
+        with self._reporting() as reporting:
+            end = self.gate.jobs().run(
+                self.command,
+                self.cancel,
+                show,
+                seconds,
+                variables=reporting.variables,
+                on_output=lambda data: reporting.feed(decode(data)),
+            )
+            return end, reporting.read()
+
+    @contextmanager
+    def _reporting(self) -> Iterator[Reporting]:
+        scratch, backend = self.gate.scratch(), self.gate.backend()
+        folder = scratch.folder / f".reports-{new_id()}"
+        scratch.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        folder.mkdir()
+        seen_as = scratch.spell(folder) if backend and "tmp" in backend.masks else folder
+        try:
+            yield Reporting(folder, str(seen_as), self.env.workspace.root, os.environ, self.globs)
+        finally:
+            remove_tree(folder)

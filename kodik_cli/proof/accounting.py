@@ -1,0 +1,76 @@
+"""What became of each test between two runs of a check."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+
+from kodik_cli.messages import Tally
+from kodik_cli.proof.sides import has_test_name
+from kodik_cli.reports.report import Report
+
+_RAN = ("passed", "failed")
+# What may differ from run to run in the id of a generated test: parameters, numbers, random names.
+_GENERATED = re.compile(r"\[.*\]|\w*\d\w*|(?<=[/\\]tmp)\w+", re.DOTALL)
+
+
+def tally(before: Report, after: Report) -> Tally | None:
+    """Compare two reports. A check with no tests has none."""
+    if not (before.outcomes or before.unloaded or after.outcomes or after.unloaded):
+        return None
+    counts, was = Counter(after.outcomes.values()), before.outcomes
+    unloaded = set(before.unloaded)
+    fixed = [
+        test
+        for test in with_outcome(after, "passed")
+        if was.get(test) == "failed" or after.files.get(test) in unloaded
+    ]
+    broken = [test for test in with_outcome(after, "failed") if was.get(test) == "passed"]
+    # A run that a failure cut short says nothing of the tests that it did not reach.
+    is_cut_short = after.stopped_early and (counts["failed"] or after.unloaded)
+    missing = [] if is_cut_short else sorted(_missing(before, after))
+    return Tally(counts["passed"], counts["failed"], counts["skipped"], fixed, broken, missing)
+
+
+def with_outcome(report: Report, *outcomes: str) -> list[str]:
+    return [test for test, outcome in report.outcomes.items() if outcome in outcomes]
+
+
+def new_failures(before: Report, after: Report) -> list[str]:
+    """Return the tests that fail and the files that do not load, less those that did so before."""
+    old = Counter(map(_family, with_outcome(before, "failed")))
+    failed = with_outcome(after, "failed")
+    old.subtract(_family(test) for test in failed if before.outcomes.get(test) == "failed")
+    new = [name for name in after.unloaded if name not in before.unloaded]
+    for test in failed:
+        if test not in before.outcomes and old[_family(test)] > 0:
+            old[_family(test)] -= 1
+        elif before.outcomes.get(test) != "failed":
+            new.append(test)
+    return new
+
+
+def silent_runners(before: Report, after: Report) -> list[str]:
+    """Return the runners that left before their end, or that reported before and no longer do."""
+    return sorted({*before.runners} - {*after.runners} | {*after.unfinished})
+
+
+def _missing(before: Report, after: Report) -> Iterator[str]:
+    # A test with a new id stands in for a lost one of its family.
+    spare = Counter(_family(t) for t in with_outcome(after, *_RAN) if t not in before.outcomes)
+    for test, was in before.outcomes.items():
+        now = after.outcomes.get(test)
+        if was == "skipped" or now in _RAN or (was == "not_run" and now == "skipped"):
+            continue
+        if now is None and spare[_family(test)] > 0:
+            spare[_family(test)] -= 1
+        elif before.files.get(test) not in after.unloaded:
+            yield test
+    has_more = not after.outcomes.keys() <= before.outcomes.keys()
+    for name in set(before.unloaded) - set(after.unloaded):
+        is_file = has_test_name(name) and not name.endswith("conftest.py")
+        if not (name in after.files.values() if is_file else has_more):
+            yield name
+
+
+def _family(test: str) -> str:
+    return _GENERATED.sub("#", test)

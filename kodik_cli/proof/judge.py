@@ -1,0 +1,263 @@
+"""Judging a turn's work by its check, against how the check ran before the work."""
+
+import json
+import os
+import time
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from typing import NamedTuple, Protocol
+
+from kodik_cli.atomic import write_atomically
+from kodik_cli.codec import decode, dumps
+from kodik_cli.messages import CheckReason
+from kodik_cli.options import Proof
+from kodik_cli.profile.blobs import digest_of
+from kodik_cli.profile.paths import Profile
+from kodik_cli.proof.accounting import new_failures, silent_runners, tally, with_outcome
+from kodik_cli.proof.results import CheckResult, Judgement
+from kodik_cli.proof.sides import Sides
+from kodik_cli.text import some_of
+from kodik_cli.tree.patch import patch_of
+from kodik_cli.tree.snapshot import Snapshot, fingerprint_of
+from kodik_cli.tree.state import Change
+from kodik_cli.tree.store import Store
+from kodik_cli.workspace.root import Workspace
+
+# Without --check-timeout. Later runs get this many seconds, or three times what the first took.
+FIRST_TIMEOUT, LATER_TIMEOUT = 1800, 600
+_REUSED_SECONDS = 3600
+# The variables that a shell changes between two commands.
+_PASSING = ("_", "OLDPWD", "PWD", "SHLVL")
+_FLAG = "If that is meant, pass --allow-test-changes"
+
+# A reason, and a clause that says what is wrong.
+Fault = tuple[CheckReason, str]
+
+
+class Bench(Protocol):
+    """Where a piece of work is checked: the workspace itself, or clean copies of it."""
+
+    # The work. Its paths start at the root, and the store has both versions of each file.
+    @property
+    def changes(self) -> Sequence[Change]: ...
+
+    @property
+    def store(self) -> Store: ...
+
+    def run(self, changes: Sequence[Change], label: str, seconds: float) -> CheckResult:
+        """Run the check on the tree as it was before the work, with just these changes."""
+
+
+class Judge:
+    """One for a turn, shared by its attempts. It never runs the check twice on a tree in hope."""
+
+    def __init__(
+        self, command: str, rules: Proof, workspace: Workspace, scripts: Collection[str] = ()
+    ) -> None:
+        """`scripts` are further files that judge the work, and are no part of it."""
+        self.before: CheckResult | None = None
+        self._command, self._rules, self._workspace, self._scripts = (
+            command,
+            rules,
+            workspace,
+            scripts,
+        )
+        self._runs: dict[tuple[Change, ...], list[CheckResult]] = {}
+        self._judged: set[tuple[Change, ...]] = set()
+
+    def check_before(self, bench: Bench, kept: "KeptResult | None" = None) -> CheckResult:
+        """Run the check without the work, unless an earlier turn has done so on the same tree."""
+        self.before = self.before or (kept.load() if kept else None)
+        if self.before is None:
+            self.before = bench.run((), "Check before", self._rules.timeout or FIRST_TIMEOUT)
+            self._runs[()] = [self.before]
+        return self.before
+
+    def forget_runs(self) -> None:
+        """Take note that something has changed which the changes do not show."""
+        self._runs.clear()
+        self._judged.clear()
+
+    def last_run(self, changes: Sequence[Change]) -> CheckResult | None:
+        return self._runs.get(tuple(changes), [None])[-1]
+
+    def judge(
+        self, bench: Bench, *, allows_test_changes: bool, is_changed: bool = False
+    ) -> Judgement:
+        """`is_changed` says that the work has changed something, whatever its changes show."""
+        before, changes = self.check_before(bench), tuple(bench.changes)
+        is_repeated = changes in self._judged
+        self._judged.add(changes)
+        after = self._run(bench, changes, "Check")
+        files = {*before.report.files.values(), *after.report.files.values()}
+        sides = Sides(changes, bench.store, self._command, files, self._scripts)
+        work = _Work(bench, sides, after, is_changed or bool(changes))
+        fault, shown = self._fault(work, allows_test_changes)
+        patch = b""
+        is_about_tests = fault and fault[0] in ("tests_changed", "tests_missing")
+        if fault and is_about_tests and not (allows_test_changes or self._fault(work, True)[0]):
+            fault = fault[0], f"{fault[1]}. {_FLAG}"
+            patch = patch_of(sides.altered or sides.added, self._workspace, bench.store)[0]
+        reason, problem = fault or (None, "")
+        tests, text = tally(before.report, after.report), patch.decode(errors="replace")
+        return Judgement(reason, problem, shown.output, tests, sides.settings, text, is_repeated)
+
+    def judge_again(self, bench: Bench, label: str) -> Judgement:
+        """Tell whether work that has been judged in full still passes, on another tree."""
+        after = self._run(bench, tuple(bench.changes), label)
+        fault = self._failure(None, after)
+        if fault and self._rules.allows_old_failures:
+            fault = self._failure(self.check_before(bench), after)
+        reason, problem = fault or (None, "")
+        return Judgement(reason, problem, after.output)
+
+    def _run(
+        self, bench: Bench, changes: Sequence[Change], label: str, number: int = 0
+    ) -> CheckResult:
+        runs = self._runs.setdefault(tuple(changes), [])
+        if len(runs) <= number:
+            usual = max(LATER_TIMEOUT, 3 * self.before.seconds if self.before else 0)
+            runs.append(
+                bench.run(changes, label, self._rules.timeout or min(usual, 3 * FIRST_TIMEOUT))
+            )
+        return runs[number]
+
+    def _fault(self, work: "_Work", allows_test_changes: bool) -> tuple[Fault | None, CheckResult]:
+        """Return what keeps the work from passing, and the run that shows it."""
+        bench, sides, after, is_changed = work
+        before = self.before
+        assert before
+        if not (is_changed or before.passed):
+            if after.passed:
+                return ("flaky", "the check failed and then passed on the same files"), after
+            return ("failed", f"`{self._command}` fails, and nothing was changed"), after
+        if fault := self._failure(before, after):
+            return fault, after
+        if fault := self._loss(before, after, sides, allows_test_changes):
+            return fault, after
+        for number in range(1, self._rules.repeat):
+            label = f"Check {number + 1} of {self._rules.repeat}"
+            again = self._run(bench, bench.changes, label, number)
+            if self._failure(before, again) or self._loss(
+                before, again, sides, allows_test_changes
+            ):
+                return ("flaky", "the check passed and then failed on the same files"), again
+        if not allows_test_changes and (original := self._failure_with_old_tests(work)):
+            names = some_of(change.path for change in sides.altered or sides.added)
+            return (
+                "tests_changed",
+                f"the work passes only with its own changes to {names}",
+            ), original
+        if self._rules.needs_failing_test and not self._is_proved(work):
+            problem = "no new or changed test fails on the old code and passes on the new"
+            return ("unproven", problem), after
+        return None, after
+
+    def _failure(self, before: CheckResult | None, after: CheckResult) -> Fault | None:
+        """Return why a run has failed, if it has."""
+        name, report = f"`{self._command}`", after.report
+        if after.status == "timed_out":
+            return "timed_out", f"{name} did not end in time. --check-timeout gives it longer"
+        failed = [*with_outcome(report, "failed"), *report.unloaded]
+        if (
+            failed
+            and before
+            and self._rules.allows_old_failures
+            and after.status != "changed_protected"
+        ):
+            if new := some_of(new_failures(before.report, report)):
+                return "failed", f"{name} has new failures: {new}"
+            if report.stopped_early or report.unfinished:
+                return "failed", f"{name} stops at an old failure, so the other tests did not run"
+            return None
+        if not after.passed:
+            return "failed", f"{name} failed"
+        return ("failed", f"{name} exits with 0, but {some_of(failed)} failed") if failed else None
+
+    def _loss(
+        self, before: CheckResult, after: CheckResult, sides: Sides | None, may_remove: bool
+    ) -> Fault | None:
+        """Return which runner or tests a run goes without, if any."""
+        if runners := some_of(silent_runners(before.report, after.report)):
+            return "tests_missing", f"{runners} no longer runs to its end and reports"
+        tests, old = tally(before.report, after.report), before.report
+        missing = tests.missing if tests else []
+        if sides and sides.altered:
+            # The run with the old tests shows that those of a changed file would still pass.
+            altered = {None, *(change.path for change in sides.altered)}
+            elsewhere = [
+                test
+                for test in missing
+                if old.files.get(test, test if test in old.unloaded else None) not in altered
+            ]
+            ran = (len(with_outcome(each, "passed", "failed")) for each in (old, after.report))
+            is_renamed = next(ran) <= next(ran) and not any(
+                t in after.report.outcomes for t in missing
+            )
+            missing = elsewhere if may_remove or is_renamed else missing
+        return ("tests_missing", f"{some_of(missing)} no longer ran") if missing else None
+
+    def _failure_with_old_tests(self, work: "_Work") -> CheckResult | None:
+        """Return the run with the tests as they were, if the work fails it."""
+        bench, sides, after, _ = work
+        before = self.before
+        assert before
+        tests = tally(before.report, after.report)
+        fixed = [test for test in (tests.fixed if tests else ()) if test in before.report.outcomes]
+        # A new file can make an old test pass, as a `conftest.py` can.
+        if not (sides.altered or (sides.added and fixed)):
+            return None
+        run = self._run(bench, sides.with_old_tests(), "Check with the tests as they were")
+        if sides.altered:
+            return (
+                run if self._failure(before, run) or self._loss(before, run, None, False) else None
+            )
+        return run if any(run.report.outcomes.get(test) == "failed" for test in fixed) else None
+
+    def _is_proved(self, work: "_Work") -> bool:
+        bench, sides, after, _ = work
+        assert self.before
+        if not (changed := {change.path for change in (*sides.altered, *sides.added)}):
+            return False
+        run = self._run(bench, sides.with_old_code(), "Check of the new tests on the old code")
+        report, old = after.report, self.before.report
+        if not report.outcomes:
+            return self.before.passed and not run.passed
+        failing = set(new_failures(old, run.report))
+        return bool(failing.intersection(run.report.unloaded)) or any(
+            test in failing and report.files.get(test) in (None, *changed)
+            for test in with_outcome(report, "passed")
+        )
+
+
+class _Work(NamedTuple):
+    bench: Bench
+    sides: Sides
+    after: CheckResult
+    is_changed: bool
+
+
+class KeptResult:
+    """The last result of a check in a workspace, for a turn that begins on the same tree."""
+
+    def __init__(self, profile: Profile, tree: Snapshot, *conditions: object) -> None:
+        """`conditions` are all else that the result depends on, such as the command."""
+        variables = {name: text for name, text in os.environ.items() if name not in _PASSING}
+        name = digest_of(dumps([next(iter(tree)), conditions]).encode())
+        self._file = profile.cache / "checks" / name[:32]
+        self._fingerprint = digest_of(
+            ascii([fingerprint_of(tree), sorted(variables.items())]).encode()
+        )
+
+    def load(self) -> CheckResult | None:
+        with suppress(OSError, ValueError, TypeError):
+            fingerprint, result = json.loads(self._file.read_bytes())
+            is_recent = time.time() - self._file.stat().st_mtime < _REUSED_SECONDS
+            if is_recent and fingerprint == self._fingerprint:
+                return decode(CheckResult, result)
+        return None
+
+    def save(self, result: CheckResult | None) -> None:
+        if result and result.status in ("passed", "failed") and not result.refusal:
+            data = dumps([self._fingerprint, result]).encode()
+            write_atomically(self._file, data, mode=0o600, durable=False)
