@@ -99,6 +99,7 @@ def workspace_snapshots(
             with store.lock(cancel, emit):
                 recover(database, store, workspace, cancel, emit)
         else:
+            profile.create()
             store = Store(profile, profile.tasks / f"{turn}.store")
             stack.callback(shutil.rmtree, store.directory, ignore_errors=True)
         snapshots = WorkspaceSnapshots(database, store, workspace, turn, cancel, emit)

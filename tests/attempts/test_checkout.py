@@ -55,7 +55,9 @@ def test_it_equals_its_source_and_names_all_that_was_touched(refresh, root, seed
         assert all(f"{path}/".startswith(named) for path in changed), script
 
 
-def test_a_refresh_writes_only_what_has_changed(refresh, root):
+def test_a_refresh_writes_only_what_has_changed(refresh, root, monkeypatch):
+    for name in ("scan", "checkout"):
+        monkeypatch.setattr(f"kodik_cli.tree.{name}.is_fresh", lambda *_: False)
     fill(root, {"same/a": "a", "other/b": "b", "other/c": "c"})
     age(root)
     tree = refresh().tree

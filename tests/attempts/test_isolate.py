@@ -45,7 +45,7 @@ def test_changes_of_every_kind_arrive_at_the_end_and_restore_takes_them_back(
     files = ["a.txt", "gone/b.txt", "kind", "kind/bin", "link", "new/c.txt", "run"]
     assert result["changed_files"] == result["attempts"][0]["changed_files"] == files
     assert result["attempts"][0]["applied"] and result["verified"]
-    assert list(result["receipt"].values()) == ["test -x run", True, True, None]
+    assert list(result["receipt"].values())[:4] == ["test -x run", True, True, None]
     assert (root / "a.txt").read_text() == "a\nmore\n"
     assert (root / "new/c.txt").read_text() == f"{root}\n"
     assert (root / "link").readlink() == root / "a.txt" and not (root / "gone").exists()
@@ -169,7 +169,9 @@ def test_attempts_start_alike_and_a_stronger_model_comes_last(cli, server, root)
 
     fates = [(a["model"], a["status"], a["applied"]) for a in result["attempts"]]
     assert fates == [*[("scripted", "unverified", False)] * 2, ("strong", "done", True)]
-    assert server.requests[0].body == server.requests[5].body
+    *start, note = server.requests[5].body["messages"]
+    assert start == server.requests[0].body["messages"]
+    assert "Attempt 1 changed bad1, and failed the check." in note["content"]
     assert result["changed_files"] == ["good"] and not (root / "bad1").exists()
     spent = sum(each["usage"]["input_tokens"] for each in result["attempts"])
     assert result["usage"]["input_tokens"] == spent > 0

@@ -28,7 +28,7 @@ def test_a_check_that_rewrites_the_tests_does_not_pass(cli, server, root, more, 
     fill(root, FILES | {"run": "grep ok tests/test_a.py"})
     server.script(shell("echo 'echo ok > tests/test_a.py' > run"), *give_up())
     result = cli("ask", "go", "-y", "--json", "--check", "sh run", *PROTECT, *more, code=8).json
-    assert list(result["receipt"].values()) == ["sh run", True, False, True]
+    assert list(result["receipt"].values())[:4] == ["sh run", True, False, True]
     assert (root / "tests/test_a.py").read_text() == "a\n"
 
 

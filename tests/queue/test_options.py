@@ -64,7 +64,9 @@ def test_no_permission_is_inherited():
     old = TurnOptions(permissions=granted, environment={"KODIK_NETWORK": "1", "KODIK_ALLOW": "a"})
     assert cutting_in([TurnOptions()], old, ignore) == TurnOptions()
     assert continuing(ResolvedOptions(), old) == ResolvedOptions()
-    assert not any(rule.inherit for rule in RULES.values() if rule.join == "all")
+    # That one says what the check means, and goes with it.
+    inherited = [rule.flag for rule in RULES.values() if rule.join == "all" and rule.inherit]
+    assert inherited == ["--no-new-failures"]
 
 
 def test_joined_messages_get_what_all_of_them_grant():
@@ -162,7 +164,7 @@ def test_protected_files_give_one_receipt_however_they_are_named(cli, server, ro
         cli("config", "set", "protect", "kept")
     options = ["--protect", "kept"] if way == "option" else []
     receipt = cli("ask", "go", "--json", "--check", "test -f made", *options).json["receipt"]
-    assert list(receipt.values()) == ["test -f made", True, True, True]
+    assert list(receipt.values())[:4] == ["test -f made", True, True, True]
 
 
 @pytest.mark.parametrize(

@@ -81,7 +81,7 @@ def test_it_joins_an_attempt_and_the_next_attempt_begins_with_it(cli, kodik, run
     assert [each["applied"] for each in run.json["attempts"]] == [False, True]
     for request in server.requests[1:]:
         assert request.text.count("while you were working") == request.text.count("join2") == 1
-    assert "No." not in server.requests[-1].text
+    assert server.requests[-1].text.count("No.") == server.requests[-1].text.count("It said: No.")
     assert typed(cli) == ["make it", "/name"] and turns(cli) == ["make it"]
 
 
