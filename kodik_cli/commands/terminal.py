@@ -4,11 +4,13 @@ from contextlib import closing
 from datetime import UTC, datetime
 from typing import Annotated, Any
 
+from kodik_cli.commands.completion import Shell
 from kodik_cli.commands.invocation import Invocation
 from kodik_cli.commands.parameters import argument, option
 from kodik_cli.commands.tree import Verbs
 from kodik_cli.errors import NotFoundError, UsageError
 from kodik_cli.jobs.kept import find_kept, stop_kept
+from kodik_cli.terminals.here import hook_script
 from kodik_cli.terminals.relay import PtyCommand, pass_through
 from kodik_cli.terminals.store import (
     KEPT_BYTES,
@@ -27,6 +29,18 @@ from kodik_cli.text import did_you_mean
 verbs = Verbs()
 
 Name = Annotated[str, argument("TERMINAL", "The name to use after @terminal:.")]
+
+
+@verbs.add("hook", 'eval "$(kodik terminal hook bash)"', "kodik terminal hook fish | source")
+def hook(
+    invocation: Invocation, shell: Annotated[Shell, argument("SHELL", "bash, zsh or fish.")]
+) -> None:
+    """Print the script that lets @last name your shell's last command.
+
+    Put one of the examples in your shell's start-up file.
+    """
+    script = hook_script(shell, invocation.profile)
+    invocation.output.result({"shell": shell, "script": script}, script)
 
 
 @verbs.add("record", "npm run build 2>&1 | kodik terminal record build")
@@ -50,7 +64,7 @@ def run(
         hint = " For a shell line, use: -- sh -c 'LINE'" if " " in command[0] else ""
         raise UsageError(f"There is no program {command[0]!r} to run.{hint}")
     with closing(Recording(invocation.profile, name, invocation.output.emit)) as recording:
-        return PtyCommand(command).relay(recording.write)
+        return PtyCommand(command, name).relay(recording.write)
 
 
 @verbs.add("list", "kodik terminal list")

@@ -12,14 +12,16 @@ from urllib.parse import unquote, urlsplit
 from kodik_cli.cancel import CancelToken
 from kodik_cli.context.excerpts import (
     DENIED,
+    TERMINAL_BYTES,
+    TERMINAL_LINES,
     document_type,
     keep,
     plain_text,
     read_picture,
     read_range,
 )
-from kodik_cli.context.mention_syntax import children, fold, locate_given, places, quote
-from kodik_cli.context.mentions import GitMention, MentionParser, Miss, PathMention
+from kodik_cli.context.mention_syntax import LAST, children, fold, locate_given, places, quote
+from kodik_cli.context.mentions import GitMention, MentionParser, Miss, PathMention, ShellMention
 from kodik_cli.errors import KodikError, NotFoundError, ToolError, UsageError
 from kodik_cli.events import Emit, Notice
 from kodik_cli.media.documents import DocumentError, read_document
@@ -27,6 +29,8 @@ from kodik_cli.media.images import as_picture
 from kodik_cli.messages import PASTED, Attachment, AttachmentKind
 from kodik_cli.profile.paths import Profile
 from kodik_cli.sessions.snapshots import MAX_SESSIONS
+from kodik_cli.terminals.here import LastCommand, own_terminals
+from kodik_cli.terminals.store import find_buffer, normal_name, read_terminal, tmux_panes
 from kodik_cli.text import counted, one_line, valid_unicode
 from kodik_cli.workspace.git.reading import GitOutput, read_git
 from kodik_cli.workspace.listing import near_paths
@@ -152,8 +156,12 @@ class Collector:
                 self._add_path(*item)
             elif isinstance(item, GitMention):
                 self._add_git(item)
+            elif isinstance(item, ShellMention):
+                self._add_shell(item)
+            elif item.kind == "terminal":
+                self._add_terminal(item.target)
             else:
-                if item.kind == "session" and item not in self.attachments:
+                if item not in self.attachments:
                     self.emit(Notice(f'Attached the session "{item.title}" ({item.target}).'))
                 self._add(item)
         if sum(attachment.kind == "session" for attachment in self.attachments) > MAX_SESSIONS:
@@ -251,6 +259,37 @@ class Collector:
             self._warn(f"@git:{name}: {note}.")
         digest = keep(self.profile, valid_unicode(text).encode(), store=self.store)
         self._add(Attachment("git", name, digest=digest))
+
+    def _add_terminal(self, name: str) -> None:
+        pane = None if find_buffer(self.profile, name) else tmux_panes().get(normal_name(name))
+        if pane and pane.id not in own_terminals():
+            self.emit(Notice(f"@terminal:{name} is tmux's pane {pane.id}, and not this terminal."))
+        self._add(Attachment("terminal", name))
+
+    def _add_shell(self, mention: ShellMention) -> None:
+        """Keep the text now, since the message may be sent later and by another process."""
+        try:
+            text = self._last_command() if mention.name == LAST else self._own_terminal()
+        except NotFoundError as error:
+            if mention.alone:
+                raise NotFoundError(f"@{mention.name} names nothing: {error}.") from None
+            self._skip(f"@{mention.name}", str(error), "stays text")
+            return
+        digest = keep(self.profile, valid_unicode(text).encode(), store=self.store)
+        self._add(Attachment("terminal", f"@{mention.name}", digest=digest))
+
+    def _last_command(self) -> str:
+        last = LastCommand.read()
+        output = last.output(self.profile)
+        kept = "its output" if output else "no output, which only tmux or a recording keeps"
+        self.emit(Notice(f"@last is `{one_line(last.command)}`, exit {last.status}, with {kept}."))
+        return last.describe(output and output.last(TERMINAL_LINES, TERMINAL_BYTES))
+
+    def _own_terminal(self) -> str:
+        for name in own_terminals():
+            if found := read_terminal(self.profile, name, TERMINAL_LINES, TERMINAL_BYTES):
+                return "[Earlier output is left out.]\n" * found.truncated + found.text
+        raise NotFoundError("this is no tmux pane or recording. Use @last or @terminal:NAME")
 
     def _is_denied(self, kind: AttachmentKind, path: Path) -> bool:
         if not self.workspace.is_denied(path):

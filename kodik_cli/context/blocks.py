@@ -10,7 +10,14 @@ from pathlib import Path
 
 from kodik_cli.atomic import write_atomically
 from kodik_cli.cancel import CancelToken
-from kodik_cli.context.excerpts import DENIED, fetch, nearest_entries, read_range
+from kodik_cli.context.excerpts import (
+    DENIED,
+    TERMINAL_BYTES,
+    TERMINAL_LINES,
+    fetch,
+    nearest_entries,
+    read_range,
+)
 from kodik_cli.encoding import guess_note
 from kodik_cli.errors import UsageError
 from kodik_cli.events import Emit, Notice
@@ -27,8 +34,6 @@ from kodik_cli.workspace.root import Workspace
 
 INLINE_BYTES = 64 * 1024
 FOLDER_ENTRIES = 200
-TERMINAL_LINES = 200
-TERMINAL_BYTES = 32 * 1024
 _LEAST_BYTES = 1024
 _LINE_CHARACTERS = 2000
 _HEADINGS = {
@@ -93,8 +98,8 @@ class Renderer:
             return attach_sessions(database, attachments, store=self.files is not None)
 
     def _content(self, attachment: Attachment, room: int) -> str:
-        if attachment.digest and attachment.kind == "git":
-            heading = f"### Git {_quoted(attachment.target)}"
+        if attachment.digest and attachment.kind in ("git", "terminal"):
+            heading = f"### {attachment.kind.title()} {_quoted(attachment.target)}"
             return self._stored_text(heading, attachment.digest, room)
         if attachment.digest and attachment.kind == "editor":
             return self._stored_text(_editor_heading(attachment), attachment.digest, room)

@@ -22,6 +22,8 @@ from kodik_cli.workspace.listing import list_folder
 from kodik_cli.workspace.root import Workspace
 
 MAX_LINES = 400
+TERMINAL_LINES = 200
+TERMINAL_BYTES = 32 * 1024
 DENIED = ".kodikignore denies it"
 
 # A dry run may write nothing, so what it captures stays in the process.

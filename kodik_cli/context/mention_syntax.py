@@ -15,6 +15,7 @@ from kodik_cli.workspace.root import Workspace, as_stored
 TERMINAL = "terminal:"
 SESSION = "session:"
 GIT = "git:"
+LAST = "last"
 
 _LONGEST = 4096
 _MAX_PEELED = 12

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from kodik_cli.context import mention_syntax as syntax
-from kodik_cli.context.mention_syntax import GIT, SESSION, TERMINAL, Reading, quote, readings
+from kodik_cli.context.mention_syntax import GIT, LAST, SESSION, TERMINAL, Reading, quote, readings
 from kodik_cli.errors import KodikError, NotFoundError, UsageError
 from kodik_cli.messages import Attachment, Draft
 from kodik_cli.profile.database import Database
@@ -42,8 +42,15 @@ class GitMention(NamedTuple):
     alone: bool
 
 
+class ShellMention(NamedTuple):
+    """`@last`, or `@terminal` with no name."""
+
+    name: str
+    alone: bool
+
+
 # A session that cannot be told is its error, for the caller to raise.
-Found = PathMention | GitMention | Attachment | Miss | KodikError
+Found = PathMention | GitMention | ShellMention | Attachment | Miss | KodikError
 
 
 class MentionParser:
@@ -77,7 +84,7 @@ class MentionParser:
     def _read(self, text: str, at: int, word_end: int | None) -> tuple[Found | None, int]:
         """What the `@` at `at` starts, and where to go on from."""
         if text.startswith(TERMINAL, at + 1):
-            return self._read_terminal(text, at + 1 + len(TERMINAL))
+            return self._read_terminal(text, at + 1 + len(TERMINAL), word_end)
         if text.startswith(SESSION, at + 1):
             start = at + 1 + len(SESSION)
             named = _plainest(text, start)
@@ -88,6 +95,8 @@ class MentionParser:
                 return PathMention(path, reading.start_line, reading.end_line), reading.end
         if text.startswith(GIT, at + 1) and (git := _git_readings(text, at + 1 + len(GIT))):
             return GitMention(tuple(r.name for r in git), git[0].end == word_end), git[-1].end
+        if own := re.compile(rf"({LAST}|terminal)(?![-.:/]?[A-Za-z0-9_/])").match(text, at + 1):
+            return ShellMention(own[1], own.end() == word_end), own.end()
         if not options:
             return None, at + 1
         return self._miss(text, at, options, word_end)
@@ -118,12 +127,14 @@ class MentionParser:
                 yield from syntax.spaced_readings(text, start)
             yield from syntax.cut_readings(text, start)
 
-    def _read_terminal(self, text: str, start: int) -> tuple[Found | None, int]:
+    def _read_terminal(
+        self, text: str, start: int, word_end: int | None
+    ) -> tuple[Found | None, int]:
         if name := self._known_terminal(text, start):
             return Attachment("terminal", name), start + len(name)
         if reading := _plainest(text, start):
             return Attachment("terminal", reading.name), reading.end
-        return None, start
+        return ShellMention("terminal", start == word_end), start
 
     def _requote(self, word: str) -> str:
         """Put back the quotes that the shell took from an argument that is one mention."""

@@ -31,7 +31,7 @@ def pass_through(record: Sink) -> None:
 class PtyCommand:
     """It runs a command on a pseudo-terminal, so that it behaves as it does for a person."""
 
-    def __init__(self, arguments: Sequence[str]) -> None:
+    def __init__(self, arguments: Sequence[str], name: str) -> None:
         self._master, self._slave = os.openpty()
         self._typed = b""
         if not os.isatty(_STDOUT):
@@ -45,6 +45,7 @@ class PtyCommand:
             stdin=self._slave if os.isatty(_STDIN) else None,
             stdout=self._slave,
             stderr=self._slave,
+            env=os.environ | {"KODIK_TERMINAL": name},
             start_new_session=True,
             preexec_fn=lambda: fcntl.ioctl(_STDOUT, termios.TIOCSCTTY, 0),
         )

@@ -14,10 +14,11 @@ from kodik_cli.events import Emit, Notice
 from kodik_cli.processes.programs import run
 from kodik_cli.profile.locks import is_locked, try_lock
 from kodik_cli.profile.paths import Profile
+from kodik_cli.text import tail
 
-_FORMAT = "\t".join(
-    f"#{{{field}}}"
-    for field in ("pane_id", "window_activity", "pane_active", "host", "window_name", "pane_title")
+_FORMAT = (
+    "#{pane_id}\t#{window_id}\t#{window_activity}\t#{pane_active}\t#{automatic-rename}\t#{host}\t"
+    "#{window_name}\t#{pane_title}"
 )
 _TIMEOUT_SECONDS = 2
 
@@ -35,17 +36,31 @@ class Pane(NamedTuple):
 
 
 def tmux_panes() -> dict[str, Pane]:
-    """Return the panes by name. The latest window's active pane wins, and kodik's own loses."""
+    """Return the panes by name. Of several with one name, the nearest to kodik's own wins."""
     listing = (_tmux("list-panes", "-a", "-F", _FORMAT) or b"").decode(errors="replace")
-    rows = [row for line in listing.split("\n") if len(row := line.split("\t", 5)) == 6]
+    rows = [row for line in listing.split("\n") if len(row := line.split("\t", 7)) == 8]
     own = os.environ.get("TMUX_PANE")
-    rows.sort(key=lambda row: (row[0] != own, int(row[1]), row[2]), reverse=True)
-    found: dict[str, Pane] = {}
-    for pane_id, activity, _, host, window, title in rows:
+    own_window = next((row[1] for row in rows if row[0] == own), None)
+    named = []
+    for pane_id, window_id, activity, is_active, is_automatic, host, window, title in rows:
         # The host's name is the title of a pane that was given none.
-        for name in (window, "" if title == host else title):
-            if words := name.split():
-                found.setdefault(" ".join(words), Pane(pane_id, int(activity)))
+        names = [window, "" if title == host else title]
+        if pane_id == own and is_automatic == "1":
+            # tmux names such a window after its shell, until kodik starts there.
+            names.append(os.path.basename(os.environ.get("SHELL", "")))
+        # In a split window that was named by hand, the name is meant for the other pane.
+        is_meant = (pane_id == own) == (is_automatic == "1")
+        rank = (
+            window_id == own_window,
+            window_id == own_window and is_meant,
+            int(activity),
+            is_active,
+        )
+        named += [(rank, normal_name(name), Pane(pane_id, int(activity))) for name in names]
+    found: dict[str, Pane] = {}
+    for _, name, pane in sorted(named, key=lambda entry: entry[0], reverse=True):
+        if name:
+            found.setdefault(name, pane)
     return found
 
 
@@ -76,6 +91,10 @@ class TerminalText(NamedTuple):
     text: str
     truncated: bool
 
+    def last(self, lines: int, size: int) -> "TerminalText":
+        text = tail("\n".join(self.text.split("\n")[-lines:]), size)
+        return TerminalText(text, self.truncated or text != self.text)
+
 
 class Buffer(NamedTuple):
     name: str
@@ -93,14 +112,12 @@ def list_terminals(profile: Profile) -> list[str]:
 def read_terminal(profile: Profile, name: str, lines: int, size: int) -> TerminalText | None:
     """Return the last `lines` lines within `size` bytes, or None if there is no such name."""
     from kodik_cli.terminals.clean import clean_output, decode_output
-    from kodik_cli.text import tail
 
     data = _read(profile, name, lines)
     if data is None:
         return None
     whole = clean_output(decode_output(data)).rstrip().lstrip("\n")
-    text = tail("\n".join(whole.split("\n")[-lines:]), size)
-    return TerminalText(text, text != whole or len(data) >= KEPT_BYTES)
+    return TerminalText(whole, len(data) >= KEPT_BYTES).last(lines, size)
 
 
 def list_buffers(profile: Profile) -> list[Buffer]:
@@ -137,10 +154,10 @@ def _read(profile: Profile, name: str, lines: int) -> bytes | None:
     if buffer := find_buffer(profile, name):
         with suppress(FileNotFoundError):
             return buffer.path.read_bytes()
-    by_title = {normal_name(title): pane for title, pane in tmux_panes().items()}
-    pane = by_title.get(normal_name(name))
+    pane = tmux_panes().get(normal_name(name))
+    pane_id = pane.id if pane else name if re.fullmatch(r"%\d+", name) else None
     # One line more than is wanted shows whether any were left out.
-    return capture_pane(pane.id, lines + 1) if pane else None
+    return capture_pane(pane_id, lines + 1) if pane_id else None
 
 
 class Recording:

@@ -1,13 +1,22 @@
 """Completing a mention of any kind."""
 
 import json
+import os
 from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
 from kodik_cli.commands.completers.path_index import is_subsequence
 from kodik_cli.commands.completers.paths import MAX_MATCHES, match_paths
-from kodik_cli.context.mention_syntax import GIT, SESSION, TERMINAL, fold, quote, unfinished_name
+from kodik_cli.context.mention_syntax import (
+    GIT,
+    LAST,
+    SESSION,
+    TERMINAL,
+    fold,
+    quote,
+    unfinished_name,
+)
 from kodik_cli.git import find_work_tree
 from kodik_cli.profile.paths import Profile
 from kodik_cli.text import printable
@@ -36,7 +45,7 @@ class Match(NamedTuple):
 
     @property
     def _marker(self) -> str:
-        return "@" if self.kind in ("file", "folder") else f"@{self.kind}:"
+        return "@" if self.kind in ("file", "folder", LAST) else f"@{self.kind}:"
 
 
 def complete_mention(prefix: str, cwd: Path, workspace: Workspace, profile: Profile) -> list[Match]:
@@ -56,6 +65,8 @@ def complete_mention(prefix: str, cwd: Path, workspace: Workspace, profile: Prof
     ]
     if GIT.startswith(typed) and find_work_tree(workspace.root):
         kinds.append(Match("git", "", "Changes, a commit or a range"))
+    if LAST.startswith(typed) and os.environ.get("KODIK_SHELL_NOTE"):
+        kinds.insert(0, Match(LAST, LAST, "Your last command"))
     return kinds + [
         Match("folder" if name.endswith("/") else "file", name, name.removeprefix("/"), recent)
         for name, recent in match_paths(unfinished_name(typed), cwd, workspace, profile)
