@@ -98,7 +98,7 @@ def trust_(
     if revoke:
         if dry_run:
             raise UsageError("Give either --dry-run or --revoke.")
-        Trust(profile, root).grant({})
+        Trust(profile, root).revoke()
         output.done({"files": []}, f"No file in {root} is trusted now.")
         return
     found = [file for file in setup_files(profile, root) if file.in_workspace]

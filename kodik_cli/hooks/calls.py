@@ -1,64 +1,26 @@
 """The hooks around a tool call."""
 
-import os
 from collections.abc import Collection, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from fnmatch import fnmatchcase
-from pathlib import Path
 from typing import Any, NamedTuple
-from urllib.parse import urlsplit
 
 from kodik_cli.codec import dumps
 from kodik_cli.errors import KodikError, ToolError, explain
 from kodik_cli.events import Notice
 from kodik_cli.hooks.files import Hook
-from kodik_cli.hooks.format import CONDITION
 from kodik_cli.hooks.runner import Answer, reasons
 from kodik_cli.hooks.sessions import AgentHooks, KnownFiles
 from kodik_cli.messages import ToolCall, ToolOutput
-from kodik_cli.permissions.patterns import blocking_pattern
 from kodik_cli.ports import Effects
 from kodik_cli.sessions.request import from_kodik
-from kodik_cli.shell.script import parse_script
 from kodik_cli.text import head, valid_unicode
 from kodik_cli.tools.context import ToolContext
+from kodik_cli.tools.denials import may_hold
 from kodik_cli.tools.dispatcher import Plan, Planned
 from kodik_cli.tools.gate import Gate, Ruling
 from kodik_cli.tools.hook_views import CallView, Use, view_of
-from kodik_cli.workspace.globs import Globs
-from kodik_cli.workspace.root import Workspace
-
-# As in Claude Code's permission rules, `Edit` covers every tool that changes a file.
-_EDITS = ("Write", "NotebookEdit")
-
-
-def holds(condition: str, use: Use, workspace: Workspace) -> bool:
-    if not (rule := CONDITION.fullmatch(condition)):
-        return True
-    tool, pattern = rule.groups()
-    names = (use.name, *use.aliases, *(["Edit"] if use.name in _EDITS else []))
-    if not any(fnmatchcase(name, tool) for name in names):
-        return False
-    if not pattern:
-        return True
-    match use.input:
-        case {"command": str(command)}:
-            script = parse_script(command, workspace.root)
-            return not script.plain or bool(blocking_pattern(script, [pattern.removesuffix(":*")]))
-        case {"file_path": str(path)} | {"notebook_path": str(path)}:
-            return _covers(pattern, Path(path), workspace)
-        case {"url": str(url)} if pattern.startswith("domain:"):
-            return fnmatchcase(urlsplit(url).hostname or "", pattern.removeprefix("domain:"))
-    return True
-
-
-def _covers(pattern: str, path: Path, workspace: Workspace) -> bool:
-    """Match a path. One slash at the start means the project's root, and two the machine's."""
-    if pattern.startswith(("//", "~/")):
-        return Globs(["/" + os.path.expanduser(pattern).lstrip("/")]).covers(str(path)[1:])
-    anchored = pattern[1:] if pattern.startswith("./") else pattern
-    return Globs([anchored]).covers(workspace.display(path).lstrip("/"))
+from kodik_cli.workspace.claude_rules import PermissionRule
 
 
 class _Round(NamedTuple):
@@ -182,7 +144,12 @@ class CallHooks:
 
     def _matching(self, event: str, use: Use) -> list[Hook]:
         hooks = self._all.matching(event, use.name, use.aliases)
-        return [h for h in hooks if holds(h.handler.condition, use, self._context.workspace)]
+        return [hook for hook in hooks if self._meets_condition(hook, use)]
+
+    def _meets_condition(self, hook: Hook, use: Use) -> bool:
+        root = self._context.workspace.root
+        rule = PermissionRule.parse(hook.handler.condition, root)
+        return not rule or may_hold(rule, use, root)
 
     def _run(self, hooks: Sequence[Hook], call: ToolCall, use: Use, **own: Any) -> list[Answer]:
         return self._agent.run(

@@ -18,7 +18,7 @@ from kodik_cli.codec import dumps
 from kodik_cli.errors import UsageError
 from kodik_cli.events import Emit, Notice
 from kodik_cli.hooks.format import EVENTS, Group, Handler, faults
-from kodik_cli.profile.config import read_json_file
+from kodik_cli.json_files import read_json_file
 from kodik_cli.profile.paths import HOOK_FOLDERS, HookSource, Profile
 from kodik_cli.profile.trusted_files import Trust
 from kodik_cli.shell.script import parse_script
@@ -187,8 +187,8 @@ def read_file(source: HookSource, root: Path) -> HookFile:
     events = _events(source, document)
     switches_off = document.get("disableAllHooks") is True
     file = HookFile(source, dumps([events, switches_off]), [], switches_off, [], [])
-    if unread := [key for key in ("permissions", "env") if document.get(key)]:
-        file.passed_over.append(f"kodik does not read {' or '.join(unread)} in {path}.")
+    if document.get("env"):
+        file.passed_over.append(f"kodik does not read env in {path}.")
     if others := [name for name, groups in events.items() if groups and name not in EVENTS]:
         _explain_events(file, others)
     for event in filter(events.__contains__, EVENTS):

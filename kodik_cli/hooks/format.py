@@ -6,6 +6,8 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 from pydantic.alias_generators import to_camel
 
+from kodik_cli.workspace.claude_rules import RULE
+
 TOOL_EVENTS = ("PreToolUse", "PermissionRequest", "PostToolUse")
 EVENTS = (
     *("SessionStart", "UserPromptSubmit", *TOOL_EVENTS),
@@ -13,8 +15,6 @@ EVENTS = (
 )
 # When a hook of these fails, what it guards does not happen.
 GUARD_EVENTS = ("UserPromptSubmit", "PreToolUse", "PermissionRequest")
-# A condition such as `Bash(git push*)`: the tool, and the pattern if there is one.
-CONDITION = re.compile(r"\s*([\w*-]+)(?:\((.*)\))?\s*", re.S)
 _NAME_LIST = re.compile(r"[\w ,|-]*")
 
 
@@ -29,7 +29,7 @@ def _passable(word: str) -> str:
 
 
 def _condition(text: str) -> str:
-    if text and not CONDITION.fullmatch(text):
+    if text and not re.fullmatch(RULE, text):
         raise ValueError("it must look like Bash(git push*) or Edit(*.py)")
     return text
 

@@ -29,6 +29,7 @@ from kodik_cli.text import fence, one_line, valid_unicode
 from kodik_cli.tools.context import Environment, ToolContext
 from kodik_cli.tools.definition import WRITING_MODES
 from kodik_cli.tools.gate import Gate
+from kodik_cli.tools.hook_views import AGENT_ALIASES
 from kodik_cli.workspace.diff import Diff
 from kodik_cli.workspace.root import Workspace
 
@@ -44,8 +45,6 @@ _DIFF_CHARACTERS = 6000
 _LOG = re.compile(r".*\.(?:log|jsonl|ndjson)|(?:\.claude|(?:.*/)?logs)(?:/[^.]*(?:\.json|\.txt)?)?")
 
 _MAX_SENT_BACK = 8
-# Claude Code's names for the sub-agents that match kodik's own.
-_AGENT_ALIASES = {"research": ("Explore", "Plan"), "implement": ("general-purpose",)}
 
 
 class Transcript:
@@ -298,7 +297,7 @@ class AgentHooks:
         """Return what the model is told if it must go on. Nothing reopens what `is_final`."""
         self.all.check()
         event, name = "SubagentStop" if self._parent else "Stop", self._common.get("agent_type")
-        chosen = self.all.matching(event, name, _AGENT_ALIASES.get(name or "", ()))
+        chosen = self.all.matching(event, name, AGENT_ALIASES.get(name or "", ()))
         # A formatter has work only where the turn has changed something.
         with self.observing(gate) if chosen and gate.changes.revision else nullcontext():
             answers = self.run(

@@ -24,7 +24,7 @@ from kodik_cli.shell.script import Part, Script, parse_script
 from kodik_cli.shell.words import Word
 from kodik_cli.shell.wrappers import find_roots
 from kodik_cli.text import some_of
-from kodik_cli.workspace.denied import inner_workspaces
+from kodik_cli.workspace.denied import inner_workspaces, is_made
 from kodik_cli.workspace.ignore import UnreadableDenialsError
 
 # No sandbox lifts these: inside one they can only fail.
@@ -220,7 +220,9 @@ class CommandRules:
     ) -> Iterator[Verdict | None]:
         workspace, scratch = self._workspace, self._facts.scratch()
         for operand in named_paths(script):
-            if workspace.is_denied(operand.path):
+            # Other agents' denials only keep a file from the model.
+            could_show = operand.opened and self._is_own_work(operand.path)
+            if workspace.denier(operand.path, foreign=could_show):
                 yield self._paths.denied(Path(os.path.normpath(operand.path)))
             # A wildcard in a pattern does not stand for a secret; the pattern has to spell it.
             is_spelled = is_allowed and any(operand.path.name in each for each in self._allow)
@@ -236,6 +238,12 @@ class CommandRules:
                     is_new = confinement.confined and not os.path.lexists(path)
                     yield self._paths.guarded(path, secrets=not is_new)
 
+    def _is_own_work(self, path: Path) -> bool:
+        """Tell whether it exists, and no tool has made it, as one has `.venv/bin/pytest`."""
+        real = Path(os.path.realpath(path.parent), path.name)
+        folders = (each for each in (real, *real.parents) if self._workspace.root in each.parents)
+        return os.path.exists(path) and not any(map(is_made, folders))
+
     def _why_lost(self, paths: list[Path]) -> str | None:
         if not paths:
             return None
@@ -245,7 +253,7 @@ class CommandRules:
     def _name_of(self, path: Path) -> str:
         """Name a path in a way that the model, which reads the reason too, may see."""
         if self._workspace.is_denied(path):
-            return "a path that .kodikignore denies"
+            return "a denied path"
         return "this workspace" if path == self._workspace.root else self._workspace.display(path)
 
     def _why_commands_ask(self, effects: Effects) -> str | None:

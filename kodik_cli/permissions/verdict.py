@@ -11,6 +11,7 @@ from kodik_cli.permissions.grants import folder_grant, nearest_folder
 from kodik_cli.ports import Grant
 from kodik_cli.profile.paths import HOOK_FOLDERS, WORKSPACE_HOOKS, Profile
 from kodik_cli.profile.settings import Settings
+from kodik_cli.workspace.foreign import IGNORE_FILES
 from kodik_cli.workspace.root import Workspace, is_secret_file
 from kodik_cli.workspace.scratch import Scratch
 
@@ -80,8 +81,8 @@ class PathRules:
         self.writable = [Path(folder) for folder in permissions.allow_write]
 
     def denied(self, path: Path) -> Verdict:
-        name = self.workspace.display(path)
-        return Verdict("refuse", f"{name} is off limits: .kodikignore denies it.")
+        name, source = self.workspace.display(path), self.workspace.denier(path)
+        return Verdict("refuse", f"{name} is off limits: {source} denies it.")
 
     def private(self, path: Path, readable: Collection[Path]) -> Verdict | None:
         """Object to a read that asks wherever the file is, even in a folder that was granted."""
@@ -111,11 +112,10 @@ class PathRules:
         if ".git" in parts or path.is_relative_to(os.path.realpath(root / ".git")):
             return self._ask("write", path, "belongs to git")
         if (
-            parts[-1:] == (".kodikignore",)
-            or parts[-2:] == (".kodik", "config.toml")
+            any(name in (".kodikignore", *IGNORE_FILES) for name in parts[-1:])
+            or "/".join(parts[-2:]) in (".kodik/config.toml", *WORKSPACE_HOOKS)
             or str(path) in map(os.path.realpath, own)
             or self._in_profile(path)
-            or "/".join(parts) in WORKSPACE_HOOKS
             or Path(*parts[:2]) in HOOK_FOLDERS
         ):
             return self._ask("write", path, "controls kodik")

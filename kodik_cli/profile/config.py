@@ -5,10 +5,11 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from kodik_cli.codec import dumps, load_json, load_toml
+from kodik_cli.codec import dumps, load_toml
 from kodik_cli.encoding import decode_text, read_text
 from kodik_cli.errors import UsageError
 from kodik_cli.events import Emit, Notice, ignore
+from kodik_cli.json_files import read_json_file as read_json_file
 from kodik_cli.options import joint_check
 from kodik_cli.profile.paths import Profile
 from kodik_cli.profile.settings import (
@@ -21,7 +22,8 @@ from kodik_cli.profile.settings import (
     setting_type,
 )
 from kodik_cli.profile.trusted_files import Trust
-from kodik_cli.text import did_you_mean, one_line, valid_unicode
+from kodik_cli.text import did_you_mean, valid_unicode
+from kodik_cli.workspace.project import Project
 
 NARROWEST = {
     "memory": False,
@@ -40,8 +42,6 @@ _LIMITS = ("max_cost", "max_steps")
 _PERMISSION_VARIABLES = tuple(
     f"KODIK_{key.upper()}" for key in (*_ACCUMULATING, *GRANTING, *NARROWEST, *_LIMITS, "check")
 )
-
-_LARGEST_FILE = 1_000_000
 
 
 def needs_trust(key: str, value: Any, own: Mapping[str, Any]) -> bool:
@@ -126,7 +126,7 @@ def load_choices(
             return load_choices(profile, root, emit, variables, trust)
     own = read_config(profile.config_file, emit)
     shared = _read_workspace_config(profile, root, own, trust, emit) if root and trust else {}
-    outer = bans_in(root.parents) if root else {}
+    outer = bans_in(_around(root)) if root else {}
     environment = {
         key: parse_setting(key, text, f"KODIK_{key.upper()}")
         for key in SETTING_TYPES
@@ -140,6 +140,11 @@ def load_choices(
                 value = tuple(dict.fromkeys((*choices[key].value, *value)))
             choices[key] = Choice(value, source)
     return choices
+
+
+def _around(root: Path) -> Iterator[Path]:
+    twins = Project(root).twins
+    return (each for folder in (root, *root.parents) for each in twins(folder) if each != root)
 
 
 def bans_in(folders: Iterable[Path]) -> dict[str, tuple[str, ...]]:
@@ -225,36 +230,3 @@ def _flatten(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, 
             yield from _flatten(value, f"{prefix}{name}.")
         else:
             yield prefix + name, value
-
-
-def read_json_file(path: Path) -> tuple[str, Any]:
-    """Its text and its value. A blank file is an empty object."""
-    try:
-        if not path.is_file():
-            raise UsageError(f"{path} is not a file.")
-        if path.stat().st_size > _LARGEST_FILE:
-            raise UsageError(f"{path} is larger than {_LARGEST_FILE:,} bytes.")
-        text = read_text(path)
-        return text, load_json(text if text.strip() else "{}", object_pairs_hook=_without_repeats)
-    except OSError as error:
-        raise UsageError(f"{path} cannot be read: {error.strerror}.") from None
-    except ValueError as error:
-        raise UsageError(f"{path} is not valid JSON: {error}{_hint(error)}.") from None
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    members: dict[str, Any] = {}
-    for key, value in pairs:
-        if key in members and members[key] != value:
-            raise ValueError(f"{one_line(key)!r} is given twice")
-        members[key] = value
-    return members
-
-
-def _hint(error: ValueError) -> str:
-    rest = getattr(error, "doc", "")[getattr(error, "pos", 0) :]
-    if rest.startswith("```"):
-        return ". Remove the Markdown fence around it"
-    if rest.startswith(("//", "/*", "#")):
-        return ". JSON takes no comments"
-    return ". Look for a comma too many" if rest.startswith(("}", "]")) else ""

@@ -11,6 +11,7 @@ from kodik_cli.events import Emit, Notice
 from kodik_cli.profile.blobs import digest_of
 from kodik_cli.profile.locks import locked
 from kodik_cli.profile.paths import Profile
+from kodik_cli.workspace.project import Project
 
 
 class Trust:
@@ -23,7 +24,12 @@ class Trust:
         self._left_out: list[str] = []
 
     def covers(self, path: Path, text: str) -> bool:
-        return self._digests().get(self._name(path)) == digest_of(text.encode())
+        """Tell whether it was trusted here, in a folder around it, or in the main worktree."""
+        digest = digest_of(text.encode())
+        return any(
+            Trust(self._profile, root)._digests().get(os.path.relpath(path, folder)) == digest
+            for folder, root in self._roots()
+        )
 
     def admits(self, path: Path, text: str, what: str) -> bool:
         """Judge as `covers` does, and if that fails, have the warning name `what` as left out."""
@@ -46,8 +52,8 @@ class Trust:
                 emit(Notice(text, "warning"))
 
     def grant(self, texts: Mapping[Path, str]) -> None:
-        """Trust these files, and no others."""
-        self._save({self._name(path): digest_of(text.encode()) for path, text in texts.items()})
+        new = {self._name(path): digest_of(text.encode()) for path, text in texts.items()}
+        self._save(self._digests() | new)
 
     def follow_edit(self, path: Path, before: str, after: str) -> None:
         """Keep a trusted file trusted after the user's own change to it."""
@@ -55,10 +61,20 @@ class Trust:
             self.add(path, after)
 
     def add(self, path: Path, text: str) -> None:
-        self._save(self._digests() | {self._name(path): digest_of(text.encode())})
+        self.grant({path: text})
+
+    def revoke(self) -> None:
+        for _, root in self._roots():
+            _record_file(self._profile, root).unlink(missing_ok=True)
+
+    def _roots(self) -> Iterator[tuple[Path, Path]]:
+        """Yield each folder from the root upwards, with each root whose trust counts for it."""
+        project = Project(self._root)
+        for folder in reversed(project.folders(self._root)):
+            yield from ((folder, twin) for twin in project.twins(folder))
 
     def _name(self, path: Path) -> str:
-        return str(path.relative_to(self._root))
+        return os.path.relpath(path, self._root)
 
     def _digests(self) -> dict[str, str]:
         with suppress(FileNotFoundError, ValueError):

@@ -119,7 +119,7 @@ class Dispatcher:
         self._toolset.expand(name, self._context.cancel)
 
     def _run(self, planned: Planned) -> ToolOutput:
-        call, info, tool, effects, ruling, _ = planned
+        call, info, tool, effects, *_ = planned
 
         def admit(effects: Effects, ruling: Ruling = NO_RULING) -> None:
             if effects.may_write and self._toolset.mode not in WRITING_MODES:
@@ -140,7 +140,7 @@ class Dispatcher:
             expect_writes=self._gate.changes.expect_writes,
             expand_tools=partial(self._expand, info),
         )
-        admit(effects, ruling)
+        admit(effects, self._with_rules(planned))
         self._log.commit(CallStart(call.id, "command" if effects.unknown else info.kind))
         with ExitStack() as checkpoints:
             checkpoints.enter_context(self._gate.checkpoint(effects))
@@ -152,6 +152,19 @@ class Dispatcher:
         edits = (path for path in effects.writes if not self._gate.scratch().contains(path))
         data = replace(output.data, paths=paths, edited=self._displayed(edits))
         return replace(output, data=data)
+
+    def _with_rules(self, planned: Planned) -> Ruling:
+        """Return the hooks' ruling, unless a rule of the user's denies the call or asks."""
+        workspace = self._context.workspace
+        rules = workspace.foreign.rules
+        places = (self._context.cwd, *planned.effects.reads, *planned.effects.writes)
+        if not (rules.general or planned.effects.command or rules.of_packages(places)):
+            return planned.ruling
+        from kodik_cli.tools.denials import reason_to_ask
+        from kodik_cli.tools.hook_views import view_of
+
+        asks = reason_to_ask(view_of(planned.call, planned.tool, workspace).uses, self._context)
+        return Ruling(asks=asks) if asks else planned.ruling
 
     def _displayed(self, paths: Iterable[Path]) -> tuple[str, ...]:
         return tuple(dict.fromkeys(map(self._context.workspace.display, paths)))

@@ -37,6 +37,8 @@ _NAMES: dict[str, tuple[str, dict[str, str]]] = {
 }
 # Names that older matchers use.
 _FORMER = {"sub_agent": ("Task",), "edit_files": ("MultiEdit",), "apply_patch": ("MultiEdit",)}
+# Claude Code's names for the sub-agents that match kodik's own.
+AGENT_ALIASES = {"research": ("Explore", "Plan"), "implement": ("general-purpose",)}
 
 
 class Use(NamedTuple):

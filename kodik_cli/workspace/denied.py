@@ -75,6 +75,12 @@ def inner_workspaces(workspace: Workspace) -> list[Path]:
     return [path.parent for path in find_denials(workspace).inner_rules if path.name == ".kodik"]
 
 
+def is_made(folder: Path) -> bool:
+    """Tell whether a folder that some list leaves out holds dependencies, caches or output."""
+    names = [name for name in ("pyvenv.cfg", "CACHEDIR.TAG") if os.path.exists(folder / name)]
+    return bool(role_of_folder(str(folder), names, ignored=True, parent_ignored=False))
+
+
 def _search(
     deny_list: DenyList, root: str, folder: str, may_be_ruled: bool, changed_ns: int
 ) -> _Found:

@@ -7,7 +7,7 @@ a `!` takes back only what its own file denies.
 import os
 import re
 from bisect import bisect_left
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -18,11 +18,22 @@ from kodik_cli.errors import UsageError
 from kodik_cli.git import pointed_at, split_names
 from kodik_cli.workspace.git.query import query_git
 from kodik_cli.workspace.patterns import PatternError, Patterns, Rule, composed, read_patterns
+from kodik_cli.workspace.project import Project
 
 IGNORE_FILE = ".kodikignore"
 _LONGEST_PATH = 4096
-# The files in force in a folder, each with its own folder. None: the folder itself is denied.
-_Layers = tuple[tuple[str, Patterns], ...] | None
+
+
+class Layer(NamedTuple):
+    # Where its patterns start.
+    folder: str
+    patterns: Patterns
+    # Its file, as people are shown it.
+    source: str
+
+
+# Those in force in a folder. None: the folder itself is denied.
+_Layers = tuple[Layer, ...] | None
 
 
 class UnreadableDenialsError(UsageError):
@@ -33,19 +44,19 @@ class DenyList:
     """Tells which paths are denied. They are absolute or from the root; folders end in a slash."""
 
     def __init__(self, root: Path) -> None:
+        self.project = Project(root)
         # Lines that may not deny what their author meant, as warnings for the user.
         self.problems: list[str] = []
         self._root = os.path.join(root, "")
         # The folders whose own file has been read. It counts from then on, even if it is removed.
         self.ruling: set[str] = set()
         # A file is read when a path beneath it is first judged, so no turn has to walk the tree.
-        self._layers: dict[str, _Layers] = {"/": self._with_own_file((), "/")}
+        self._layers: dict[str, _Layers] = {"/": self._with_own_files((), "/")}
         if self._layers_in(self._root) is None:
-            self.problems.append(f"A {IGNORE_FILE} above {root} denies this whole workspace.")
-        # Those in the root and above it, the outermost first.
-        self.outer_files = [
-            folder + IGNORE_FILE for folder in self._layers if os.path.lexists(folder + IGNORE_FILE)
-        ]
+            self.problems.append(f"{self.source_of(str(root), True)} denies this whole workspace.")
+        # The `.kodikignore` files in force in the root, the outermost first.
+        files = (place + IGNORE_FILE for folder in self._layers for place in self._places(folder))
+        self.outer_files = list(filter(os.path.lexists, files))
 
     def denies(self, path: str, *, is_folder: bool = False) -> bool:
         """Tell whether it is denied. As in git, nothing in a denied folder can be brought back."""
@@ -55,6 +66,14 @@ class DenyList:
     def denied_among(self, folder: str, names: Collection[str], *, are_folders: bool) -> set[str]:
         folder = os.path.join(self._root, folder)
         return _denied(self._layers_in(folder), folder, names, are_folders)
+
+    def source_of(self, path: str, is_folder: bool) -> str:
+        """Return the file that denies a path which is denied."""
+        folder, name = os.path.split(os.path.join(self._root, path).rstrip("/"))
+        folder = os.path.join(folder, "")
+        if (layers := self._layers_in(folder)) is None:
+            return self.source_of(folder, True)
+        return next(each.source for each in layers if _denied((each,), folder, [name], is_folder))
 
     def reaches(self, folder: str) -> bool:
         """Tell whether any rule is in force in the folder."""
@@ -70,16 +89,29 @@ class DenyList:
         for name in reversed(unread):
             is_denied = _denied(layers, folder, [name], are_folders=True)
             folder += name + "/"
-            layers = None if layers is None or is_denied else self._with_own_file(layers, folder)
+            layers = None if layers is None or is_denied else self._with_own_files(layers, folder)
             if len(folder) < _LONGEST_PATH:
                 self._layers[folder] = layers
         return layers
 
-    def _with_own_file(self, layers: tuple[tuple[str, Patterns], ...], folder: str) -> _Layers:
-        file = folder + IGNORE_FILE
-        if not os.path.lexists(file):
-            return layers
-        self.ruling.add(folder)
+    def _with_own_files(self, layers: tuple[Layer, ...], folder: str) -> _Layers:
+        for layer in self._own_layers(folder):
+            self.ruling.add(folder)
+            layers += (layer,) if layer.patterns else ()
+        return layers
+
+    def _own_layers(self, folder: str) -> Iterator[Layer]:
+        for place in self._places(folder):
+            if os.path.lexists(place + IGNORE_FILE):
+                yield self._layer_of(place + IGNORE_FILE, folder)
+
+    def _places(self, folder: str) -> list[str]:
+        """Return where the folder's files lie. The main worktree's count for the root and above."""
+        if not self._root.startswith(folder):
+            return [folder]
+        return [os.path.join(twin, "") for twin in self.project.twins(Path(folder))]
+
+    def _layer_of(self, file: str, folder: str) -> Layer:
         shown = file.removeprefix(self._root)
         lines = [
             reading
@@ -87,8 +119,9 @@ class DenyList:
             for reading in self._readings(line, f"{shown}, line {number}")
         ]
         # Where the file system ignores case, `SECRETS/key` opens `secrets/key`.
-        patterns = Patterns(lines, ignore_case=os.path.exists(folder + IGNORE_FILE.upper()))
-        return (*layers, (folder, patterns)) if patterns else layers
+        place, name = os.path.split(file)
+        ignores_case = os.path.exists(f"{place}/{name.upper()}")
+        return Layer(folder, Patterns(lines, ignore_case=ignores_case), shown)
 
     def _readings(self, line: str, place: str) -> list[str]:
         """Return what a line may mean: a slip that git passes over must not leave a secret open."""
@@ -112,7 +145,7 @@ def _denied(layers: _Layers, folder: str, names: Collection[str], are_folders: b
     if layers is None:
         return set(names)
     denied: set[str] = set()
-    for base, patterns in layers:
+    for base, patterns, _ in layers:
         verdicts = patterns.judge(folder[len(base) :], names, are_folders=are_folders)
         denied.update(name for name, is_denied in verdicts.items() if is_denied)
     return denied

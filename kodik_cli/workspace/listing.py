@@ -60,6 +60,7 @@ def walk(
         if is_linked and is_other_worktree(Path(path), workspace.root):
             continue
         entries = [*found.folders, *found.files]
+        workspace.foreign.listed = path, entries + found.links
         rules = rules.entering(path, entries)
         # An ignored folder is entered only for what git tracks in it, which may be a submodule.
         is_ignored = is_ignored and ".git" not in entries
@@ -70,7 +71,7 @@ def walk(
             if is_ignored or unseen:
                 ignored.update(hidden := set(names) if is_ignored else unseen)
                 unseen = hidden - rules.tracked_among(path, hidden) if tracked else hidden
-            unseen |= workspace.deny_list.denied_among(prefix, names, are_folders=are_folders)
+            unseen |= workspace.denied_among(prefix, names, are_folders=are_folders)
             if unseen or ".git" in names:
                 names[:] = [name for name in names if name not in unseen and name != ".git"]
         yield found

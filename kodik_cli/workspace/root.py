@@ -4,13 +4,12 @@ import os
 import re
 from collections.abc import Callable, Collection
 from contextlib import suppress
-from functools import cached_property
 from pathlib import Path
 
 from kodik_cli.errors import ToolError
 from kodik_cli.text import valid_unicode
-from kodik_cli.workspace.bounds import find_root, outermost_root
-from kodik_cli.workspace.git.worktrees import linked_worktree
+from kodik_cli.workspace.bounds import find_root
+from kodik_cli.workspace.foreign import ForeignDenyList
 from kodik_cli.workspace.ignore import DenyList
 from kodik_cli.workspace.patterns import composed
 from kodik_cli.workspace.scratch import Scratch
@@ -67,7 +66,11 @@ class DeniedPathError(ToolError):
 class Workspace:
     def __init__(self, root: Path) -> None:
         self.root = Path(os.path.realpath(root))
+        # What `.kodikignore` keeps from programs too, and what other agents keep from the model.
         self.deny_list = DenyList(self.root)
+        self.project = self.deny_list.project
+        self.foreign = ForeignDenyList(self.project)
+        self.deny_list.problems += (*self.foreign.problems, *self.foreign.rules.problems)
         # Folders, from the root, that are known to hold no `.kodikignore` or `.kodik` at any depth.
         self.without_rules: Collection[str] = ()
         # Set for a turn. It says what /tmp means.
@@ -77,12 +80,9 @@ class Workspace:
     def find(cls, directory: Path) -> "Workspace":
         return cls(find_root(directory))
 
-    @cached_property
+    @property
     def outermost(self) -> Path:
-        """Return the root of the largest project that holds this one, or this root."""
-        # A worktree that is kept inside the main one has the project's files of its own.
-        linked = linked_worktree(self.root)
-        return linked[0] if linked else outermost_root(self.root)
+        return self.project.top
 
     def resolve(self, path: str) -> Path:
         """Return the real path that a tool's argument means. A relative one starts at the root."""
@@ -96,8 +96,8 @@ class Workspace:
         if path.startswith("/") and self._is_rooted_by_mistake(spelled):
             raise ToolError(f"{path} does not exist. Did you mean {path.lstrip('/')}?")
         real = self.scratch().locate(spelled) if self.scratch else Path(os.path.realpath(spelled))
-        if self.is_denied(spelled) or (self.scratch and self.is_denied(real)):
-            raise DeniedPathError(f"{path} is off limits: .kodikignore denies it.")
+        if source := self.denier(spelled) or (self.scratch and self.denier(real)):
+            raise DeniedPathError(f"{path} is off limits: {source} denies it.")
         return in_stored_case(real, self.root)
 
     def contains(self, real_path: Path) -> bool:
@@ -109,11 +109,20 @@ class Workspace:
         return str(spelled.relative_to(self.root) if self.contains(spelled) else spelled)
 
     def is_denied(self, path: Path) -> bool:
-        """Judge an absolute path both as it is spelled and as its links lead."""
-        return any(
-            self.deny_list.denies(form, is_folder=os.path.isdir(form))
-            for form in {os.path.normpath(path), os.path.realpath(path)} - {str(self.root)}
-        )
+        return bool(self.denier(path))
+
+    def denier(self, path: Path, *, foreign: bool = True) -> str | None:
+        """Return the file that denies an absolute path, as it is spelled or as its links lead."""
+        forms = {os.path.normpath(path), os.path.realpath(path)} - {str(self.root)}
+        for each in (self.deny_list, self.foreign) if foreign else (self.deny_list,):
+            for form in forms:
+                if each.denies(form, is_folder=(is_folder := os.path.isdir(form))):
+                    return each.source_of(form, is_folder)
+        return None
+
+    def denied_among(self, folder: str, names: Collection[str], *, are_folders: bool) -> set[str]:
+        own = self.deny_list.denied_among(folder, names, are_folders=are_folders)
+        return own | self.foreign.denied_among(folder, names, are_folders=are_folders)
 
     def _is_rooted_by_mistake(self, path: Path) -> bool:
         """Tell whether `/src/a` stands for `src/a`, a slip that nobody should have to approve."""

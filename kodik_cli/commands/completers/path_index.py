@@ -19,8 +19,10 @@ from kodik_cli.atomic import write_atomically
 from kodik_cli.context.mention_syntax import fold
 from kodik_cli.profile.paths import Profile
 from kodik_cli.stamps import is_fresh
+from kodik_cli.workspace.foreign import IGNORE_FILES
 from kodik_cli.workspace.ignore import Repository
 from kodik_cli.workspace.listing import resolve_links, walk
+from kodik_cli.workspace.project import CLAUDE_SETTINGS
 from kodik_cli.workspace.root import Workspace
 
 # A file that a crash cut short lacks it.
@@ -261,6 +263,7 @@ class _Scanner:
     def rescan(self, stale: set[str]) -> None:
         root = self._workspace.root
         outer = [str(folder / name) for folder in root.parents for name in _RULE_FILES]
+        outer += (f"{root}/{name}" for name in (*IGNORE_FILES, *CLAUDE_SETTINGS))
         if repository := Repository.around(root):
             outer += repository.exclude_files()
         is_outdated = not stale.isdisjoint(outer)

@@ -35,7 +35,7 @@ _DIFF = (
 )
 _FIXED = {"status": ["--ignore-submodules=dirty"], "blame": ["--no-textconv"]}
 _SECRET = "may hold secrets"
-_DENIED = "is denied by .kodikignore"
+_DENIED = "is denied"
 _OUTSIDE = "is outside the workspace"
 _RENAMED = "was renamed from or to a withheld file"
 
@@ -403,6 +403,7 @@ class Withheld:
         return name.rstrip("/")
 
     def _is_denied(self, path: Path, *, is_folder: bool = False) -> bool:
-        return path != self._workspace.root and self._workspace.deny_list.denies(
-            str(path), is_folder=is_folder or os.path.isdir(path)
-        )
+        workspace, is_folder = self._workspace, is_folder or os.path.isdir(path)
+        folder = os.path.join(path.parent, "")
+        denied = workspace.denied_among(folder, [path.name], are_folders=is_folder)
+        return path != workspace.root and bool(denied)

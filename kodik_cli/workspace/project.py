@@ -1,0 +1,40 @@
+"""Where a workspace's guards lie: in the project around it, and in its main worktree."""
+
+import os
+from functools import cached_property
+from pathlib import Path
+
+from kodik_cli.workspace.bounds import outermost_root
+from kodik_cli.workspace.git.worktrees import linked_worktree
+
+CLAUDE_SETTINGS = (".claude/settings.json", ".claude/settings.local.json")
+
+
+def claude_home() -> Path:
+    return Path(os.path.expanduser(os.environ.get("CLAUDE_CONFIG_DIR") or "~/.claude"))
+
+
+class Project:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self._linked = linked_worktree(root)
+
+    @cached_property
+    def top(self) -> Path:
+        """Return the root of the largest project that holds the workspace, or its own."""
+        # A worktree that is kept inside the main one has the project's files of its own.
+        return self._linked[0] if self._linked else outermost_root(self.root)
+
+    def folders(self, last: Path) -> list[Path]:
+        """Return those from the top down to `last`, or to the root if `last` is not in it."""
+        last = last if last.is_relative_to(self.root) else self.root
+        return [each for each in (*reversed(last.parents), last) if each.is_relative_to(self.top)]
+
+    def twins(self, path: Path) -> list[Path]:
+        """Return the path and, in a linked worktree, the same one in the main worktree.
+
+        Guards are often kept out of git, and so are only there.
+        """
+        if not (self._linked and path.is_relative_to(self._linked[0])):
+            return [path]
+        return [path, self._linked[1] / path.relative_to(self._linked[0])]
