@@ -123,19 +123,15 @@ def restore(
     session, output = invocation.session(session_id), invocation.output
     restorer = restorer_for(invocation, session)
     checkpoint = restorer.find(reference)
-    files, chat = not how.chat_only, not how.files_only
     if how.dry_run:
-        preview = restorer.preview(checkpoint, files=files, force=how.force)
+        preview = restorer.preview(checkpoint, files=not how.chat_only, force=how.force)
         RestorePrinter(preview, session.workspace, output).show_preview()
         return 0
     text = edit_text(checkpoint.prompt.typed) if how.edit else how.message
     if text is not None and not text.strip():
         raise UsageError("The message is empty, so nothing was restored.")
     try:
-        report = restorer.restore(checkpoint, files=files, chat=chat, force=how.force)
-        printer = RestorePrinter(report, session.workspace, output)
-        place = f"back before message {checkpoint.number}" if chat else "as it was"
-        printer.tell_done(f"The conversation is {place}.")
+        printer = rewind(invocation, session, restorer, checkpoint, how)
         if text is not None:
             return _send_instead(invocation, session, checkpoint, text, options)
     except KodikError as error:
@@ -182,6 +178,22 @@ def gc(invocation: Invocation, session_id: SessionOption = None) -> None:
 def restorer_for(invocation: Invocation, session: Session, emit: Emit | None = None) -> Restorer:
     emit = emit or invocation.output.emit
     return Restorer(invocation.database, invocation.profile, session, invocation.cancel, emit)
+
+
+def rewind(
+    invocation: Invocation,
+    session: Session,
+    restorer: Restorer,
+    checkpoint: Checkpoint,
+    how: RestoreOptions,
+) -> RestorePrinter:
+    """Restore, and say what was done."""
+    files, chat = not how.chat_only, not how.files_only
+    report = restorer.restore(checkpoint, files=files, chat=chat, force=how.force)
+    printer = RestorePrinter(report, session.workspace, invocation.output)
+    place = f"back before message {checkpoint.number}" if chat else "as it was"
+    printer.tell_done(f"The conversation is {place}.")
+    return printer
 
 
 def _report_refusal(invocation: Invocation, session: Session, error: KodikError) -> int:

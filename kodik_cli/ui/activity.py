@@ -1,15 +1,16 @@
 """A call on the screen: a spinner with its latest output while it runs, and what stays of it."""
 
 import re
+import sys
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from rich.console import RenderableType
+from rich.console import OverflowMethod, RenderableType
 from rich.padding import Padding
 from rich.text import Text
 
-from kodik_cli.events import CallEnded
+from kodik_cli.events import CallEnded, CallGrowing
 from kodik_cli.text import counted, printable
 from kodik_cli.ui.documents import diff_text
 
@@ -19,7 +20,9 @@ _MAX_CALLS = 4
 _THOUGHT_CHARACTERS = 400
 
 _DIFF_LINES = 60
-_OUTPUT_LINES, _FAILED_OUTPUT_LINES = 3, 8
+# How many of its first and last lines stay. A failure's cause is often at the start.
+_OUTPUT_LINES, _FAILED_OUTPUT_LINES = (0, 3), (4, 5)
+_COMPARED_CHARACTERS = 100
 _WORTH_TIMING_SECONDS = 2
 
 
@@ -33,6 +36,11 @@ class Step:
     @property
     def seconds(self) -> float:
         return time.monotonic() - self.began
+
+
+def describe_growth(call: CallGrowing) -> str:
+    lines = f" · {counted(call.lines, 'line')}" if call.lines > 1 else ""
+    return f"Writing {call.path or 'a long call'}{lines}"
 
 
 class Activity:
@@ -50,7 +58,7 @@ class Activity:
     def rows(self, width: int) -> Iterator[Text]:
         for call in list(self.calls.values())[-_MAX_CALLS:]:
             yield _headline(call, width)
-            yield from output_rows(call.output, _LIVE_LINES)
+            yield from _quoted(_lines(call.output)[-_LIVE_LINES:])
         if not self.calls:
             yield _headline(self.turn, width)
             if thought := " ".join(printable(self.turn.output).replace("**", "").split()):
@@ -58,9 +66,13 @@ class Activity:
                 yield Text(f"  {'…' if len(thought) > room else ''}{thought[-room:]}", "dim italic")
 
 
-def output_rows(output: str, most: int) -> list[Text]:
-    lines = printable(output).expandtabs(4).splitlines()[-most:]
-    return [Text(f"  │ {line}", "dim", no_wrap=True, overflow="ellipsis") for line in lines]
+def _lines(output: str) -> list[str]:
+    return printable(output).expandtabs(4).splitlines()
+
+
+def _quoted(lines: list[str], *, cuts: bool = True) -> list[Text]:
+    overflow: OverflowMethod = "ellipsis" if cuts else "fold"
+    return [Text(f"  │ {line}", "dim", no_wrap=cuts, overflow=overflow) for line in lines]
 
 
 def duration(seconds: float) -> str:
@@ -76,7 +88,10 @@ def _headline(step: Step, width: int) -> Text:
     return Text.assemble((f"{frame} ", "cyan"), title, (timer, "dim"))
 
 
-def ended_call(call: CallEnded, step: Step, width: int) -> Iterator[RenderableType]:
+def ended_call(
+    call: CallEnded, step: Step, width: int, *, folds: bool = True, key: str = ""
+) -> Iterator[RenderableType]:
+    """`key` names the key that shows what is folded away."""
     line = Text.assemble(("• ", "green") if call.ok else ("✗ ", "red"), printable(call.title))
     details = printable(_summary(call)).splitlines()
     if call.kind == "command" and len(details) == 1 and step.seconds >= _WORTH_TIMING_SECONDS:
@@ -84,17 +99,43 @@ def ended_call(call: CallEnded, step: Step, width: int) -> Iterator[RenderableTy
     if len(details) == 1 and len(line) + len(details[0]) + 3 <= width:
         line.append(f" · {details.pop()}", "dim")
     yield line
-    yield from output_rows(step.output, _OUTPUT_LINES if call.ok else _FAILED_OUTPUT_LINES)
+    if folds:
+        yield from _folded_output(call, step, key)
+    elif call.kind == "command":
+        yield from _quoted(_lines(call.content), cuts=False)
     if details:
         yield _indented(Text("\n".join(details), "dim"))
     if call.diff:
-        yield _indented(_folded_diff(call.diff))
+        yield _indented(_folded_diff(call.diff, _DIFF_LINES if folds else sys.maxsize, key))
+
+
+def hides_some(call: CallEnded) -> bool:
+    return call.kind == "command" or call.diff.count("\n") >= _DIFF_LINES
 
 
 def cut_off_call(step: Step) -> Iterator[RenderableType]:
     fate = "not run" if step.awaits_approval else "stopped"
     yield Text.assemble(("✗ ", "red"), printable(step.title), (f" · {fate}", "dim"))
-    yield from output_rows(step.output, _OUTPUT_LINES)
+    lines, (_, most) = _lines(step.output), _OUTPUT_LINES
+    yield from _quoted(["… earlier lines", *lines[-most:]] if lines[most:] else lines)
+
+
+def _folded_output(call: CallEnded, step: Step, key: str) -> list[Text]:
+    lines, whole = _lines(step.output), _lines(call.content)
+    # The result has all that was printed, and after it kodik's words to the model.
+    for end in range(len(whole) if lines else 0, 0, -1):
+        if whole[end - 1][:_COMPARED_CHARACTERS] == lines[-1][:_COMPARED_CHARACTERS]:
+            lines = whole[:end]
+            break
+    first, last = _OUTPUT_LINES if call.ok else _FAILED_OUTPUT_LINES
+    if (hidden := len(lines) - first - last) <= 1:
+        return _quoted(lines)
+    has_gap = any(line.startswith("[Left out here: ") for line in lines)
+    return _quoted([*lines[:first], _more(hidden, key, at_least=has_gap), *lines[-last:]])
+
+
+def _more(lines: int, key: str, *, at_least: bool = False) -> str:
+    return f"… {'over ' * at_least}{counted(lines, 'more line')}{key and f' ({key})'}"
 
 
 def _summary(call: CallEnded) -> str:
@@ -111,12 +152,12 @@ def _indented(text: Text) -> Padding:
     return Padding(text, (0, 0, 0, 2), expand=False)
 
 
-def _folded_diff(diff: str) -> Text:
+def _folded_diff(diff: str, most: int, key: str) -> Text:
     lines = printable(diff).splitlines()
     if sum(line.startswith("+++ ") for line in lines) == 1:
         # The call's own line has named the file.
         lines = lines[next((i for i, line in enumerate(lines) if line.startswith("@@")), 0) :]
-    text = diff_text("\n".join(lines[:_DIFF_LINES]))
-    if len(lines) > _DIFF_LINES:
-        text.append(f"\n… {counted(len(lines) - _DIFF_LINES, 'more line')}", "dim")
+    text = diff_text("\n".join(lines[:most]))
+    if len(lines) > most:
+        text.append(f"\n{_more(len(lines) - most, key)}", "dim")
     return text

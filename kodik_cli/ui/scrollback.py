@@ -16,6 +16,7 @@ from kodik_cli.events import (
     Approval,
     CallBegan,
     CallEnded,
+    CallGrowing,
     CallOutput,
     Event,
     Finished,
@@ -27,7 +28,7 @@ from kodik_cli.events import (
     Text,
 )
 from kodik_cli.text import counted, fence, printable
-from kodik_cli.ui.activity import Activity, Step, cut_off_call, ended_call
+from kodik_cli.ui.activity import Activity, Step, cut_off_call, describe_growth, ended_call
 from kodik_cli.ui.documents import Prose, make_console
 from kodik_cli.ui.output import Output, describe_progress
 from kodik_cli.ui.renderers import Renderer, answer_text, questions_text
@@ -205,6 +206,9 @@ class ScrollbackRenderer(Renderer):
                 activity.set_phase("Writing")
                 continues = self._prose.has_begun
                 self._print_lines(self._prose.add(text), continues=continues)
+            case CallGrowing():
+                self._finish_text()
+                activity.set_phase(describe_growth(event))
             case CallBegan() | CallOutput() | Approval() | CallEnded():
                 self._show_call(event)
             case Notice(text, level):
@@ -228,8 +232,10 @@ class ScrollbackRenderer(Renderer):
             case Approval() if step := calls.get(event.call_id):
                 step.awaits_approval, step.began = event.state == "asked", time.monotonic()
             case CallEnded():
-                step = calls.pop(event.id, Step(event.title))
-                self._print("line", ended_call(event, step, self.console.width))
+                self._show_ended(event, calls.pop(event.id, Step(event.title)))
+
+    def _show_ended(self, call: CallEnded, step: Step) -> None:
+        self._print("line", ended_call(call, step, self.console.width))
 
     def _finish_turn(self, result: dict[str, Any]) -> None:
         self._finish_text()
@@ -240,8 +246,11 @@ class ScrollbackRenderer(Renderer):
         self._print_answer(result)
         self._show_ending(result)
         if activity.turn.seconds >= _LONG_TURN_SECONDS and result["status"] != "stopped":
-            self.console.bell()
+            self._alert(result)
         self._streamed, self._last_shown, self._echoes = "", "text", True
+
+    def _alert(self, result: dict[str, Any]) -> None:
+        self.console.bell()
 
     def _print_answer(self, result: dict[str, Any]) -> None:
         if "data" in result and result["answer"] not in self._streamed:

@@ -1,5 +1,6 @@
 import os
 import signal
+import threading
 
 import pytest
 
@@ -8,17 +9,16 @@ from tests.support.chat import (
     CTRL_S,
     CTRL_U,
     CTRL_Z,
-    ENTER,
     ESCAPE,
     TAB,
     UP,
     draft,
     open_chat,
+    paste,
     say,
 )
-from tests.support.cli import KODIK
+from tests.support.cli import KODIK, TIMEOUT
 from tests.support.helpers import write_files
-from tests.support.local_servers import local_servers
 from tests.support.model_server import call, stall
 from tests.support.terminal import Terminal
 
@@ -44,8 +44,10 @@ def test_a_conversation_with_paste_history_and_menus(chat, server, root):
     chat.wait_for("my config.py")
     say(chat, TAB, "re: see @")
     assert '- file: "my config.py"' in server.requests[-1].last
-    chat.type("/re")
-    chat.wait_for(lambda text: "Cut a release" in text and "/restore" in text)
+    chat.type("/rel")
+    chat.wait_for("Cut a release")
+    chat.type("\x7f")
+    chat.wait_for(lambda text: "/rewind" in text and "/restore" in text)
     chat.type(CTRL_U + CTRL_D)
     assert chat.exit_code() == 0
     assert "kodik chat -s" in chat.text
@@ -128,21 +130,29 @@ def test_slash_commands_steer_the_session(chat, server, root):
     server.script(call("edit_file", path="a", old_string="", new_string="x"), "Wrote. " * 100)
     say(chat, "write", "changed a")
     say(chat, "/mode ask", "Ask mode.")
-    say(chat, "/model other", "The model is other.")
+    say(
+        chat,
+        "/model other",
+        lambda text: "not list other" in text and draft(text) == "/model other",
+    )
+    say(chat, "", "The model is other.")
     say(chat, "look", "re: look")
     assert server.requests[-1].model == "other" and "shell" not in server.requests[-1].tools
     say(chat, "/restore 1", lambda text: draft(text) == "write")
     assert not (root / "a").exists()
 
 
-def test_a_refused_message_does_not_overwrite_a_new_draft(root, profile):
-    pytest.importorskip("xllamacpp")
-    with local_servers(profile), open_chat() as chat:
-        say(chat, "hello", "local/tiny")
-        chat.type(f"3{ENTER}a new draft")
-        chat.wait_for(lambda text: "-m local" in text and "sending" not in text)
-        chat.type("!")
-        chat.wait_for(lambda text: draft(text) == "a new draft!")
+def test_a_refused_message_does_not_overwrite_a_new_draft(chat, server):
+    listed, typed = server.pages["/v1/models"], threading.Event()
+    server.pages["/v1/models"] = lambda: typed.wait(TIMEOUT) and listed
+    paste(chat, "/model other")
+    say(chat, "", "Enter queues")
+    chat.type("a new draft")
+    chat.wait_for("› a new draft")
+    typed.set()
+    chat.wait_for(lambda text: "not list" in text and "Working" not in text)
+    chat.type("!")
+    chat.wait_for(lambda text: draft(text) == "a new draft!")
 
 
 @pytest.mark.parametrize("number", [signal.SIGHUP, signal.SIGTERM])

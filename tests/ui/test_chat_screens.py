@@ -1,14 +1,26 @@
 """What a chat looks like on a narrow and on a wide terminal."""
 
+import json
 import re
 import subprocess
 
 import pytest
 
-from tests.support.chat import CTRL_D, CTRL_U, DOWN, ENTER, draft, open_chat, paste, say
+from tests.support.chat import (
+    CTRL_D,
+    CTRL_U,
+    DOWN,
+    ENTER,
+    ESCAPE,
+    TAB,
+    draft,
+    open_chat,
+    paste,
+    say,
+)
 from tests.support.cli import KODIK
 from tests.support.helpers import require, wait_until, write_files
-from tests.support.model_server import call, stall
+from tests.support.model_server import call, keep_alive, stall, thought
 from tests.support.terminal import Terminal
 
 pytestmark = pytest.mark.slow
@@ -48,7 +60,10 @@ def test_a_turn_streams_shows_its_command_and_keeps_its_questions(server, root, 
         server.release()
         chat.wait_for(lambda text: "@ files" in text and "of window" in text)
         assert re.findall(r"w\d{3}", chat.text) == WORDS and "1% of window" in chat.text
-        assert "  │ 107\n  │ 108\n  │ 109" in chat.text and "Exit code" not in chat.text
+        assert (
+            "  │ … 6 more lines (Ctrl-O)\n  │ 107\n  │ 108\n  │ 109" in chat.text
+            and "Exit code" not in chat.text
+        )
         session = cli("session", "list", "--json").json[0]["id"]
         assert session not in chat.text
 
@@ -105,6 +120,86 @@ def test_sessions_plans_and_settings(server, root, cli, columns):
         chat.wait_for(says("older work · continued › older work Older."))
         chat.type(CTRL_D)
         assert chat.exit_code() == 0
+
+
+@at_both_widths
+def test_a_draft_outlasts_approvals_and_keys_make_new_lines(server, root, columns, monkeypatch):
+    monkeypatch.setenv("EDITOR", "sed -i s/^/+/")
+    first, second = (call("shell", command=f"touch {name}", unsandboxed=True) for name in "ab")
+    server.script(stall(["Hm.", first]), second, "Made both.", "Queued one done.")
+    with open_chat(columns=columns) as chat:
+        say(chat, "go", "Hm.")
+        chat.type("one\x1b[13;2utwo\x1b[27;2;13~three\\" + ENTER + "y")
+        chat.wait_for(lambda text: draft(text) == "one\n  two\n  three\n  y")
+        server.release()
+        chat.wait_for(says("Waiting for your approval"))
+        chat.wait_for(lambda _: chat.screen.title == "[needs approval] go · kodik")
+        assert b"\x1b]9;kodik: needs your approval: go" in chat.raw and "[y]es" not in chat.text
+        chat.type(TAB)
+        chat.wait_for("[y]es")
+        say(chat, "y", says("touch b", "Waiting for your approval", "› one two three y"))
+        chat.type("\x07")
+        chat.wait_for("› +one")
+        chat.type("\x18\x05")
+        chat.wait_for("› ++one")
+        say(chat, "", says("queued: ++one", "[y]es"))
+        say(chat, "y", "Queued one done.")
+        assert server.requests[-1].last == "++one\n++two\n++three\n++y"
+        assert (root / "a").exists() and (root / "b").exists()
+
+
+@at_both_widths
+def test_what_is_folded_is_counted_and_expands(server, root, columns):
+    failing = call("shell", command="echo the cause; seq 101 160; exit 1")
+    long = call("edit_file", path="long.txt", old_string="", new_string="some words\n" * 300)
+    opening = {"index": 0, "function": {"name": long.name, "arguments": long.arguments[:3000]}}
+    piece = json.dumps({"choices": [{"delta": {"tool_calls": [opening]}}]})
+    server.script(
+        [thought("Deep musing."), failing], "Failed.", keep_alive("", f"data: {piece}\n\n")
+    )
+    with open_chat("-y", columns=columns) as chat:
+        say(chat, "go", "Failed.")
+        assert "│ the cause" in chat.text and "│ … 52 more lines (Ctrl-O)\n  │ 156" in chat.text
+        assert "Thought · 2 words" in chat.text and "musing" not in chat.text
+        chat.type("\x0f")
+        chat.wait_for(says("Deep musing.", "│ 129 │ 130", "expanded"))
+        say(chat, "write", lambda text: re.search(r"Writing long.txt · \d+ lines", text))
+
+
+@at_both_widths
+def test_going_back_and_the_commands_of_a_session(server, root, cli, columns):
+    server.pages["/v1/models"]["data"].append({"id": "bigger"})
+    write = call("edit_file", path="a", old_string="", new_string="x")
+    server.script("Hello.", write, "Wrote.")
+    with open_chat("-y", columns=columns) as chat:
+        say(chat, "greet", "Hello.")
+        say(chat, "write", says("changed a", "@ files"))
+        say(chat, "/undo", lambda text: draft(text) == "write")
+        assert not (root / "a").exists()
+        say(chat, CTRL_U + "/redo", says("The conversation has 2 messages."))
+        assert (root / "a").exists()
+        say(chat, "/copy", says("copy the last answer"))
+        assert b"\x1b]52;c;V3JvdGUu" in chat.raw
+        say(chat, "/rename Letters", lambda _: chat.screen.title == "Letters · kodik")
+        say(chat, "/export out.md", "Exported")
+        say(chat, "/export out.md", says("out.md exists"))
+        assert "Wrote." in (root / "out.md").read_text()
+        chat.wait_for(lambda text: draft(text) == "/export out.md")
+        say(chat, CTRL_U + "/context", says("of 200,000 tokens", "tools about"))
+        say(chat, "/mcp", "No MCP server")
+        say(chat, "/model", says("▸ scripted in use bigger"))
+        chat.type(DOWN + ENTER)
+        chat.wait_for(says("The model is bigger.", "@ files"))
+        chat.type(ESCAPE + ESCAPE)
+        chat.wait_for(says("▸ 2. write", "1. greet"))
+        say(chat, "", lambda text: draft(text) == "write")
+        assert not (root / "a").exists()
+        say(chat, CTRL_U + "/fork Other", "Other · continued")
+        server.script(call("edit_file", path="AGENTS.md", old_string="", new_string="x"), "Made.")
+        say(chat, "/init be brief", says("verified by `test -s AGENTS.md`"))
+        server.script(call("generate_plan", title="Rename", steps=["Write b"]))
+        say(chat, "/plan rename it", says("Write b", "Plan · bigger"))
+    assert [each["title"] for each in cli("session", "list", "--json").json] == ["Other", "Letters"]
 
 
 def test_ask_shows_a_running_check_too(server, root):

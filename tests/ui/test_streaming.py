@@ -5,8 +5,11 @@ import random
 import re
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
-from kodik_cli.ui.documents import Prose, make_console
+from kodik_cli.ui.chat.codes import plain_keys
+from kodik_cli.ui.documents import Prose, make_console, print_table
 from kodik_cli.ui.scrollback import StreamedProse
 
 SENTENCE = "Some **bold words that run on** and `code_span`, a [link](http://x.test/a) и текст. "
@@ -45,3 +48,45 @@ def test_no_change_of_width_repeats_or_loses_text(name):
 def test_at_one_width_it_looks_as_if_drawn_at_once(name):
     (streamed, whole), _ = stream(DOCUMENTS[name], [60])
     assert streamed == whole
+
+
+CELLS = st.lists(
+    st.sampled_from(["Ж", "ЖЖЖ " * 9, "Ж" * 70, "字" * 9, "`Ж | Ж`", "**Ж**", "Ж<br>Ж", ""]),
+    min_size=1,
+    max_size=9,
+)
+
+
+def table(rows):
+    header, *body = (f"| {' | '.join(row)} |" for row in rows)
+    return "\n".join((header, "|---" * (header.count("|") - 1) + "|", *body))
+
+
+BLOCKS = st.lists(CELLS, min_size=1, max_size=3).map(table) | st.sampled_from(
+    ["[Ж]: Ж", '![Ж](x) [Ж](x "Ж")', "# " + "Ж" * 70, "```\n\t" + "Ж" * 150 + "\n```"]
+)
+
+
+@settings(max_examples=60)
+@given(BLOCKS, st.sampled_from([0, 1, 3, 5, 30]), st.sampled_from([20, 40, 120]))
+def test_nothing_in_an_answer_is_cut(block, depth, width):
+    text = "\n".join("> " * depth + line for line in block.split("\n"))
+    console = make_console(io.StringIO())
+    console.width = width
+    lines = Prose(text).lines(console, console.options)
+    shown = "".join(line.plain for line in lines)
+    assert all(shown.count(letter) >= text.count(letter) for letter in "Ж字") and "…" not in shown
+    assert all(line.cell_len <= width for line in lines)
+
+
+def test_a_narrow_table_becomes_paragraphs_with_whole_ids(capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "30")
+    print_table(["id", "tool", "path"], [["0123456789abcdef", "read_file", "a/long/path.py"]])
+    assert (
+        capsys.readouterr().out == "ID: 0123456789abcdef\nTOOL: read_file\nPATH: a/long/path.py\n\n"
+    )
+
+
+def test_keys_with_modifiers_are_never_typed_as_codes():
+    typed = "a\x1b[32;2u\x1b[27;5;49~\x1b[99;5u\x1b[27;3;98~\x1b[9;2u\x1b[13;5u\x1b[13u\x1b[A"
+    assert plain_keys(typed) == "a \x03\x1bb\x1b[Z\n\r\x1b[A"

@@ -8,32 +8,36 @@ from contextlib import suppress
 from copy import copy
 from dataclasses import replace
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 from kodik_cli.cancel import CancelToken
-from kodik_cli.commands import checkpoint, queue
+from kodik_cli.commands import mcp, queue, session
 from kodik_cli.commands.chat import menus
+from kodik_cli.commands.chat.history import HistoryCommands
 from kodik_cli.commands.chat.menus import BUILTINS, own_commands, session_choices
 from kodik_cli.commands.chat.state import ChatState
+from kodik_cli.commands.common import load_setup
+from kodik_cli.commands.init import init_task
 from kodik_cli.commands.invocation import Invocation
 from kodik_cli.commands.sending import draft_for, run_slash, target_of
 from kodik_cli.commands.turn_options import parse_mode
 from kodik_cli.context.excerpts import keep
 from kodik_cli.context.mention_syntax import locate_given
 from kodik_cli.errors import UsageError
-from kodik_cli.events import CallBegan, CallEnded, CallOutput, Notice
+from kodik_cli.events import CallBegan, CallEnded, CallOutput, Notice, ignore
 from kodik_cli.jobs.job import Command, Job, end_jobs
-from kodik_cli.messages import PIPED, Attachment
+from kodik_cli.messages import PIPED, Attachment, Draft
 from kodik_cli.options import EFFORTS
+from kodik_cli.providers.endpoints import is_embedded, locate
 from kodik_cli.runtime.handle import Target
 from kodik_cli.runtime.prepare import connect_for
+from kodik_cli.runtime.single_call import dry_run
 from kodik_cli.runtime.slash import new_task
 from kodik_cli.sessions.store import new_id
-from kodik_cli.text import counted, one_line, valid_unicode
+from kodik_cli.text import counted, did_you_mean, one_line, valid_unicode
 from kodik_cli.ui.chat.prompt import ChatPrompt
 from kodik_cli.ui.chat.renderer import ChatRenderer
 from kodik_cli.ui.renderers import dollars
-from kodik_cli.ui.restores import RestorePrinter
 from kodik_cli.values import value
 
 _SHOWN_LINES = 200
@@ -42,9 +46,12 @@ _KEYS = {
     "!COMMAND": "run it yourself; the next message gets its output",
     "Enter": "send; while the agent works, queue",
     "Ctrl-S": "steer the running turn at its next step",
-    "Ctrl-J": "new line",
+    "Shift-Enter": "new line; so are Ctrl-J, and \\ before Enter",
+    "Ctrl-G": "write the message in $EDITOR",
+    "Ctrl-O": "show the folded output and reasoning",
     "Shift-Tab": "next mode",
     "Esc": "send the queue now; with none, twice to stop",
+    "Esc Esc": "when idle, choose a message to go back to",
     "Ctrl-C": "stop the turn; clear the line; leave",
 }
 
@@ -84,6 +91,9 @@ def _last_lines(output: str) -> str:
 
 
 class Loop(Protocol):
+    def send(self, text: str, **changes: Any) -> None:
+        """Send a message, with these options changed for it alone."""
+
     def send_item(self, reference: str | None) -> None: ...
 
     def switch_to(self, target: Target) -> None:
@@ -109,7 +119,7 @@ class ChatCommands:
         invocation.cancel = cancel
         name, *rest = text.split(maxsplit=1)
         name, words = name.lower(), "".join(rest)
-        if not (self._set(name, words, cancel) or self._act(invocation, name, words.split())):
+        if not (self._set(name, words, cancel) or self._act(invocation, name, words)):
             raise UsageError(f"{name} takes {BUILTINS[name].arguments or 'no text'}.")
 
     def _set(self, name: str, text: str, cancel: CancelToken) -> bool:
@@ -120,7 +130,7 @@ class ChatCommands:
                 state.options = replace(state.options, mode=parse_mode(text or state.mode))
                 self._say(f"{state.mode.title()} mode.")
             case ["/model", *model] if len(model) <= 1:
-                self._switch_model(text or state.options.model, cancel)
+                self._switch_model(text, cancel)
             case ["/reasoning", *_]:
                 if text.lower() not in ("", *EFFORTS):
                     raise UsageError(f"/reasoning takes {', '.join(EFFORTS)}.")
@@ -141,8 +151,9 @@ class ChatCommands:
                 return False
         return True
 
-    def _act(self, invocation: Invocation, name: str, words: list[str]) -> bool:
-        state = self.state
+    def _act(self, invocation: Invocation, name: str, text: str) -> bool:
+        state, words = self.state, text.split()
+        history = HistoryCommands(invocation, state, self.prompt, self.renderer)
         match [name, *words]:
             case ["/new" | "/clear"]:
                 profile, database = invocation.profile, invocation.database
@@ -155,14 +166,27 @@ class ChatCommands:
                 self.loop.switch_to(target_of(invocation, invocation.session(" ".join(words))))
             case ["/status"]:
                 self.renderer.show_facts(self._status())
-            case ["/diff", *reference] if len(reference) <= 1:
-                self._diff(invocation, reference[0] if reference else "1")
+            case ["/context"]:
+                self.renderer.show_facts(self._context(invocation.cancel))
+            case ["/mcp"] if not load_setup(invocation)[1]:
+                self._say("No MCP server is set up. `kodik mcp add` adds one.")
+            case ["/mcp"]:
+                mcp.list_(invocation)
+            case ["/mcp", server]:
+                mcp.tools(invocation, server)
+            case ["/fork", *_]:
+                self.loop.switch_to(history.fork(text))
+            case ["/init", *_]:
+                task, check = init_task(state.target.root)
+                self.loop.send(f"{task}\n\n{text}".strip(), mode="code", check=check)
+            case ["/plan"] if state.mode == "plan" and not state.target.is_new:
+                session.plan(invocation, state.session().id)
+            case ["/plan", *_]:
+                self._set("/mode", "plan", invocation.cancel)
+                if text:
+                    self.loop.send(text)
             case ["/queue", *_]:
                 return self._queue(invocation, words)
-            case ["/restore"]:
-                checkpoint.list_(invocation, state.session().id)
-            case ["/restore", number]:
-                self._restore(invocation, number)
             case ["/compact"]:
                 run_slash(invocation, state.session(), "/compact", state.options)
                 state.measure()
@@ -176,19 +200,37 @@ class ChatCommands:
             case ["/exit"]:
                 self.prompt.leave()
             case _:
-                return False
+                return history.run(name, text)
         return True
 
     def _say(self, text: str) -> None:
         self.renderer(Notice(text))
 
-    def _switch_model(self, name: str | None, cancel: CancelToken) -> None:
+    def _switch_model(self, name: str, cancel: CancelToken) -> None:
         state = self.state
         handle, root, *_ = state.target
-        options = replace(state.options, model=name)
+        options = replace(state.options, model=name or state.options.model)
+        if name and name != state.doubted_model:
+            self._question_model(name, cancel)
         _, model = connect_for(handle, root, options, cancel, self.renderer)
         state.options, state.model, state.window = options, model.name, model.window
         self._say(f"The model is {model.name}.")
+        if not name and len(state.offers(cancel)) > 1:
+            self.prompt.offer_draft("/model ", with_menu=True)
+
+    def _question_model(self, name: str, cancel: CancelToken) -> None:
+        """Raise once for a name that its endpoint does not list. Some serve more than they list."""
+        state = self.state
+        if is_embedded(name):
+            return
+        endpoint, model = locate(name, state.environment().settings)
+        names = [each.name for each in state.offers(cancel) if each.provider == endpoint.label]
+        if model and names and not {name, f"{name}:latest"} & {*names}:
+            state.doubted_model = name
+            raise UsageError(
+                f"{endpoint.label} does not list {name}.{did_you_mean(name, names)} "
+                "Press Enter to use it all the same."
+            )
 
     def _reasoning(self) -> str:
         state = self.state
@@ -201,7 +243,7 @@ class ChatCommands:
             with suppress(ValueError):
                 paths = [word.removeprefix("@") for word in shlex.split(text)]
         draft = draft_for(target, (), self.renderer, attach=paths)
-        self.state.attached += [new for new in draft.attachments if new not in self.state.attached]
+        self.state.attach(draft.attachments)
 
     def _status(self) -> Iterator[tuple[str, str]]:
         state = self.state
@@ -245,22 +287,12 @@ class ChatCommands:
                 return False
         return True
 
-    def _diff(self, invocation: Invocation, reference: str) -> None:
-        restorer = checkpoint.restorer_for(invocation, self.state.session(), self.renderer)
-        report, patch = restorer.diff(restorer.find(reference))
-        if patch:
-            self.renderer.show_diff(patch.decode(errors="replace"))
-        else:
-            self._say("No change has been recorded.")
-        if self.state.target.handle.is_running():
-            self._say("What a running command changes shows once it has ended.")
-        RestorePrinter(report, self.state.target.root, invocation.output).warn_about_patch()
-
-    def _restore(self, invocation: Invocation, reference: str) -> None:
-        restorer = checkpoint.restorer_for(invocation, self.state.session(), self.renderer)
-        found = restorer.find(reference)
-        report = restorer.restore(found, files=True, chat=True, force=False)
-        printer = RestorePrinter(report, self.state.target.root, invocation.output)
-        printer.tell_done(f"The conversation is back before message {found.number}.")
-        self.state.switch_to(self.state.target)
-        self.prompt.offer_draft(found.prompt.typed)
+    def _context(self, cancel: CancelToken) -> Iterator[tuple[str, str]]:
+        """Share the window out by the sizes that `ask --dry-run` reports."""
+        state, draft = self.state, Draft("", str(Path.cwd()))
+        report = dry_run(state.target, draft, state.options.usable_in(state.mode), cancel, ignore)
+        tokens, window = state.tokens or report["estimated_tokens"], report["context_window"]
+        yield "Window", f"{tokens:,} of {window:,} tokens, {tokens / window:.0%}"
+        for source, size in sorted(report["sizes"].items(), key=lambda each: -each[1]):
+            if share := tokens * size // report["bytes"]:
+                yield source.removesuffix(" and framing"), f"about {share:,}"

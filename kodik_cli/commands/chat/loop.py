@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple, TextIO, cast
+from typing import Any, NamedTuple, TextIO, cast
 
 from prompt_toolkit.patch_stdout import StdoutProxy
 
@@ -23,7 +23,7 @@ from kodik_cli.messages import Draft
 from kodik_cli.options import MODES
 from kodik_cli.profile.blobs import digest_of
 from kodik_cli.runtime import control
-from kodik_cli.runtime.approvals import relaying
+from kodik_cli.runtime.approvals import relay_question, relaying
 from kodik_cli.runtime.control import steering
 from kodik_cli.runtime.delivery import Sender, SendOptions
 from kodik_cli.runtime.handle import SessionHandle, Target
@@ -34,7 +34,7 @@ from kodik_cli.sessions.log import latest_record
 from kodik_cli.sessions.records import Prompt
 from kodik_cli.ui.chat.input import Choice, Waiting
 from kodik_cli.ui.chat.prompt import ChatPrompt
-from kodik_cli.ui.chat.renderer import ChatPerson, ChatRenderer
+from kodik_cli.ui.chat.renderer import Asking, ChatPerson, ChatRenderer
 from kodik_cli.ui.turn_ui import cancel_on_signals
 
 _PLAN_OFFER = "Carry out this plan in Code mode? [y]es, [n]o, or say what to change"
@@ -83,7 +83,11 @@ class Workers:
 class _Line(NamedTuple):
     text: str
     is_plain: bool
-    steers: bool
+    steers: bool = False
+    # It was written in reply to an approval, and so replaces the turn.
+    is_reply: bool = False
+    # Options for this message alone.
+    changes: dict[str, Any] | None = None
 
 
 def run_chat(invocation: Invocation, state: ChatState, first: str) -> None:
@@ -101,7 +105,7 @@ class ChatLoop:
     def __init__(self, invocation: Invocation, state: ChatState) -> None:
         self.state = state
         self._invocation = invocation
-        self._renderer = ChatRenderer(invocation.output, invocation.cancel)
+        self._renderer = ChatRenderer(invocation.output, invocation.cancel, lambda: state.title)
         self._person = ChatPerson(self._renderer)
         # One line at a time, so that messages keep their order while the prompt stays free.
         self._intake = ThreadPoolExecutor(1)
@@ -130,17 +134,20 @@ class ChatLoop:
                 self._workers.end_others()
         cancel.check()
 
-    def submit(self, text: str, *, is_plain: bool, steers: bool) -> None:
-        line = _Line(text, is_plain, steers)
+    def submit(self, text: str, *, is_plain: bool, steers: bool, reply_to: Asking | None) -> None:
+        line = _Line(text, is_plain, steers, is_reply=reply_to is not None)
         if self._is_command(line):
             self._enter(line)
         elif self.hint() == _PLAN_OFFER and text.lower() in ("y", "yes", "n", "no"):
             self.state.offers_plan = False
             if text.lower().startswith("y"):
                 self.state.options = replace(self.state.options, mode="code")
-                self._enter(_Line(_CARRY_OUT, is_plain=True, steers=False))
-        elif steers or not self._person.takes(text):
+                self.send(_CARRY_OUT)
+        elif steers or not (reply_to and self._person.takes(text, reply_to)):
             self._enter(line)
+
+    def send(self, text: str, **changes: Any) -> None:
+        self._enter(_Line(text, is_plain=True, changes=changes))
 
     def stop(self) -> None:
         self._workers.stop(but=self._follower)
@@ -198,13 +205,18 @@ class ChatLoop:
 
         if not self.is_busy() and handle.is_running() and handle.open_turn():
             self._follower = self._workers.start(watch)
+        elif self._is_following() and len(self._workers) == 1 and handle.pending_question():
+            self._workers.start(partial(relay_question, handle, self._person))
 
     def is_busy(self) -> bool:
         return bool(self._workers or self._entered)
 
+    def asking(self) -> Asking | None:
+        return self._person.asking
+
     def hint(self) -> str:
         offers_plan = self.state.offers_plan and not self._entered_messages()
-        return self._person.hint or (_PLAN_OFFER if offers_plan else "")
+        return _PLAN_OFFER if offers_plan else ""
 
     def waiting(self) -> list[Waiting]:
         rows = [Waiting("attached", each.title or each.target) for each in self.state.attached]
@@ -274,7 +286,8 @@ class ChatLoop:
         state = self.state
         if not line.is_plain:
             refuse_unknown_command(state, line.text)
-        draft, options = self._draft(line.text), state.options.usable_in(state.mode)
+        draft, options = self._draft(line.text), replace(state.options, **line.changes or {})
+        options = options.usable_in(options.mode or state.mode)
 
         def on_accept(target: Target) -> None:
             state.target, state.attached, state.offers_plan = target, [], False
@@ -283,7 +296,8 @@ class ChatLoop:
         if self._is_following():
             options = options.with_values({"permissions.wait_approval": True})
         # When this chat already shows the session's turns, that is where the answer will appear.
-        sending = SendOptions(waits=len(self._workers) == 1, stays=True, steers=line.steers)
+        waits, replaces = len(self._workers) == 1, line.is_reply
+        sending = SendOptions(waits=waits, stays=True, steers=line.steers, may_replace=replaces)
         sender = Sender(self._own_target(), self._person, cancel, self._emit, on_accept)
         deliver(self._invocation, sender, draft, options, sending)
 

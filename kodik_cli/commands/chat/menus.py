@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from kodik_cli.cancel import CancelToken
 from kodik_cli.commands.chat.state import ChatState
 from kodik_cli.commands.completers.mentions import complete_mention
 from kodik_cli.commands.turn_options import PermissionOptions
@@ -17,9 +18,10 @@ from kodik_cli.context.slash_commands import load_invocable, slash_words
 from kodik_cli.errors import UsageError
 from kodik_cli.options import EFFORTS, MODES, Permissions
 from kodik_cli.permissions.grants import in_force
+from kodik_cli.runtime.restore import list_checkpoints
 from kodik_cli.sandbox.choice import detect_backend
 from kodik_cli.sessions.listing import list_sessions, timestamp
-from kodik_cli.sessions.log import SessionLog
+from kodik_cli.sessions.log import SessionLog, read_records
 from kodik_cli.sessions.state import TurnLog
 from kodik_cli.ui.chat.input import Choice
 from kodik_cli.ui.session_lists import age
@@ -36,6 +38,8 @@ GRANTS = {
     "no-sandbox": ("", "run commands unconfined, once approved"),
     "reset": ("", "drop the chat's options for permissions"),
 }
+
+REWIND_FLAGS = ("--chat-only", "--files-only", "--force")
 
 _PICKED_SESSIONS = 50
 
@@ -95,16 +99,27 @@ BUILTINS = {
     "/new": Builtin("", "start a new session"),
     "/resume": Builtin("[ID]", "pick an earlier session"),
     "/mode": Builtin("[MODE]", "show or switch the mode"),
-    "/model": Builtin("[MODEL]", "show or switch the model"),
+    "/plan": Builtin("[TEXT]", "switch to Plan mode, or show the plan"),
+    "/model": Builtin("[MODEL]", "pick or name the model"),
     "/reasoning": Builtin("[LEVEL]", "show or set how hard it thinks"),
     "/permissions": Builtin("[GRANT]", "show or change what needs no asking"),
     "/status": Builtin("", "show the session and its figures"),
+    "/context": Builtin("", "show what fills the model's window"),
     "/diff": Builtin("[N]", "show the changes, from message N on"),
+    "/undo": Builtin("", "take back the last message and its changes"),
+    "/redo": Builtin("", "take back the last undo or rewind"),
+    "/rewind": Builtin("[N]", "pick a message to go back to, or to reword"),
     "/restore": Builtin("[N]", "rewind to before message N, or list them"),
+    "/copy": Builtin("", "copy the last answer"),
     "/attach": Builtin("PATH", "attach to the next message, or clear"),
     "/queue": Builtin("[send N | edit N TEXT | remove N | clear]", "list or change the queue"),
     "/compact": Builtin("", "summarise the history"),
     "/newtask": Builtin("", "go on in a new session, from a summary"),
+    "/fork": Builtin("[TITLE]", "go on in a copy of this session"),
+    "/rename": Builtin("TITLE", "change the session's title"),
+    "/export": Builtin("[FILE]", "save the session as Markdown, or as .json"),
+    "/init": Builtin("[TEXT]", "have the agent write an AGENTS.md"),
+    "/mcp": Builtin("[SERVER]", "list the MCP servers, or one's tools"),
     "/clear": Builtin("", "the same as /new"),
     "/help": Builtin("", "show the commands and keys"),
     "/exit": Builtin("", "leave"),
@@ -143,6 +158,10 @@ def refuse_unknown_command(state: ChatState, text: str) -> None:
 def complete(state: ChatState, command: str, typed: str) -> Iterator[Choice]:
     if command == "/resume":
         yield from session_choices(state, typed)
+    elif command == "/rewind":
+        yield from message_choices(state, typed)
+    elif command == "/model":
+        yield from _model_choices(state, typed)
     elif command:
         choices = [each for each in _arguments(command) if each.text.startswith(typed)]
         if choices and not typed:
@@ -178,6 +197,26 @@ def session_choices(state: ChatState, words: str) -> list[Choice]:
         for each in sessions
         if each.id != handle.id
     ]
+
+
+def message_choices(state: ChatState, words: str) -> list[Choice]:
+    """Return the messages that have the words, the latest first. A number stands for itself."""
+    if state.target.is_new or re.match(r"\d+\b|last\b|-", words):
+        return []
+    records = read_records(state.target.handle.database, state.target.handle.id)
+    return [
+        Choice(str(number), age(timestamp(record.created_at)), True, f"{number}. {prompt.typed}")
+        for _, number, prompt, record, _ in reversed(list_checkpoints(records))
+        if all(word in prompt.typed.lower() for word in words.lower().split())
+    ]
+
+
+def _model_choices(state: ChatState, typed: str) -> Iterator[Choice]:
+    # The one in use comes first, so that one Enter too many changes nothing.
+    for offer in sorted(state.offers(CancelToken()), key=lambda each: each.name != state.model):
+        if typed.lower() in offer.name.lower():
+            window = f"{offer.window:,} tokens" if offer.window else ""
+            yield Choice(offer.name, "in use" if offer.name == state.model else window, True)
 
 
 def _arguments(command: str) -> list[Choice]:

@@ -1,5 +1,6 @@
 """What a chat knows between messages: its session, its options, and the status line's figures."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,6 +13,7 @@ from kodik_cli.jobs.kept import Kept, running_kept
 from kodik_cli.memory.sources import Sources
 from kodik_cli.messages import Attachment
 from kodik_cli.options import TurnOptions
+from kodik_cli.providers.listing import Offer, list_offers
 from kodik_cli.providers.select import connect
 from kodik_cli.runtime.handle import Target
 from kodik_cli.runtime.prepare import load_environment
@@ -35,11 +37,15 @@ class ChatState:
     attached: list[Attachment] = field(default_factory=list)
     # The last turn ended in a plan, and the person has not said what is to become of it.
     offers_plan: bool = False
+    title: str = "New session"
     model: str = ""
+    # A name that /model has questioned, and takes if it is given again.
+    doubted_model: str = ""
     tokens: int = 0
     window: int = 0
     _earlier_cost: float = 0
     _turn_cost: float = 0
+    _offers: list[Offer] = field(default_factory=list)
 
     @property
     def mode(self) -> str:
@@ -62,6 +68,17 @@ class ChatState:
         env = self.environment()
         return Sources(env.workspace, env.profile, ignore, other_agents=env.settings.other_agents)
 
+    def attach(self, attachments: Iterable[Attachment]) -> None:
+        self.attached = list(dict.fromkeys((*self.attached, *attachments)))
+
+    def offers(self, cancel: CancelToken) -> list[Offer]:
+        """Return the models that are ready for use. The servers are asked until one has some."""
+        if not self._offers:
+            env = self.environment()
+            found = list_offers(None, env.settings, env.profile, cancel, ignore)
+            self._offers = [each for each in found if each.bytes != 0 and "embed" not in each.name]
+        return self._offers
+
     def kept(self) -> list[Kept]:
         handle = self.target.handle
         return running_kept(handle.profile, handle.profile.task_files(handle.id))
@@ -74,6 +91,7 @@ class ChatState:
         match event:
             case SessionStarted(model=model):
                 self.model, self.offers_plan = model or self.model, False
+                self.title = self.session().title
             case Metered(tokens, window, cost):
                 self.tokens, self.window, self._turn_cost = tokens, window, cost or 0
             case Finished(result):
@@ -90,11 +108,12 @@ class ChatState:
             model = connect(name, settings, handle.profile, CancelToken(), ignore, offline=True)
             self.model, self.window = model.name, model.window
         if self.target.is_new:
+            self.title = self.target.name or "New session"
             self.tokens, self._earlier_cost, self._turn_cost = 0, 0, 0
             return
-        records = read_records(handle.database, handle.id)
+        self.title, records = self.session().title, read_records(handle.database, handle.id)
         self.tokens = count(records, build_request(records, vision=False)) if records else 0
-        turns = usage_by(handle.database, "session", self.session().created_at).get(handle.id, ())
+        turns = usage_by(handle.database, "session", 0, handle.id).get(handle.id, ())
         costs = [usage.cost or 0 for usage in turns]
         # A running turn reports its whole cost again with each reply.
         is_counted = (turn := handle.open_turn()) and any(

@@ -1,55 +1,37 @@
-"""The bottom of the chat's screen: live rows, the input with its keys, and the menu or status.
-
-Nothing here spans the terminal for looks. A narrower terminal wraps a rule onto more rows, and
-pushes what is above it into the scrollback, where it can no longer be erased.
-"""
+"""The chat's input and its keys, with the live rows above it and the menu or status beneath."""
 
 import asyncio
 import os
 import signal
 import sys
 import time
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import AbstractContextManager, nullcontext, suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol
 
 from prompt_toolkit import Application
-from prompt_toolkit.application import get_app, run_in_terminal
+from prompt_toolkit.application import run_in_terminal
 from prompt_toolkit.buffer import Buffer
-from prompt_toolkit.data_structures import Point
 from prompt_toolkit.document import Document
-from prompt_toolkit.filters import Condition, has_focus, is_searching
-from prompt_toolkit.formatted_text import ANSI
+from prompt_toolkit.filters import Condition, has_focus
 from prompt_toolkit.history import InMemoryHistory
-from prompt_toolkit.input.vt100 import Vt100Input, cooked_mode
+from prompt_toolkit.input.vt100 import cooked_mode
 from prompt_toolkit.key_binding import ConditionalKeyBindings, KeyBindings, KeyPressEvent
+from prompt_toolkit.key_binding.key_processor import KeyProcessor
 from prompt_toolkit.keys import Keys
-from prompt_toolkit.layout import (
-    AnyContainer,
-    BufferControl,
-    Dimension,
-    FormattedTextControl,
-    HSplit,
-    Layout,
-    VerticalAlign,
-    Window,
-)
-from prompt_toolkit.layout.processors import AfterInput, ConditionalProcessor
-from prompt_toolkit.layout.screen import Char, Screen
 from prompt_toolkit.output import ColorDepth
-from prompt_toolkit.output.vt100 import Vt100_Output
-from prompt_toolkit.styles import Style
-from prompt_toolkit.widgets import SearchToolbar
 from rich.text import Text
 
 from kodik_cli.atomic import write_atomically
 from kodik_cli.encoding import read_text
+from kodik_cli.errors import UsageError
+from kodik_cli.events import Notice
 from kodik_cli.text import printable
+from kodik_cli.ui.chat import codes
 from kodik_cli.ui.chat.input import (
     Choice,
-    Highlighter,
     Menu,
     Pastes,
     Waiting,
@@ -57,78 +39,22 @@ from kodik_cli.ui.chat.input import (
     status_rows,
     waiting_rows,
 )
-from kodik_cli.ui.live import ERASE, FRAME_SECONDS, as_ansi
-from kodik_cli.ui.scrollback import ScrollbackRenderer
-
-STYLE = Style.from_dict(
-    {
-        "dim": "ansibrightblack",
-        "mark": "ansicyan bold",
-        "mention": "ansicyan underline",
-        "command": "ansimagenta",
-    }
-)
-_INPUT_ROWS = 10
+from kodik_cli.ui.chat.layout import STYLE, ChatOutput, RawInput, chat_layout
+from kodik_cli.ui.chat.renderer import Asking, ChatRenderer
+from kodik_cli.ui.live import FRAME_SECONDS, as_ansi
+from kodik_cli.ui.output import edit_text
 
 _SECOND_ESCAPE_SECONDS = 2
+_ALT_SECONDS, _CHORD_SECONDS = 0.05, 10
 _IDLE_FRAMES = 10
 # The input and the status line.
 _OWN_ROWS = 6
 
 
-def chat_layout(
-    buffer: Buffer,
-    above: Callable[[], str],
-    below: Callable[[], str],
-    placeholder: Callable[[], str],
-) -> Layout:
-    """Lay the input out between `above` and `below`, which give lines with ANSI styles."""
-    search = SearchToolbar()
-    invitation = AfterInput(placeholder, "class:dim")
-    control = BufferControl(
-        buffer,
-        [ConditionalProcessor(invitation, Condition(lambda: not buffer.text) & ~is_searching)],
-        lexer=Highlighter(),
-        search_buffer_control=search.control,
-        preview_search=True,
-    )
-    field = Window(
-        control,
-        height=Dimension(min=1, max=_INPUT_ROWS),
-        dont_extend_height=True,
-        wrap_lines=True,
-        get_line_prefix=lambda line, wraps: [("class:mark", "  " if line or wraps else "› ")],
-    )
-    parts: list[AnyContainer] = [_rows(above), field, search, Window(height=1), _rows(below)]
-    return Layout(_ParkedCursor(parts, align=VerticalAlign.TOP), field)
-
-
-def _rows(text: Callable[[], str]) -> Window:
-    return Window(FormattedTextControl(lambda: ANSI(text())), dont_extend_height=True)
-
-
-class ChatOutput(Vt100_Output):
-    def erase_down(self) -> None:
-        self.write_raw(ERASE)
-
-
-class _ParkedCursor(HSplit):
-    """Draws the cursor, and leaves the real one on the first row for the reason in `LiveRegion`."""
-
-    def write_to_screen(self, screen: Screen, *arguments: Any, **options: Any) -> None:
-        super().write_to_screen(screen, *arguments, **options)
-        window = get_app().layout.current_window
-        x, y = screen.get_cursor_position(window)
-        cell = screen.data_buffer[y][x]
-        screen.data_buffer[y][x] = Char(cell.char, f"{cell.style} reverse")
-        screen.set_cursor_position(window, Point(0, 0))
-        screen.show_cursor = False
-
-
 class Chat(Protocol):
     """Says what the prompt steers. None of these may block, except `complete`."""
 
-    def submit(self, text: str, *, is_plain: bool, steers: bool) -> None:
+    def submit(self, text: str, *, is_plain: bool, steers: bool, reply_to: Asking | None) -> None:
         """Take what was entered. A plain text is no command, however it begins."""
 
     def stop(self) -> None: ...
@@ -145,8 +71,10 @@ class Chat(Protocol):
 
     def is_busy(self) -> bool: ...
 
+    def asking(self) -> Asking | None: ...
+
     def hint(self) -> str:
-        """Return what to enter, when something is asked."""
+        """Return what may be entered, when something is offered."""
 
     def waiting(self) -> Sequence[Waiting]: ...
 
@@ -155,26 +83,21 @@ class Chat(Protocol):
     def complete(self, command: str, typed: str) -> Iterable[Choice]: ...
 
 
-class _RawInput(Vt100Input):
-    def cooked_mode(self) -> AbstractContextManager[None]:
-        """Stay raw at each print. In line mode, Enter would break the line and Ctrl-D be lost."""
-        return nullcontext()
-
-
-def _suspend() -> None:
-    with cooked_mode(sys.stdin.fileno()):
-        os.kill(0, signal.SIGTSTP)
-
-
 class ChatPrompt:
     def __init__(
-        self, chat: Chat, renderer: ScrollbackRenderer, history: Sequence[str], draft_file: Path
+        self, chat: Chat, renderer: ChatRenderer, history: Sequence[str], draft_file: Path
     ) -> None:
         self._chat = chat
         self._renderer = renderer
         self._draft_file = draft_file
         self._escaped_at = float("-inf")
         self._pastes = Pastes()
+        # What was being asked when the input's text was begun. It is a reply to nothing else.
+        self._begun_at: Asking | None = None
+        self._was_empty = True
+        # The draft that has made way for a reply.
+        self._aside: Document | None = None
+        self._title = ""
         self._buffer = Buffer(history=InMemoryHistory([self._folded(text) for text in history]))
         layout = chat_layout(self._buffer, self._above, self._below, self._placeholder)
         keys = ConditionalKeyBindings(self._keys(), has_focus(self._buffer))
@@ -185,11 +108,11 @@ class ChatPrompt:
             STYLE,
             key_bindings=keys,
             erase_when_done=True,
-            input=_RawInput(sys.stdin),
+            input=RawInput(),
             output=output,
         )
-        # Escape must not wait long to see whether it begins an Alt combination.
-        self._app.ttimeoutlen = self._app.timeoutlen = 0.05
+        self._app.ttimeoutlen = _ALT_SECONDS
+        self._app.key_processor.after_key_press += self._time_next_key
         self._menu = Menu(chat.complete, self._app.invalidate)
 
     def run(self) -> None:
@@ -198,12 +121,14 @@ class ChatPrompt:
         def start() -> None:
             if self._draft_file.exists():
                 self._buffer.document = Document(self._folded(read_text(self._draft_file)))
+                self._was_empty = not self._buffer.text
             self._buffer.on_text_changed += self._on_change
             self._buffer.on_cursor_position_changed += self._follow_cursor
             self._buffer.on_text_insert += lambda _: self._open_menu()
             self._app.create_background_task(self._animate())
 
-        self._app.run(start)
+        with codes.modes():
+            self._app.run(start)
 
     def leave(self) -> None:
         self._in_loop(lambda: None if self._app.is_done else self._app.exit())
@@ -231,16 +156,69 @@ class ChatPrompt:
             await asyncio.sleep(FRAME_SECONDS)
             if frame % _IDLE_FRAMES == 0:
                 self._chat.follow_others()
+            self._take_draft_back()
+            self._show_title()
             if was_busy or frame % _IDLE_FRAMES == 0:
                 self._app.invalidate()
+
+    def _show_title(self) -> None:
+        asking = self._chat.asking()
+        state = f"[needs {asking.need}] " if asking else "[working] " * self._chat.is_busy()
+        if (title := f"{state}{self._renderer.title()} · kodik") != self._title:
+            codes.set_title(title)
+            self._title = title
+
+    def _time_next_key(self, processor: KeyProcessor) -> None:
+        """Escape must not wait long to see whether it begins an Alt combination. Ctrl-X may."""
+        is_chord = [press.key for press in processor.key_buffer] == [Keys.ControlX]
+        self._app.timeoutlen = _CHORD_SECONDS if is_chord else _ALT_SECONDS
+
+    def _behind_draft(self) -> Asking | None:
+        """Return what was asked after the draft was begun, and so waits for it."""
+        asking = self._chat.asking()
+        return asking if self._buffer.text and asking is not self._begun_at else None
+
+    def _take_draft_back(self) -> None:
+        if self._aside and not self._buffer.text and not self._chat.asking():
+            self._restore_draft()
+
+    def _restore_draft(self) -> None:
+        if draft := self._aside:
+            self._aside, self._buffer.document, self._begun_at = None, draft, None
+            self._app.invalidate()
+
+    @contextmanager
+    def _lending_terminal(self) -> Iterator[None]:
+        codes.set_modes(on=False)
+        try:
+            with cooked_mode(sys.stdin.fileno()):
+                yield
+        finally:
+            codes.set_modes(on=True)
+            self._title = ""
+
+    def _suspend(self) -> None:
+        with self._lending_terminal():
+            os.kill(0, signal.SIGTSTP)
+
+    def _edit(self) -> None:
+        self._menu.close()
+        try:
+            with self._lending_terminal():
+                self._buffer.document = Document(edit_text(self._pastes.unfold(self._buffer.text)))
+        except UsageError as error:
+            self._renderer(Notice(f"{error} The draft is as it was.", "warning"))
 
     def _folded(self, text: str) -> str:
         return text if text.startswith(("/", "!")) else self._pastes.fold(text)
 
     def _on_change(self, buffer: Buffer) -> None:
         self._follow_cursor(buffer)
+        if self._was_empty:
+            self._begun_at = self._chat.asking()
+        self._was_empty = not buffer.text
         with suppress(OSError):
-            data = self._pastes.unfold(buffer.text).encode(errors="replace")
+            data = self._pastes.unfold((self._aside or buffer).text).encode(errors="replace")
             write_atomically(self._draft_file, data, mode=0o600, durable=False)
 
     def _follow_cursor(self, buffer: Buffer) -> None:
@@ -266,10 +244,17 @@ class ChatPrompt:
         keys.add(Keys.BracketedPaste)(self._paste)
         keys.add("c-c")(self._interrupt)
         keys.add("c-d")(lambda event: buffer.delete() if buffer.text else event.app.exit())
-        keys.add("c-z")(lambda _: run_in_terminal(_suspend))
+        keys.add("c-z")(lambda _: run_in_terminal(self._suspend))
+        keys.add("c-g")(lambda _: run_in_terminal(self._edit))
+        keys.add("c-x", "c-e")(lambda _: run_in_terminal(self._edit))
+        keys.add("c-o")(lambda _: self._renderer.toggle_expanded())
         return keys
 
     def _enter(self, event: KeyPressEvent) -> None:
+        if self._buffer.document.char_before_cursor == "\\" and self._buffer.cursor_position:
+            self._buffer.delete_before_cursor()
+            self._buffer.newline(copy_margin=False)
+            return
         choice = self._choose(unless_typed=True)
         if choice is None or choice.is_final:
             self._submit(steers=False)
@@ -277,7 +262,9 @@ class ChatPrompt:
     def _tab(self) -> None:
         if not self._menu.is_active:
             self._open_menu()
-        self._choose(unless_typed=False)
+        if not self._choose(unless_typed=False) and self._behind_draft() and not self._aside:
+            self._aside = self._buffer.document
+            self._clear(remembers=False)
 
     def _choose(self, *, unless_typed: bool) -> Choice | None:
         chosen = self._menu.chosen(unless_typed=unless_typed)
@@ -299,13 +286,16 @@ class ChatPrompt:
     def _submit(self, *, steers: bool) -> None:
         shown = self._buffer.text
         if shown.strip():
+            asking = None if self._behind_draft() else self._chat.asking()
             self._clear()
             is_plain = not shown.startswith(("/", "!")) or shown.startswith("![")
-            self._chat.submit(self._pastes.unfold(shown).strip(), is_plain=is_plain, steers=steers)
+            text = self._pastes.unfold(shown).strip()
+            self._chat.submit(text, is_plain=is_plain, steers=steers, reply_to=asking)
+            self._restore_draft()
 
-    def _clear(self) -> None:
+    def _clear(self, *, remembers: bool = True) -> None:
         self._menu.close()
-        self._buffer.reset(append_to_history=True)
+        self._buffer.reset(append_to_history=remembers)
         self._on_change(self._buffer)
 
     def _backspace(self, event: KeyPressEvent) -> None:
@@ -324,13 +314,16 @@ class ChatPrompt:
     def _escape(self, event: KeyPressEvent) -> None:
         if self._menu.is_open:
             self._menu.close()
-        elif self._chat.send_queued() or not self._chat.is_busy():
+        elif self._chat.send_queued():
             self._escaped_at = float("-inf")
-        elif self._awaits_second_escape():
-            self._escaped_at = float("-inf")
-            self._chat.stop()
-        else:
+        elif not self._awaits_second_escape():
             self._escaped_at = time.monotonic()
+        else:
+            self._escaped_at = float("-inf")
+            if self._chat.is_busy():
+                self._chat.stop()
+            elif not self._buffer.text:
+                self._chat.submit("/rewind", is_plain=False, steers=False, reply_to=None)
 
     def _interrupt(self, event: KeyPressEvent) -> None:
         if self._chat.is_busy():
@@ -343,16 +336,22 @@ class ChatPrompt:
     def _awaits_second_escape(self) -> bool:
         return time.monotonic() - self._escaped_at < _SECOND_ESCAPE_SECONDS
 
+    def _hint(self) -> str:
+        if asking := self._behind_draft():
+            return f"Waiting for your {asking.need}. Tab gives it first · Enter queues the draft"
+        asking = self._chat.asking()
+        return asking.hint if asking else self._chat.hint()
+
     def _placeholder(self) -> str:
-        if self._chat.hint():
-            return ""
+        if self._hint():
+            return "your draft comes back after this" if self._aside else ""
         if self._chat.is_busy():
             return "Enter queues · Ctrl-S steers"
         return "@ files · / commands · ! shell"
 
     def _above(self) -> str:
         chat, console = self._chat, self._renderer.console
-        is_busy, hint = chat.is_busy(), chat.hint()
+        is_busy, hint = chat.is_busy(), self._hint()
         rows = self._renderer.live_rows(with_activity=is_busy and not hint)
         if waiting := chat.waiting():
             rows += [Text(), *waiting_rows(waiting, is_busy=is_busy)]
@@ -366,5 +365,6 @@ class ChatPrompt:
 
     def _below(self) -> str:
         console = self._renderer.console
-        rows = self._menu.rows(console.width) or status_rows(self._chat.status(), console.width)
+        status = [*self._chat.status(), *["expanded"] * self._renderer.is_expanded]
+        rows = self._menu.rows(console.width) or status_rows(status, console.width)
         return as_ansi(console, rows)
