@@ -27,7 +27,7 @@ finally:
 TAB_PACKAGES = {"commands", "context", "processes", "profile", "workspace"}
 TURN_PACKAGES = TAB_PACKAGES | {
     *("agent", "editing", "mcp", "memory", "permissions", "providers", "queue", "runtime"),
-    *("sessions", "tools", "ui"),
+    *("sessions", "tools", "ui", "withholding"),
 }
 
 

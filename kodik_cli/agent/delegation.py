@@ -30,6 +30,7 @@ from kodik_cli.sessions.log import SessionLog
 from kodik_cli.sessions.records import Outcome, Prompt
 from kodik_cli.sessions.state import TurnLog
 from kodik_cli.sessions.store import create_session, new_id
+from kodik_cli.sessions.withholding import RecordFilter
 from kodik_cli.text import counted, some_of
 from kodik_cli.tools.agent_tools import command_veto, narrowed, tool_problems
 from kodik_cli.tools.context import Environment
@@ -79,6 +80,7 @@ def _start_transcript(env: Environment, parent: TurnLog, mode: str, goal: str) -
         create_session(database, session_id, env.workspace.root, goal, mode, parent_id=parent_id)
         log = TurnLog(SessionLog(database, session_id), new_id())
         log.commit(Prompt(goal, goal, str(env.cwd)))
+    log.filter = parent.filter and RecordFilter(parent.filter.secrets)
     return log
 
 

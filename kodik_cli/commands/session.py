@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -191,19 +192,27 @@ def export(
     ] = None,
 ) -> None:
     """Print a session with the snapshots attached to it."""
+    from kodik_cli.providers.keys import redactor
     from kodik_cli.sessions.copying import export_json, export_markdown
+    from kodik_cli.withholding.withholder import Withholder
 
     database = invocation.database
+    own = find_snapshot(database, source) or invocation.session(source)
+    secrets = Withholder(Workspace(Path(own.workspace)), partial(redactor, invocation.settings))
     if format_ == "markdown" or not (format_ or invocation.output.json):
         transcript = _transcript(invocation, source)
-        text = export_markdown(database, transcript)
-        invocation.output.result(_facts(transcript) | {"markdown": text}, text)
+        text = secrets.withhold(export_markdown(database, transcript))
+        shown = {"title": secrets.withhold(transcript.title), "markdown": text}
+        invocation.output.result(_facts(transcript) | shown, text)
     elif find_snapshot(database, source):
         raise UsageError(
             "A snapshot is exported as Markdown. `session read --json` gives its data."
         )
     else:
-        sys.stdout.write(export_json(database, invocation.profile, invocation.session(source)))
+        session = invocation.session(source)
+        sys.stdout.write(export_json(database, invocation.profile, session, secrets.withhold))
+    if secrets.has_withheld:
+        invocation.output.warn("The export has placeholders in place of the session's secrets.")
 
 
 def _transcript(invocation: Invocation, source: str) -> Transcript:

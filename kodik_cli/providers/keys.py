@@ -23,12 +23,12 @@ def secret_variables(settings: Settings) -> frozenset[str]:
     return frozenset(filter(None, ["KODIK_API_KEY", *names]))
 
 
-def redactor(settings: Settings) -> Callable[[str], str]:
+def redactor(settings: Settings, mark: Callable[[str], str] | None = None) -> Callable[[str], str]:
     """A function that masks every key in the settings and the environment."""
     keys = [settings.api_key, *(provider.api_key for provider in settings.providers.values())]
     keys += [os.environ.get(name, "").strip() for name in secret_variables(settings)]
     keys += [text for provider in settings.providers.values() for text in secret_headers(provider)]
-    return masker(keys)
+    return masker(keys, mark=mark)
 
 
 def secret_headers(provider: ProviderSettings) -> list[str]:
@@ -41,14 +41,19 @@ def is_secret_header(name: str, text: str) -> bool:
     return KEY_MARK not in text and bool(re.search(r"(?i)auth|key|token|secret|cookie|pass", name))
 
 
-def masker(keys: Iterable[str | None], shortest: int = _SHORTEST_KEY) -> Callable[[str], str]:
+def masker(
+    keys: Iterable[str | None],
+    shortest: int = _SHORTEST_KEY,
+    mark: Callable[[str], str] | None = None,
+) -> Callable[[str], str]:
     known = list(filter(None, keys))
 
     def mask(text: str) -> str:
         secrets = {key for key in (*known, *printed_keys) if len(key) >= shortest}
         # Longest first, since one key may hold another.
         for secret in sorted(secrets, key=len, reverse=True):
-            text = text.replace(secret, "[redacted]")
+            if secret in text:
+                text = text.replace(secret, mark(secret) if mark else "[redacted]")
         return text
 
     return mask

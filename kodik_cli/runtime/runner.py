@@ -28,6 +28,7 @@ from kodik_cli.sessions.log import SessionLog, read_records
 from kodik_cli.sessions.request import from_kodik
 from kodik_cli.sessions.state import TurnLog
 from kodik_cli.sessions.store import new_id
+from kodik_cli.sessions.withholding import RecordFilter
 
 # After any other status, queued messages wait, since they may build on the turn's work.
 _QUEUE_GOES_ON = ("done", "denied")
@@ -74,6 +75,7 @@ class Runner:
             handle.publish_options(prepared.options)
             with handle.queue.taking(items, turn):
                 log = self._log = self._open_log(turn)
+                log.filter = RecordFilter(prepared.env.withholder(self._emit))
                 log.commit(prepared.prompt)
                 log.session.set_mode(prepared.mode)
         return log

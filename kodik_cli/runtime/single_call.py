@@ -91,7 +91,7 @@ def dry_run(
     pending: list[Body] = [*answer_open_calls(log), prepared.prompt]
     for record in pending:
         log.state.absorb(record)
-    request = preview_request(log, [*pending, *prefix.updates()], model)
+    request = preview_request(log, log.withheld([*pending, *prefix.updates()]), model)
     body = model.wire_body(replace(request, reasoning=prepared.options.reasoning))
     sizes: Counter[str] = Counter()
     for section in prefix.sections():

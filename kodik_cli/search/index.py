@@ -25,6 +25,7 @@ from kodik_cli.profile.locks import locked
 from kodik_cli.profile.paths import Profile
 from kodik_cli.stamps import is_fresh
 from kodik_cli.text import byte_size, valid_unicode
+from kodik_cli.withholding.withholder import Withholder
 from kodik_cli.workspace.listing import walk
 from kodik_cli.workspace.root import Workspace, is_secret_file
 
@@ -88,7 +89,7 @@ _STOP_WORDS = frozenset(
     )
 )
 
-FORMAT = 1
+FORMAT = 2
 # A condition on `files`. Its parameters are in `Index.bounds`.
 IN_SCOPE = "(files.path = :scope OR files.path >= :first AND files.path < :beyond)"
 
@@ -259,6 +260,7 @@ class Index:
     def __init__(self, database: sqlite3.Connection, access: "IndexAccess") -> None:
         self.database = database
         self.workspace, self._profile, self._scope, self._cancel, self._emit = access
+        self._secrets = Withholder(self.workspace)
         path = os.fsencode(self.workspace.display(self._scope))
         # "0" is the byte after "/", and no name begins with a run of the last byte this long.
         first, beyond = (b"", b"\xff" * 256) if path == b"." else (path + b"/", path + b"0")
@@ -313,6 +315,9 @@ class Index:
         if known == (source.digest,):
             return False
         [(file,)] = self.database.execute("SELECT id FROM files WHERE path = ?", [path])
+        # Before it is split into words, in which a secret is no longer recognised.
+        lines = self._secrets.withhold("\n".join(source.lines)).split("\n") if source.lines else []
+        source = source._replace(lines=lines)
         self._replace_chunks(file, split_words(os.fsdecode(path)), source)
         return True
 

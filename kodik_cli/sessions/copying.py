@@ -1,9 +1,11 @@
 """Independent copies of a session: in the profile, or as one file of Markdown or JSON."""
 
+import json
 import re
 import shutil
 from base64 import b64encode
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,7 +14,7 @@ from kodik_cli.atomic import write_atomically
 from kodik_cli.codec import decode, dumps
 from kodik_cli.errors import UsageError
 from kodik_cli.messages import Attachment
-from kodik_cli.profile.blobs import BlobStore
+from kodik_cli.profile.blobs import BlobStore, digest_of
 from kodik_cli.profile.database import Database
 from kodik_cli.profile.paths import Profile
 from kodik_cli.sessions.log import NewRecord, SessionLog, blob_digests, read_records
@@ -31,6 +33,7 @@ from kodik_cli.sessions.store import (
 )
 from kodik_cli.sessions.transcript import Transcript
 from kodik_cli.text import one_line
+from kodik_cli.withholding.withholder import map_strings
 
 NOT_APPLIED = Note("What you changed in the last turn was not applied: the files are as before.")
 
@@ -167,18 +170,28 @@ def export_markdown(database: Database, transcript: Transcript) -> str:
     return "".join(parts)
 
 
-def export_json(database: Database, profile: Profile, session: Session) -> str:
-    budget, blobs = _Budget(), BlobStore(profile.blobs)
+def export_json(
+    database: Database, profile: Profile, session: Session, withhold: Callable[[str], str] = str
+) -> str:
+    budget, blobs = _Budget(withhold), BlobStore(profile.blobs)
     family = read_family(database, profile, session)
     bodies = [record.body for original in family for record in original.records]
     digests = sorted({digest for body in bodies for digest in blob_digests(body)})
     attachments = (item for body in bodies if isinstance(body, Prompt) for item in body.attachments)
+    contents = {digest: budget.take_file(blobs.path(digest)) for digest in digests}
+    # What has lost a secret has another digest.
+    renamed = {old: digest_of(content) for old, content in contents.items()}
+
+    def cleaned(value: object) -> Any:
+        plain = json.loads(dumps(value))
+        return map_strings(lambda text: renamed.get(text) or withhold(text), plain)
+
     document = {
         "format": FORMAT,
         "version": FORMAT_VERSION,
-        "sessions": [_session(original, budget) for original in family],
-        "snapshots": list(_snapshots(database, attachments)),
-        "blobs": {digest: budget.take_file(blobs.path(digest)) for digest in digests},
+        "sessions": [_session(original, budget, cleaned) for original in family],
+        "snapshots": cleaned(list(_snapshots(database, attachments))),
+        "blobs": {renamed[old]: b64encode(content).decode() for old, content in contents.items()},
     }
     return _Budget().take(dumps(document) + "\n")
 
@@ -186,16 +199,19 @@ def export_json(database: Database, profile: Profile, session: Session) -> str:
 class _Budget:
     """Counts as the export grows, so that one past the limit is refused before it is built."""
 
-    def __init__(self) -> None:
-        self._left = EXPORT_BYTES
+    def __init__(self, withhold: Callable[[str], str] = str) -> None:
+        self._left, self._withhold = EXPORT_BYTES, withhold
 
     def take(self, text: str) -> str:
         self._spend(len(text.encode(errors="replace")))
         return text
 
-    def take_file(self, source: Path | bytes) -> str:
+    def take_file(self, source: Path | bytes) -> bytes:
         self._spend(source.stat().st_size if isinstance(source, Path) else len(source))
-        return b64encode(source.read_bytes() if isinstance(source, Path) else source).decode()
+        data = source.read_bytes() if isinstance(source, Path) else source
+        with suppress(UnicodeError):
+            return self._withhold(data.decode()).encode()
+        return data
 
     def _spend(self, size: int) -> None:
         self._left -= size
@@ -206,13 +222,17 @@ class _Budget:
             )
 
 
-def _session(original: Original, budget: _Budget) -> dict[str, Any]:
+def _session(
+    original: Original, budget: _Budget, cleaned: Callable[[object], Any]
+) -> dict[str, Any]:
     records = [
         {"turn": turn, "created_at": created_at, "kind": body.kind, "body": body}
         for turn, _, created_at, body in original.records
     ]
-    files = {name: budget.take_file(source) for name, source in sorted(original.files.items())}
-    return original._asdict() | {"records": records, "files": files}
+    sources = sorted(original.files.items())
+    files = {name: b64encode(budget.take_file(source)).decode() for name, source in sources}
+    title = cleaned(original.title)
+    return original._asdict() | {"title": title, "records": cleaned(records), "files": files}
 
 
 def _snapshots(database: Database, attachments: Iterable[Attachment]) -> Iterator[Transcript]:

@@ -1,7 +1,7 @@
 """What a session's records add up to, kept current as a turn commits more."""
 
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from copy import copy
 from dataclasses import replace
 from typing import Any, TypeVar
@@ -23,6 +23,7 @@ from kodik_cli.sessions.records import (
     Summary,
 )
 from kodik_cli.sessions.request import RequestCache
+from kodik_cli.sessions.withholding import RecordFilter
 
 B = TypeVar("B", bound=Body)
 
@@ -110,6 +111,8 @@ class TurnLog:
         self.lock = threading.RLock()
         self.state = SessionState()
         self.requests = RequestCache()
+        # Set before anything is committed that a model will get.
+        self.filter: RecordFilter | None = None
         self._first = len(log.records)
         for record in log.records:
             is_imported = record.origin == "imported"
@@ -130,9 +133,15 @@ class TurnLog:
 
     def commit(self, *bodies: Body) -> None:
         with self.lock:
-            self.session.append(self.turn, *bodies)
-            for body in bodies:
+            kept = self.withheld(bodies)
+            self.session.append(self.turn, *kept)
+            for body in kept:
                 self.state.absorb(body)
+
+    def withheld(self, bodies: Sequence[Body]) -> Sequence[Body]:
+        if self.filter is None:
+            return bodies
+        return [self.filter.apply(body, self.state.granted, self.state.typed) for body in bodies]
 
     def this_turn(self, kind: type[B]) -> Iterator[B]:
         return _of_kind(self.records[self._first :], kind)

@@ -1,18 +1,21 @@
 """What a tool can reach during a turn."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from kodik_cli.cancel import CancelToken
 from kodik_cli.errors import ToolError
-from kodik_cli.events import Emit
+from kodik_cli.events import Emit, ignore
 from kodik_cli.messages import Image, ToolOutput, ToolSpec
 from kodik_cli.ports import Effects, Person
 from kodik_cli.profile.blobs import BlobStore
 from kodik_cli.profile.paths import Profile
 from kodik_cli.profile.settings import Settings
+from kodik_cli.providers.keys import redactor
 from kodik_cli.values import value
+from kodik_cli.withholding.withholder import Withholder
 from kodik_cli.workspace.root import Workspace
 
 if TYPE_CHECKING:
@@ -31,6 +34,9 @@ class Environment:
     workspace: Workspace
     settings: Settings
     cwd: Path
+
+    def withholder(self, emit: Emit = ignore) -> Withholder:
+        return Withholder(self.workspace, partial(redactor, self.settings), emit)
 
 
 def _outside_a_call(effects: Effects) -> None:
@@ -57,6 +63,8 @@ class ToolContext(Environment):
     # Runs a sub-agent of some kind toward a goal. Only the main agent of a turn can.
     spawn: Callable[[str, str], ToolOutput] | None = None
     person: Person | None = None
+    # Knows what the turn's placeholders stand for.
+    secrets: Withholder | None = None
     # Passes the gate again for effects that come to light mid-call; a denial is a `ToolError`.
     authorize: Callable[[Effects], None] = _outside_a_call
     # Shows the latest lines of the call's command while it runs.

@@ -16,11 +16,13 @@ from kodik_cli.ports import CallInfo, Effects
 from kodik_cli.providers.keys import redactor
 from kodik_cli.sessions.records import CallResult, CallStart
 from kodik_cli.sessions.state import TurnLog
+from kodik_cli.sessions.withholding import RecordFilter
 from kodik_cli.text import head, one_line, valid_unicode
 from kodik_cli.tools.context import RESULT_LINES, ToolContext
 from kodik_cli.tools.definition import WRITING_MODES, ToolDefinition
 from kodik_cli.tools.gate import NO_RULING, DeniedError, Gate, Ruling
 from kodik_cli.tools.toolset import Toolset
+from kodik_cli.withholding.withholder import refuse_placeholder
 from kodik_cli.workspace.ignore import UnreadableDenialsError
 
 if TYPE_CHECKING:
@@ -61,13 +63,15 @@ class Dispatcher:
         hooks: AroundCalls | None = None,
     ) -> None:
         """`id_prefix` tells a sub-agent's calls from its parent's in events."""
-        self._context = context
+        log.filter = log.filter or RecordFilter(context.withholder())
+        self._context = replace(context, secrets=log.filter.secrets)
         self._toolset = toolset
         self._gate = gate
         self._log = log
         self._id_prefix = id_prefix
         self._hooks = hooks
         self._redact = redactor(context.settings)
+        self._without_keys = log.filter.secrets.without_keys
 
     def dispatch(self, call: ToolCall, veto: str | None = None) -> CallResult:
         """Always a result: whatever goes wrong is told to the model. `veto` forbids the call."""
@@ -83,6 +87,9 @@ class Dispatcher:
             tool = _parse(definition, call)
             info = replace(info, title=one_line(tool.headline(self._context), 200))
             effects = tool.effects(self._context)
+            # An edit puts the secrets back. Anything else would write or send their placeholders.
+            if info.kind != "edit" and (effects.may_write or effects.url):
+                refuse_placeholder(call.arguments)
             info = replace(info, paths=self._displayed([*effects.reads, *effects.writes]))
             planned = Planned(call, info, tool, effects)
             if self._hooks:
@@ -170,17 +177,15 @@ class Dispatcher:
         return tuple(dict.fromkeys(map(self._context.workspace.display, paths)))
 
     def _fit_to_keep(self, output: ToolOutput) -> ToolOutput:
-        content = _capped(output.content or "(no output)", self._context.result_bytes)
+        whole = self._without_keys(output.content) or "(no output)"
+        content = _capped(whole, self._context.result_bytes)
 
         def clean(text: str) -> str:
             return self._redact(valid_unicode(text))
 
-        is_masked = self._redact(content) != content
         return replace(
             output,
-            content=clean(content),
-            # Rewriting a file from a masked copy would save the mask.
-            read_hashes={} if is_masked else output.read_hashes,
+            content=valid_unicode(content),
             summary=clean(output.summary),
             diff=clean(head(output.diff, _DIFF_BYTES)),
         )

@@ -34,6 +34,7 @@ from kodik_cli.sessions.transcript import Transcript, TranscriptEntry
 from kodik_cli.text import counted, did_you_mean, fence, head, one_line, valid_unicode
 from kodik_cli.tools.base import InternalTool
 from kodik_cli.tools.context import RESULT_LINES, ToolContext
+from kodik_cli.withholding.withholder import refuse_placeholder
 
 _MAX_SUGGESTIONS = 10
 
@@ -80,6 +81,7 @@ class Memory(InternalTool):
     def _save(self, context: ToolContext, sources: Sources, scope: Scope) -> ToolOutput:
         if self.content is None:
             raise ToolError("Give the fact to save as `content`.")
+        refuse_placeholder(f"{self.description}\n{self.content}")
         fact = Fact(self.name, self.content, self.description or "")
         fact = checked_from_agent(fact, redactor(context.settings))
         with open_bank(sources, scope, context.cancel) as bank:

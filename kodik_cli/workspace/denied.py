@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections.abc import Sequence
 from itertools import repeat
 from pathlib import Path
 from typing import NamedTuple
@@ -12,7 +13,7 @@ from kodik_cli.workspace.bounds import below_home
 from kodik_cli.workspace.generated import role_of_folder, role_of_name
 from kodik_cli.workspace.ignore import IGNORE_FILE, DenyList
 from kodik_cli.workspace.listing import scan_folder
-from kodik_cli.workspace.root import Workspace
+from kodik_cli.workspace.root import Workspace, is_secret_file
 
 # Outside the root, and where no rule is in force, the search ends after so many folders.
 MAX_FOLDERS = 20_000
@@ -25,6 +26,8 @@ class Denials(NamedTuple):
     paths: list[Path]
     # The `.kodikignore` files and `.kodik` folders below the root.
     inner_rules: list[Path]
+    # The files that may hold secrets, by their names.
+    secret_files: Sequence[str] = ()
 
 
 class _Found(NamedTuple):
@@ -35,6 +38,7 @@ class _Found(NamedTuple):
     is_ruled: bool
     denied: list[str]
     rules: list[str]
+    secret_files: list[str]
     subfolders: list[str]
 
 
@@ -54,6 +58,7 @@ def find_denials(workspace: Workspace) -> Denials:
     without_rules = {f"{root}{path}/" for path in workspace.without_rules}
     denied: list[str] = []
     rules: list[str] = []
+    secret_files: list[str] = []
     for seen, (folder, may_be_ruled) in enumerate(pending):
         if folder in without_rules and not may_be_ruled:
             continue
@@ -64,10 +69,11 @@ def find_denials(workspace: Workspace) -> Denials:
             found = known[folder] = _search(deny_list, root, folder, may_be_ruled, changed_ns)
         denied += found.denied
         rules += found.rules
+        secret_files += found.secret_files
         pending += zip(found.subfolders, repeat(found.is_ruled))
     # A mask over the root would leave a command nowhere to start. Its entries have their own.
     paths = [Path(path) for path in sorted(denied) if not root.startswith(path + "/")]
-    return Denials(paths, [Path(path) for path in sorted(rules)])
+    return Denials(paths, [Path(path) for path in sorted(rules)], secret_files)
 
 
 def inner_workspaces(workspace: Workspace) -> list[Path]:
@@ -105,7 +111,8 @@ def _search(
     inside = [
         path for name in folders if name not in closed and (path := f"{folder}{name}/") != root
     ]
-    return _Found(changed_ns, is_ruled, denied, rules, inside)
+    secret_files = list(filter(is_secret_file, map(folder.__add__, (*files, *links))))
+    return _Found(changed_ns, is_ruled, denied, rules, secret_files, inside)
 
 
 def _settled_at(folder: str, now: int) -> int:

@@ -5,7 +5,9 @@ import stat
 from abc import abstractmethod
 from copy import copy
 from pathlib import Path
+from typing import Self
 
+from kodik_cli.codec import dumps
 from kodik_cli.editing.changes import Changes, FileChange
 from kodik_cli.editing.write_steps import StaleError, Write
 from kodik_cli.editing.writing import Writer
@@ -19,7 +21,9 @@ from kodik_cli.tools.base import Tool
 from kodik_cli.tools.context import ToolContext
 from kodik_cli.tools.edit.syntax import new_errors
 from kodik_cli.tools.files.text_view import knowledge
+from kodik_cli.withholding.withholder import MARK, map_strings
 from kodik_cli.workspace.diff import Diff
+from kodik_cli.workspace.root import is_secret_file
 
 _MAX_PLACES = 8
 _ATTEMPTS = 20
@@ -70,7 +74,7 @@ class EditingTool(Tool):
 
     def preview(self, context: ToolContext) -> str:
         changes = Changes(context.workspace)
-        self.plan(context, changes)
+        self._with_secrets(context, changes).plan(context, changes)
         diffs = (Diff(file.old_text, file.text).unified(file.name) for file in changes.changed())
         return valid_unicode("".join(diffs))
 
@@ -104,6 +108,21 @@ class EditingTool(Tool):
             data=ToolData(broken=tuple(name for name, error in errors.items() if error)),
         )
 
+    def _with_secrets(self, context: ToolContext, changes: Changes) -> Self:
+        """Return the call with the secrets for which its placeholders stand.
+
+        One may move among the call's files, or into a secret file, and nowhere else.
+        """
+        arguments = self.model_dump()
+        if MARK not in dumps(arguments):
+            return self
+        files = [changes.file(path) for path in self.paths()]
+        restore = (context.secrets or context.withholder()).restorer(
+            [file.text or "" for file in files],
+            from_anywhere=all(is_secret_file(file.path) for file in files),
+        )
+        return self.model_validate(map_strings(restore, arguments))
+
     def _write(self, context: ToolContext) -> tuple[Changes, list[Write], list[str]]:
         """Plan and write, and plan again on top of a save that lands meanwhile."""
         writer = Writer(context.workspace, context.profile.write_logs, context.cancel, context.emit)
@@ -111,7 +130,7 @@ class EditingTool(Tool):
             changes = Changes(context.workspace)
             try:
                 with writer.locked(self.effects(context).writes):
-                    notes = self.plan(context, changes)
+                    notes = self._with_secrets(context, changes).plan(context, changes)
                     writes = [_as_write(f, self.origin(f, changes)) for f in changes.changed()]
                     context.expect_writes(writes)
                     context.cancel.check()

@@ -1,0 +1,91 @@
+"""The one place where secrets are withheld: as a record is committed.
+
+Requests, summaries and quotations are all made of records, so none of them needs to know.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from itertools import chain
+from pathlib import Path
+
+from kodik_cli.messages import ToolData
+from kodik_cli.sessions.records import (
+    ApprovalGiven,
+    Body,
+    CallResult,
+    CallStart,
+    Description,
+    Note,
+    Prompt,
+    Setup,
+)
+from kodik_cli.withholding.withholder import Withholder
+from kodik_cli.workspace.root import is_secret_file
+
+_EXPLANATION = (
+    "[kodik] Each [withheld:ID] hides a secret or a denied file's text from you alone: files and "
+    "programs have the real one. In an edit, copy it as it is. Do not try to uncover it."
+)
+
+
+class RecordFilter:
+    def __init__(self, secrets: Withholder) -> None:
+        self.secrets = secrets
+        self._commands: set[str] = set()
+        self._is_approved = False
+        self._has_explained = False
+
+    def apply(self, body: Body, granted: Iterable[str], typed: list[str]) -> Body:
+        """Return the record for a model. What the user has mentioned or typed stays whole."""
+        root = self.secrets.workspace.root
+
+        def withhold(
+            text: str, command: str | None = None, opened: Iterable[str | Path] = ()
+        ) -> str:
+            files = (root / name for name in chain(granted, opened))
+            kept = self.secrets.withhold(text, command=command, opened=files, typed=typed)
+            return kept if kept == text else self._explained(kept)
+
+        match body:
+            case ApprovalGiven(approved=approved):
+                self._is_approved = approved
+            case CallStart(call_id, "command"):
+                self._commands.add(call_id)
+            case CallResult(call_id, output=output):
+                command = output.data.command if call_id in self._commands else None
+                content = withhold(output.content, command, self._opened(output.data))
+                self._is_approved = False
+                if content != output.content:
+                    return replace(body, output=replace(output, content=content))
+            case Prompt(words, sent) if added := sent.removeprefix(words):
+                mentioned = (each.target for each in body.attachments if each.kind == "file")
+                typed, lead = [*typed, words], sent.removesuffix(added)
+                return replace(body, sent=lead + withhold(added, "", mentioned))
+            case Note(text, key):
+                return replace(body, text=withhold(text, None if key else ""))
+            case Description(text=text):
+                return replace(body, text=withhold(text))
+            case Setup(system=system):
+                # The first request does not wait for a search of the workspace.
+                kept = self.secrets.withhold(system, reads_files=False)
+                return body if kept == system else replace(body, system=self._explained(kept))
+        return body
+
+    def _explained(self, text: str) -> str:
+        self.secrets.tell_once()
+        had_explained, self._has_explained = self._has_explained, True
+        return text if had_explained else f"{text}\n{_EXPLANATION}"
+
+    def _opened(self, data: ToolData) -> Iterator[Path]:
+        """Yield the files that a call was approved to read. The gate asks about any secret one."""
+        workspace = self.secrets.workspace
+        for name in () if data.edited else data.paths:
+            if self._is_approved or is_secret_file(name):
+                yield workspace.root / name
+        if data.command:
+            from kodik_cli.shell.operands import named_paths
+            from kodik_cli.shell.script import parse_script
+
+            for operand in named_paths(parse_script(data.command, workspace.root)):
+                if operand.opened and not operand.changed and is_secret_file(operand.path):
+                    yield operand.path

@@ -1,0 +1,1 @@
+"""Keeping secrets from models, while files and programs keep them."""
