@@ -6,6 +6,7 @@ Requests, summaries and quotations are all made of records, so none of them need
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import chain
+from os.path import isabs
 from pathlib import Path
 
 from kodik_cli.messages import ToolData
@@ -52,7 +53,9 @@ class RecordFilter:
             case CallStart(call_id, "command"):
                 self._commands.add(call_id)
             case CallResult(call_id, output=output):
-                command = output.data.command if call_id in self._commands else None
+                # Long output is saved outside the workspace, and read from there.
+                is_output = call_id in self._commands or any(map(isabs, output.data.paths))
+                command = output.data.command if is_output else None
                 content = withhold(output.content, command, self._opened(output.data))
                 self._is_approved = False
                 if content != output.content:

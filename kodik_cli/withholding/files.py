@@ -28,7 +28,8 @@ _LEAD = re.compile(r"[:|\t+<>-]|\d\) ")
 _MAX_LEADS = 12
 
 _DIFF = re.compile(
-    r"""(?mx) ^diff\ --(?:git|cc)\ .*\n (?:[a-z].*\n)* ---\ "?(.*?)"?\t?\n \+\+\+\ "?(.*?)"?\t?\n
+    r"""(?mx) ^diff\ --(?:git|cc)\ .*\n (?:(?!diff)[a-z].*\n)*+
+    ---\ "?(.*?)"?\t?\n \+\+\+\ "?(.*?)"?\t?\n
     ((?:[-+\ @\\].*\n?|\n(?=[-+@]|\ (?!\ {3})))*+)"""
 )
 # A match of `grep -r` or `git grep`. A compiler's message has a space or a column after its place.
@@ -48,7 +49,7 @@ class PrivateFiles:
         # A value stays secret once its file has changed or gone.
         self.known: set[Known] = set()
         self._stamps: dict[str, int] = {}
-        self._denied: list[Path] = []
+        self._denied: dict[Path, int] = {}
         self._denied_lines: set[str] | None = None
         self._cleared: set[str] = set()
         home = os.path.expanduser("~")
@@ -67,8 +68,9 @@ class PrivateFiles:
     def search(self) -> None:
         denials = find_denials(self._workspace)
         self._inside = denials.secret_files
-        if denials.paths != self._denied:
-            self._denied, self._denied_lines = denials.paths, None
+        denied = {path: stamp_at(str(path)) for path in denials.paths[:_DENIED_FILES]}
+        if denied != self._denied:
+            self._denied, self._denied_lines = denied, None
         self._read(self._around)
 
     def refresh(self) -> None:
