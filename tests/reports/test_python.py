@@ -4,7 +4,7 @@ import pytest
 
 from kodik_cli.codec import decode, dumps
 from kodik_cli.reports.report import Report
-from tests.support.runners import run_reported
+from tests.support.runners import assert_same_output, run_reported
 
 pytestmark = pytest.mark.slow
 
@@ -70,3 +70,54 @@ def test_the_users_path_and_sitecustomize_still_work(root):
     }
     report, _ = run_reported(root, "pytest", files, PYTHONPATH=str(root / "lib"))
     assert report.outcomes == {"test_a.py::test_a": "passed"}
+
+
+def test_a_command_may_replace_the_path_and_run_several_runners(root):
+    files = {
+        "src/code_under_test.py": "",
+        "test_a.py": "import code_under_test\ndef test_a(): pass",
+        "check_b.py": "import unittest\nclass B(unittest.TestCase):\n def test_b(self): pass",
+        "Makefile": "test:\n\tPYTHONPATH=src pytest\n\tPYTHONPATH=src python3 -m unittest check_b",
+    }
+    report, _ = run_reported(root, "make test", files)
+    assert report.outcomes == {"test_a.py::test_a": "passed", "check_b.py::B::test_b": "passed"}
+    assert report.runners == ("pytest", "unittest")
+
+
+UNITTEST = """
+import unittest
+class A(unittest.TestCase):
+    def test_bad(self): self.fail()
+    def test_good(self):
+        with self.subTest(1): pass
+    def test_part(self):
+        with self.subTest(1): self.fail()
+    @unittest.skip("no")
+    def test_skipped(self): pass
+    @unittest.expectedFailure
+    def test_expected(self): self.fail()
+    def test_nested(self):
+        unittest.TextTestRunner().run(unittest.FunctionTestCase(lambda: None))
+class B(unittest.TestCase):
+    @classmethod
+    def setUpClass(cls): raise OSError
+    def test_unprepared(self): pass
+"""
+
+
+def test_unittest_reports_each_test(root):
+    files = {"t/__init__.py": "", "t/test_a.py": UNITTEST, "t/test_b.py": "import absent"}
+    report, process = run_reported(root, "python -m unittest -v", files)
+    assert {test.removeprefix("t/test_a.py::"): was for test, was in report.outcomes.items()} == {
+        "A::test_bad": "failed",
+        "A::test_good": "passed",
+        "A::test_part": "failed",
+        "A::test_skipped": "skipped",
+        "A::test_expected": "skipped",
+        "A::test_nested": "passed",
+        "B::test_unprepared": "failed",
+    }
+    assert (report.unloaded, report.runners) == (("t/test_b.py",), ("unittest",))
+    assert not report.stopped_early
+    assert_same_output(root, process)
+    assert run_reported(root, "python -m unittest -f t.test_a")[0].stopped_early

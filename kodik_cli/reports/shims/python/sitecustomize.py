@@ -7,7 +7,7 @@ import os
 import sys
 
 _HERE = os.path.dirname(os.path.abspath(__file__))
-_ADAPTERS = {"_pytest.config": "kodik_pytest"}
+_ADAPTERS = {"_pytest.config": "kodik_pytest", "unittest": "kodik_unittest"}
 
 
 class _Finder:
@@ -18,11 +18,15 @@ class _Finder:
         from importlib.util import find_spec
 
         spec = find_spec(name)
+        # A module may be looked for more than once before it is loaded.
+        _ADAPTERS[name] = adapter
         if spec is not None:
             execute = spec.loader.exec_module
 
             def execute_and_adapt(module):
                 execute(module)
+                if module.__name__ != name:
+                    return
                 sys.path.insert(0, _HERE)
                 try:
                     __import__(adapter).install(module)
