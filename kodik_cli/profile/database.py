@@ -43,6 +43,7 @@ class Database:
         profile.create()
         release_reserve_if_needed(profile)
         database = cls(profile.database_file)
+        profile.make_private()
         version = database.version
         if version > FORMAT_VERSION:
             raise StorageError(

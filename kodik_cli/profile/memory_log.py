@@ -27,6 +27,7 @@ def log_memory_write(profile: Profile, path: Path, data: bytes | None) -> None:
     with locked(log.with_suffix(".lock")):
         if log.exists() and log.stat().st_size > _LONGEST_LOG:
             write_atomically(log, log.read_bytes()[_LONGEST_LOG // 2 :], durable=False)
+        log.touch(0o600)
         with log.open("a") as file:
             file.write(f"\n{line}")
 

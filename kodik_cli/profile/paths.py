@@ -100,11 +100,25 @@ class Profile:
         """Make the folders before the first write, so that they are private from the start."""
         for directory in (self.base, self.root, self.cache):
             directory.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self.make_private()
         if self.unspaced != self.cache:
             self._unspaced_base.mkdir(mode=0o700, parents=True, exist_ok=True)
             if self._unspaced_base.lstat().st_uid != os.geteuid():
                 raise StorageError(f"{self._unspaced_base} belongs to another user.")
             self.unspaced.mkdir(mode=0o700, parents=True, exist_ok=True)
+
+    def make_private(self) -> None:
+        """Close what kodik keeps in a folder that others may enter. That may hold projects too."""
+        if not self.root.stat().st_mode & 0o077:
+            return
+        for name in ("blobs", "cache", "checkpoints", "memory", "tasks", "terminals"):
+            with suppress(OSError):
+                (self.root / name).mkdir(mode=0o700, exist_ok=True)
+                (self.root / name).chmod(0o700)
+        for pattern in ("kodik.db*", "config.toml", "mcp.json", "memory-writes.log", "trusted/*"):
+            for file in self.root.glob(pattern):
+                with suppress(OSError):
+                    file.chmod(file.stat().st_mode & 0o700)
 
     def with_scratch(self, directory: Path) -> "Profile":
         """Return this profile, except that what a session stores goes to `directory`."""

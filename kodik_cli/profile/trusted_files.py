@@ -83,7 +83,7 @@ class Trust:
 
     def _save(self, digests: Mapping[str, str]) -> None:
         self._profile.create()
-        write_atomically(self._record, dumps(digests).encode())
+        write_atomically(self._record, dumps(digests).encode(), mode=0o600)
 
 
 def move_trust(profile: Profile, old: Path, new: Path) -> None:

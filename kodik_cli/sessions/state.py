@@ -40,6 +40,7 @@ class SessionState:
         self.call_ids: set[str] = set()
         self.unanswered: dict[str, ToolCall] = {}
         self.typed: list[str] = []
+        self.attached_sessions: list[str] = []
         # Both are spelled from the workspace root, or absolute.
         self.granted: set[str] = set()
         self.touched: dict[str, None] = {}
@@ -96,6 +97,8 @@ class SessionState:
         for attachment in prompt.attachments:
             if attachment.problem is None and attachment.kind in ("file", "folder", "visible"):
                 self.touched[attachment.target] = None
+            if attachment.kind == "session":
+                self.attached_sessions.append(attachment.target)
             # No grant opens what .kodikignore denies: the workspace refuses that first.
             if attachment.kind in ("file", "folder", "image"):
                 self.granted.add(attachment.target)

@@ -65,6 +65,8 @@ class ToolContext(Environment):
     person: Person | None = None
     # Knows what the turn's placeholders stand for.
     secrets: Withholder | None = None
+    # What the user has typed in the session, and the ids of the sessions that they attached.
+    user_words: Callable[[], Sequence[str]] = tuple
     # Passes the gate again for effects that come to light mid-call; a denial is a `ToolError`.
     authorize: Callable[[Effects], None] = _outside_a_call
     # Shows the latest lines of the call's command while it runs.

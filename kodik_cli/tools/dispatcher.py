@@ -64,7 +64,9 @@ class Dispatcher:
     ) -> None:
         """`id_prefix` tells a sub-agent's calls from its parent's in events."""
         log.filter = log.filter or RecordFilter(context.withholder())
-        self._context = replace(context, secrets=log.filter.secrets)
+        # A sub-agent's message is its parent's, and not the user's.
+        words = tuple if id_prefix else lambda: (*log.state.typed, *log.state.attached_sessions)
+        self._context = replace(context, secrets=log.filter.secrets, user_words=words)
         self._toolset = toolset
         self._gate = gate
         self._log = log

@@ -6,7 +6,7 @@ from typing import Literal
 
 from kodik_cli.codec import dumps
 from kodik_cli.context.skills import load_skills
-from kodik_cli.errors import KodikError, ToolError
+from kodik_cli.errors import KodikError, ToolError, UsageError
 from kodik_cli.events import Notice, ignore
 from kodik_cli.memory.bank import open_bank, way_back
 from kodik_cli.memory.consolidation import search_entries
@@ -14,7 +14,7 @@ from kodik_cli.memory.entries import MemoryEntry, load_entries, named
 from kodik_cli.memory.facts import Fact, checked_from_agent
 from kodik_cli.memory.sources import Scope, Sources
 from kodik_cli.messages import ToolData, ToolOutput
-from kodik_cli.ports import Traits
+from kodik_cli.ports import Effects, Traits
 from kodik_cli.profile.blobs import digest_of
 from kodik_cli.profile.database import Database
 from kodik_cli.providers.keys import redactor
@@ -35,6 +35,7 @@ from kodik_cli.text import counted, did_you_mean, fence, head, one_line, valid_u
 from kodik_cli.tools.base import InternalTool
 from kodik_cli.tools.context import RESULT_LINES, ToolContext
 from kodik_cli.withholding.withholder import refuse_placeholder
+from kodik_cli.workspace.git.worktrees import project_of
 
 _MAX_SUGGESTIONS = 10
 
@@ -43,6 +44,8 @@ _FRAME_BYTES = 700
 _FRAME_LINES = 10
 _SMALLEST_PAGE = 500
 _HITS_A_PAGE = 20
+# So many characters of an id name a session, and are not in a message by chance.
+_ID_NAMED = 6
 
 
 class Memory(InternalTool):
@@ -173,6 +176,24 @@ class ReadSession(InternalTool):
         except KodikError:
             return f"{action} {self.snapshot_id or self.session_id or ''}".rstrip()
 
+    def effects(self, context: ToolContext) -> Effects:
+        """Count another project's session as a read of that project, unless the user named it."""
+        with closing(Database.open(context.profile)) as database:
+            source = self._source(database, context)
+        # Only an attachment tells a snapshot's id.
+        if not (isinstance(source, Session) and context.for_model):
+            return Effects()
+        is_named = any(source.id[:_ID_NAMED] in words for words in context.user_words())
+        origin = context.profile.origin
+        own = (
+            project_of(origin.root, origin.reached_at)
+            if origin
+            else project_of(context.workspace.root)
+        )
+        return (
+            Effects() if is_named or source.project == own else Effects(reads=(source.workspace,))
+        )
+
     def run(self, context: ToolContext) -> ToolOutput:
         # Not the turn's own database, which is in memory under --ephemeral.
         with closing(Database.open(context.profile)) as database:
@@ -190,7 +211,13 @@ class ReadSession(InternalTool):
         if not self.session_id:
             raise ToolError("Give session_id or snapshot_id.")
         snapshot = find_snapshot(database, self.session_id)
-        return snapshot or find_session(database, context.workspace.root, self.session_id)
+        try:
+            return snapshot or find_session(database, context.workspace.root, self.session_id)
+        except UsageError:
+            # Its message lists titles, of other projects too.
+            raise ToolError(
+                f"{self.session_id!r} fits several sessions. Give a whole id."
+            ) from None
 
 
 def quote_page(transcript: Transcript, cursor: str | None, size: int) -> ToolOutput:
