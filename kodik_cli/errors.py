@@ -12,6 +12,20 @@ class ProviderError(KodikError):
     code = "provider"
 
 
+class OutageError(ProviderError):
+    """The provider is down or busy, whatever the request. That passes by itself."""
+
+
+class AccountError(ProviderError):
+    """No request to the model can succeed until somebody sees to the key, credit or settings."""
+
+
+class ProgramError(KodikError):
+    """The program that worked on a copy has failed."""
+
+    code = "program"
+
+
 class ContextOverflowError(ProviderError):
     code = "context_overflow"
 

@@ -119,6 +119,9 @@ class Isolation:
     setup: str | None = option(None, "--setup", "first", inherit="first", setting="setup")
     # The globs of ignored paths in which what commands leave is applied too.
     deliver: tuple[str, ...] = option((), "--deliver", "union", inherit="union")
+    commits: bool = option(False, "--commit", "any", inherit="any")
+    # The new branch that gets the commit. It comes with `commits`, and without `applies`.
+    branch: str | None = option(None, "--branch", "first")
 
     @property
     def takes_steering(self) -> bool:

@@ -70,7 +70,9 @@ def count(records: Sequence[Record], request: Request) -> int:
 
 
 class Meter:
-    def __init__(self, budget: Budget, emit: Emit) -> None:
+    def __init__(self, budget: Budget, emit: Emit, outer: "Meter | None" = None) -> None:
+        """All that it counts also counts for `outer`, whose budget holds as well."""
+        self._outer = outer
         self.usage = Usage()
         self.steps = 0
         self._budget = budget
@@ -82,6 +84,8 @@ class Meter:
     def begin_step(self) -> None:
         with self._lock:
             self.check()
+            if self._outer:
+                self._outer.begin_step()
             self.steps += 1
 
     def check(self) -> None:
@@ -94,6 +98,8 @@ class Meter:
             raise ran_out(counted(budget.tokens, "token"), "--max-tokens")
         if budget.cost is not None and (self.usage.cost or 0) >= budget.cost:
             raise ran_out(f"${budget.cost:g}", "--max-cost")
+        if self._outer:
+            self._outer.check()
 
     def charge(self, request: Request, reply: Reply) -> None:
         """Add the reply's usage. If the server counts nothing, the budget gets an estimate."""
@@ -103,6 +109,8 @@ class Meter:
             self.add(reply.usage, estimate(request) + estimate_messages([reply.message]))
 
     def add(self, usage: Usage, unreported_tokens: int = 0) -> None:
+        if self._outer:
+            self._outer.add(usage, unreported_tokens)
         with self._lock:
             self._unreported_tokens += unreported_tokens
             self.usage += usage

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from kodik_cli.cancel import Cancelled
 from kodik_cli.codec import dumps
-from kodik_cli.errors import LimitError, explain
+from kodik_cli.errors import AccountError, LimitError, OutageError, explain
 from kodik_cli.messages import CheckReason, Tally, Usage
 from kodik_cli.text import tail
 from kodik_cli.values import value
@@ -21,11 +21,9 @@ Status = Literal[
 # A `TurnResult` as JSON, which is how it is stored and passed between processes.
 Result = dict[str, Any]
 EXIT_CODES: dict[Status, int] = {"done": 0, "denied": 4, "question": 5, "unverified": 8}
-# After any other status, queued messages wait.
-QUEUE_GOES_ON = ("done", "denied", "unverified")
 OPTIONAL_MEMBERS = (
     *("plan", "hypotheses", "verified", "verified_by", "data"),
-    *("item", "attempts", "receipt", "conflicts"),
+    *("item", "attempts", "receipt", "conflicts", "commit", "branch", "outage"),
 )
 _RECEIPT_BYTES = 4000
 _STOP_MESSAGES = {
@@ -117,6 +115,10 @@ class TurnResult:
     attempts: list[AttemptResult] | None = None
     receipt: Receipt | None = None
     conflicts: list[str] | None = None
+    commit: str | None = None
+    branch: str | None = None
+    # When the provider would have failed any request: whether that passes by itself.
+    outage: Literal["passing", "lasting"] | None = None
     # What commands left in ignored paths, and was not applied. Every isolated turn prints it.
     left_behind: list[str] = field(default_factory=list)
 
@@ -129,6 +131,8 @@ class TurnResult:
             error = explain(cause)
             self.status = "limit" if isinstance(error, LimitError) else "failed"
             self.exit_code, self.error = error.exit_code, Failure(error.code, str(error))
+            if isinstance(error, (OutageError, AccountError)):
+                self.outage = "passing" if isinstance(error, OutageError) else "lasting"
         else:
             stop = cause if isinstance(cause, Cancelled) else Cancelled("stop")
             self.status, self.exit_code = "stopped", stop.exit_code

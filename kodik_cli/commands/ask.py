@@ -73,7 +73,7 @@ def ask(
     final answer alone. On a busy session the message is queued, and waits for its own answer.
     """
     refuse_stray_permissions(invocation)
-    _check_options(invocation, run, choice, outcome.no_apply)
+    _check_options(invocation, run, choice, outcome.attempt.no_apply)
     if run.detach:
         permission = replace(permission, wait_approval=True)
     options = turn_options(invocation, TurnFlags(agent, permission, outcome))

@@ -15,6 +15,8 @@ from kodik_cli.values import value
 COMMANDS = {
     "ask": "Run one turn of the agent",
     "chat": "Talk to the agent in a prompt loop",
+    "run": "Run any program on a copy, and apply its changes if a check passes",
+    "batch": "Do a list of tasks, each isolated and checked",
     "acp": "Serve an editor over the Agent Client Protocol",
     "init": "Have the agent write a short AGENTS.md",
     "queue": "Line messages up for a session",
@@ -105,6 +107,8 @@ def describe(parameter: TyperArgument | TyperOption) -> str:
 class Verb:
     handler: Handler
     examples: tuple[str, ...]
+    # Whether all that follows its first word is another program's, options included.
+    takes_command: bool = False
 
     @property
     def summary(self) -> str:
@@ -119,9 +123,9 @@ class Verbs(dict[str, Verb]):
     commands can share a group of options. Groups may nest.
     """
 
-    def add(self, name: str, *examples: str) -> Callable[[H], H]:
+    def add(self, name: str, *examples: str, takes_command: bool = False) -> Callable[[H], H]:
         def register(handler: H) -> H:
-            self[name] = Verb(handler, examples)
+            self[name] = Verb(handler, examples, takes_command)
             return handler
 
         return register
@@ -147,7 +151,10 @@ def build_command(verb: Verb, invocation: Invocation) -> TyperCommand:
         help=inspect.getdoc(verb.handler),
         epilog="\n  ".join(("Examples:", *verb.examples)),
         cls=Parser,
-        context_settings={"help_option_names": ["-h", "--help"]},
+        context_settings={
+            "help_option_names": ["-h", "--help"],
+            "allow_interspersed_args": not verb.takes_command,
+        },
     )(call)
     return cast(TyperCommand, typer.main.get_command(app))
 

@@ -1,6 +1,7 @@
-"""The groups of options that `ask`, `chat` and `queue add` share."""
+"""The groups of options that the commands which run turns share."""
 
 import os
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
@@ -103,63 +104,83 @@ class CheckOptions:
             self.allow_test_changes,
             self.no_new_failures,
             self.prove,
-            _positive("--check-repeat", int, self.check_repeat) or 1,
-            _positive("--check-timeout", float, self.check_timeout),
+            positive("--check-repeat", int, self.check_repeat) or 1,
+            positive("--check-timeout", float, self.check_timeout),
             tuple(_glob_from_root("--report", glob) for glob in self.report or ()),
+        )
+
+
+@value
+class AttemptOptions:
+    no_apply: bool = member("--no-apply", "Isolate, and keep even a good attempt unapplied.")
+    commit: bool = member("--commit", "Isolate, and commit just the change that is applied.")
+    branch: str | None = member(
+        "--branch NAME", "Isolate, and commit the change on a new branch instead of applying it."
+    )
+    attempts: str | None = member(
+        "--attempts N", "Isolate, and try up to N times to pass the check."
+    )
+    jobs: str | None = member("--jobs N", "Run N attempts at once, or N tasks of a batch.")
+    setup: str | None = member("--setup COMMAND", "Without bubblewrap, get each copy ready so.")
+    deliver: Repeated = member(
+        "--deliver GLOB", "Isolate, and also deliver what commands leave in these ignored paths."
+    )
+
+    def isolation(self, escalate: Sequence[str], *, is_asked_for: bool) -> Isolation:
+        attempts = positive("--attempts", int, self.attempts)
+        jobs = positive("--jobs", int, self.jobs)
+        if attempts and attempts > MAX_ATTEMPTS:
+            raise UsageError(f"--attempts takes at most {MAX_ATTEMPTS}, not {attempts}.")
+        if jobs and not attempts:
+            raise UsageError("--jobs says how many attempts run at once, so it needs --attempts.")
+        if not all(map(str.strip, escalate)):
+            raise UsageError("--escalate needs a model.")
+        if self.branch is not None and not self.branch.strip():
+            raise UsageError("--branch needs a name.")
+        if self.commit and self.no_apply and not self.branch:
+            raise UsageError("--commit applies the change. To leave your files, use --branch.")
+        needs_check, commits = bool(attempts or escalate), self.commit or bool(self.branch)
+        return Isolation(
+            on=is_asked_for or self.no_apply or needs_check or commits or bool(self.deliver),
+            applies=not (self.no_apply or self.branch),
+            attempts=attempts or 1,
+            jobs=min(jobs or 1, attempts or 1),
+            escalate=tuple(escalate),
+            needs_check=needs_check,
+            setup=self.setup,
+            deliver=tuple(_glob_from_root("--deliver", glob) for glob in self.deliver or ()),
+            commits=commits,
+            branch=self.branch,
+        )
+
+
+@value
+class BudgetOptions:
+    # These are text, since typer would load pydantic to convert a number.
+    max_steps: str | None = member(
+        "--max-steps N", f"Most requests to the model; {DEFAULT_STEPS} a turn if unset."
+    )
+    max_tokens: str | None = member("--max-tokens N", "Most tokens, in and out together.")
+    max_cost: str | None = member("--max-cost USD", "Most money to spend.")
+    timeout: str | None = member("--timeout SECONDS", "Most time to take.")
+
+    def budget(self) -> Budget:
+        return Budget(
+            positive("--max-steps", int, self.max_steps),
+            positive("--max-tokens", int, self.max_tokens),
+            positive("--max-cost", float, self.max_cost),
+            positive("--timeout", float, self.timeout),
         )
 
 
 @value
 class OutcomeOptions:
     checking: CheckOptions
+    attempt: AttemptOptions
+    budget: BudgetOptions
     isolate: bool = member("--isolate", "Work on a copy, and apply it if the check passes.")
-    no_apply: bool = member("--no-apply", "Isolate, and keep even a good attempt unapplied.")
-    attempts: str | None = member(
-        "--attempts N", "Isolate, and try up to N times to pass the check."
-    )
-    jobs: str | None = member("--jobs N", "Run N attempts at once.")
     escalate: Repeated = member("--escalate MODEL", "If the attempts fail, try with this model.")
-    setup: str | None = member("--setup COMMAND", "Without bubblewrap, get each copy ready so.")
-    deliver: Repeated = member(
-        "--deliver GLOB", "Isolate, and also deliver what commands leave in these ignored paths."
-    )
     schema: str | None = member("--schema FILE", "A JSON Schema for the answer.")
-    # These are text, since typer would load pydantic to convert a number.
-    max_steps: str | None = member(
-        "--max-steps N", f"Most requests to the model; {DEFAULT_STEPS} if unset."
-    )
-    max_tokens: str | None = member("--max-tokens N", "Most tokens, in and out together.")
-    max_cost: str | None = member("--max-cost USD", "Most money to spend.")
-    timeout: str | None = member("--timeout SECONDS", "Most time for the turn.")
-
-    def isolation(self) -> Isolation:
-        attempts = _positive("--attempts", int, self.attempts)
-        jobs = _positive("--jobs", int, self.jobs)
-        if attempts and attempts > MAX_ATTEMPTS:
-            raise UsageError(f"--attempts takes at most {MAX_ATTEMPTS}, not {attempts}.")
-        if jobs and not attempts:
-            raise UsageError("--jobs says how many attempts run at once, so it needs --attempts.")
-        if not all(map(str.strip, self.escalate or ())):
-            raise UsageError("--escalate needs a model.")
-        needs_check = bool(attempts or self.escalate)
-        return Isolation(
-            on=self.isolate or self.no_apply or needs_check or bool(self.deliver),
-            applies=not self.no_apply,
-            attempts=attempts or 1,
-            jobs=min(jobs or 1, attempts or 1),
-            escalate=tuple(self.escalate or ()),
-            needs_check=needs_check,
-            setup=self.setup,
-            deliver=tuple(_glob_from_root("--deliver", glob) for glob in self.deliver or ()),
-        )
-
-    def budget(self) -> Budget:
-        return Budget(
-            _positive("--max-steps", int, self.max_steps),
-            _positive("--max-tokens", int, self.max_tokens),
-            _positive("--max-cost", float, self.max_cost),
-            _positive("--timeout", float, self.timeout),
-        )
 
 
 @value
@@ -182,11 +203,11 @@ def turn_options(invocation: Invocation, flags: TurnFlags) -> TurnOptions:
         project_context=not agent.no_project_context,
         no_input=invocation.options.no_input,
         permissions=flags.permission.permissions(),
-        budget=outcome.budget(),
+        budget=outcome.budget.budget(),
         environment=permission_variables(),
         check=outcome.checking.command(),
         proof=outcome.checking.proof(),
-        isolation=outcome.isolation(),
+        isolation=outcome.attempt.isolation(outcome.escalate or (), is_asked_for=outcome.isolate),
         schema=None if outcome.schema is None else _read_schema(outcome.schema),
     )
 
@@ -224,7 +245,7 @@ def _glob_from_root(flag: str, glob: str) -> str:
     return glob
 
 
-def _positive(flag: str, kind: type[Number], text: str | None) -> Number | None:
+def positive(flag: str, kind: type[Number], text: str | None) -> Number | None:
     if text is None:
         return None
     with suppress(ValueError):

@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import closing, suppress
+from contextlib import closing, nullcontext, suppress
+from functools import partial
 from pathlib import Path
 
 from kodik_cli.agent.result import TurnResult
@@ -15,6 +16,7 @@ from kodik_cli.isolation.attempts import Attempt, changed_files
 from kodik_cli.isolation.checks import CopyBench
 from kodik_cli.isolation.copier import Base, Copier
 from kodik_cli.isolation.databases import unsafe_databases
+from kodik_cli.isolation.handing_over import commit_to_branch, committing
 from kodik_cli.isolation.repository import position_of
 from kodik_cli.options import TurnOptions
 from kodik_cli.proof.results import Judgement
@@ -44,6 +46,31 @@ class ClashError(ConflictError):
         self.paths = paths
 
 
+def hand_over(
+    attempt: Attempt,
+    copier: Copier,
+    begin: Callable[[list[str]], Batch],
+    base: Base | None,
+    *,
+    checks: bool,
+) -> list[str]:
+    """Apply and commit an attempt that has passed, as its options ask. Return the changed files."""
+    facts, root, emit = attempt.facts, copier.root, copier.emit
+    isolation = facts.options.isolation
+    if isolation.branch:
+        copier.cancel.check()
+        with attempt.open_store() as store:
+            _require_resolved(attempt, store)
+        commit_to_branch(attempt, root, emit)
+    elif facts.applied:
+        # A kill came between the apply and the commit.
+        with copier.lock("apply"), committing(attempt, root, emit):
+            pass
+    elif isolation.applies:
+        return apply_attempt(attempt, copier, begin, base, checks=checks, is_own=True)
+    return []
+
+
 def apply_attempt(
     attempt: Attempt,
     copier: Copier,
@@ -52,10 +79,11 @@ def apply_attempt(
     *,
     checks: bool,
     anew: TurnOptions | None = None,
+    is_own: bool = False,
 ) -> list[str]:
     """Return the files that changed. `begin` gets them first, and gives the checkpoint's journal.
 
-    The attempt's own turn has its `base`. Without one, the user has asked for this apply.
+    The attempt's own turn has its `base`. Unless it `is_own`, the user has asked for this apply.
     With `anew`, the work is judged in full by those options, whatever it has passed.
     """
     root, emit = copier.root, copier.emit
@@ -63,11 +91,13 @@ def apply_attempt(
     with copier.lock("apply"), attempt.open_store() as source:
         writer.recover()
         if checks:
-            _check_until_still(attempt, copier, source, base, anew)
-        if warning := _require_position(attempt, root, is_asked_for=base is None):
+            _check_until_still(attempt, copier, source, base, anew, is_own=is_own)
+        if warning := _require_position(attempt, root, is_asked_for=not is_own):
             emit(Notice(warning, "warning"))
         store = copier.store
-        with copier.lock("write"), store.lock(copier.cancel, emit):
+        commits = is_own and attempt.facts.options.isolation.commits
+        commit = committing(attempt, root, emit) if commits else nullcontext()
+        with commit, copier.lock("write"), store.lock(copier.cancel, emit):
             steps = _merged(attempt, root, source)
             files = [display(path, root) for path in changed_files(steps)]
             _keep_versions(steps, root, source, store)
@@ -124,7 +154,13 @@ def _require_position(attempt: Attempt, root: Path, *, is_asked_for: bool) -> st
 
 
 def _check_until_still(
-    attempt: Attempt, copier: Copier, store: Store, base: Base | None, anew: TurnOptions | None
+    attempt: Attempt,
+    copier: Copier,
+    store: Store,
+    base: Base | None,
+    anew: TurnOptions | None,
+    *,
+    is_own: bool,
 ) -> None:
     """Return once the check has passed on a merged tree that the workspace has not moved from."""
     facts, root = attempt.facts, copier.root
@@ -144,7 +180,7 @@ def _check_until_still(
             return
         if checks == _MAX_CHECKS:
             break
-        _require_position(attempt, root, is_asked_for=base is None)
+        _require_position(attempt, root, is_asked_for=not is_own)
         bench = CopyBench(copier, options, now, store, copier.cancel, copier.emit)
         if not (judgement := _judge_merged(attempt, bench, in_full=bool(anew))).passed:
             raise UnverifiedError(
@@ -198,11 +234,17 @@ def _seen_by_git(changes: list[Change], root: Path) -> list[str]:
     return [display(path, root) for path in paths if not is_ignored(Path(path), root, tracked)]
 
 
+def _require_resolved(attempt: Attempt, store: Store) -> None:
+    if paths := unresolved(attempt.changes(), store):
+        raise ClashError(
+            f"Attempt {attempt.number} left conflict markers in {some_of(paths)}.", paths
+        )
+
+
 def _merged(attempt: Attempt, root: Path, store: Store) -> list[Change]:
     """Return the steps from the workspace as it is to the merged tree, or raise at a clash."""
     changes, name = attempt.changes(), f"Attempt {attempt.number}"
-    if paths := unresolved(changes, store):
-        raise ClashError(f"{name} left conflict markers in {some_of(paths)}.", paths)
+    _require_resolved(attempt, store)
     steps, paths = merge(changes, root, store)
     if paths:
         raise ClashError(f"{name} clashes with newer changes to {some_of(paths)}.", paths)
@@ -241,8 +283,12 @@ def apply_by_hand(
     *,
     checks: bool,
     anew: TurnOptions | None = None,
+    resumes: bool = False,
 ) -> TurnResult:
-    """Apply a kept attempt. That is a turn of its own, so that it has a checkpoint."""
+    """Apply a kept attempt. That is a turn of its own, so that it has a checkpoint.
+
+    With `resumes`, it is handed over as its own turn would have done, had that not been cut off.
+    """
     require_root(root)
     if not handle.acquire():
         raise ConflictError(f"Session {handle.id} is running. Wait for it, or stop it.")
@@ -269,9 +315,8 @@ def apply_by_hand(
             if facts.options.check and not (facts.verified or anew):
                 emit(Notice(f"Attempt {attempt.number} has not passed its check.", "warning"))
             checks = bool(anew) or (checks and facts.verified)
-            result.changed_files = apply_attempt(
-                attempt, copier, begin, None, checks=checks, anew=anew
-            )
+            apply = hand_over if resumes else partial(apply_attempt, anew=anew)
+            result.changed_files = apply(attempt, copier, begin, None, checks=checks)
     except BaseException as error:
         result.fail(error)
         raise

@@ -2,17 +2,14 @@
 
 import os
 import threading
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
 from kodik_cli.agent.meter import Meter
 from kodik_cli.agent.prepared import PreparedTurn
-from kodik_cli.agent.result import TurnResult
+from kodik_cli.agent.result import EXIT_CODES, TurnResult, Verdict, receipt_of
 from kodik_cli.agent.turn import TakeSteering
 from kodik_cli.cancel import Cancelled, CancelToken
 from kodik_cli.checkpoints.protected import Protected
@@ -20,10 +17,14 @@ from kodik_cli.codec import dumps
 from kodik_cli.errors import LimitError, UsageError
 from kodik_cli.events import CallBegan, CallEnded, Event, Notice, Reasoning, Text, from_attempt
 from kodik_cli.isolation.attempts import Attempt, AttemptFacts
+from kodik_cli.isolation.branches import Branches
 from kodik_cli.isolation.checks import CopyBench
+from kodik_cli.isolation.commits import Repository
 from kodik_cli.isolation.copier import Base, Copier
 from kodik_cli.isolation.copies import Copy
+from kodik_cli.isolation.handing_over import commit_message
 from kodik_cli.isolation.link import Child, Order, Seed, Task
+from kodik_cli.isolation.programs import ProgramWorker, Replay
 from kodik_cli.isolation.repository import position_of
 from kodik_cli.isolation.resuming import mark_followed
 from kodik_cli.messages import Usage
@@ -33,13 +34,15 @@ from kodik_cli.profile.locks import try_lock
 from kodik_cli.proof.judge import Judge
 from kodik_cli.proof.results import Judgement
 from kodik_cli.runtime.approvals import Approver
+from kodik_cli.runtime.caller import Caller
 from kodik_cli.runtime.channel import Signal
 from kodik_cli.runtime.handle import SessionHandle
 from kodik_cli.sessions.log import NewRecord, SessionLog
 from kodik_cli.sessions.records import Body, Note, Prompt, Record
 from kodik_cli.sessions.state import TurnLog
-from kodik_cli.sessions.store import Session, create_session
-from kodik_cli.text import one_line, some_of
+from kodik_cli.sessions.store import Session, create_session, new_id
+from kodik_cli.sessions.transcript import describe_receipt
+from kodik_cli.text import one_line, some_of, valid_unicode
 from kodik_cli.tools.definition import WRITING_MODES
 from kodik_cli.tree.snapshot import fingerprint_of
 from kodik_cli.tree.state import Change
@@ -57,6 +60,7 @@ class TurnContext(NamedTuple):
     person: Person | None
     approver: Approver
     take_steering: TakeSteering
+    caller: Caller
 
 
 class Ended(NamedTuple):
@@ -65,9 +69,7 @@ class Ended(NamedTuple):
 
     @property
     def passed(self) -> bool:
-        """Tell whether it is good. A denial is no failure of work that the check accepts."""
-        status = self.result.status
-        return status == "done" or (status == "denied" and self.attempt.facts.verified)
+        return self.attempt.facts.passed
 
     @property
     def reason(self) -> str | None:
@@ -91,6 +93,11 @@ class Ended(NamedTuple):
             f"{text} It said: {one_line(self.result.answer, 300)}" if self.result.answer else text
         )
 
+    def feedback(self) -> str:
+        """Say how it failed, with what the check printed, for a program's next attempt."""
+        output = self.result.receipt and self.result.receipt.output
+        return valid_unicode(f"{self.in_words()}\n{output or ''}").strip() + "\n"
+
 
 class Attempting:
     """Each attempt begins with the base, and with the changes of `seed`."""
@@ -107,7 +114,7 @@ class Attempting:
         self.judge = judge
         self.turn, self.copier, self.meter, self.base, self.seed = turn, copier, meter, base, seed
         self.ended: list[Ended] = []
-        self.branches = _Branches(turn.log)
+        self.branches = Branches(turn.log)
         # Later attempts begin with the messages that have steered the earlier ones.
         self.steered: list[Body] = []
         prepared, has_person = turn.prepared, turn.person is not None
@@ -115,6 +122,10 @@ class Attempting:
         self.task = Task(*start, turn.handle.mcp_servers, has_person)
         self._options = prepared.options
         self._position = position_of(copier.root)
+        self._head = Repository(copier.root).head() if self._options.isolation.branch else ""
+        program, isolation = turn.caller.program, self._options.isolation
+        is_piped = program and not (program.log or os.isatty(0))
+        self._replay = Replay() if is_piped and isolation.has_several else None
         self._lock = threading.Lock()
         self._limit: LimitError | None = None
         # The first to pass, or to end the turn in another way.
@@ -150,13 +161,16 @@ class Attempting:
             attempt = self.copier.attempts.add()
         lock = try_lock(attempt.lock_file)
         assert lock is not None
+        program, is_alone = self.turn.caller.program, self._options.isolation.jobs == 1
+        worker = ProgramWorker(program, self._replay, is_alone=is_alone) if program else None
+        start = worker.start if worker else None
         try:
-            with self.copier.worker("attempt", self.base, race, lock) as (copy, child):
+            with self.copier.worker("attempt", self.base, race, lock, start=start) as (copy, child):
                 copy.note_use(attempt=str(attempt.folder))
                 attempt.copy_link.symlink_to(copy.folder)
                 attempt.save(self._facts(model))
                 running = _Running(self, attempt, copy, race)
-                ended = running.work(child)
+                ended = running.work(child, worker)
             self._record(ended, race)
             if self._options.isolation.has_several:
                 running.emit(Notice(f"Attempt {attempt.number} {_fate(ended)}"))
@@ -167,6 +181,8 @@ class Attempting:
             race.cancel("stop")
             raise
         finally:
+            if worker:
+                worker.close()
             os.close(lock)
 
     def _has_budget(self) -> bool:
@@ -179,7 +195,8 @@ class Attempting:
     def _facts(self, model: str) -> AttemptFacts:
         options, settings = self._options, self.turn.prepared.env.settings
         protected = Protected.of(options.permissions.protect, settings)
-        return AttemptFacts(self.turn.log.turn, model, options, protected.lists, self._position)
+        facts = AttemptFacts(self.turn.log.turn, model, options, protected.lists, self._position)
+        return replace(facts, head=self._head, builds_on=self.seed.commits if self.seed else ())
 
     def _record(self, ended: Ended, race: CancelToken) -> None:
         result = ended.result
@@ -205,7 +222,7 @@ class _Running:
         # What it delivered when the check last passed.
         self._passed: list[Change] | None = None
 
-    def work(self, child: Child) -> Ended:
+    def work(self, child: Child, program: ProgramWorker | None) -> Ended:
         """Run the worker to its end, and seal the attempt."""
         attempt, options, copier, seed = (
             self._attempt,
@@ -229,7 +246,10 @@ class _Running:
         if options.check:
             copier.fill_ahead("check", self._group.base)
         try:
-            result: TurnResult = child.run(order, self, self._race, self.emit)
+            if program:
+                result = self._run_program(child, order, program)
+            else:
+                result = child.run(order, self, self._race, self.emit)
         except (Cancelled, Exception) as error:
             result = TurnResult(session_id, options.mode, model=options.model, usage=self._usage)
             result.fail(error)
@@ -240,8 +260,48 @@ class _Running:
         is_as_checked = verified and delivered.changes == self._passed
         fingerprint = fingerprint_of(self._group.base.snapshot) if is_as_checked else ""
         facts = {"status": result.status, "verified": verified, "usage": result.usage}
-        attempt.seal(delivered, fingerprint=fingerprint, **facts)
+        message = self._commit_message(result) if options.isolation.commits else ""
+        attempt.seal(delivered, fingerprint=fingerprint, message=message, **facts)
         return Ended(attempt, result)
+
+    def _run_program(self, child: Child, order: Order, worker: ProgramWorker) -> TurnResult:
+        attempt, options, program = self._attempt, self._options, worker.program
+        variables = {**program.variables, "KODIK_ATTEMPT": str(attempt.number)}
+        if self._group.ended:
+            (feedback := attempt.folder / "feedback.txt").write_text(
+                self._group.ended[-1].feedback()
+            )
+            variables["KODIK_FEEDBACK"] = str(feedback)
+        work = replace(program, variables=variables), self._turn.prepared.prompt.cwd
+        call, name = new_id(), valid_unicode(program.words[0])
+        title = f"Run: {one_line(self._turn.prepared.prompt.typed, 200)}"
+        self.emit(CallBegan(call, "run", {"program": name}, title))
+        exit_code = child.run(order._replace(work=work), self, self._race, self.emit)
+        worker.close()
+        self.emit(CallEnded(call, "run", not exit_code, "", title, f"exit {exit_code}", ""))
+        self._race.check()
+        if exit_code:
+            raise worker.failure(exit_code)
+        result = TurnResult(order.session_id, options.mode, model=options.model)
+        protected = Protected(attempt.facts.protected)
+        if names := some_of(self._copy.checkout.altered(protected) if protected else ()):
+            self.emit(Notice(f"The changes to the protected {names} are left out.", "warning"))
+        if options.check:
+            work_done = self.judge(options.permissions, options.proof.allows_test_changes)
+            result.receipt = receipt_of(options.check, None, work_done, bool(protected) or None)
+            result.set_verdict(
+                Verdict(options.check if work_done.passed else None, work_done.problem)
+            )
+            if not work_done.passed:
+                result.status, result.exit_code = "unverified", EXIT_CODES["unverified"]
+                self.emit(Notice(f"The work is unverified: {work_done.problem}.", "warning"))
+        return result
+
+    def _commit_message(self, result: TurnResult) -> str:
+        receipt, judge = result.to_json().get("receipt") or {}, self._group.judge
+        receipt |= {"failed_before": not judge.before.passed} if judge and judge.before else {}
+        task = self._turn.prepared.prompt.typed
+        return commit_message(task, describe_receipt(receipt), self._turn.handle.id)
 
     def _notes(self) -> list[Note]:
         earlier = [each.in_words() for each in self._group.ended[-_TOLD_ATTEMPTS:]]
@@ -334,55 +394,6 @@ class _Running:
         if names := some_of(delivered.left_behind):
             remark += f". What commands changed in {names} is not delivered, and was not there"
         return replace(checked, output=f"{checked.output}\n[{remark}.]")
-
-
-class _Branches:
-    """The attempts' conversations, as branches of the session that part at the turn's message.
-
-    The head follows one attempt. The others' records wait, since moving it reads the session.
-    """
-
-    def __init__(self, log: TurnLog) -> None:
-        self._log = log
-        self._fork = log.session.head
-        self._tips: dict[int, int | None] = {}
-        self._waiting: defaultdict[int, list[Body]] = defaultdict(list)
-        self._followed: int | None = None
-        self._ended: set[int] = set()
-
-    def add(self, number: int, bodies: Sequence[Body]) -> bool:
-        """Record these, and return whether the head has just come to follow this attempt."""
-        with self._log.lock:
-            self._waiting[number] += bodies
-            is_free = self._followed in (None, *self._ended)
-            if is_free or self._followed == number:
-                self.follow(number)
-            return is_free
-
-    def end(self, number: int) -> None:
-        with self.visiting(number):
-            self._ended.add(number)
-
-    @contextmanager
-    def visiting(self, number: int) -> Iterator[None]:
-        """Put the head on this attempt's branch for a while, as an approval needs it to be."""
-        with self._log.lock:
-            before = self._followed
-            self.follow(number)
-            try:
-                yield
-            finally:
-                if before is not None:
-                    self.follow(before)
-
-    def follow(self, number: int) -> None:
-        session = self._log.session
-        if self._followed not in (None, number):
-            self._tips[self._followed] = session.head
-            session.move_head(self._tips.get(number, self._fork))
-        self._followed = number
-        if bodies := self._waiting.pop(number, None):
-            self._log.commit(*bodies)
 
 
 def _worker_options(turn: PreparedTurn, model: str) -> TurnOptions:

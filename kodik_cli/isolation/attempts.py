@@ -62,6 +62,27 @@ class AttemptFacts:
     ignored: tuple[str, ...] = ()
     left_behind: tuple[str, ...] = ()
     has_stash: bool = False
+    # For --commit and --branch: the commit that was checked out when it began, those of the tasks
+    # that it began with, and its own message.
+    head: str = ""
+    builds_on: tuple[str, ...] = ()
+    message: str = ""
+    # Its commit, once that is made, and whether a branch leads to it or there is none to make.
+    commit: str = ""
+    committed: bool = False
+
+    @property
+    def passed(self) -> bool:
+        """Tell whether it is good. A denial is no failure of work that the check accepts."""
+        return self.status == "done" or (self.status == "denied" and self.verified)
+
+    @property
+    def is_handed_over(self) -> bool:
+        """Tell whether its work is where its options ask for it."""
+        isolation = self.options.isolation
+        if isolation.commits:
+            return self.committed
+        return self.applied if isolation.applies else self.passed
 
 
 class Attempt:

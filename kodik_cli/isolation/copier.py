@@ -5,10 +5,10 @@ import signal
 import socket
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Literal, NamedTuple, cast
 
@@ -36,6 +36,8 @@ from kodik_cli.tree.store import Store
 from kodik_cli.workspace.root import Workspace
 
 Purpose = Literal["attempt", "check"]
+# Starts a worker behind a wrapper, with its descriptors.
+Start = Callable[[Sequence[str], Sequence[int]], None]
 
 _METHODS = {
     "overlay": "A copy appears at the workspace's path, with its dependencies.",
@@ -62,17 +64,17 @@ class Starter:
         self._lease = lease = Lease.take(profile, root, "trial")
         self.log = lease.folder / "errors.log"
         self._socket, theirs = socket.socketpair()
-        wrapper, probe = [], []
+        self.wrapper, probe = [], []
         if (backend := detect_backend()) and backend.name == "bubblewrap":
             # Where only bubblewrap may make user namespaces, what it starts may too.
-            wrapper = [system_program("bwrap"), "--dev-bind", "/", "/", "--"]
+            self.wrapper = [system_program("bwrap"), "--dev-bind", "/", "/", "--"]
             probe = [str(root), str(lease.folder)]
         with theirs:
             self._process = start_python(
                 f"{__package__}.starter",
                 *(str(theirs.fileno()), *probe),
                 log=self.log,
-                wrapper=wrapper,
+                wrapper=self.wrapper,
                 cwd=Path("/"),
                 pass_fds=[theirs.fileno()],
             )
@@ -145,13 +147,23 @@ class Copier:
 
     @contextmanager
     def worker(
-        self, purpose: Purpose, base: Base, cancel: CancelToken, *locks: int
+        self,
+        purpose: Purpose,
+        base: Base,
+        cancel: CancelToken,
+        *locks: int,
+        start: Start | None = None,
     ) -> Iterator[tuple[Copy, Child]]:
-        """Give a copy of the base, and a worker that waits for its order."""
+        """Give a copy of the base, and a worker that waits for its order. `start` makes that."""
         lease, copy = self._take_ahead(purpose, base) or self._fill(purpose, base, cancel)
         try:
             starter = self._starter
-            with closing(Child(starter.fork, [lease.lock, *locks], starter.log)) as child:
+            begin = (
+                partial(start, starter.wrapper if copy.path == self.root else ())
+                if start
+                else starter.fork
+            )
+            with closing(Child(begin, [lease.lock, *locks], starter.log)) as child:
                 yield copy, child
         finally:
             self._release(lease, copy)

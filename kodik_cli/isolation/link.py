@@ -20,6 +20,7 @@ from kodik_cli.options import Permissions, TurnOptions
 from kodik_cli.ports import ApprovalRequest, Decision, Question
 from kodik_cli.profile.paths import Profile
 from kodik_cli.proof.results import Judgement
+from kodik_cli.runtime.caller import Program
 from kodik_cli.sessions.records import Body, Prompt, Record
 from kodik_cli.sessions.store import Session
 from kodik_cli.text import one_line
@@ -34,6 +35,8 @@ class Seed(NamedTuple):
 
     changes: list[Change]
     store: Path
+    # The commits that have them already.
+    commits: tuple[str, ...] = ()
 
 
 class Task(NamedTuple):
@@ -55,8 +58,8 @@ class Order(NamedTuple):
     copy: Copy
     options: TurnOptions
     seed: Seed | None
-    # The label of a check that is run alone, or a task.
-    work: str | Task
+    # The label of a check that is run alone, a task, or a program with its folder.
+    work: str | Task | tuple[Program, str]
     # What /tmp is to mean, unless it is the session's.
     tmp: Path | None
     # The log of the paths that edit tools write.

@@ -4,18 +4,19 @@ import os
 from contextlib import closing
 from dataclasses import replace
 
-from kodik_cli.agent.meter import Meter
 from kodik_cli.agent.result import Receipt, TurnResult, Verdict
 from kodik_cli.agent.turn import BaseTurn
 from kodik_cli.cancel import CancelToken
 from kodik_cli.checkpoints.journal import Batch
 from kodik_cli.checkpoints.protected import Protected
 from kodik_cli.events import Emit, Notice
-from kodik_cli.isolation.applying import ClashError, apply_attempt
+from kodik_cli.isolation.applying import ClashError, hand_over
 from kodik_cli.isolation.attempting import Attempting, Ended, TurnContext
 from kodik_cli.isolation.attempts import Attempt
 from kodik_cli.isolation.checks import CopyBench
+from kodik_cli.isolation.commits import OverlapError
 from kodik_cli.isolation.copier import Base, Copier
+from kodik_cli.isolation.handing_over import combined_work
 from kodik_cli.isolation.link import Seed
 from kodik_cli.isolation.resuming import mark_followed, resume
 from kodik_cli.proof.judge import Judge
@@ -24,6 +25,7 @@ from kodik_cli.sessions.state import TurnLog
 from kodik_cli.text import some_of
 from kodik_cli.tools.definition import WRITING_MODES
 from kodik_cli.tree.merge import merge
+from kodik_cli.tree.store import Store
 
 
 def run_isolated(place: TurnContext, cancel: CancelToken, emit: Emit) -> TurnResult | None:
@@ -42,12 +44,13 @@ class _IsolatedTurn(BaseTurn):
         self, place: TurnContext, previous: Attempt | None, cancel: CancelToken, emit: Emit
     ) -> None:
         prepared = place.prepared
-        super().__init__(prepared, place.log, Meter(prepared.options.budget, emit), emit)
+        super().__init__(prepared, place.log, place.caller.meter_for(prepared.options, emit), emit)
         self._place, self._previous, self._cancel = place, previous, cancel
         # A question about an attempt's changes is answered in a copy, and nothing more.
         self._writes = prepared.mode in WRITING_MODES
         self._ended: list[Ended] = []
         self._chosen: Ended | None = None
+        self._applied_files: list[str] = []
 
     def _work(self) -> None:
         handle, root = self._place.handle, self._prepared.env.workspace.root
@@ -56,7 +59,7 @@ class _IsolatedTurn(BaseTurn):
         try:
             with closing(Copier(handle, root, self._cancel, self._emit)) as copier:
                 self._attempt(copier, batch)
-        except ClashError as error:
+        except (ClashError, OverlapError) as error:
             self._result.conflicts = error.paths
             raise
 
@@ -76,11 +79,14 @@ class _IsolatedTurn(BaseTurn):
         self._result = replace(chosen.result, changed_files=[])
         if not chosen.passed:
             self._cancel.check()
-        elif self._writes and self._options.isolation.applies:
+        elif self._writes:
+
+            def begin(files: list[str]) -> Batch:
+                self._applied_files = files
+                return batch
+
             with chosen.attempt.held(self._cancel):
-                self._result.changed_files = apply_attempt(
-                    chosen.attempt, copier, lambda _: batch, base, checks=bool(self._check)
-                )
+                hand_over(chosen.attempt, copier, begin, base, checks=bool(self._check))
 
     def _check_before(self, copier: Copier, base: Base) -> Judge:
         copier.fill_ahead("check", base)
@@ -91,12 +97,16 @@ class _IsolatedTurn(BaseTurn):
         return judge
 
     def _seed(self, copier: Copier) -> Seed | None:
-        """Return the last attempt's changes, and tell the model where they clash by now."""
-        if self._previous is None:
+        """Return the changes to begin with, and tell the model where they clash by now."""
+        if self._previous:
+            with self._previous.held(self._cancel) as previous:
+                seed = Seed(previous.changes(), previous.store_folder)
+        elif sessions := self._place.caller.builds_on:
+            seed = combined_work(self._place.handle, copier.root, sessions)
+        else:
             return None
-        with self._previous.held(self._cancel) as previous, previous.open_store() as store:
-            changes = previous.changes()
-            clashes = merge(changes, copier.root, store).clashes
+        with closing(Store(copier.profile, seed.store)) as store:
+            clashes = merge(seed.changes, copier.root, store).clashes
         if names := some_of(clashes):
             text = (
                 f"Your changes clash with what has changed in the workspace meanwhile: {names}. "
@@ -104,7 +114,7 @@ class _IsolatedTurn(BaseTurn):
             )
             self._place.log.commit(Note(text))
             self._emit(Notice(f"The agent is asked to resolve the clash in {names}."))
-        return Seed(changes, previous.store_folder)
+        return seed
 
     def _account(self, result: TurnResult) -> None:
         handle = self._place.handle
@@ -130,7 +140,11 @@ class _IsolatedTurn(BaseTurn):
         )
         attempt = self._chosen and self._chosen.attempt
         result.left_behind = list(attempt.facts.left_behind) if attempt else []
-        if attempt and not attempt.facts.applied and handle.is_kept:
+        if attempt and attempt.facts.applied:
+            result.changed_files = self._applied_files
+        if attempt and attempt.facts.committed and attempt.facts.commit:
+            result.commit, result.branch = attempt.facts.commit, self._options.isolation.branch
+        elif attempt and not attempt.facts.applied and handle.is_kept:
             where = f"{attempt.number} -s {handle.id}"
             is_one_of_many = len(self._ended) > 1 and result.status == "unverified"
             nearest = ", which came nearest," if is_one_of_many else ""

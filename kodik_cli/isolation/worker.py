@@ -4,6 +4,7 @@ Records, events, budgets, approvals and steering go through the turn that holds 
 """
 
 import os
+import sys
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -29,6 +30,7 @@ from kodik_cli.ports import ApprovalRequest, Decision, Question
 from kodik_cli.profile.database import Database
 from kodik_cli.profile.paths import Origin, Profile
 from kodik_cli.proof.results import CheckResult
+from kodik_cli.runtime.caller import Program
 from kodik_cli.runtime.handle import SessionHandle, Target
 from kodik_cli.runtime.prepare import load_environment, prepare_turn
 from kodik_cli.sessions.log import NewRecord, SessionLog, read_records
@@ -86,12 +88,14 @@ class _Worker:
         mode = order.options.mode or ""
         create_session(self._database, order.session_id, order.copy.path, "", mode)
 
-    def run(self) -> TurnResult | CheckResult:
+    def run(self) -> TurnResult | CheckResult | int:
         order = self._order
         changed = self._apply(order.seed) if order.seed else []
         self._copy.set_up(order.options, changed, self._set_up)
         if isinstance(order.work, Task):
             return self._copy.outward(self._attempt(order.work))
+        if not isinstance(order.work, str):
+            return self._run_program(*self._copy.inward(order.work))
         assert order.options.check
         return self._copy.outward(
             self._run_alone(order.options.check, order.work, order.options.proof.timeout)
@@ -124,6 +128,11 @@ class _Worker:
             harmed = partial(self._copy.checkout.altered, protected) if protected else None
             how = gate, env, _OUTPUT_BYTES, cancel, self._emit, harmed
             return CheckRunner(command, options.proof.reports, *how).run(label, seconds)
+
+    def _run_program(self, program: Program, folder: str) -> int:
+        from kodik_cli.isolation.running_program import run_program
+
+        return run_program(program, Path(folder), self._parent.cancel, self._emit)
 
     def _attempt(self, task: Task) -> TurnResult:
         session_id, services, cancel = self._order.session_id, self._services, self._parent.cancel
@@ -240,3 +249,12 @@ class _SharedMeter(Meter):
     def add(self, usage: Usage, unreported_tokens: int = 0) -> None:
         super().add(usage)
         self._services.spend(usage, unreported_tokens)
+
+
+if __name__ == "__main__":
+    # A program's worker is started by itself.
+    from kodik_cli.isolation.running_program import outlast_signals
+
+    outlast_signals()
+    serve(list(map(int, sys.argv[1:])))
+    os._exit(0)

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 from kodik_cli.cancel import CancelToken
 from kodik_cli.codec import TooDeepError, load_json
-from kodik_cli.errors import ProviderError, UsageError
+from kodik_cli.errors import AccountError, OutageError, ProviderError, UsageError
 from kodik_cli.events import Emit, Notice
 from kodik_cli.processes.programs import run
 from kodik_cli.providers import http
@@ -130,7 +130,7 @@ class Client:
         try:
             yield
         except ProviderError as failure:
-            raise ProviderError(self.explain(failure, cancel)) from None
+            raise kind_of(failure)(self.explain(failure, cancel)) from None
 
     @contextmanager
     def _open(
@@ -232,6 +232,16 @@ def _watched(
             reached, reached_at = progress(), time.monotonic()
         elif time.monotonic() - reached_at > limit:
             raise http.Stalled(f"only keep-alives or empty pieces came for {limit:g} s")
+
+
+def kind_of(failure: ProviderError) -> type[ProviderError]:
+    """Tell a fault of this one request from one that any other would meet too."""
+    if not isinstance(failure, Refusal):
+        return OutageError if isinstance(failure, http.NetworkError) else ProviderError
+    is_unusable = failure.is_unknown_model or failure.lacks_tools or failure.lacks_memory
+    if failure.is_billing or is_unusable or failure.status in (401, 404, 405):
+        return AccountError
+    return OutageError if failure.is_passing or failure.status == 403 else ProviderError
 
 
 def _wait_before_retry(failure: ProviderError, retries_made: int) -> float | None:

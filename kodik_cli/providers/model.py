@@ -9,12 +9,12 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from kodik_cli.cancel import CancelToken
-from kodik_cli.errors import ContextOverflowError, ProviderError
+from kodik_cli.errors import ContextOverflowError
 from kodik_cli.events import Emit, Notice
 from kodik_cli.messages import AssistantMessage, Image, Message, Replay, Reply, Request
 from kodik_cli.profile.blobs import BlobStore
 from kodik_cli.profile.settings import Api
-from kodik_cli.providers.client import Client
+from kodik_cli.providers.client import Client, kind_of
 from kodik_cli.providers.endpoints import Endpoint
 from kodik_cli.providers.facts import ModelFacts, cost_of, how_to_widen
 from kodik_cli.providers.families import family_of
@@ -127,7 +127,7 @@ class HttpModel:
             if isinstance(failure, Refusal) and failure.is_overflow:
                 self._shrink_window(failure)
                 raise ContextOverflowError(explanation) from None
-            raise ProviderError(explanation) from None
+            raise kind_of(failure)(explanation) from None
         self._refuse_truncated(request, reader, fitting.window, emit)
         # Only a request that went through shows that the refusals were understood.
         self.keep(replace(fitting.lessons, starts_in_thought=reader.tags.starts_inside))

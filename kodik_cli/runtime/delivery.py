@@ -15,6 +15,7 @@ from kodik_cli.ports import Person
 from kodik_cli.providers.keys import redactor
 from kodik_cli.queue.store import NEXT_TURN, Item
 from kodik_cli.runtime.approvals import relaying
+from kodik_cli.runtime.caller import Caller
 from kodik_cli.runtime.control import must_wait, push_through, steering, stop_turn
 from kodik_cli.runtime.handle import SessionHandle, Target
 from kodik_cli.runtime.prepare import choose_mode, load_environment, prepare_turn
@@ -69,10 +70,12 @@ class Sender:
         cancel: CancelToken,
         emit: Emit,
         on_accept: Callable[[Target], None] | None = None,
+        caller: Caller | None = None,
     ) -> None:
         """Keep `on_accept`, which is told as the message enters its session or the queue."""
         self._target = target
         self._on_accept = on_accept
+        self._caller = caller
         self.person = person
         self.cancel = cancel
         self._emit = emit
@@ -102,7 +105,7 @@ class Sender:
         return self.deliver(draft, options, sending)
 
     def _run(self, draft: Draft, options: TurnOptions, sending: SendOptions) -> list[Result]:
-        runner = Runner(self._target, self.person, self.cancel, self._emit)
+        runner = Runner(self._target, self.person, self.cancel, self._emit, self._caller)
         prepared = runner.prepare(draft, options)
         with self._accepting(_title(prepared.prompt.typed, draft), prepared.mode):
             log = runner.record(prepared)

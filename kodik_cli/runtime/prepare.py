@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NoReturn
 
 from kodik_cli.agent.prepared import AnswerSchema, PreparedTurn
 from kodik_cli.cancel import CancelToken
@@ -23,6 +23,7 @@ from kodik_cli.profile.settings import Settings
 from kodik_cli.profile.trusted_files import Trust
 from kodik_cli.providers.keys import redactor
 from kodik_cli.providers.select import connect
+from kodik_cli.runtime.caller import Program
 from kodik_cli.runtime.combining import lacking
 from kodik_cli.runtime.handle import SessionHandle, Target
 from kodik_cli.sessions.records import Prompt
@@ -175,6 +176,50 @@ def prepare_turn(
         return with_message(turn, draft, trust, emit, files=files, joined=joined, remarks=remarks)
 
 
+def prepare_program(
+    target: Target, draft: Draft, program: Program, options: TurnOptions, emit: Emit
+) -> PreparedTurn:
+    """Return the turn of a program. It connects to no model, and its message is only recorded."""
+    from shlex import join
+    from shutil import which
+
+    env = load_environment(target.handle.profile, target.root, draft.cwd, options, emit)
+    name = program.words[0]
+    if not which(os.path.join(draft.cwd, name) if "/" in name else name):
+        raise UsageError(f"There is no program {name!r} to run.")
+    model = _NoModel(valid_unicode(os.path.basename(name)))
+    options = resolve_options(options, {"mode": "code", "model": model.name}, env, emit)
+    context = PromptContext(
+        env.workspace,
+        env.profile,
+        env.cwd,
+        project_context=False,
+        memory=False,
+        window=model.window,
+        emit=ignore,
+        other_agents=False,
+    )
+    said = from_kodik(f"The user ran this on a copy of the workspace: {join(program.words)}")
+    typed, sent = (redactor(env.settings)(valid_unicode(text)) for text in (draft.text, said))
+    return PreparedTurn(
+        env, options, "code", model, context, (), None, Prompt(typed, sent, draft.cwd)
+    )
+
+
+class _NoModel:
+    """It lends a program's name to the records that name a turn's model."""
+
+    window, vision, writes_patches = 100_000, False, False
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def complete(self, *_: object) -> NoReturn:
+        raise UsageError(f"{self.name} is a program, and no model.")
+
+    wire_body = complete
+
+
 def _remarks(turn: PreparedTurn) -> Iterator[str]:
     if check := turn.options.check:
         yield f"When you finish, kodik runs `{check}`, which must pass."
@@ -250,6 +295,10 @@ def _isolation(options: ResolvedOptions, env: Environment, emit: Emit) -> Isolat
     # A wrong name would otherwise show only when all the other attempts have been paid for.
     for model in isolation.escalate:
         connect(model, env.settings, env.profile, CancelToken(), ignore, offline=True)
+    if isolation.commits:
+        from kodik_cli.isolation.commits import Repository
+
+        Repository(env.workspace.root).require_ready([isolation.branch] if isolation.branch else [])
     root = str(env.workspace.root)
     globs = (
         each.removeprefix(root) if each.startswith(f"{root}/") else each

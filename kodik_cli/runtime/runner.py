@@ -20,10 +20,11 @@ from kodik_cli.ports import Person
 from kodik_cli.profile.trusted_files import Trust
 from kodik_cli.queue.store import Item
 from kodik_cli.runtime.approvals import Approver, SharedPerson
+from kodik_cli.runtime.caller import Caller
 from kodik_cli.runtime.channel import Signal, between_turns, listening, publishing
 from kodik_cli.runtime.combining import join
 from kodik_cli.runtime.handle import Target
-from kodik_cli.runtime.prepare import prepare_turn, with_message
+from kodik_cli.runtime.prepare import prepare_program, prepare_turn, with_message
 from kodik_cli.sessions.log import SessionLog, read_records
 from kodik_cli.sessions.request import from_kodik
 from kodik_cli.sessions.state import TurnLog
@@ -43,9 +44,15 @@ class _QueueChangedError(Exception):
 
 class Runner:
     def __init__(
-        self, target: Target, person: Person | None, cancel: CancelToken, emit: Emit
+        self,
+        target: Target,
+        person: Person | None,
+        cancel: CancelToken,
+        emit: Emit,
+        caller: Caller | None = None,
     ) -> None:
         self._target = target
+        self._caller = caller or Caller()
         self._handle = target.handle
         self._person = person
         self._cancel = cancel
@@ -57,6 +64,8 @@ class Runner:
         self, draft: Draft, options: TurnOptions, joined: Sequence[str] = ()
     ) -> PreparedTurn:
         handle, target = self._handle, self._target
+        if program := self._caller.program:
+            return prepare_program(target, draft, program, options, self._emit)
         files = handle.profile.task_files(handle.id)
         # Connecting can take minutes, when it downloads a model.
         with between_turns(handle.directory, self._cancel) as cancel:
@@ -114,9 +123,12 @@ class Runner:
 
                 # The log's state will be that of all the attempts, so the next turn reads it anew.
                 self._log = None
-                place = TurnContext(self._handle, prepared, log, person, approver, steering)
+                place = TurnContext(
+                    self._handle, prepared, log, person, approver, steering, self._caller
+                )
                 isolated = run_isolated(place, cancel, emit)
-            result = isolated or Turn(prepared, log, person, approver, steering, cancel, emit).run()
+            how = person, approver, steering, cancel, emit, self._caller.meter_for(options, emit)
+            result = isolated or Turn(prepared, log, *how).run()
             self._last = result.to_json()
             if not self._handle.is_kept:
                 self._last |= {"session_id": None, "checkpoint": None}

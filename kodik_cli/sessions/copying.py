@@ -31,7 +31,7 @@ from kodik_cli.sessions.store import (
     rename_session,
     sub_sessions,
 )
-from kodik_cli.sessions.transcript import Transcript
+from kodik_cli.sessions.transcript import Transcript, describe_receipt, entry_of
 from kodik_cli.text import one_line
 from kodik_cli.withholding.withholder import map_strings
 
@@ -162,12 +162,25 @@ def export_markdown(database: Database, transcript: Transcript) -> str:
     """Return the messages, and then every snapshot that they attach."""
     budget = _Budget()
     attachments = (item for entry in transcript.entries for item in entry.attachments)
-    parts = [budget.take(to_markdown(transcript, transcript.entries))]
+    parts = [
+        budget.take(to_markdown(transcript, transcript.entries, _receipts(database, transcript)))
+    ]
     parts += [
         budget.take("\n---\n\n" + to_markdown(snapshot, snapshot.entries))
         for snapshot in _snapshots(database, attachments)
     ]
     return "".join(parts)
+
+
+def _receipts(database: Database, transcript: Transcript) -> dict[int, str]:
+    """Return each turn's receipt, by the number of its last message."""
+    receipts, number = {}, 0
+    for record in () if transcript.is_snapshot else read_records(database, transcript.id):
+        number += entry_of(record, number) is not None
+        match record.body:
+            case Outcome(result={"receipt": dict(receipt)}):
+                receipts[number] = describe_receipt(receipt)
+    return receipts
 
 
 def export_json(

@@ -1,7 +1,7 @@
 """A transcript as Markdown, and its pages."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from kodik_cli.errors import ConflictError, UsageError
@@ -11,13 +11,17 @@ from kodik_cli.sessions.transcript import Transcript, TranscriptEntry
 from kodik_cli.text import fence, one_line
 
 
-def to_markdown(transcript: Transcript, entries: Iterable[TranscriptEntry]) -> str:
+def to_markdown(
+    transcript: Transcript, entries: Iterable[TranscriptEntry], receipts: Mapping[int, str] = {}
+) -> str:
+    """`receipts` are shown after the messages with their numbers."""
     facts = [f"- Session: {transcript.session_id}"]
     if transcript.is_snapshot:
         facts.append(f"- Snapshot: {transcript.id}, taken at {timestamp(transcript.read_at)}")
     facts += [f"- Workspace: {transcript.workspace}", f"- Mode: {transcript.mode}"]
     title = f"Snapshot of {transcript.title}" if transcript.is_snapshot else transcript.title
-    return "\n\n".join([f"# {title}", "\n".join(facts), *map(_message, entries)]) + "\n"
+    messages = (_message(entry, receipts.get(entry.number)) for entry in entries)
+    return "\n\n".join([f"# {title}", "\n".join(facts), *messages]) + "\n"
 
 
 def heading(entry: TranscriptEntry) -> str:
@@ -38,7 +42,7 @@ def describe_attachment(item: Attachment) -> str:
     return label if item.problem is None else f"{label} (not sent: {item.problem})"
 
 
-def _message(entry: TranscriptEntry) -> str:
+def _message(entry: TranscriptEntry, receipt: str | None) -> str:
     blocks = [f"## {heading(entry)}"]
     if entry.content:
         is_prose = entry.role != "tool" and _closes_its_fences(entry.content)
@@ -53,6 +57,8 @@ def _message(entry: TranscriptEntry) -> str:
         blocks.append(fence(entry.diff, "diff"))
     if entry.sub_session_id:
         blocks.append(f"The sub-agent's own messages: `kodik session read {entry.sub_session_id}`")
+    if receipt:
+        blocks += ["### Receipt", fence(receipt)]
     return "\n\n".join(blocks)
 
 

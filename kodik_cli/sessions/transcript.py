@@ -1,10 +1,11 @@
 """A session as a reader sees it: every message that stands, whatever compaction has hidden."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any, Literal
 
 from kodik_cli.codec import load_json
-from kodik_cli.messages import Attachment, ToolCall, ToolData
+from kodik_cli.messages import Attachment, Tally, ToolCall, ToolData
 from kodik_cli.sessions.records import (
     CallResult,
     Description,
@@ -15,8 +16,19 @@ from kodik_cli.sessions.records import (
     Response,
     Summary,
 )
+from kodik_cli.text import some_of
 from kodik_cli.values import value
 
+# By a receipt's reason.
+REASONS = {
+    "failed": "The check failed",
+    "tests_missing": "Some tests no longer ran",
+    "tests_changed": "It passes only with its own changes to the tests",
+    "flaky": "The check both passed and failed on the same files",
+    "timed_out": "The check did not end in time",
+    "unproven": "No test fails on the old code and passes on the new",
+    "gave_up": "The agent gave up",
+}
 _ENDINGS = {
     "failed": "The turn failed.",
     "stopped": "The turn was stopped.",
@@ -24,6 +36,25 @@ _ENDINGS = {
     "unverified": "The turn ended with its check still failing.",
     "denied": "The turn needed an approval that was not given.",
 }
+
+
+def describe_receipt(receipt: dict[str, Any]) -> str:
+    """Return a turn's receipt as lines for a person. An imported one may hold anything."""
+    lines = [f"Check: {receipt.get('check') or 'none'}"]
+    if (failed := receipt.get("failed_before")) is not None:
+        lines.append(f"Before the work: {'failed' if failed else 'passed'}")
+    if (passed := receipt.get("passed_after")) is not None:
+        lines.append(f"After the work: {'passed' if passed else 'not verified'}")
+    if reason := REASONS.get(str(receipt.get("reason"))):
+        lines.append(f"Reason: {reason}")
+    with suppress(TypeError, ValueError, KeyError):
+        lines.append(f"Tests: {Tally(**receipt['tests']).in_words()}")
+    with suppress(TypeError, KeyError):
+        if names := some_of(receipt["check_changes"]):
+            lines.append(f"The check ran with the changed {names}")
+    if (unchanged := receipt.get("protected_unchanged")) is not None:
+        lines.append(f"Protected files: {'unchanged' if unchanged else 'changed'}")
+    return "\n".join(lines)
 
 
 def list_hypotheses(hypotheses: Sequence[dict[str, Any]]) -> str:

@@ -48,8 +48,9 @@ def closing_line(result: dict[str, Any]) -> str:
     session_id = result["session_id"]
     parts = [
         f"session {session_id}" if session_id else "no session kept",
-        f"{usage['input_tokens']:,} tokens in{cached}, {usage['output_tokens']:,} out",
     ]
+    if usage["input_tokens"] or usage["output_tokens"]:
+        parts.append(f"{usage['input_tokens']:,} tokens in{cached}, {usage['output_tokens']:,} out")
     if usage["cost"]:
         parts.append(dollars(usage["cost"]))
     lines = [" · ".join((*parts, *changes(result))), *reservations(result)]
@@ -64,7 +65,11 @@ def changes(result: dict[str, Any]) -> list[str]:
         parts.append(f"changed {_some(certain)}")
     if result.get("verified"):
         parts.append(f"verified by `{result['verified_by']}`")
-    return [*parts, *proof_of(result.get("receipt") or {})]
+    parts += proof_of(result.get("receipt") or {})
+    if commit := result.get("commit"):
+        where = f" on {result['branch']}" if result.get("branch") else ""
+        parts.append(f"committed as {commit[:10]}{where}")
+    return parts
 
 
 def proof_of(receipt: dict[str, Any]) -> list[str]:

@@ -42,6 +42,8 @@ _TOPICS = {
     "chat": ("chat",),
     "login": ("models",),
     "logout": ("models",),
+    "run": ("attempts",),
+    "batch": ("batches",),
     "acp": ("editors",),
     "init": ("memory-and-rules",),
     "queue": ("queue",),

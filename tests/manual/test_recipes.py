@@ -69,14 +69,6 @@ def test_ci_leaves_a_patch_only_when_the_tests_pass(root, server, monkeypatch):
     assert (root / "a.py").read_text() == "x = 1 / 0\n"
 
 
-def test_xargs_gives_each_file_a_session_and_reports_failures(root, server):
-    server.respond = lambda request: "Done." if "my b.py" in request.last else failure(400, "nope")
-    assert "nope" in run("Many files at once")
-    results = list(map(json.loads, (root / "results.jsonl").read_text().splitlines()))
-    assert sorted(result["status"] for result in results) == ["done", "failed"]
-    assert results[0]["session_id"] != results[1]["session_id"]
-
-
 def test_the_loop_sends_each_line_to_one_session_until_one_fails(root, server):
     write_files(root, {"tasks.txt": "--yes is a word\nsecond\nthird\n"})
     server.script("One.", failure(400, "no"))

@@ -8,6 +8,8 @@ import pytest
 
 from kodik_cli.commands.turn_options import (
     AgentOptions,
+    AttemptOptions,
+    BudgetOptions,
     CheckOptions,
     OutcomeOptions,
     PermissionOptions,
@@ -52,6 +54,7 @@ def told(function, *arguments):
 def test_every_field_has_a_rule_whose_flag_and_setting_exist():
     assert list(RULES) == list(paths(TurnOptions))
     groups = AgentOptions, PermissionOptions, CheckOptions, OutcomeOptions
+    groups += AttemptOptions, BudgetOptions
     parsed = [f.metadata["typer"] for group in groups for f in fields(group) if f.metadata]
     flags = {[option.default, *option.param_decls][-1] for option in parsed}
     assert {rule.flag for rule in RULES.values()} - {None, "--mode"} == flags - {"--wait-approval"}

@@ -156,7 +156,16 @@ def _tools(place: Completion) -> dict[str, str]:
     return tools
 
 
+def _batches(place: Completion) -> dict[str, str]:
+    from kodik_cli.batches.store import Batch
+    from kodik_cli.profile.database import Database
+
+    with closing(Database.open(place.profile)) as database:
+        return {each.name: "" for each in Batch.all(place.profile, database, place.workspace.root)}
+
+
 SOURCES: dict[str, Callable[[Completion], dict[str, str]]] = {
+    "BATCH": _batches,
     "CP": _checkpoints,
     "EARLIER": _earlier_memories,
     "ITEM": _queue_items,

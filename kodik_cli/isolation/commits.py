@@ -1,0 +1,246 @@
+"""Making a git commit of just one change, whatever else the user has staged or edited.
+
+It is the user's act, so git runs with their settings. It runs no hook, which may be the change's.
+"""
+
+import os
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import NamedTuple
+
+from kodik_cli.errors import ConflictError, KodikError, UsageError
+from kodik_cli.git import find_work_tree, git_folders, split_names
+from kodik_cli.processes.programs import find_program, run
+from kodik_cli.text import one_line, some_of
+from kodik_cli.tree.merge import merge_texts
+from kodik_cli.tree.patch import is_private
+from kodik_cli.tree.state import Change, State, folders_above
+from kodik_cli.tree.store import Store
+from kodik_cli.workspace.root import Workspace
+
+_REDIRECTIONS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")
+_UNDER_WAY = ("MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "rebase-merge", "rebase-apply")
+_LINK, _SUBMODULE = "120000", "160000"
+_LOCK_TRIES = 20
+
+
+class _Entry(NamedTuple):
+    """A file as git stores it."""
+
+    mode: str
+    blob: str
+
+
+# By the path from the work tree's top. None is no file.
+_Entries = dict[str, _Entry | None]
+
+
+class Repository:
+    def __init__(self, root: Path) -> None:
+        top, program = find_work_tree(root), find_program("git", root)
+        if not (top and program):
+            raise UsageError("--commit and --branch need git, and a workspace in a repository.")
+        self.root, self.top, self._program = root, top, program
+
+    def git(self, *words: str, stdin: bytes = b"", index: Path | None = None) -> bytes:
+        variables = {name: text for name, text in os.environ.items() if name not in _REDIRECTIONS}
+        variables |= {"GIT_INDEX_FILE": str(index)} if index else {}
+        settings = ("-c", f"core.hooksPath={os.devnull}", "-c", "core.fsmonitor=")
+        command = [self._program, "--no-optional-locks", *settings, *words]
+        for _ in range(_LOCK_TRIES):
+            done = run(command, stdin=stdin, environment=variables, cwd=self.top)
+            # An editor's git may hold the index for a moment.
+            if not (done.returncode and b".lock'" in done.stderr):
+                break
+            time.sleep(0.1)
+        if done.returncode:
+            said = one_line(done.stderr.decode(errors="replace"), 400)
+            raise GitError(f"git {words[0]} failed: {said}")
+        return done.stdout
+
+    def ask(self, *words: str) -> str | None:
+        """Return what git answers, or None if it says no."""
+        try:
+            return os.fsdecode(self.git(*words)).strip()
+        except GitError:
+            return None
+
+    def head(self) -> str:
+        """Return the commit that is checked out, which is empty before the first."""
+        return self.ask("rev-parse", "-q", "--verify", "HEAD^{commit}") or ""
+
+    def branches(self) -> dict[str, str]:
+        rows = self.git("for-each-ref", "--format=%(refname:strip=2) %(objectname)", "refs/heads")
+        return dict(row.split(" ") for row in os.fsdecode(rows).split("\n") if row)
+
+    def require_ready(self, branches: Sequence[str]) -> None:
+        """Raise unless commits can be made: on these new branches, or with none on HEAD."""
+        if not (self.ask("var", "GIT_AUTHOR_IDENT") and self.ask("var", "GIT_COMMITTER_IDENT")):
+            raise UsageError("git does not know who you are. Set user.name and user.email in it.")
+        own = git_folders(self.top)[0]
+        if not branches and any((own / name).exists() for name in _UNDER_WAY):
+            raise ConflictError("--commit cannot commit while a merge or a rebase is under way.")
+        # Those of a batch differ only in the tasks' ids, which are sound.
+        for name in branches[:1]:
+            if name[:1] in "-@" or self.ask("check-ref-format", "--branch", name) != name:
+                raise UsageError(f"git takes no branch with the name {name!r}.")
+        taken = set(self.branches())
+        folders = {folder for name in taken for folder in folders_above(name)}
+        for name in branches:
+            if name in taken or name in folders:
+                raise ConflictError(
+                    f"The branch {name} exists, and kodik moves none. Name another."
+                )
+            if above := taken.intersection(folders_above(name)):
+                raise ConflictError(f"git cannot have a branch {name} beside {min(above)}.")
+            taken.add(name)
+            folders.update(folders_above(name))
+
+    def create_branch(self, name: str, commit: str) -> None:
+        self.git("update-ref", "-m", "kodik: branch", f"refs/heads/{name}", commit, "")
+
+    def holds(self, revision: str, commit: str) -> bool:
+        return self.ask("merge-base", "--is-ancestor", commit, revision) is not None
+
+
+class GitError(KodikError):
+    pass
+
+
+class OverlapError(ConflictError):
+    def __init__(self, paths: list[str]) -> None:
+        super().__init__(
+            f"The change to {some_of(paths)} cannot be committed by itself, since it builds on "
+            "uncommitted work or lies in another repository. `kodik attempt apply` applies it "
+            "with no commit."
+        )
+        self.paths = paths
+
+
+class Commit:
+    """A change, whose paths start at the workspace's root, on top of the commit `parent`."""
+
+    def __init__(
+        self, repository: Repository, changes: Iterable[Change], store: Store, parent: str
+    ) -> None:
+        self._repository, self._git, self._parent = repository, repository.git, parent
+        self._prefix = f"{repository.root.relative_to(repository.top)}/".removeprefix("./")
+        # Secret and denied files, which git does not have yet and is not given.
+        self.withheld: list[str] = []
+        self._sides: dict[str, tuple[_Entry | None, _Entry | None]] = {}
+        workspace = Workspace(repository.root)
+        with TemporaryDirectory(prefix="kodik-") as folder:
+            index = Path(folder, "index")
+            self._git("read-tree", parent or "--empty", index=index)
+            self._old = self._listed(index)
+            for path, before, after, *_ in changes:
+                name = self._prefix + path
+                if not (before.has_content or after.has_content):
+                    continue
+                if name not in self._old and is_private(str(workspace.root / path), workspace):
+                    self.withheld.append(path)
+                else:
+                    old, new = (self._stored(name, state, store) for state in (before, after))
+                    self._sides[name] = old, new
+            self._changed = self._merged_into(self._old)
+            self._write(self._changed, index)
+            self._tree = self._git("write-tree", index=index).decode().strip()
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._changed
+
+    def is_all_there_is(self) -> bool:
+        """Tell whether the workspace has no uncommitted work beside this change."""
+        status = self._git("status", "--porcelain", "-z", "--no-renames", "-uall")
+        others = {row[3:] for row in split_names(status)}.difference(self._sides)
+        return not others and all(self._old.get(p) == old for p, (old, _) in self._sides.items())
+
+    def store(self, message: str, builds_on: Sequence[str] = ()) -> str:
+        """Make the commit, which nothing leads to yet, and return its id.
+
+        The change may include those of the commits `builds_on`, which then are parents too.
+        """
+        parents = list(filter(None, (self._parent, *builds_on)))
+        if builds_on:
+            parents = self._git("merge-base", "--independent", *parents).decode().split()
+        signs = self._repository.ask("config", "--type=bool", "commit.gpgSign") == "true"
+        options = [*(word for each in parents for word in ("-p", each)), *(["-S"] if signs else [])]
+        text = message.replace("\0", "").encode(errors="replace")
+        return self._git("commit-tree", *options, self._tree, stdin=text).decode().strip()
+
+    def staged(self) -> _Entries:
+        """Return what the index is to hold, so that what the user has staged stays just that."""
+        return self._merged_into(self._listed(None))
+
+    def put_on_head(self, commit: str) -> None:
+        self._write(self.staged(), None)
+        self._git("update-ref", "-m", "kodik: commit", "HEAD", commit, self._parent)
+        self._repository.ask("update-index", "-q", "--refresh")
+
+    def _stored(self, name: str, state: State, store: Store) -> _Entry | None:
+        if not state.has_content:
+            return None
+        # With the path, git converts line endings and runs filters, as `git add` would.
+        how = "--no-filters" if state.kind == "link" else f"--path={name}"
+        mode = _LINK if state.kind == "link" else "100755" if state.mode & 0o100 else "100644"
+        return _Entry(mode, self._hash(store.get(state.key, name), how))
+
+    def _hash(self, content: bytes, how: str) -> str:
+        return self._git("hash-object", "-w", "--stdin", how, stdin=content).decode().strip()
+
+    def _listed(self, index: Path | None) -> dict[str, _Entry]:
+        rows = (
+            row.partition("\t") for row in split_names(self._git("ls-files", "-sz", index=index))
+        )
+        # A path in conflict has no one content, and so clashes with any change.
+        return {
+            path: _Entry(*facts.split()[:2]) if facts[-1] == "0" else _Entry("", "")
+            for facts, _, path in rows
+        }
+
+    def _merged_into(self, entries: Mapping[str, _Entry]) -> _Entries:
+        """Return the entries that the change alters. Raise if it cannot be told from other work."""
+        altered: _Entries = {}
+        clashes = []
+        for name, (old, new) in self._sides.items():
+            now, above = entries.get(name), filter(None, folders_above(name))
+            is_nested = any(
+                os.path.lexists(self._repository.top / folder / ".git")
+                or (folder in entries and entries[folder].mode == _SUBMODULE)
+                for folder in above
+            )
+            is_clean, merged = self._merged(old, new, now)
+            if is_nested or not is_clean:
+                clashes.append(name.removeprefix(self._prefix))
+            elif merged != now:
+                altered[name] = merged
+        if clashes:
+            raise OverlapError(clashes)
+        return altered
+
+    def _merged(
+        self, old: _Entry | None, new: _Entry | None, now: _Entry | None
+    ) -> tuple[bool, _Entry | None]:
+        if now in (old, new) or (old and now and not new and old.blob == now.blob):
+            return True, new
+        if not (old and new and now and all(each.mode[:3] == "100" for each in (old, new, now))):
+            return False, None
+        mode = now.mode if old.mode == new.mode else new.mode
+        if now.blob in (old.blob, new.blob):
+            return True, _Entry(mode, new.blob)
+        texts = [self._git("cat-file", "blob", each.blob) for each in (old, new, now)]
+        if any(b"\0" in text for text in texts):
+            return False, None
+        text, is_clean = merge_texts(*texts)
+        return is_clean, _Entry(mode, self._hash(text, "--no-filters"))
+
+    def _write(self, entries: _Entries, index: Path | None) -> None:
+        nothing = _Entry("0", "0" * len(self._parent or self._hash(b"", "--no-filters")))
+        # Removals go first, since a file may take the place of a folder.
+        ordered = sorted(entries.items(), key=lambda each: each[1] is not None)
+        rows = "".join(f"{' '.join(entry or nothing)}\t{name}\0" for name, entry in ordered)
+        if rows:
+            self._git("update-index", "-z", "--index-info", stdin=os.fsencode(rows), index=index)
