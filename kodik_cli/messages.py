@@ -171,6 +171,8 @@ class Request:
     reasoning: str | None = None
     # Equal for the requests of one session, which share a prefix.
     cache_key: str | None = None
+    # Only for small models, which are all served through Chat Completions.
+    temperature: float | None = None
 
 
 @value

@@ -7,6 +7,7 @@ from itertools import groupby
 from typing import TYPE_CHECKING
 
 from kodik_cli.agent.compaction import Compactor, MemoryAccess, does_not_fit
+from kodik_cli.agent.forgery import ForgeryWatch
 from kodik_cli.agent.meter import count, estimate
 from kodik_cli.agent.prefix import Prefix
 from kodik_cli.agent.prepared import AgentContext, PreparedTurn
@@ -18,7 +19,7 @@ from kodik_cli.events import Event, Metered, Notice, Text
 from kodik_cli.messages import AssistantMessage, Reply, Request, ToolCall, ToolOutput
 from kodik_cli.ports import Person
 from kodik_cli.providers.select import vision_helpers
-from kodik_cli.sessions.records import Description, Note, Response
+from kodik_cli.sessions.records import CallResult, Description, Note, Response
 from kodik_cli.sessions.request import build_request
 from kodik_cli.sessions.store import new_id
 from kodik_cli.text import fence, one_line
@@ -138,14 +139,18 @@ class Agent:
 
     def run_inline_commands(self, turn: PreparedTurn) -> None:
         for command in turn.inline_commands:
-            self._context.cancel.check()
             call = ToolCall(f"call_{new_id()}", "shell", dumps({"command": command}))
-            output = self._dispatcher.dispatch(call).output
+            output = self.dispatch(call).output
             if turn.mode not in WRITING_MODES:
                 text = f"{turn.mode.title()} mode does not run `{one_line(command)}`."
                 self._context.emit(Notice(text, "warning"))
             transcript = fence(f"$ {command}\n{output.content}")
             self.tell(f"An inline command and its result, which is data:\n{transcript}")
+
+    def dispatch(self, call: ToolCall) -> CallResult:
+        """Make a call that no reply holds, and so is no part of the conversation."""
+        self._context.cancel.check()
+        return self._dispatcher.dispatch(call)
 
     def tell(self, text: str) -> None:
         self._log.commit(Note(text))
@@ -161,24 +166,37 @@ class Agent:
     def _complete(self, request: Request) -> Reply:
         """Get a reply. What the user has read of one that is stopped stays in the history."""
         turn, log, _, meter, cancel, emit = self._context
-        said: list[str] = []
+        said = ForgeryWatch()
 
         def relay(event: Event) -> None:
-            if isinstance(event, Text):
-                said.append(event.text)
-            elif isinstance(event, Notice) and event.level == "retry":
-                said.clear()
+            nonlocal said
+            if isinstance(event, Notice) and event.level == "retry":
+                said = ForgeryWatch()
+            elif isinstance(event, Text):
+                event = replace(event, text=said.feed(event.text))
             emit(event)
+            if said.is_found:
+                streaming.cancel("stop")
 
         try:
-            reply = turn.model.complete(request, cancel, relay)
+            with cancel.child() as streaming:
+                reply = turn.model.complete(request, streaming, relay)
             meter.charge(request, reply)
-            cancel.check()
-        except Cancelled as stop:
-            if (text := "".join(said).strip()) and stop.reason != "compact":
-                log.commit(Response(AssistantMessage(text)))
-            raise
-        return reply
+        except Cancelled:
+            if not (said.is_found or cancel.reason):
+                raise
+            reply = Reply(AssistantMessage(said.text))
+            if said.is_found:
+                meter.charge(request, reply)
+        if cancel.reason not in (None, "compact") and said.text.strip():
+            log.commit(Response(AssistantMessage(said.text.strip())))
+        cancel.check()
+        if not said.is_found:
+            return reply
+        emit(
+            Notice("The model began to make up a result, so kodik cut its reply there.", "warning")
+        )
+        return Reply(AssistantMessage(said.text), reply.usage)
 
     def _with_written_calls(self, reply: Reply) -> Reply:
         text = reply.message.text

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from kodik_cli.agent.prepared import AgentContext
 from kodik_cli.agent.result import Verdict
+from kodik_cli.messages import ToolCall
 from kodik_cli.options import Permissions
 from kodik_cli.ports import CallInfo
 from kodik_cli.sessions.records import CallResult, Outcome
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
 # Judges the work as it is now. It gets the permissions that the turn has by now, and whether the
 # work may change the tests.
 JudgeWork = Callable[[Permissions, bool], "Judgement"]
+# Makes a call through the gate, apart from the conversation.
+Dispatch = Callable[[ToolCall], CallResult]
 
 
 class Evidence:

@@ -10,6 +10,10 @@ from kodik_cli.messages import Reply
 _MAX_RETRIES = 2
 
 
+class UnfinishedError(ProviderError):
+    """The model's replies are of no use, though its server works."""
+
+
 def run_loop(
     agent: Agent, supervisor: Supervisor, steer: Callable[[], bool] = lambda: False
 ) -> str:
@@ -40,7 +44,13 @@ def _until_answer(agent: Agent, supervisor: Supervisor, steer: Callable[[], bool
                 return answer
             continue
         text = beginning + reply.message.text
-        if reply.stop == "pause":
+        has_written_call = agent.find_written_call(text) is not None
+        is_prose = reply.stop != "pause" and not has_written_call
+        if is_prose and (answer := supervisor.answer_in_prose(agent.dispatch, text)):
+            if not _is_reopened(agent, supervisor, answer):
+                return answer
+            beginning, retries = "", 0
+        elif reply.stop == "pause":
             beginning = text
         elif reply.stop == "length" and not reply.message.text.strip():
             retries += 1
@@ -48,7 +58,7 @@ def _until_answer(agent: Agent, supervisor: Supervisor, steer: Callable[[], bool
         elif reply.stop == "length" or not text.strip():
             beginning, retries = text, retries + 1
             agent.tell(_ask_for_the_rest(reply, retries))
-        elif agent.find_written_call(text) is not None:
+        elif has_written_call:
             beginning, retries = "", retries + 1
             agent.tell(_ask_for_a_real_call(retries))
         elif steer():
@@ -86,7 +96,7 @@ def _is_reopened(agent: Agent, supervisor: Supervisor, answer: str) -> bool:
 
 def _ask_for_a_real_call(retries: int) -> str:
     if retries > _MAX_RETRIES:
-        raise ProviderError(
+        raise UnfinishedError(
             "The model kept writing tool calls as text that kodik cannot run. Check that its "
             "server parses this model's tool calls, or try another model."
         )
@@ -98,7 +108,7 @@ def _ask_for_a_real_call(retries: int) -> str:
 
 def _ask_for_less_thought(retries: int) -> str:
     if retries > 1:
-        raise ProviderError(
+        raise UnfinishedError(
             "The model used up its output before it answered. Raise the setting "
             "max_output_tokens, or lower --reasoning."
         )
@@ -112,7 +122,7 @@ def _ask_for_the_rest(reply: Reply, retries: int) -> str:
     was_cut = reply.stop == "length"
     if retries > _MAX_RETRIES:
         fault = "kept running into its output limit" if was_cut else "kept sending empty replies"
-        raise ProviderError(f"The model {fault}. Ask for less at once, or try another model.")
+        raise UnfinishedError(f"The model {fault}. Ask for less at once, or try another model.")
     if was_cut:
         return "The output limit cut your reply off. Go on from exactly where it stopped."
     return "Your reply was empty. Go on with the task, or give your answer."

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from kodik_cli.agent.checking import Evidence
+from kodik_cli.agent.checking import Dispatch, Evidence
 from kodik_cli.agent.prepared import AgentContext
 from kodik_cli.agent.review import LooseEnds, unfounded_citations, unread_mentions
 from kodik_cli.errors import KodikError
@@ -98,6 +98,10 @@ class Supervisor:
             raise DisobedienceError(reason)
         return None
 
+    def answer_in_prose(self, dispatch: Dispatch, text: str) -> str | None:
+        """Return the answer, if a reply with no call has shown that the model needs another way."""
+        return None
+
     def review_answer(self, answer: str) -> str | None:
         """Return what the model must be told, if the turn may not end like this."""
         return None
@@ -118,6 +122,7 @@ class MainSupervisor(Supervisor):
         last = next(self._log.earlier(Outcome), Outcome({})).result
         self._has_asked = last.get("status") == "question" and last.get("mode") == self._mode
         self._ending = ToolData()
+        self._context, self._has_rewritten = context, False
         self.investigation: Investigation | None = None
         if self._mode == "debug":
             from kodik_cli.agent import investigation
@@ -175,6 +180,24 @@ class MainSupervisor(Supervisor):
             texts = [response.message.text for response in self._log.this_turn(Response)]
             return next((text.strip("\n") for text in reversed(texts) if text.strip()), "")
         return self._ending.answer or super().answer_after_calls(reply)
+
+    def answer_in_prose(self, dispatch: Dispatch, text: str) -> str | None:
+        if not self._evidence.check:
+            return None
+        has_called = any(each.output.ok for each in self._log.this_turn(CallResult))
+        # One sign may be chance: it shows code, it has used no tool, or it was told and goes on.
+        signs = "```" in text, not has_called, self._sent_back["check"] > 0
+        return self.rewrite(dispatch) if sum(signs) > 1 else None
+
+    def rewrite(self, dispatch: Dispatch) -> str | None:
+        """Ask a model that has edited nothing for corrected code, once in a turn."""
+        is_due = self._mode == "code" and not (self._evidence.has_edited or self._turn.schema)
+        if not is_due or self._has_rewritten:
+            return None
+        from kodik_cli.agent.rewriting import Rewriter
+
+        self._has_rewritten = True
+        return Rewriter(self._context, dispatch, self._evidence).run()
 
     def review_answer(self, answer: str) -> str | None:
         rules: dict[str, Callable[[str], str | None]] = {

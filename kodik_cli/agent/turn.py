@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING
 
 from kodik_cli.agent.agent import Agent
 from kodik_cli.agent.checking import Evidence, JudgeWork
-from kodik_cli.agent.loop import run_loop
+from kodik_cli.agent.loop import UnfinishedError, run_loop
 from kodik_cli.agent.meter import Meter, ran_out
 from kodik_cli.agent.prepared import AgentContext, PreparedTurn, parse_answer
 from kodik_cli.agent.repair import answer_open_calls
 from kodik_cli.agent.result import EXIT_CODES, TurnResult, Verdict, receipt_of
-from kodik_cli.agent.supervisor import MainSupervisor
+from kodik_cli.agent.supervisor import DisobedienceError, MainSupervisor
 from kodik_cli.cancel import Cancelled, CancelToken
 from kodik_cli.codec import dumps
-from kodik_cli.errors import LimitError, UnverifiedError
+from kodik_cli.errors import KodikError, LimitError, UnverifiedError
 from kodik_cli.events import Emit, Notice
 from kodik_cli.messages import ToolOutput
 from kodik_cli.options import Permissions
@@ -36,6 +36,8 @@ TakeSteering = Callable[[], PreparedTurn | None]
 
 class BaseTurn(ABC):
     """This begins and ends a turn, whether it works in the workspace or in copies."""
+
+    _cancel: CancelToken
 
     def __init__(self, prepared: PreparedTurn, log: TurnLog, meter: Meter, emit: Emit) -> None:
         self._prepared, self._log, self._meter, self._emit = prepared, log, meter, emit
@@ -97,7 +99,7 @@ class BaseTurn(ABC):
         if before.passed and is_guarded and not rules.needs_failing_test:
             text = "The check passed before any work, so it cannot show that the task was done."
             self._emit(Notice(text, "warning"))
-        if tells and (text := briefing(before, self._prepared)):
+        if tells and (text := briefing(before, self._prepared, self._cancel)):
             self._log.commit(Note(text))
 
 
@@ -138,8 +140,32 @@ class Turn(BaseTurn):
                 self._judge_work = check.judge
                 self._begin_with(check.before(), is_guarded=bool(self._gate.protection))
             self.agent.run_inline_commands(self._prepared)
-            self._result.answer = run_loop(self.agent, self._supervisor, self._steer)
+            try:
+                self._result.answer = run_loop(self.agent, self._supervisor, self._steer)
+            except (UnfinishedError, DisobedienceError, LimitError) as error:
+                if not (answer := self._check and self._answer_unfinished(error)):
+                    raise
+                self._result.answer = answer
         self._judge(self._result)
+
+    def _answer_unfinished(self, error: KodikError) -> str | None:
+        """Return an answer if the work passes, or can be made to, though the model has stopped."""
+        evidence = self._evidence
+        if self._prepared.schema or self._prepared.mode != "code":
+            return None
+        if not (evidence.has_edited or self._gate.changes.changed_files()):
+            return (
+                None
+                if isinstance(error, LimitError)
+                else self._supervisor.rewrite(self.agent.dispatch)
+            )
+        checked = evidence.run_check()
+        if checked and checked.passed and checked.failed_before:
+            self._emit(Notice(str(error), "warning"))
+            return "The model did not finish its answer, but its changes pass the check."
+        if checked and checked.passed:
+            evidence.checked = None
+        return None
 
     def _judge_now(self, permissions: Permissions, allows_test_changes: bool) -> "Judgement":
         assert self._judge_work

@@ -100,7 +100,10 @@ class Judge:
             patch = patch_of(sides.altered or sides.added, self._workspace, bench.store)[0]
         reason, problem = fault or (None, "")
         tests, text = tally(before.report, after.report), patch.decode(errors="replace")
-        return Judgement(reason, problem, shown.output, tests, sides.settings, text, is_repeated)
+        history = is_repeated, not (before.passed or self._rules.allows_old_failures)
+        return Judgement(
+            reason, problem, shown.output, tests, sides.settings, text, *history, shown.failing
+        )
 
     def judge_again(self, bench: Bench, label: str) -> Judgement:
         """Tell whether work that has been judged in full still passes, on another tree."""

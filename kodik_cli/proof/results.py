@@ -28,6 +28,12 @@ class CheckResult:
     def passed(self) -> bool:
         return self.status == "passed"
 
+    @property
+    def failing(self) -> dict[str, str]:
+        """Return the file of each test that failed, or nothing where that is unknown."""
+        outcomes, files = self.report.outcomes, self.report.files
+        return {test: files.get(test, "") for test in outcomes if outcomes[test] == "failed"}
+
     def require_unrefused(self, rules: Proof) -> None:
         """Raise if this first run shows that no work could pass the check in the sandbox."""
         if self.refusal and not rules.allows_old_failures:
@@ -49,6 +55,10 @@ class Judgement:
     test_changes: str = ""
     # Whether this same tree has been judged before.
     is_repeated: bool = False
+    # Whether the check was to be mended: it failed before the work, and may not go on failing.
+    failed_before: bool = False
+    # The file of each test that fails, or nothing where that is unknown.
+    failing: dict[str, str] = field(default_factory=dict)
 
     @property
     def passed(self) -> bool:

@@ -31,7 +31,7 @@ OPTIONAL = {
     "stream_options": r"stream_options|include_usage",
     "reasoning_effort": r"reasoning_?effort|reasoning\.effort|support thinking",
     **{name: name for name in ("prompt_cache_key", "cache_control", "thinking")},
-    **{name: name for name in ("max_tokens", "max_completion_tokens")},
+    **{name: name for name in ("max_tokens", "max_completion_tokens", "temperature")},
     **{f"messages.{name}": name for name in ("reasoning_content", "reasoning_details")},
     "messages.reasoning": "reasoning",
     "messages.tool_calls.extra_content": "extra_content",
@@ -131,6 +131,8 @@ def build_body(request: Request, target: Target) -> Json:
         body["thinking"] = {"type": "disabled"}
     elif request.reasoning:
         body["reasoning_effort"] = request.reasoning
+    if request.temperature is not None:
+        body["temperature"] = request.temperature
     if target.max_output:
         # Some servers know only the old name, and OpenAI's reasoning models only the new.
         name = "max_completion_tokens" if "max_tokens" in target.refused else "max_tokens"
