@@ -90,18 +90,20 @@ class _Label:
 
 
 class Batch:
-    def __init__(self, profile: Profile, database: Database, folder: Path, root: Path) -> None:
-        self.profile, self.database, self.folder, self.root = profile, database, folder, root
+    def __init__(self, profile: Profile, database: Database, folder: Path) -> None:
+        self.profile, self.database, self.folder = profile, database, folder
         self._label = _read(_Label, folder / "label.json")
         self.name, self.began_at = self._label.name, self._label.began_at
+        self.root = Path(self._label.root)
+        with suppress(NotFoundError):
+            self.root = get_session(database, self._label.session_id).workspace
 
     @classmethod
-    def all(cls, profile: Profile, database: Database, root: Path) -> list["Batch"]:
-        """Return the workspace's batches, the running and then the latest first."""
-        found = (cls(profile, database, each, root) for each in _folders(profile))
-        return sorted(
-            filter(cls._is_here, found), key=lambda it: (not it.is_running(), -it.began_at)
-        )
+    def all(cls, profile: Profile, database: Database, root: Path | None) -> list["Batch"]:
+        """Return a workspace's batches, or everybody's: the running and then the latest first."""
+        found = (cls(profile, database, each) for each in _folders(profile))
+        here = (batch for batch in found if root in (None, batch.root))
+        return sorted(here, key=lambda it: (not it.is_running(), -it.began_at))
 
     @property
     def reason(self) -> str | None:
@@ -126,7 +128,7 @@ class Batch:
                     return batch
             folder = profile.root / "batches" / new_id()
             _write(folder / "label.json", _Label(name, str(root)))
-            return cls(profile, database, folder, root)
+            return cls(profile, database, folder)
 
     def is_running(self) -> bool:
         return is_locked(self.folder / "lock")
@@ -164,11 +166,6 @@ class Batch:
     def _relabel(self, **changes: Any) -> None:
         self._label = replace(self._label, **changes)
         _write(self.folder / "label.json", self._label)
-
-    def _is_here(self) -> bool:
-        with suppress(NotFoundError):
-            return get_session(self.database, self._label.session_id).workspace == self.root
-        return self._label.root == str(self.root)
 
     def _item_file(self, task: Task) -> Path:
         # Some disks take names that differ only in case for one.

@@ -15,7 +15,7 @@ from kodik_cli.sessions.listing import describe
 from kodik_cli.text import one_line, valid_unicode
 from kodik_cli.ui.output import is_terminal
 from kodik_cli.ui.renderers import Renderer
-from kodik_cli.ui.turn_ui import open_turn_ui
+from kodik_cli.ui.turn_ui import cancel_on_signals, open_turn_ui
 
 # Every verb of `kodik session` loads this module, so each of these imports the agent for itself.
 if TYPE_CHECKING:
@@ -48,9 +48,37 @@ def status(invocation: Invocation, session: LikeliestSession = None) -> None:
     if request:
         facts["request"] = f"{request.id}: {request.summary}\n\n{request.detail}"
     if question:
-        options = (f"  {number}. {each}" for number, each in enumerate(question.options, 1))
-        facts["question"] = "\n".join((f"{question.id}: {question.question}", *options))
+        facts["question"] = f"{question.id}: {question.text}"
     invocation.output.result(report, "\n".join(f"{name:11}{fact}" for name, fact in facts.items()))
+
+
+@verbs.add("watch", "kodik session watch", "kodik session watch --json | jq '.[].state'")
+def watch_all(
+    invocation: Invocation,
+    limit: Annotated[
+        int, option("--limit N", "How many of the latest to show.", min=1, max=10**6)
+    ] = 50,
+) -> None:
+    """Watch the sessions and batches of all workspaces: what each does, costs and needs.
+
+    Keys approve, deny, answer, stop or open the chosen one. In a pipe, and with --json, this
+    prints the rows once.
+    """
+    from kodik_cli.commands.overview import Overview
+    from kodik_cli.ui.board import Board
+
+    output = invocation.output
+    with invocation.cancel.child() as cancel:
+        overview = Overview(invocation, limit, cancel)
+        if sys.stdin.isatty() and is_terminal(sys.stdout) and not (output.json or output.no_input):
+            with cancel_on_signals(invocation.cancel):
+                Board(overview).run(cancel)
+            invocation.cancel.check()
+        else:
+            rows, columns = overview.rows(), ("id", "state", "title", "doing", "cost")
+            output.table(
+                rows, columns, ([getattr(row, key) or "" for key in columns] for row in rows)
+            )
 
 
 @verbs.add("follow", 'kodik session follow "$id"')

@@ -74,8 +74,9 @@ class Approver:
 class SharedPerson:
     """Puts a question to the person here, and lets any other process see and answer it too."""
 
-    def __init__(self, person: Person, handle: SessionHandle) -> None:
+    def __init__(self, person: Person, handle: SessionHandle, emit: Emit) -> None:
         self._person = person
+        self._emit = emit
         self._handle = handle
         self._open: dict[str, CancelToken] = {}
         self._answers: dict[str, Signal] = {}
@@ -92,8 +93,10 @@ class SharedPerson:
                 return self._person.answer(question, waiting)
             except Cancelled:
                 cancel.check()
-                _publish(answer_file(self._handle.directory), self._answers[asked.id])
-                return self._answers[asked.id].instruction
+                signal = self._answers[asked.id]
+                _publish(answer_file(self._handle.directory), signal)
+                self._emit(Notice(f"Answered elsewhere: {signal.instruction}"))
+                return signal.instruction
             finally:
                 self._handle.question_file.unlink(missing_ok=True)
 

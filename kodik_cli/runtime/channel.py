@@ -33,6 +33,11 @@ class OpenQuestion:
     question: str
     options: tuple[str, ...] = ()
 
+    @property
+    def text(self) -> str:
+        options = (f"  {number}. {each}" for number, each in enumerate(self.options, 1))
+        return "\n".join((self.question, *options))
+
 
 def answer_file(directory: Path) -> Path:
     """Return the file that holds the last answer that was taken from another process."""

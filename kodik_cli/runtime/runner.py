@@ -100,7 +100,7 @@ class Runner:
 
             options = prepared.options
             here = None if options.no_input else self._person
-            person = SharedPerson(here, self._handle) if here else None
+            person = SharedPerson(here, self._handle, emit) if here else None
             waits = options.permissions.wait_approval and not options.no_input
             approver = Approver(log, person, waits, cancel, emit)
 

@@ -241,11 +241,14 @@ def unlock(profile: Profile, session_id: str, descriptor: int) -> None:
         os.close(descriptor)
 
 
+def running_sessions(database: Database, profile: Profile) -> list[Session]:
+    ids = [file.name for file in _lock_folder(profile).glob("*") if is_locked(file)]
+    return select_sessions(database, f"id IN ({','.join('?' * len(ids))})", *ids)
+
+
 def running_here(database: Database, profile: Profile, root: Path) -> list[Session]:
     """Return the workspace's running sessions, the latest first."""
-    ids = [file.name for file in _lock_folder(profile).glob("*") if is_locked(file)]
-    running = select_sessions(database, f"id IN ({','.join('?' * len(ids))})", *ids)
-    here = (session for session in running if session.workspace == root)
+    here = (each for each in running_sessions(database, profile) if each.workspace == root)
     return sorted(here, key=lambda session: -session.updated_at)
 
 

@@ -6,7 +6,8 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from rich.console import OverflowMethod, RenderableType
+from rich.cells import chop_cells
+from rich.console import RenderableType
 from rich.padding import Padding
 from rich.text import Text
 
@@ -22,6 +23,7 @@ _THOUGHT_CHARACTERS = 400
 _DIFF_LINES = 60
 # How many of its first and last lines stay. A failure's cause is often at the start.
 _OUTPUT_LINES, _FAILED_OUTPUT_LINES = (0, 3), (4, 5)
+_FAILED_ROWS = 4
 _COMPARED_CHARACTERS = 100
 _WORTH_TIMING_SECONDS = 2
 
@@ -58,7 +60,7 @@ class Activity:
     def rows(self, width: int) -> Iterator[Text]:
         for call in list(self.calls.values())[-_MAX_CALLS:]:
             yield _headline(call, width)
-            yield from _quoted(_lines(call.output)[-_LIVE_LINES:])
+            yield from _quoted(_lines(call.output)[-_LIVE_LINES:], width)
         if not self.calls:
             yield _headline(self.turn, width)
             if thought := " ".join(printable(self.turn.output).replace("**", "").split()):
@@ -70,9 +72,13 @@ def _lines(output: str) -> list[str]:
     return printable(output).expandtabs(4).splitlines()
 
 
-def _quoted(lines: list[str], *, cuts: bool = True) -> list[Text]:
-    overflow: OverflowMethod = "ellipsis" if cuts else "fold"
-    return [Text(f"  │ {line}", "dim", no_wrap=cuts, overflow=overflow) for line in lines]
+def _quoted(lines: list[str], width: int, most: int = 1) -> list[Text]:
+    """Give each line at most so many rows."""
+    rows, room = [], max(width - 4, 2)
+    for line in lines:
+        parts = chop_cells(line[: room * (most + 1)], room) or [""]
+        rows += [*parts[: most - 1], "".join(parts[most - 1 :])] if parts[most:] else parts
+    return [Text(f"  │ {row}", "dim", no_wrap=True, overflow="ellipsis") for row in rows]
 
 
 def duration(seconds: float) -> str:
@@ -100,9 +106,9 @@ def ended_call(
         line.append(f" · {details.pop()}", "dim")
     yield line
     if folds:
-        yield from _folded_output(call, step, key)
+        yield from _quoted(_folded_output(call, step, key), width, 1 if call.ok else _FAILED_ROWS)
     elif call.kind == "command":
-        yield from _quoted(_lines(call.content), cuts=False)
+        yield from _quoted(_lines(call.content), width, len(call.content))
     if details:
         yield _indented(Text("\n".join(details), "dim"))
     if call.diff:
@@ -113,14 +119,14 @@ def hides_some(call: CallEnded) -> bool:
     return call.kind == "command" or call.diff.count("\n") >= _DIFF_LINES
 
 
-def cut_off_call(step: Step) -> Iterator[RenderableType]:
+def cut_off_call(step: Step, width: int) -> Iterator[RenderableType]:
     fate = "not run" if step.awaits_approval else "stopped"
     yield Text.assemble(("✗ ", "red"), printable(step.title), (f" · {fate}", "dim"))
     lines, (_, most) = _lines(step.output), _OUTPUT_LINES
-    yield from _quoted(["… earlier lines", *lines[-most:]] if lines[most:] else lines)
+    yield from _quoted(["… earlier lines", *lines[-most:]] if lines[most:] else lines, width)
 
 
-def _folded_output(call: CallEnded, step: Step, key: str) -> list[Text]:
+def _folded_output(call: CallEnded, step: Step, key: str) -> list[str]:
     lines, whole = _lines(step.output), _lines(call.content)
     # The result has all that was printed, and after it kodik's words to the model.
     for end in range(len(whole) if lines else 0, 0, -1):
@@ -129,9 +135,9 @@ def _folded_output(call: CallEnded, step: Step, key: str) -> list[Text]:
             break
     first, last = _OUTPUT_LINES if call.ok else _FAILED_OUTPUT_LINES
     if (hidden := len(lines) - first - last) <= 1:
-        return _quoted(lines)
+        return lines
     has_gap = any(line.startswith("[Left out here: ") for line in lines)
-    return _quoted([*lines[:first], _more(hidden, key, at_least=has_gap), *lines[-last:]])
+    return [*lines[:first], _more(hidden, key, at_least=has_gap), *lines[-last:]]
 
 
 def _more(lines: int, key: str, *, at_least: bool = False) -> str:

@@ -242,7 +242,7 @@ class ScrollbackRenderer(Renderer):
         self.close()
         activity, self._activity = self._activity, Activity()
         for step in activity.calls.values():
-            self._print("line", cut_off_call(step))
+            self._print("line", cut_off_call(step, self.console.width))
         self._print_answer(result)
         self._show_ending(result)
         if activity.turn.seconds >= _LONG_TURN_SECONDS and result["status"] != "stopped":

@@ -9,6 +9,11 @@ import pyte
 from tests.support.cli import TIMEOUT
 
 
+def says(*phrases):
+    """Wherever the lines were broken."""
+    return lambda text: all(phrase in " ".join(text.split()) for phrase in phrases)
+
+
 class Terminal:
     def __init__(self, program, *arguments, cwd=None, env=None, rows=50, columns=80):
         self.screen = pyte.Screen(columns, rows)

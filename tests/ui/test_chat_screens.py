@@ -21,7 +21,7 @@ from tests.support.chat import (
 from tests.support.cli import KODIK
 from tests.support.helpers import require, wait_until, write_files
 from tests.support.model_server import call, keep_alive, stall, thought
-from tests.support.terminal import Terminal
+from tests.support.terminal import Terminal, says
 
 pytestmark = pytest.mark.slow
 
@@ -29,11 +29,6 @@ WORDS = [f"w{number:03}" for number in range(120)]
 COUNTING = "seq 101 109; until test -f go; do sleep 0.02; done"
 
 at_both_widths = pytest.mark.parametrize("columns", [40, 120])
-
-
-def says(*phrases):
-    """Wherever the lines were broken."""
-    return lambda text: all(phrase in " ".join(text.split()) for phrase in phrases)
 
 
 def colour_of(terminal, word):
