@@ -1,6 +1,7 @@
 """What is known of a model: the user's word first, then the server's, then the price list's."""
 
 import json
+import re
 import time
 from contextlib import suppress
 from dataclasses import replace
@@ -22,6 +23,10 @@ from kodik_cli.values import value
 Rates = dict[str, list[tuple[int, float]]]
 
 _CRAMPED_WINDOW = 16_000
+# Gateways put the maker before the name, and Bedrock a version after it.
+_CLOSED_MODEL = r"(?:^|[/.])((?:claude-|gpt-\d|gemini-\d).*?)(?:-v\d:\d)?$"
+# The price list takes these for the model that they used to mean.
+_NEWER_THAN_LISTED = {"mistral-large-latest": "mistral-large-4"}
 # A server of one's own may be restarted with another window at any time.
 _FRESH_SECONDS = {"own": 60, "guessed": 3600, "hosted": 7 * 24 * 3600}
 
@@ -34,18 +39,23 @@ class ListedFacts:
 
 def look_up(endpoint: Endpoint, model: str) -> ListedFacts:
     preset = endpoint.preset
-    if not preset.price_list and (preset.self_hosted or endpoint.is_loopback):
+    # Only its maker runs such a model, so whoever else offers it is a gateway to that.
+    closed = None if preset.self_hosted else re.search(_CLOSED_MODEL, model)
+    if not (preset.price_list or closed) and (preset.self_hosted or endpoint.is_loopback):
         return ListedFacts()
     from genai_prices import Usage as Tokens
     from genai_prices import calc_price
     from genai_prices.types import TieredPrices
 
-    try:
+    found, name = None, _NEWER_THAN_LISTED.get(model, model)
+    with suppress(LookupError):
         if preset.price_list:
-            found = calc_price(Tokens(), model, provider_id=preset.price_list)
+            found = calc_price(Tokens(), name, provider_id=preset.price_list)
         else:
-            found = calc_price(Tokens(), model, provider_api_url=endpoint.base_url)
-    except LookupError:
+            found = calc_price(Tokens(), name, provider_api_url=endpoint.base_url)
+    with suppress(LookupError):
+        found = found or (calc_price(Tokens(), closed[1]) if closed else None)
+    if found is None:
         return ListedFacts()
     rates: Rates = {}
     for kind in ("input", "output", "cache_read", "cache_write"):

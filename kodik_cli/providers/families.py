@@ -22,13 +22,15 @@ class Family:
     thinking: Literal["budget", "asked", "default"] = "asked"
     # Its notes between calls come as thinking blocks, which are empty unless asked for.
     writes_notes: bool = False
+    # It caches only what is marked, whoever serves it.
+    is_claude: bool = False
 
 
 _USUAL = "low medium high"
 _DEEP = "low medium high xhigh max"
 _GPT = Family(_DEEP, 400_000, 128_000, writes_patches=True, dearer_above=272_000)
-_CLAUDE = Family(_DEEP, 200_000, 128_000, thinking="default")
-_OLDER_CLAUDE = Family(f"none minimal {_DEEP}", 200_000, 64_000, thinking="budget")
+_CLAUDE = Family(_DEEP, 200_000, 128_000, thinking="default", is_claude=True)
+_OLDER_CLAUDE = Family(f"none minimal {_DEEP}", 200_000, 64_000, thinking="budget", is_claude=True)
 
 # The first pattern that is found in a model's name decides.
 _FAMILIES = {
@@ -42,19 +44,27 @@ _FAMILIES = {
     r"gpt-\d": _GPT,
     r"codex": _GPT,
     r"o(?<![^/]o)[134](-|$)": Family(_USUAL, 200_000, 100_000, writes_patches=True),
-    r"claude-3(?![-.]7)": Family("", 200_000, 4096),
+    r"claude-3(?![-.]7)": Family("", 200_000, 4096, is_claude=True),
     r"claude-opus-4([-.][01](?!\d)|[-@]20|$)": replace(_OLDER_CLAUDE, max_output=32_000),
     r"claude-(3|[a-z]+-4([-.][05](?!\d)|[-@]20|$))": _OLDER_CLAUDE,
     r"claude-[a-z]+-4[-.]6": replace(_CLAUDE, levels=f"none {_USUAL} max", thinking="asked"),
     r"claude-[a-z]+-4": replace(_CLAUDE, levels=f"none {_DEEP}", thinking="asked"),
     r"claude-(haiku-|(opus|sonnet)-5(?![-.]\d(?!\d)))": replace(_CLAUDE, levels=f"none {_DEEP}"),
     r"claude-[a-z]+-[5-9]": replace(_CLAUDE, writes_notes=True),
+    # A gateway's own name for one.
+    r"claude": Family(is_claude=True),
     r"gemini-2\.5-flash": Family(f"none minimal {_USUAL}", 1_048_576, 65_536),
     r"gemini-(3(\.[1-6])?-flash|flash-lite)": Family(f"minimal {_USUAL}", 1_048_576, 65_536),
+    r"gemini-4-(hydrogen|neon)": Family(f"{_USUAL} xhigh", 1_048_576, 65_536),
     r"gemini-": Family(_USUAL, 1_048_576, 65_536),
-    r"deepseek-(v4|flash)": Family("none high max"),
+    r"deepseek-(v4[-.]1-)?flash": Family("none low high max"),
+    r"deepseek-v4": Family("none high max"),
     r"magistral": Family("none high"),
     r"mistral-(medium|small)": Family("none high"),
+    r"mistral-large-(4|latest)": Family(_USUAL),
+    r"mistral-5": Family("low high max"),
+    r"kimi-(k3|for-coding$)|mimo-v2\.6": Family(window=1_048_576),
+    r"qwen3\.8-max": Family(window=1_000_000),
     r"grok-4\.[5-9]": Family(f"{_USUAL} xhigh"),
 }
 

@@ -264,7 +264,7 @@ class Fitting:
 
     @property
     def _levels(self) -> str | None:
-        sources = (self.lessons, self._facts, self._family, self._client.endpoint.preset)
+        sources = (self.lessons, self._facts, self._family)
         return next((each.levels for each in sources if each.levels is not None), None)
 
     @property

@@ -47,8 +47,7 @@ class Preset:
     quirks: tuple[Quirk, ...] = ()
     # Another variable that the vendor's SDK reads. Its key goes as a bearer token.
     token_variable: str | None = None
-    # For a model of no known family: its reasoning levels, and the window to assume.
-    levels: str | None = None
+    # The window to assume for a model of no known family.
     window: int = 32_768
 
 
@@ -59,7 +58,7 @@ PRESETS = {
         "ANTHROPIC_API_KEY",
         "ANTHROPIC_BASE_URL",
         api="messages",
-        default_model="claude-sonnet-5-5",
+        default_model="claude-sonnet-5-6",
         vision=True,
         price_list="anthropic",
         token_variable="ANTHROPIC_AUTH_TOKEN",
@@ -69,7 +68,7 @@ PRESETS = {
         "OPENAI_API_KEY",
         "OPENAI_BASE_URL",
         api="responses",
-        default_model="gpt-6.1-sol",
+        default_model="gpt-6.2-sol",
         vision=True,
         price_list="openai",
         quirks=("cache_key",),
@@ -77,7 +76,7 @@ PRESETS = {
     "openrouter": Preset(
         "https://openrouter.ai/api/v1",
         "OPENROUTER_API_KEY",
-        default_model="anthropic/claude-sonnet-5.5",
+        default_model="anthropic/claude-sonnet-5.6",
         price_list="openrouter",
         quirks=("cache_control", "output_limit"),
     ),
@@ -103,13 +102,71 @@ PRESETS = {
         default_model="mistral-medium-latest",
         price_list="mistral",
         quirks=("short_ids", "no_user_after_tool", "no_stream_options", "cache_key"),
-        levels="none high",
     ),
     "groq": Preset(
         "https://api.groq.com/openai/v1",
         "GROQ_API_KEY",
         default_model="openai/gpt-oss-120b",
         price_list="groq",
+    ),
+    "xai": Preset(
+        "https://api.x.ai/v1", "XAI_API_KEY", api="responses", default_model="grok-4.7", vision=True
+    ),
+    "zai": Preset(
+        "https://api.z.ai/api/coding/paas/v4",
+        "ZAI_API_KEY",
+        default_model="glm-5.3",
+        quirks=("thinking_switch",),
+    ),
+    "moonshot": Preset(
+        "https://api.moonshot.ai/v1",
+        "MOONSHOT_API_KEY",
+        default_model="kimi-k2.7-code",
+        vision=True,
+        quirks=("thinking_switch",),
+    ),
+    "minimax": Preset(
+        "https://api.minimax.io/anthropic/v1",
+        "MINIMAX_API_KEY",
+        api="messages",
+        default_model="MiniMax-M3",
+    ),
+    "cerebras": Preset(
+        "https://api.cerebras.ai/v1", "CEREBRAS_API_KEY", default_model="gpt-oss-120b"
+    ),
+    "together": Preset(
+        "https://api.together.ai/v1", "TOGETHER_API_KEY", default_model="moonshotai/Kimi-K3"
+    ),
+    "fireworks": Preset(
+        "https://api.fireworks.ai/inference/v1",
+        "FIREWORKS_API_KEY",
+        default_model="accounts/fireworks/models/kimi-k3",
+        quirks=("always_reasoning",),
+    ),
+    "xiaomi": Preset(
+        "https://api.xiaomimimo.com/v1",
+        "XIAOMI_API_KEY",
+        default_model="mimo-v2.6-pro",
+        quirks=("always_reasoning", "thinking_switch"),
+    ),
+    "kimi-code": Preset(
+        "https://api.kimi.com/coding/v1",
+        "KIMI_API_KEY",
+        default_model="kimi-for-coding",
+        quirks=("always_reasoning",),
+        window=262_144,
+    ),
+    "qwen-plan": Preset(
+        "https://token-plan.maas.qwencloudapi.com/compatible-mode/v1",
+        "QWEN_TOKEN_PLAN_API_KEY",
+        default_model="qwen3.8-max",
+        window=200_000,
+    ),
+    "opencode-go": Preset(
+        "https://opencode.ai/inference/go/openai/v1",
+        "OPENCODE_API_KEY",
+        default_model="kimi-k3.1-pro",
+        window=500_000,
     ),
     "kodikrouter": Preset("https://api.kodikrouter.ru/v1", "KODIKROUTER_API_KEY"),
     "azure": Preset(

@@ -20,13 +20,14 @@ _OVERFLOW = (
     r"|token count of \d+ exceeds the limit|context.?window.?exceed|exceeded model token limit"
     r"|configured context size is|range of input length should be|exceeds the context length"
     r"|request_too_large|decoded body exceeds|context length exceeded"
+    r"|context size has been exceeded|loaded with context length of only"
     # Too many images are cured the same way, by clearing old results.
     r"|many-image requests|too many images"
 )
 _STATED_WINDOW = (
     r"maximum context length is (\d+)|> (\d+) maximum|context size \((\d+) tokens"
     r"|model with (\d+) maximum|tokens allowed \((\d+)\)|maximum prompt length is (\d+)"
-    r"|context length (?:of |\()(\d+)|allowed input length of (\d+)|exceeds the limit of (\d+)"
+    r"|context length (?:of only |of |\()(\d+)|allowed input length of (\d+)|exceeds the limit of (\d+)"
     r"|model token limit: (\d+)|context size is (\d+)|input length should be \[1, (\d+)"
     r"|Request too large.*Limit (\d+)"
 )
@@ -37,8 +38,8 @@ _STATED_OUTPUT = (
     r"|max_\w*tokens.{0,40}less than or equal to .?(\d+)|maximum tokens.*model limit of (\d+)"
 )
 _OVERLOAD = r"overload|rate.?limit|too many requests|capacity|insufficient_system_resource"
-# A quota that comes back tomorrow, or that the plan does not have at all.
-_SPENT_QUOTA = r"PerDay|limit: 0\b"
+# A quota that comes back in hours, or that the plan does not have at all. 1308 is z.ai's code.
+_SPENT_QUOTA = r"PerDay|free-models-per-day|limit: 0\b|^1308 |UsageLimitError"
 _OBJECTION = (
     r"unsupported|not (be )?(support|permitted|allowed|enabled|available|recogni|valid)|n't support"
     r"|unknown|unrecogni[sz]ed|unexpected|extra.(input|field|forbidden)|additional propert"
@@ -53,7 +54,7 @@ _STALE_REASONING = (
     r"|items are not persisted|corrupted thought.signature|thought.signature is (not |in)valid"
     r"|invalid thought.signature|thinking. blocks .*cannot be modified|without its required"
 )
-_BAD_IMAGE = r"\b(input_)?image|multimodal"
+_BAD_IMAGE = r"(\b|_)image|multimodal"
 _UNKNOWN_MODEL = (
     r"model_not_found|DeploymentNotFound|(invalid|unknown) model|not a valid model"
     r"|model.{0,120}(not found|not exist)|not_found_error.*model:"
@@ -141,7 +142,7 @@ class Refusal(ProviderError):
 
     @property
     def blames_image(self) -> bool:
-        is_fault = self.status in (400, 404, 415, 422) and not self.is_overflow
+        is_fault = self.status in (None, 400, 404, 415, 422) and not self.is_overflow
         return is_fault and not self.is_unknown_model and self._says(_BAD_IMAGE)
 
     @property

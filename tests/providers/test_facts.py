@@ -12,6 +12,7 @@ from kodik_cli.profile.config_edit import write_setting
 from kodik_cli.profile.settings import Settings
 from kodik_cli.providers.endpoints import named_endpoint
 from kodik_cli.providers.facts import look_up
+from kodik_cli.providers.families import family_of
 from kodik_cli.providers.presets import PRESETS
 from tests.support.model_server import failure, verbatim
 from tests.support.models import RECORDINGS, chunk, stream_of
@@ -140,10 +141,12 @@ def test_cached_rates_give_the_price_lists_own_answer(
     assert caller.send().usage.cost == 0.25
 
 
-def test_every_default_model_is_in_the_price_list():
+def test_every_default_model_has_a_known_window_and_a_listed_one_its_price():
     for name, preset in PRESETS.items():
-        if preset.default_model:
-            assert look_up(named_endpoint(name, Settings()), preset.default_model).rates, name
+        if model := preset.default_model:
+            listed = look_up(named_endpoint(name, Settings()), model)
+            assert listed.rates or not preset.price_list, name
+            assert name == "mistral" or listed.window or family_of(model).window, name
 
 
 def test_a_request_imports_nothing_heavy(server):

@@ -200,6 +200,8 @@ def _read_block(messages, role, block, mark):
             parts = _blocks(block.get("content") or [])
             need(all(part.get("text", "x").strip() for part in parts), "an empty text block")
             need(parts or not block.get("is_error"), "an error result with no content")
+            is_text = all(part["type"] == "text" for part in parts)
+            need(is_text or not block.get("is_error"), "an error result must be all text")
             messages.append(_said("tool", parts, [block["tool_use_id"]]))
         case "tool_use":
             need(isinstance(block["input"], dict), "input is not an object")

@@ -2,6 +2,7 @@
 
 import json
 import re
+import time
 from abc import ABC, abstractmethod
 from codecs import BOM_UTF8
 from collections.abc import Callable, Iterable
@@ -30,6 +31,7 @@ Json = dict[str, Any]
 
 # Some 250,000 tokens, which is twice what the largest models will write.
 LONGEST_REPLY = 1_000_000
+CACHED = {"cache_control": {"type": "ephemeral"}}
 
 
 def has(document: Any, path: str) -> bool:
@@ -162,6 +164,8 @@ class ReplyReader(ABC):
         self.has_events = False
         # Counts the pieces of the reply that were more than white space.
         self.progress = 0
+        # Until then a ping is progress too: the model is writing what the server does not show.
+        self.works_until = 0.0
         self._length = 0
         self._growing, self._unreported = CallGrowing("", 1), ""
         self._emit = emit
@@ -258,6 +262,8 @@ class ReplyReader(ABC):
                 if event.get("type") not in ("ping", "keepalive"):
                     self.has_events = True
                     self.read_event(event)
+                else:
+                    self.progress += time.monotonic() < self.works_until
             except TooDeepError as error:
                 raise ProviderError(f"kodik cannot read an event of the reply: {error}.") from None
             except (ValueError, LookupError, TypeError, AttributeError, OverflowError) as error:

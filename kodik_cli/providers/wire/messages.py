@@ -1,5 +1,6 @@
 """Anthropic's Messages."""
 
+import time
 from collections.abc import Sequence
 from itertools import groupby
 
@@ -16,6 +17,7 @@ from kodik_cli.messages import (
 )
 from kodik_cli.providers.refusals import Refusal
 from kodik_cli.providers.wire.base import (
+    CACHED,
     Json,
     ReplyReader,
     Target,
@@ -32,12 +34,12 @@ OPTIONAL = {
     "thinking.display": r"display|anthropic.beta|beta flag",
     "output_config": r"output_config|effort",
     "thinking": "thinking",
-    **dict.fromkeys(
-        ("cache_control", "system.cache_control", "messages.content.cache_control"), "cache_control"
-    ),
+    "tools.eager_input_streaming": "eager_input_streaming",
+    **dict.fromkeys(("messages.content.cache_control", "system.cache_control"), "cache_control"),
 }
 
-_CACHED = {"cache_control": {"type": "ephemeral"}}
+# The longest reply that a model may write takes about this long.
+_LONGEST_BLOCK_SECONDS = 3600
 # How many blocks a cache marker looks back for the end of the request before.
 _CACHE_REACH = 20
 _BUDGETS = {"minimal": 1024, "low": 2048, "medium": 8192, "high": 24576}
@@ -60,17 +62,19 @@ def build_body(request: Request, target: Target) -> Json:
     body: Json = {"model": target.model, "stream": True, "max_tokens": target.max_output}
     body |= _thinking(request.reasoning, target)
     if request.tools:
+        # Claude otherwise holds a call back until it is whole, which for a large file is minutes.
+        eager = {"eager_input_streaming": True} if target.family.is_claude else {}
         body["tools"] = [
             {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
+            | eager
             for tool in request.tools
         ]
     if request.system:
-        body["system"] = [{"type": "text", "text": request.system} | _CACHED]
+        body["system"] = [{"type": "text", "text": request.system} | CACHED]
     body["messages"] = _messages(request, target)
     # Writing to the cache costs extra, which only a later request of the session earns back.
     if request.cache_key:
-        body |= _CACHED
-        _mark_distant_prefix(body["messages"])
+        _mark_for_cache(body["messages"])
     return body
 
 
@@ -90,17 +94,22 @@ def _thinking(effort: str | None, target: Target) -> Json:
 def _messages(request: Request, target: Target) -> list[Json]:
     messages: list[Json] = []
     for _, run in groupby(request.messages, type):
-        results = []
+        results: list[Json] = []
+        # A failed result takes only text, so its images follow the last result.
+        images_after: list[Json] = []
         for message in run:
             match message:
                 case ToolMessage():
                     results.append(_result(message, target))
+                    if message.images and not message.ok:
+                        lead = f"The images from the failed call {message.call_id}:"
+                        images_after += _blocks(lead, message.images, target)
                 case AssistantMessage():
                     messages.append({"role": "assistant", "content": _assistant(message)})
                 case UserMessage(text=text, images=images):
                     messages.append({"role": "user", "content": _blocks(text, images, target)})
         if results:
-            messages.append({"role": "user", "content": results})
+            messages.append({"role": "user", "content": results + images_after})
     return messages
 
 
@@ -113,7 +122,8 @@ def _blocks(text: str, images: Sequence[Image], target: Target) -> list[Json]:
 
 
 def _result(message: ToolMessage, target: Target) -> Json:
-    content = _blocks(message.text, message.images, target) if message.images else message.text
+    has_images = message.images and message.ok
+    content = _blocks(message.text, message.images, target) if has_images else message.text
     result = {"type": "tool_result", "tool_use_id": message.call_id, "content": content}
     return result if message.ok else result | {"is_error": True}
 
@@ -141,13 +151,15 @@ def _layout(message: AssistantMessage) -> list[Json]:
     return [{"type": "text", "text": message.text}, *[{"type": "tool_use"}] * len(message.calls)]
 
 
-def _mark_distant_prefix(messages: list[Json]) -> None:
-    """After a step with many calls, the automatic marker is too far on to find the cache."""
+def _mark_for_cache(messages: list[Json]) -> None:
+    """Mark the last block, since Vertex and Bedrock refuse a marker for the whole request."""
+    marked = [message for message in messages if message["role"] == "user"][-1:]
     replies = [place for place, message in enumerate(messages) if message["role"] == "assistant"]
-    if not replies or sum(len(one["content"]) for one in messages[replies[-1] :]) < _CACHE_REACH:
-        return
-    before = messages[replies[-1] - 1]["content"]
-    before[-1] = before[-1] | _CACHED
+    # After a step with many calls, that marker is too far on to find the cache.
+    if replies and sum(len(one["content"]) for one in messages[replies[-1] :]) >= _CACHE_REACH:
+        marked.append(messages[replies[-1] - 1])
+    for message in marked:
+        message["content"][-1] = message["content"][-1] | CACHED
 
 
 class Reader(ReplyReader):
@@ -186,6 +198,8 @@ class Reader(ReplyReader):
                 if event["index"] not in self._blocks:
                     self.count(block["type"])
                 self._blocks[event["index"]] = block
+                is_silent = block["type"] in ("tool_use", "thinking")
+                self.works_until = time.monotonic() + _LONGEST_BLOCK_SECONDS * is_silent
                 self._show_note(is_before_call=block["type"] == "tool_use")
                 self.say(block.get("text"))
                 self._read_thinking(block.get("thinking"))
@@ -195,6 +209,8 @@ class Reader(ReplyReader):
                 self.write_call(delta.get("partial_json") or "")
                 self.say(delta.get("text"))
                 self._read_thinking(delta.get("thinking"))
+            case "content_block_stop":
+                self.works_until = 0
             case "message_delta":
                 self._reason = event["delta"].get("stop_reason") or self._reason
                 self._read_usage(event.get("usage") or {})
