@@ -27,9 +27,9 @@ _OVERFLOW = (
 _STATED_WINDOW = (
     r"maximum context length is (\d+)|> (\d+) maximum|context size \((\d+) tokens"
     r"|model with (\d+) maximum|tokens allowed \((\d+)\)|maximum prompt length is (\d+)"
-    r"|context length (?:of only |of |\()(\d+)|allowed input length of (\d+)|exceeds the limit of (\d+)"
-    r"|model token limit: (\d+)|context size is (\d+)|input length should be \[1, (\d+)"
-    r"|Request too large.*Limit (\d+)"
+    r"|context length (?:of only |of |\()(\d+)|allowed input length of (\d+)"
+    r"|exceeds the limit of (\d+)|model token limit: (\d+)|context size is (\d+)"
+    r"|input length should be \[1, (\d+)|Request too large.*Limit (\d+)"
 )
 # One request is larger than what the account may send in a minute, so no wait would help.
 _OVER_ALLOWANCE = r"request too large.*(tokens per min|\bi?TPM\b)"

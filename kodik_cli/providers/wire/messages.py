@@ -153,7 +153,7 @@ def _layout(message: AssistantMessage) -> list[Json]:
 
 def _mark_for_cache(messages: list[Json]) -> None:
     """Mark the last block, since Vertex and Bedrock refuse a marker for the whole request."""
-    marked = [message for message in messages if message["role"] == "user"][-1:]
+    marked = [message for message in messages[-2:] if message["role"] == "user"][-1:]
     replies = [place for place, message in enumerate(messages) if message["role"] == "assistant"]
     # After a step with many calls, that marker is too far on to find the cache.
     if replies and sum(len(one["content"]) for one in messages[replies[-1] :]) >= _CACHE_REACH:
