@@ -10,6 +10,8 @@ class KodikError(Exception):
 
 class ProviderError(KodikError):
     code = "provider"
+    # The `Usage` of the replies that broke off, which is paid for all the same.
+    usage: object = None
 
 
 class OutageError(ProviderError):

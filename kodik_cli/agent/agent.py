@@ -14,9 +14,9 @@ from kodik_cli.agent.prepared import AgentContext, PreparedTurn
 from kodik_cli.agent.supervisor import Supervisor
 from kodik_cli.cancel import Cancelled
 from kodik_cli.codec import dumps
-from kodik_cli.errors import ContextOverflowError
+from kodik_cli.errors import ContextOverflowError, ProviderError
 from kodik_cli.events import Event, Metered, Notice, Text
-from kodik_cli.messages import AssistantMessage, Reply, Request, ToolCall, ToolOutput
+from kodik_cli.messages import AssistantMessage, Reply, Request, ToolCall, ToolOutput, Usage
 from kodik_cli.ports import Person
 from kodik_cli.providers.select import vision_helpers
 from kodik_cli.sessions.records import CallResult, Description, Note, Response
@@ -182,6 +182,10 @@ class Agent:
             with cancel.child() as streaming:
                 reply = turn.model.complete(request, streaming, relay)
             meter.charge(request, reply)
+        except ProviderError as error:
+            if isinstance(error.usage, Usage) and error.usage.input_tokens:
+                meter.add(error.usage)
+            raise
         except Cancelled:
             if not (said.is_found or cancel.reason):
                 raise

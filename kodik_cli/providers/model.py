@@ -9,9 +9,9 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from kodik_cli.cancel import CancelToken
-from kodik_cli.errors import ContextOverflowError
+from kodik_cli.errors import ContextOverflowError, UsageError
 from kodik_cli.events import Emit, Notice
-from kodik_cli.messages import AssistantMessage, Image, Message, Replay, Reply, Request
+from kodik_cli.messages import AssistantMessage, Image, Message, Replay, Reply, Request, Usage
 from kodik_cli.profile.blobs import BlobStore
 from kodik_cli.profile.settings import Api
 from kodik_cli.providers.client import Client, kind_of
@@ -104,6 +104,7 @@ class HttpModel:
         self._wire = wire_of(client.endpoint.api)
         host = urlsplit(client.endpoint.base_url).hostname
         self._issuer = f"{client.endpoint.api} {host} {name}"
+        self._needs_price = False
         self._refused_images: set[str] = set()
         self._shrinker = Shrinker(blobs.get)
         self._base64_of = lru_cache(maxsize=32)(self._read_image)
@@ -118,28 +119,64 @@ class HttpModel:
     def complete(self, request: Request, cancel: CancelToken, emit: Emit) -> Reply:
         fitting = self._fitting(request)
         self._tell_of_level(request.reasoning, fitting, emit)
+        readers: list[ReplyReader] = []
         try:
             reader = self._client.retrying(
-                lambda: self._attempt(fitting, cancel, emit), cancel, emit
+                lambda: self._attempt(fitting, readers, cancel, emit), cancel, emit
             )
         except (Refusal, NetworkError) as failure:
             explanation = self._client.explain(failure, cancel)
             if isinstance(failure, Refusal) and failure.is_overflow:
                 self._shrink_window(failure)
                 raise ContextOverflowError(explanation) from None
-            raise kind_of(failure)(explanation) from None
+            error = kind_of(failure)(explanation)
+            error.usage = sum(map(self._usage_of, readers), Usage())
+            raise error from None
         self._refuse_truncated(request, reader, fitting.window, emit)
         # Only a request that went through shows that the refusals were understood.
         self.keep(replace(fitting.lessons, starts_in_thought=reader.tags.starts_inside))
         if self._facts.least_window:
             self._facts = replace(self._facts, least_window=fitting.window)
-        usage = reader.usage
-        if self._facts.rates and (usage.cost is None or self.endpoint.own.price):
-            usage = replace(usage, cost=cost_of(usage, reader.cache_writes, self._facts.rates))
+        # A reply that was cut is paid for too. Its tokens are left out, since they fill no window.
+        usage = replace(reader.usage, cost=sum(map(self._usage_of, readers), Usage()).cost)
+        if self._needs_price and usage.cost is None:
+            raise self._unpriced()
         calls = with_new_ids(reader.calls(), request.messages)
         data = reader.replay()
         replay = Replay(fitting.issuer, data) if data or fitting.dropped_reasoning else None
         return Reply(AssistantMessage(reader.text, calls, replay), usage, reader.stop or "end")
+
+    def require_price(self) -> None:
+        """Refuse to work at an unknown cost. A gateway has one reply in which to state it."""
+        endpoint = self.endpoint
+        self._needs_price = not (
+            self._facts.rates or self._reconnect or endpoint.preset.self_hosted
+        )
+        if (
+            self._needs_price
+            and endpoint.preset.default_model
+            and endpoint.provider != "openrouter"
+        ):
+            raise self._unpriced()
+
+    def _unpriced(self) -> UsageError:
+        name = self.endpoint.provider or "NAME"
+        return UsageError(
+            f"The price of {self.name} is unknown, so --max-cost cannot be held. Use --max-tokens, "
+            "or state the dollars for a million tokens:\n"
+            f"kodik config set providers.{name}.price '{{input = 3, output = 15}}'"
+            + (
+                ""
+                if self.endpoint.provider
+                else "\nThat provider then takes the place of base_url."
+            )
+        )
+
+    def _usage_of(self, reader: ReplyReader) -> Usage:
+        usage, rates = reader.usage, self._facts.rates
+        if rates and (usage.cost is None or self.endpoint.own.price):
+            return replace(usage, cost=cost_of(usage, reader.cache_writes, rates))
+        return usage
 
     def keep(self, lessons: Lessons) -> None:
         if lessons != self.lessons:
@@ -161,13 +198,16 @@ class HttpModel:
             instead = f"it gets {fitting.level}" if fitting.level else "kodik sends no level"
             emit(Notice(f"{self.name} lacks the reasoning level {wanted}, so {instead}."))
 
-    def _attempt(self, fitting: Fitting, cancel: CancelToken, emit: Emit) -> ReplyReader:
+    def _attempt(
+        self, fitting: Fitting, readers: list[ReplyReader], cancel: CancelToken, emit: Emit
+    ) -> ReplyReader:
         if self._reconnect:
             self._client = self._reconnect(cancel, emit)
         request, target = self._fitted(fitting)
         has_notes = self.endpoint.api == "messages" and target.has_notes
         in_thought = fitting.lessons.starts_in_thought
         reader = self._wire.Reader(emit, in_thought=in_thought, has_notes=has_notes)
+        readers.append(reader)
         encoder = _encoder_for(self.endpoint.api, self.name, target.quirks, target.refused)
         content = encoder.encode(request, target)
         try:
@@ -177,7 +217,7 @@ class HttpModel:
             if not (remedy := remedy or self._give_up_images(refusal, fitting.request)):
                 raise
             emit(Notice(f"{self._client.cause(refusal)} Retrying {remedy}.", "retry"))
-            return self._attempt(fitting, cancel, emit)
+            return self._attempt(fitting, readers, cancel, emit)
         return reader
 
     def _give_up_images(self, refusal: Refusal, request: Request) -> str | None:

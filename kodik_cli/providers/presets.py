@@ -8,8 +8,6 @@ from kodik_cli.values import value
 Quirk = Literal[
     # Routes requests that share a `prompt_cache_key` to one cache.
     "cache_key",
-    # Caches Anthropic's models only when the request has a top-level `cache_control`.
-    "cache_control",
     # Wants `reasoning_content` on every assistant message, even an empty one.
     "always_reasoning",
     # Wants a thought signature on the calls of other models too.
@@ -78,7 +76,7 @@ PRESETS = {
         "OPENROUTER_API_KEY",
         default_model="anthropic/claude-sonnet-5.6",
         price_list="openrouter",
-        quirks=("cache_control", "output_limit"),
+        quirks=("output_limit",),
     ),
     "gemini": Preset(
         "https://generativelanguage.googleapis.com/v1beta/openai",

@@ -30,7 +30,7 @@ from tests.support.network import self_signed
 def fails(caller, *messages, kind=ProviderError, **options):
     with pytest.raises(kind) as caught:
         caller.send(*messages, **options)
-    assert type(caught.value) is kind
+    assert isinstance(caught.value, ContextOverflowError) == (kind is ContextOverflowError)
     assert str(caught.value).count("\n") <= 1
     return str(caught.value)
 

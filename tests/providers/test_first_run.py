@@ -7,12 +7,13 @@ import pytest
 from kodik_cli.errors import ContextOverflowError, ProviderError
 from kodik_cli.messages import AssistantMessage, Image, ToolCall, ToolMessage, UserMessage
 from kodik_cli.profile.blobs import BlobStore
+from kodik_cli.profile.config_edit import write_setting
 from kodik_cli.profile.settings import Settings
 from kodik_cli.providers.facts import look_up
 from kodik_cli.providers.keys import secret_variables
 from kodik_cli.providers.wire import messages
 from tests.support.model_server import failure, verbatim
-from tests.support.models import request_of, stream_of
+from tests.support.models import answered, chunk, request_of, stream_of
 
 STEP = AssistantMessage("", (ToolCall("a", "read_file", "{}"), ToolCall("b", "read_file", "{}")))
 
@@ -31,6 +32,33 @@ def test_a_failed_results_image_follows_all_the_results(serve_as, server, caller
     assert [block["type"] for block in blocks] == ["tool_result", "tool_result", "text", "image"]
 
 
+@pytest.mark.parametrize("api", ["chat", "messages"])
+def test_claude_behind_a_gateway_gets_a_marker_on_its_last_block(
+    serve_as, server, caller, profile, api
+):
+    serve_as("gateway", "anthropic/claude-sonnet-5.6")
+    write_setting(profile, None, "providers.gateway.api", api)
+    server.script("One.", failure(400, "cache_control: Extra inputs are not permitted"), "Two.")
+    for _ in range(2):
+        caller.send("hi", *answered(STEP), cache_key="session")
+    marked, _, plain = (request.body for request in server.requests)
+    assert "cache_control" in marked["messages"][-1]["content"][-1]
+    assert "cache_control" not in marked and "cache_control" not in json.dumps(plain["messages"])
+
+
+def ending(reason):
+    return verbatim(stream_of(chunk(content="Half"), chunk(reason)))
+
+
+def test_geminis_reasons_for_an_end_are_understood_and_others_named(server, caller):
+    server.script(ending("content_filter: RECITATION"))
+    assert caller.send().stop == "refusal"
+    server.script(ending("function_call_filter: MALFORMED_FUNCTION_CALL"), "Whole.")
+    assert caller.send().message.text == "Whole."
+    server.script(ending("LANGUAGE"))
+    assert caller.send().stop == "end" and "LANGUAGE" in caller.notices[-1]
+
+
 def test_a_ping_is_progress_only_while_a_call_or_a_thought_is_being_written(serve_as, caller):
     serve_as("anthropic", "claude-sonnet-5-6")
     assert caller.connect().wire_body(request_of())["tools"][0]["eager_input_streaming"]
@@ -45,6 +73,16 @@ def test_a_ping_is_progress_only_while_a_call_or_a_thought_is_being_written(serv
         reader.feed(stream_of({"type": "ping"}).encode())
         gained.append(reader.progress - before)
     assert gained == [0, 1, 0]
+
+
+def test_a_reply_that_broke_off_is_paid_for(serve_as, server, cli):
+    serve_as("anthropic", "claude-sonnet-5-6")
+    start = {"type": "message_start", "message": {"usage": {"input_tokens": 500_000}}}
+    server.script(cut := verbatim(stream_of(start)), "Done.")
+    assert 1 < cli("ask", "go", "--json").json["usage"]["cost"] < 1.1
+    server.script(cut, failure(400, "No."))
+    usage = cli("ask", "go", "--json", code=1).json["usage"]
+    assert (usage["input_tokens"], usage["cost"]) == (500_000, 1)
 
 
 @pytest.mark.parametrize(

@@ -185,7 +185,7 @@ def test_gemini_gets_its_signatures_in_place_and_a_waiver_for_foreign_calls(
     assert other["extra_content"]["google"]["thought_signature"].startswith("skip_")
 
 
-def test_openrouter_gets_its_details_merged_and_a_cache_marker(serve_as, server, caller):
+def test_openrouter_gets_its_details_merged(serve_as, server, caller):
     serve_as("openrouter", "anthropic/claude-sonnet-5.5")
     text = {"type": "reasoning.text", "index": 0}
     sealed = {"type": "reasoning.encrypted", "index": 1, "data": "xyz"}
@@ -198,7 +198,6 @@ def test_openrouter_gets_its_details_merged_and_a_cache_marker(serve_as, server,
         text | {"text": "ab", "signature": "s"},
         sealed,
     ]
-    assert body["cache_control"] == {"type": "ephemeral"}
 
 
 def test_openai_is_stateless_and_gets_each_phase_back(serve_as, server, caller):

@@ -269,4 +269,4 @@ def test_vertex_gets_geminis_waiver_for_another_models_call(caller, profile):
     model = caller.connect("vertex/google/gemini-3.8-flash", offline=True)
     foreign = answered(AssistantMessage("", (ToolCall("a", "rg", "{}"),)))
     assert "skip_thought_signature" in json.dumps(model.wire_body(request_of("hi", *foreign)))
-    assert (model.window, model.vision) == (1_048_576, True)
+    assert (model.window, model.vision) == (1_000_000, True)

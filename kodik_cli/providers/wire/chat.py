@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
 from typing import Any
 
+from kodik_cli.events import Notice
 from kodik_cli.messages import (
     AssistantMessage,
     Image,
@@ -15,6 +16,7 @@ from kodik_cli.messages import (
 )
 from kodik_cli.providers.refusals import Refusal
 from kodik_cli.providers.wire.base import (
+    CACHED,
     Json,
     ReplyReader,
     Target,
@@ -24,13 +26,16 @@ from kodik_cli.providers.wire.base import (
     valid_arguments,
 )
 from kodik_cli.providers.wire.think import CLOSING, OPENING
+from kodik_cli.text import one_line
 
 PATH = "chat/completions"
 HISTORY = "messages"
+_MARKER = "messages.content.cache_control"
 OPTIONAL = {
     "stream_options": r"stream_options|include_usage",
     "reasoning_effort": r"reasoning_?effort|reasoning\.effort|support thinking",
-    **{name: name for name in ("prompt_cache_key", "cache_control", "thinking")},
+    **{name: name for name in ("prompt_cache_key", "thinking")},
+    _MARKER: "cache_control",
     **{name: name for name in ("max_tokens", "max_completion_tokens", "temperature")},
     **{f"messages.{name}": name for name in ("reasoning_content", "reasoning_details")},
     "messages.reasoning": "reasoning",
@@ -38,14 +43,34 @@ OPTIONAL = {
 }
 
 _STOPS: dict[str, StopReason] = {
-    "length": "length",
-    "model_length": "length",
-    "model_context_window_exceeded": "length",
-    "content_filter": "refusal",
-    "sensitive": "refusal",
+    **dict.fromkeys(
+        ("length", "max_tokens", "model_length", "model_context_window_exceeded"), "length"
+    ),
+    **dict.fromkeys(
+        ("content_filter", "sensitive", "safety", "recitation", "prohibited_content", "refusal"),
+        "refusal",
+    ),
 }
+_ENDS = (
+    "stop",
+    "tool_calls",
+    "function_call",
+    "tool_use",
+    "end_turn",
+    "stop_sequence",
+    "eos",
+    "eos_token",
+)
 # The server gave up halfway, and what came is no reply.
-_FAILURES = ("error", "network_error", "insufficient_system_resource", "aborted", "abort")
+_FAILURES = (
+    "error",
+    "network_error",
+    "insufficient_system_resource",
+    "aborted",
+    "abort",
+    "function_call_filter",
+    "malformed_function_call",
+)
 _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 
 
@@ -139,8 +164,6 @@ def build_body(request: Request, target: Target) -> Json:
         body[name] = target.max_output
     if request.cache_key and "cache_key" in target.quirks:
         body["prompt_cache_key"] = request.cache_key
-    if "cache_control" in target.quirks and "anthropic/" in target.model:
-        body["cache_control"] = {"type": "ephemeral"}
     if request.tools:
         body["tools"] = [{"type": "function", "function": vars(tool)} for tool in request.tools]
     messages = body["messages"] = []
@@ -152,7 +175,20 @@ def build_body(request: Request, target: Target) -> Json:
         if needs_bridge and follows_tool and message["role"] == "user":
             messages.append({"role": "assistant", "content": "I have the results."})
         messages.append(message)
+    if request.cache_key and target.family.is_claude and _MARKER not in target.refused:
+        _mark_for_cache(messages)
     return body
+
+
+def _mark_for_cache(messages: list[Json]) -> None:
+    """Mark the system prompt, the end of the request before, and the end of this one."""
+    replies = [place for place, message in enumerate(messages) if message["role"] == "assistant"]
+    ends = {len(messages) - 1, *(place - 1 for place in replies[-1:] if place)}
+    for place, message in enumerate(messages):
+        if message["role"] == "system" or (place in ends and message["role"] != "assistant"):
+            content = message["content"]
+            parts = [{"type": "text", "text": content}] if isinstance(content, str) else content
+            message["content"] = [*parts[:-1], parts[-1] | CACHED]
 
 
 def _messages(request: Request, target: Target) -> Iterator[Json]:
@@ -245,10 +281,14 @@ class Reader(ReplyReader):
         if usage := event.get("usage") or groq.get("usage"):
             self.read_usage(usage, "prompt_tokens", "completion_tokens")
         for choice in (event.get("choices") or ())[:1]:
-            reason = choice.get("finish_reason")
+            # Gemini puts its own reason after a colon.
+            reason = (said := str(choice.get("finish_reason") or "")).partition(":")[0].lower()
             if reason in _FAILURES or choice.get("error"):
-                raise Refusal(choice.get("error") or f"it ended with the reason {reason}")
+                raise Refusal(choice.get("error") or f"it ended with the reason {said}")
             self._read_delta(choice.get("delta") or choice.get("message") or {})
+            if reason and not self.stop and reason not in (*_STOPS, *_ENDS):
+                text = f"The reply ended with the reason {one_line(said)}, so it may be incomplete."
+                self._emit(Notice(text, "warning"))
             if reason:
                 self.stop = "refusal" if self._refused else _STOPS.get(reason, self.stop or "end")
 
