@@ -64,11 +64,12 @@ def _fitted_table(
     style = "markdown.table.header" if ruled else "dim"
     columns = [[cell.plain for cell in column] for column in zip(header, *rows, strict=True)]
     wanted = [max(map(cell_len, "\n".join(column).split("\n"))) or 1 for column in columns]
-    words = (max(map(cell_len, " ".join(column).split()), default=0) for column in columns)
-    least = (max(min(word, _WHOLE_WORD), _NARROWEST) for word in words)
-    widths = list(map(min, wanted, least))
-    spare = width - sum(widths) - _GAP * (len(widths) - 1)
-    if spare < 0:
+    words = [max(map(cell_len, " ".join(column).split()), default=0) for column in columns]
+    for whole in (max(width // 2, _WHOLE_WORD), _WHOLE_WORD):
+        widths = list(map(min, wanted, (max(min(word, whole), _NARROWEST) for word in words)))
+        if (spare := width - sum(widths) - _GAP * (len(widths) - 1)) >= 0:
+            break
+    else:
         for row in rows or [[Text()] * len(header)]:
             for title, cell in zip(header, row, strict=True):
                 yield Text.assemble(Text.assemble(title, ": " if title else "", style=style), cell)

@@ -57,7 +57,10 @@ def test_messages_queue_visibly_and_escape_sends_them_now(chat, server):
     server.script(stall("Thinking"))
     say(chat, "first", "Thinking")
     say(chat, "second", "queued: second")
-    say(chat, "third", "queued: third")
+    say(chat, "thi", "queued: thi")
+    chat.type("\x1b[1;3A")
+    chat.wait_for(lambda text: draft(text) == "thi" and "queued: thi" not in text)
+    say(chat, "rd", "queued: third")
     chat.type(ESCAPE)
     chat.wait_for("re: second")
     assert server.requests[-1].last == "second\n\nthird"

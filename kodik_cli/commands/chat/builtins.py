@@ -46,6 +46,7 @@ _KEYS = {
     "!COMMAND": "run it yourself; the next message gets its output",
     "Enter": "send; while the agent works, queue",
     "Ctrl-S": "steer the running turn at its next step",
+    "Alt-Up": "take the last queued message back to edit",
     "Shift-Enter": "new line; so are Ctrl-J, and \\ before Enter",
     "Ctrl-G": "write the message in $EDITOR",
     "Ctrl-O": "show the folded output and reasoning",
@@ -75,7 +76,7 @@ def run_shell(command: str, state: ChatState, renderer: ChatRenderer, cancel: Ca
     ending = "stopped" if cancel.reason else f"exit {code}"
     renderer(CallOutput(call_id, ""))
     renderer(CallEnded(call_id, "shell", code == 0, output, title, ending, ""))
-    if output:
+    if output and not renderer.is_expanded:
         renderer.show_text(_last_lines(output))
     transcript = valid_unicode(f"The user ran this command:\n$ {command}\n{output}\n[{ending}]")
     digest = keep(state.target.handle.profile, transcript.encode(), store=True)

@@ -67,7 +67,7 @@ class HistoryCommands:
             case ["/rename", _, *_]:
                 session.rename(invocation, state.session().id, [text])
                 state.measure()
-            case ["/export", *_]:
+            case ["/export", *_] if not flags:
                 self._export(text)
             case ["/copy"] if not flags:
                 self._copy()
@@ -100,6 +100,7 @@ class HistoryCommands:
         restorer = checkpoint.restorer_for(self.invocation, state.session(), self.renderer)
         found = restorer.find(reference)
         checkpoint.rewind(self.invocation, state.session(), restorer, found, how)
+        self.renderer(Notice("/redo takes that back."))
         state.switch_to(state.target)
         if not how.files_only:
             prompt = found.prompt

@@ -17,6 +17,7 @@ from kodik_cli.commands.chat.menus import complete, refuse_unknown_command
 from kodik_cli.commands.chat.state import ChatState
 from kodik_cli.commands.invocation import Invocation
 from kodik_cli.commands.sending import deliver, draft_for
+from kodik_cli.context.mentions import unmentioned
 from kodik_cli.errors import StorageError, explain
 from kodik_cli.events import Emit, Event, Notice
 from kodik_cli.messages import Draft
@@ -36,6 +37,7 @@ from kodik_cli.ui.chat.input import Choice, Waiting
 from kodik_cli.ui.chat.prompt import ChatPrompt
 from kodik_cli.ui.chat.renderer import Asking, ChatPerson, ChatRenderer
 from kodik_cli.ui.turn_ui import cancel_on_signals
+from kodik_cli.workspace.root import Workspace
 
 _PLAN_OFFER = "Carry out this plan in Code mode? [y]es, [n]o, or say what to change"
 _CARRY_OUT = "Carry out the plan."
@@ -186,6 +188,18 @@ class ChatLoop:
         # After the lines that were entered before the key.
         if not self.state.target.is_new:
             self._intake.submit(lambda: self._workers.start(steer).join())
+
+    def withdraw_queued(self) -> str:
+        handle, root, is_new, _ = self._own_target()
+        if is_new:
+            return ""
+        with handle.queue.lock():
+            # One that is urgent has already stopped the turn, and its sender waits for it.
+            last = [item for item in handle.queue.items() if not item.urgent][-1:]
+            handle.queue.remove(last)
+        for item in last:
+            self.state.attach(unmentioned(item.draft, Workspace(root)))
+        return "".join(item.draft.text for item in last)
 
     def next_mode(self) -> None:
         mode = MODES[(MODES.index(self.state.mode) + 1) % len(MODES)]

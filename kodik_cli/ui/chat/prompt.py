@@ -26,7 +26,7 @@ from rich.text import Text
 
 from kodik_cli.atomic import write_atomically
 from kodik_cli.encoding import read_text
-from kodik_cli.errors import UsageError
+from kodik_cli.errors import KodikError, UsageError, explain
 from kodik_cli.events import Notice
 from kodik_cli.text import printable
 from kodik_cli.ui.chat import codes
@@ -63,6 +63,9 @@ class Chat(Protocol):
         """Send what is queued, or return False when no message is pending."""
 
     def steer_queued(self) -> None: ...
+
+    def withdraw_queued(self) -> str:
+        """Take the last message out of the queue, and return its text if there was one."""
 
     def next_mode(self) -> None: ...
 
@@ -238,6 +241,7 @@ class ChatPrompt:
         keys.add("c-j")(lambda _: buffer.newline(copy_margin=False))
         keys.add("escape", "enter")(lambda _: buffer.newline(copy_margin=False))
         keys.add("c-s")(lambda _: self._steer())
+        keys.add("escape", "up")(lambda _: self._withdraw())
         keys.add("s-tab")(lambda _: self._chat.next_mode())
         keys.add("escape")(self._escape)
         keys.add("backspace")(self._backspace)
@@ -276,6 +280,17 @@ class ChatPrompt:
         goes_on = choice.is_final or choice.text.endswith(("/", ":"))
         self._buffer.insert_text(choice.text + ("" if goes_on else " "))
         return choice
+
+    def _withdraw(self) -> None:
+        try:
+            text = "" if self._buffer.text else self._chat.withdraw_queued()
+        except (KodikError, OSError) as error:
+            self._renderer(Notice(str(explain(error)), "warning"))
+            return
+        if text:
+            # It was queued as a message, and must not come back as a command or as a reply.
+            self._buffer.document = Document(" " * text.startswith(("/", "!")) + self._folded(text))
+            self._begun_at = None
 
     def _steer(self) -> None:
         if self._buffer.text.strip():

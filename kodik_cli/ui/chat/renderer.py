@@ -100,6 +100,7 @@ class ChatRenderer(ScrollbackRenderer):
     def _end_thought(self) -> None:
         thought, self._thought = printable(self._thought).strip(), ""
         if thought:
+            self._finish_text()
             options = self.console.options.update_width(self.console.width - 2)
             prose = Prose(thought).lines(self.console, options)
             title = Text.assemble(("• ", "dim"), "Thought")
