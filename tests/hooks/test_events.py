@@ -2,11 +2,11 @@ import json
 from pathlib import Path
 
 from tests.agent.test_compaction import work
+from tests.support.chat import CTRL_D, ENTER, open_chat
 from tests.support.cli import TIMEOUT
 from tests.support.helpers import wait_until, write_files
 from tests.support.mcp_servers import use
 from tests.support.model_server import call, stall
-from tests.ui.test_chat import CTRL_D, ENTER, open_chat
 
 LOOK = call("glob", pattern="*")
 ONCE = """grep -q '"stop_hook_active": true' || { echo Not yet. >&2; exit 2; }"""
