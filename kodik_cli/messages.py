@@ -98,10 +98,9 @@ class ToolData:
     exit_code: int | None = None
     terminal_id: str | None = None
     # In Debug mode: the earlier digest of each file that the call was the first to edit, and
-    # for a command, the changed files that it ran with and whether they were instrumented.
+    # for a command, the changed files that it ran with.
     originals: dict[str, str] | None = None
     changes: dict[str, str] | None = None
-    instrumented: bool = False
     # A sub-agent's transcript.
     session_id: str | None = None
     next_cursor: str | None = None

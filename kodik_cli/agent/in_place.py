@@ -61,6 +61,7 @@ class InPlaceCheck:
 
     def __init__(self, context: AgentContext, command: str, snapshots: WorkspaceSnapshots) -> None:
         turn, _, self._gate, _, cancel, self._emit = context
+        self._context = context
         self._env, self._root, rules = turn.env, turn.env.workspace.root, turn.options.proof
         how = self._gate, turn.env, turn.result_bytes, cancel, self._emit
         self._runner = CheckRunner(command, rules.reports, *how)
@@ -91,7 +92,7 @@ class InPlaceCheck:
 
     def run(self, changes: Sequence[Change], label: str, seconds: float) -> CheckResult:
         swap = rebased(changes, self.changes, self.store)
-        with self._swapped(swap) if swap else nullcontext():
+        with swapped(swap, self.store, self._context) if swap else nullcontext():
             result = self._runner.run(label, seconds)
         self._look()
         self._outside = self._outside_state()
@@ -132,27 +133,29 @@ class InPlaceCheck:
                 self._changes[path] = first._replace(path=path, after=change.after)
         return has_more or (not seen and _was_installed(self._snapshot, since_ns))
 
-    @contextmanager
-    def _swapped(self, changes: list[Change]) -> Iterator[None]:
-        """Make these changes for a while. The way back is stored first, in case of a kill."""
-        env, folder = self._env, _swap_folder(self._env)
-        files = (each for each in changes if each.before.has_content or each.after.has_content)
-        effects = Effects(writes=tuple(self._root / each.path for each in files))
-        back = [Change(each.path, each.after, each.before) for each in changes]
-        env.profile.swaps.mkdir(mode=0o700, exist_ok=True)
-        with locked(folder.with_suffix(".lock")), closing(Store(env.profile, folder)) as store:
-            for path, state in ((c.path, s) for c in changes for s in c[1:3] if s.has_content):
-                store.take(state.key, self.store, path)
-            store.commit()
-            write_atomically(folder / _WAY_BACK, encode_changes(back), mode=0o600)
-            try:
-                with self._gate.checkpoint(effects):
-                    _write(changes, store, env, self._emit)
-                yield
-                with self._gate.checkpoint(effects):
-                    _write(back, store, env, self._emit)
-            finally:
-                _finish_swap(folder, env, self._emit)
+
+@contextmanager
+def swapped(changes: list[Change], source: Store, context: AgentContext) -> Iterator[None]:
+    """Make these changes for a while. The way back is stored first, in case of a kill."""
+    env, gate, emit = context.turn.env, context.gate, context.emit
+    folder = _swap_folder(env)
+    files = (each for each in changes if each.before.has_content or each.after.has_content)
+    effects = Effects(writes=tuple(env.workspace.root / each.path for each in files))
+    back = [Change(each.path, each.after, each.before) for each in changes]
+    folder.parent.mkdir(mode=0o700, exist_ok=True)
+    with locked(folder.with_suffix(".lock")), closing(Store(env.profile, folder)) as store:
+        for path, state in ((c.path, s) for c in changes for s in c[1:3] if s.has_content):
+            store.take(state.key, source, path)
+        store.commit()
+        write_atomically(folder / _WAY_BACK, encode_changes(back), mode=0o600)
+        try:
+            with gate.checkpoint(effects):
+                _write(changes, store, env, emit)
+            yield
+            with gate.checkpoint(effects):
+                _write(back, store, env, emit)
+        finally:
+            _finish_swap(folder, env, emit)
 
 
 def recover_swap(env: Environment, emit: Emit) -> None:
@@ -163,6 +166,9 @@ def recover_swap(env: Environment, emit: Emit) -> None:
 
 
 def _swap_folder(env: Environment) -> Path:
+    # A copy has the workspace's path, but what a kill leaves of it must never be written there.
+    if env.profile.origin:
+        return env.profile.write_logs.with_name("swap")
     return env.profile.swaps / digest_of(os.fsencode(env.workspace.root))[:32]
 
 

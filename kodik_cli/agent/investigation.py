@@ -3,10 +3,7 @@
 One ends when its fix is verified, or when a turn in another mode changes files.
 """
 
-import os
-import re
 from collections.abc import Iterable, Iterator
-from contextlib import closing, suppress
 from dataclasses import replace
 from itertools import takewhile
 from pathlib import Path
@@ -14,84 +11,50 @@ from typing import Any, NamedTuple
 
 from kodik_cli.agent.checking import Evidence
 from kodik_cli.agent.prepared import AgentContext
-from kodik_cli.agent.result import TurnResult, Verdict
-from kodik_cli.checkpoints.journal import Batch
+from kodik_cli.agent.reproduction import OldCode, Reproduction
+from kodik_cli.agent.result import EXIT_CODES, TurnResult, Verdict, receipt_of
 from kodik_cli.encoding import decode_text
-from kodik_cli.errors import StorageError
 from kodik_cli.events import Notice
 from kodik_cli.messages import ToolOutput
+from kodik_cli.ports import Traits
 from kodik_cli.profile.blobs import digest_of
-from kodik_cli.sessions.records import Body, CallResult, Outcome
+from kodik_cli.proof.results import Judgement
+from kodik_cli.sessions.records import CallResult, Outcome, Record
 from kodik_cli.shell.exit_status import essence, hides_failure
-from kodik_cli.text import one_line
-from kodik_cli.tree.store import Store
-
-# What differs from run to run by itself: timings, clock times, addresses and temporary names.
-_NOISE = re.compile(
-    r"(?<![\d.])\d++(?:\.\d++)? ?(?:[mµun]?s|secs?|seconds)\b|duration_ms:? [\d.]+|\(cached\)"
-    r"|\d\d:\d\d:\d\d(?:[.,]\d+)?|\b1\d{9}(?:\d{3}|\.\d+)?\b|\b0x[0-9a-f]{6,}|/tmp/\S+"
-    r"|\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b|-[0-9a-f]{6}-[0-9a-f]{4}\.log"
-)
-_TEST_RUNNER = re.compile(
-    r"(?:^|[ /])(?:pytest|unittest|tox|nox|jest|vitest|mocha|rspec|phpunit|ctest|(?:--)?test)"
-    r"(?: |$)"
-)
-_FAILURE = re.compile(r"(?i)fail|error|panic|not ok")
+from kodik_cli.text import fence, one_line, tail
 
 _NO_PROOF = (
-    "Run the command that showed the fault again, with no pipe after it. If none did, undo the "
-    "fix, reproduce the fault, and fix it again. If only the user can reproduce it, say that "
-    "the fix is unverified."
+    "A command must fail because of the fault and succeed once it is fixed, with no pipe after it "
+    "and with any build step in it. If none has failed, undo the fix, write a test that fails, and "
+    "fix it again. If only the user can reproduce the fault, say that the fix is unverified. "
+    "Then give your whole answer again."
 )
 MARKER = "KODIK-DEBUG"
 ABSENT = "absent"
 _LARGEST_READ = 10_000_000
+_TOLD_BYTES = 2000
 
 
 class Run(NamedTuple):
     command: str
     essence: tuple[str, ...]
-    failed: bool
-    output: str
+    exit_code: int
     # The files that differed from the investigation's start, with their digests.
     changes: dict[str, str]
-    instrumented: bool
 
-    @classmethod
-    def of(cls, result: ToolOutput) -> "Run":
-        data = result.data
-        return cls(
-            data.command,
-            essence(data.command),
-            bool(data.exit_code),
-            result.content,
-            data.changes or {},
-            data.instrumented,
-        )
-
-    @property
-    def may_hide_failure(self) -> bool:
-        return hides_failure(self.command)
+    def leads_to(self, later: "Run") -> bool:
+        """Tell whether this may have failed, and the later one repeats it, with a build or not."""
+        may_have_failed = self.exit_code or hides_failure(self.command)
+        return bool(may_have_failed) and set(self.essence) <= set(later.essence)
 
 
-def showed_fault(before: Run, after: Run) -> bool:
-    """Tell whether `before` showed a fault that is gone in `after`, a clean run that succeeded."""
-    if before.failed:
-        return True
-    old, new = _lines(before), _lines(after)
-    gone, come = {*old} - {*new}, {*new} - {*old}
-    if any(_TEST_RUNNER.search(step) for step in before.essence):
-        # Tests that passed showed no fault, however their report has changed since.
-        return before.may_hide_failure and any(map(_FAILURE.search, gone))
-    # A pipe may have cut lines off, and instrumentation may have added some.
-    is_only_longer = before.may_hide_failure and not gone
-    is_only_shorter = before.instrumented and not come
-    return old != new and not is_only_longer and not is_only_shorter
-
-
-def _lines(run: Run) -> list[str]:
-    lines = (line.strip() for line in _NOISE.sub("", run.output).splitlines())
-    return [line for line in lines if line and MARKER not in line]
+class _Proof(NamedTuple):
+    command: str
+    # The digests of the changed files when it was judged.
+    code: dict[str, str]
+    # The new files that were there on both sides, and that may be removed afterwards.
+    scratch: set[str]
+    judgement: Judgement
 
 
 class Investigation:
@@ -103,133 +66,215 @@ class Investigation:
         # The digest that each edited file had when the investigation began.
         self._originals: dict[str, str] = {}
         self._runs: list[Run] = []
+        self._proofs: list[_Proof] = []
         self._doubts_told: set[str] = set()
         log = context.log
-        newest_first = (record.body for record in log.records[::-1] if record.origin != "imported")
-        for body in reversed(list(takewhile(_goes_on, newest_first))):
-            if isinstance(body, CallResult):
-                self._absorb(body.output)
+        newest_first = (record for record in log.records[::-1] if record.origin != "imported")
+        records = list(takewhile(_goes_on, newest_first))[::-1]
+        for record in records:
+            if isinstance(record.body, CallResult):
+                self._absorb(record.body.output)
+        self._old = OldCode(context, [*dict.fromkeys(record.turn for record in records)])
+        self._unjudged = len(self._runs)
         last = next(log.earlier(Outcome), Outcome({})).result
         # An answer was accepted with things as they are, so only new work is judged again.
         self._is_at_rest = last.get("mode") == "debug" and last.get("status") == "done"
+
+    def veto(self, traits: Traits) -> str | None:
+        """Prepare for a call, and return why it may not run, if it may not."""
+        if traits.kind != "read":
+            self._old.expect_changes()
+        if traits.kind == "edit":
+            # It may mend a script that is no part of the code, such as one in /tmp.
+            self._proofs = [each for each in self._proofs if each.judgement.reason != "unproven"]
+        if "user" in traits.needs and self._context.turn.env.profile.origin and self._marked():
+            return (
+                "You work in a copy, so the user's files do not have your instrumentation. "
+                "Reproduce the fault yourself, or remove the instrumentation before you ask."
+            )
+        return None
 
     def observe(self, result: CallResult, edited: set[str]) -> CallResult:
         """Return the result, with what later turns need to know of the code at this point."""
         data = result.output.data
         has_run = data.exit_code is not None
-        new = {
-            path: digest_before_turn(path, self._context) for path in edited - {*self._originals}
-        }
+        new = {path: self._digest_before(path) for path in edited - {*self._originals}}
         if has_run and essence(data.command):
             # A file that a run of the program creates is its output.
             new = {path: digest for path, digest in new.items() if digest != ABSENT}
         self._originals |= new
         data = replace(data, originals=new or None)
         if has_run:
-            is_instrumented = any(self._originals.get(path) != ABSENT for path in self._marked())
-            data = replace(data, changes=self._changes() or None, instrumented=is_instrumented)
+            data = replace(data, changes=self._changes() or None)
         output = replace(result.output, data=data)
         self._absorb(output)
         self._is_at_rest &= not (edited or has_run)
         return replace(result, output=output)
 
+    def after_calls(self) -> None:
+        """Judge a reproduction as soon as it succeeds, while its scripts and servers are there."""
+        new, self._unjudged = self._runs[self._unjudged :], len(self._runs)
+        is_instrumented = any(self._originals.get(path) != ABSENT for path in self._marked())
+        check = essence(self._evidence.check or "")
+        for run in () if is_instrumented else new:
+            if run.essence != check and self._verdict().doubt and self._is_reproduction(run):
+                self._judge(run)
+
     def objection(self) -> str | None:
         """Return what the model must be told, if the investigation may not end like this."""
         gaps, advice = list(self._gaps()), "See to that."
-        if self._marked() and not self._has_fix():
+        if self._marked() and not self._has_fix() and not self._context.turn.env.profile.origin:
             advice = "See to that, or, if you need the user to reproduce, call ask_questions."
-        is_judged = not (self._is_at_rest or self._evidence.check) and self._has_fix()
-        # Said once, since there may be no command that reproduces the fault.
-        if is_judged and (doubt := self._proof().doubt) and doubt not in self._doubts_told:
-            self._doubts_told.add(doubt)
-            gaps.append(f"The fix is unverified: {doubt}.")
-            advice = f"{advice} {_NO_PROOF}"
         return f"{' '.join(gaps)}\n{advice} Then give your whole answer again." if gaps else None
+
+    def lack_of_proof(self) -> str | None:
+        """Judge the fix, and return what the model must be told of it. The check has run."""
+        checked = self._evidence.checked
+        if self._marked() or not self._needs_proof() or (checked and not checked.passed):
+            return None
+        for run in self._candidates():
+            if self._verdict().doubt:
+                self._judge(run)
+        doubt, proof = self._verdict().doubt, self._deciding_proof()
+        # Said once, since there may be no command that reproduces the fault.
+        if not doubt or doubt in self._doubts_told:
+            return None
+        self._doubts_told.add(doubt)
+        output = f"{fence(tail(proof.judgement.output, _TOLD_BYTES))}\n" if proof else ""
+        return f"The fix is unverified: {doubt}.\n{output}{_NO_PROOF}"
 
     def conclude(self, result: TurnResult) -> None:
         """Put the verdict into the turn's result, and name what is left undone."""
-        verdict, emit = self._verdict(), self._context.emit
+        verdict, emit, marked = self._verdict(), self._context.emit, self._marked()
         result.hypotheses = self._context.log.state.hypotheses
         result.set_verdict(verdict)
+        if (proof := self._deciding_proof()) and not self._evidence.check:
+            unchanged = result.receipt.protected_unchanged if result.receipt else None
+            work = proof.judgement
+            result.receipt = receipt_of(proof.command, work.failed_before, work, unchanged)
         if not (result.questions or result.error):
             for gap in self._gaps():
                 emit(Notice(gap, "warning"))
-        elif marked := self._marked():
+            if marked or (verdict.doubt and self._needs_proof()):
+                result.status, result.exit_code = "unverified", EXIT_CODES["unverified"]
+        elif marked:
             emit(Notice(f"{MARKER} lines stay in {', '.join(marked)} for the next turn."))
         # What comes before a question and before any verdict is a test that reproduces the fault.
         is_early = result.questions and not self._has_verdict("confirmed")
-        if verdict.doubt and self._has_fix() and not (self._is_at_rest or is_early):
+        if verdict.doubt and self._needs_proof() and not is_early:
             emit(Notice(f"The fix is unverified: {verdict.doubt}.", "warning"))
+
+    def close(self) -> None:
+        self._old.close()
 
     def _absorb(self, output: ToolOutput) -> None:
         data = output.data
         self._originals |= data.originals or {}
         if data.hypotheses is not None:
             self.hypotheses = data.hypotheses
-        if data.exit_code is not None and (run := Run.of(output)).essence:
-            self._runs.append(run)
+        if data.exit_code is not None and (steps := essence(data.command)):
+            self._runs.append(Run(data.command, steps, data.exit_code, data.changes or {}))
 
     def _gaps(self) -> Iterator[str]:
         if marked := self._marked():
             yield f"{MARKER} instrumentation remains in {', '.join(marked)}."
         if self._has_verdict("open"):
             yield "A hypothesis is still open."
-        if self._has_fix() and not self._is_at_rest and not self._has_verdict("confirmed"):
-            lack = "is confirmed" if self.hypotheses else "is recorded"
-            yield f"The code was changed, but no hypothesis {lack}."
+        if not (self.hypotheses or self._is_at_rest):
+            yield "No hypothesis is recorded."
+        elif self._needs_proof() and not self._has_verdict("confirmed"):
+            yield "The code was changed, but no hypothesis is confirmed."
 
     def _verdict(self) -> Verdict:
+        """Say what has been proved so far. This runs nothing."""
+        checked = self._evidence.checked
         if self._marked():
             return Verdict(doubt="instrumentation remains")
-        return self._evidence.check_verdict() if self._evidence.check else self._proof()
-
-    def _proof(self) -> Verdict:
-        now = self._changes()
-        if not now:
+        # A check that passed before the work shows no fault, so it cannot verify a fix alone.
+        if self._evidence.check and not (checked and checked.passed and not checked.failed_before):
+            return self._evidence.check_verdict()
+        if not self._changes():
             return Verdict(doubt="nothing was changed")
-        after = [run for run in self._runs if self._code_of(run) == now]
-        if not after:
+        if failing := self._failing():
+            return Verdict(doubt=f"`{one_line(failing.command)}` failed")
+        if proof := self._deciding_proof():
+            passed = proof.judgement.passed
+            return Verdict(proof.command) if passed else Verdict(doubt=proof.judgement.problem)
+        last = next((run for run in self._runs[::-1] if run.changes == self._changes()), None)
+        if last is None:
             return Verdict(doubt="no command ran the code after the last edit")
-        latest = {run.essence: run for run in after}
-        for run in latest.values():
-            before = self._runs_before(run)
-            if run.failed and (run is after[-1] or (before and not before[-1].failed)):
-                return Verdict(doubt=f"`{one_line(run.command)}` failed")
-        # The likeliest reproduction comes first: one that also ran before the fix.
-        runs = sorted(latest.values(), key=lambda run: not self._runs_before(run))
-        verdicts = [self._judge(run) for run in runs if not run.failed]
-        return next((verdict for verdict in verdicts if not verdict.doubt), verdicts[0])
+        if hides_failure(last.command):
+            return Verdict(
+                doubt=f"the exit code of `{one_line(last.command)}` would hide a failure"
+            )
+        return Verdict(doubt=f"`{one_line(last.command)}` did not fail before the fix")
 
-    def _judge(self, run: Run) -> Verdict:
-        name, before = f"`{one_line(run.command)}`", self._runs_before(run)
-        if run.may_hide_failure:
-            return Verdict(doubt=f"the exit code of {name} would hide a failure")
-        if not before:
-            return Verdict(doubt=f"{name} did not run before the fix")
-        if run.instrumented:
-            return Verdict(doubt=f"{name} has not run without the instrumentation")
-        if not any(showed_fault(earlier, run) for earlier in before):
-            return Verdict(doubt=f"{name} showed no fault that the fix removed")
-        return Verdict(run.command)
+    def _failing(self) -> Run | None:
+        """Return a run that failed on the present code, if it was the last or had passed before."""
+        now = self._changes()
+        latest = {run.essence: run for run in self._runs if run.changes == now}
+        passed = {run.essence for run in self._runs if not run.exit_code}
+        failed = (run for run in latest.values() if run.exit_code)
+        return next((run for run in failed if run is self._runs[-1] or run.essence in passed), None)
 
-    def _runs_before(self, run: Run) -> list[Run]:
-        """Return its last run on each other version of the code, preferring uninstrumented ones."""
-        same = [other for other in self._runs if other.essence == run.essence]
-        versions: dict[frozenset[tuple[str, str]], Run] = {}
-        for other in same:
-            version = frozenset(self._code_of(other).items())
-            if version not in versions or other.instrumented <= versions[version].instrumented:
-                versions[version] = other
-        del versions[frozenset(self._code_of(run).items())]
-        return list(versions.values())
+    def _candidates(self) -> Iterator[Run]:
+        latest = {run.essence: run for run in self._runs if self._is_reproduction(run)}
+        yield from reversed(latest.values())
+        # It passed when the turn began, but a new test in it may fail on the old code.
+        if check := self._evidence.check:
+            yield Run(check, essence(check), 0, {})
 
-    def _code_of(self, run: Run) -> dict[str, str]:
-        """Return the changes that it ran with, less scratch files that are gone by now."""
-        return {
-            path: digest
-            for path, digest in run.changes.items()
-            if self._originals.get(path) != ABSENT or (self._root / path).exists()
-        }
+    def _is_reproduction(self, run: Run) -> bool:
+        return not (run.exit_code or hides_failure(run.command)) and bool(self._first_failure(run))
+
+    def _first_failure(self, run: Run) -> Run | None:
+        earlier = takewhile(lambda other: other is not run, self._runs)
+        return next((other for other in earlier if other.leads_to(run)), None)
+
+    def _judge(self, run: Run) -> None:
+        """Judge the fix by this command, unless that is done: luck is no proof."""
+        first = self._first_failure(run) or run
+        # A script that was written to show the fault has to run on the old code too.
+        scratch = {path for path in first.changes if self._originals.get(path) == ABSENT}
+        fix = self._changes().keys() - scratch
+        known = (essence(proof.command) for proof in self._proofs_of_now())
+        if self._changes() and run.essence not in known:
+            judgement = Reproduction(run.command, fix, first.exit_code).judge(
+                self._context, self._old
+            )
+            self._proofs.append(_Proof(run.command, self._changes(), scratch, judgement))
+
+    def _proofs_of_now(self) -> list[_Proof]:
+        now = self._changes()
+        return [
+            proof
+            for proof in self._proofs
+            if now
+            == {
+                path: digest
+                for path, digest in proof.code.items()
+                if path in now or path not in proof.scratch
+            }
+        ]
+
+    def _deciding_proof(self) -> _Proof | None:
+        """Return one that passed, or else the first."""
+        return min(
+            self._proofs_of_now(), key=lambda proof: not proof.judgement.passed, default=None
+        )
+
+    def _needs_proof(self) -> bool:
+        return not self._is_at_rest and self._has_fix()
+
+    def _digest_before(self, path: str) -> str:
+        state = self._old.state(path)
+        if state.kind == "file":
+            return _content_of(self._old.content(state, path)).digest
+        if state.kind == "absent":
+            return ABSENT
+        # There is no copy, so an edit that leaves a marker is taken for instrumentation.
+        now = read_content(self._root / path)
+        return now.digest if now.is_marked else "unknown"
 
     def _changes(self) -> dict[str, str]:
         """Return the changed files' digests. A new file with the marker is all instrumentation."""
@@ -253,8 +298,8 @@ class Investigation:
         return marked_files(self._root, {*self._evidence.edited_files(), *self._originals})
 
 
-def _goes_on(body: Body) -> bool:
-    if not isinstance(body, Outcome):
+def _goes_on(record: Record) -> bool:
+    if not isinstance(body := record.body, Outcome):
         return True
     ending = "verified" if body.result.get("mode") == "debug" else "changed_files"
     return not body.result.get(ending)
@@ -279,22 +324,6 @@ def read_content(path: Path) -> _Code:
     except OSError:
         return _Code(ABSENT)
     return _Code(f"{status.st_size}:{status.st_mtime_ns}")
-
-
-def digest_before_turn(path: str, context: AgentContext) -> str:
-    """Return the digest that a file had before this turn changed it."""
-    env, log = context.turn.env, context.log
-    file, batch = env.workspace.root / path, Batch.of_turn(log.session.database, log.turn)
-    changes = batch.changes() if batch else []
-    before = next((each.before for each in changes if each.path == os.fspath(file)), None)
-    if before and before.kind == "absent":
-        return ABSENT
-    if before and before.kind == "file":
-        with suppress(StorageError), closing(Store(env.profile)) as store:
-            return _content_of(store.get(before.key, path)).digest
-    # No checkpoint has a copy, so an edit that leaves a marker is taken for instrumentation.
-    now = read_content(file)
-    return now.digest if now.is_marked else "unknown"
 
 
 def _content_of(data: bytes) -> _Code:

@@ -26,7 +26,7 @@ _STOPPED_AT = 10
 _NOISE = r"-[0-9a-f]{6}(?:-[0-9a-f]{4}\.log|$)|(?<![\d.])\d++\.\d++ ?(?:m?s|seconds)\b"
 
 # How often each rule may send an answer back.
-_CHANCES = {"plan": 1, "citations": 1, "debug": 2, "finish": 1, "check": 3, "schema": 2}
+_CHANCES = {"plan": 1, "citations": 1, "debug": 2, "finish": 1, "check": 3, "proof": 2, "schema": 2}
 
 
 class LoopDetector:
@@ -158,7 +158,7 @@ class MainSupervisor(Supervisor):
                 "In Code mode you may ask once, before you change anything. "
                 "Decide yourself, finish the task, and state your assumptions."
             )
-        return None
+        return self.investigation.veto(traits) if self.investigation else None
 
     def observe(self, call: ToolCall, traits: Traits, result: CallResult) -> CallResult:
         result, data = super().observe(call, traits, result), result.output.data
@@ -176,6 +176,8 @@ class MainSupervisor(Supervisor):
         return result
 
     def answer_after_calls(self, reply: Reply) -> str | None:
+        if self.investigation:
+            self.investigation.after_calls()
         if self.questions:
             texts = [response.message.text for response in self._log.this_turn(Response)]
             return next((text.strip("\n") for text in reversed(texts) if text.strip()), "")
@@ -206,6 +208,7 @@ class MainSupervisor(Supervisor):
             "debug": lambda _: self.investigation.objection() if self.investigation else None,
             "finish": self._false_finish,
             "check": self._failing_check,
+            "proof": lambda _: self.investigation.lack_of_proof() if self.investigation else None,
             "schema": self._schema_errors,
         }
         for rule, find_fault in rules.items():

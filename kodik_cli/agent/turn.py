@@ -139,6 +139,8 @@ class Turn(BaseTurn):
                 check = stack.enter_context(checking_in_place(self._context, self._check))
                 self._judge_work = check.judge
                 self._begin_with(check.before(), is_guarded=bool(self._gate.protection))
+            if self._supervisor.investigation:
+                stack.callback(self._supervisor.investigation.close)
             self.agent.run_inline_commands(self._prepared)
             try:
                 self._result.answer = run_loop(self.agent, self._supervisor, self._steer)

@@ -32,10 +32,13 @@ from kodik_cli.profile.database import Database
 from kodik_cli.runtime.delivery import SendOptions
 from kodik_cli.runtime.handle import SessionHandle, Target
 from kodik_cli.sessions.store import new_id
+from kodik_cli.ui.renderers import CodeRenderer
 from kodik_cli.ui.turn_ui import TurnUI, open_turn_ui
 from kodik_cli.values import value
 
 verbs = Verbs()
+
+_CODE_ONLY = "Answer with the code in one fenced block, and put nothing else in a block."
 
 
 @value
@@ -45,6 +48,7 @@ class RunOptions:
     now: bool = member("--now", "Stop a running turn, and pass its queue.")
     steer: Steer = False
     no_queue: bool = member("--no-queue", "Exit 6 if the session is busy.")
+    code: bool = member("--code", "Print only the answer's code, ready for a pipe.")
     events: bool = member("--events", "Print events as JSON Lines.")
     dry_run: bool = member("--dry-run", "Show the request; send and store nothing.")
 
@@ -54,6 +58,7 @@ class RunOptions:
     'kodik ask --mode debug "why fails" @src/api.py#L34-L56',
     'pytest 2>&1 | kodik ask "fix this" --check "pytest -x"',
     "kodik ask 'fix the upload' --check pytest --protect 'tests/**' --attempts 3",
+    'kodik ask --code "a .gitignore for Python" > .gitignore',
     'kodik ask -c "now add a test" --json | jq .changed_files',
 )
 def ask(
@@ -74,6 +79,7 @@ def ask(
     """
     refuse_stray_permissions(invocation)
     _check_options(invocation, run, choice, outcome.attempt.no_apply)
+    refuse_clashes({"Give only one of --code and --schema.": run.code and bool(outcome.schema)})
     if run.detach:
         permission = replace(permission, wait_approval=True)
     options = turn_options(invocation, TurnFlags(agent, permission, outcome))
@@ -92,7 +98,7 @@ def ask(
         _scratch_target(invocation)
         if keeps_nothing
         else nullcontext(choice.target(invocation)) as target,
-        open_turn_ui(invocation.output, invocation.cancel) as ui,
+        open_turn_ui(invocation.output, invocation.cancel, code_only=run.code) as ui,
     ):
         draft = read_draft(
             invocation,
@@ -105,12 +111,15 @@ def ask(
         )
         if slash := parse_slash([draft.text]):
             return command(slash)
+        if run.code and not draft.text.startswith("/"):
+            draft = replace(draft, text=f"{draft.text}\n\n{_CODE_ONLY}".lstrip())
         if run.dry_run:
             return _show_dry_run(invocation, target, draft, options, ui)
         sending = SendOptions(
             run.detach, run.now, may_queue=not run.no_queue, stays=ui.is_watched, steers=run.steer
         )
-        return send(invocation, target, draft, options, sending, ui)
+        exit_code = send(invocation, target, draft, options, sending, ui)
+        return exit_code or int(isinstance(ui.emit, CodeRenderer) and not ui.emit.has_code)
 
 
 def _check_options(
@@ -123,6 +132,8 @@ def _check_options(
         "--ephemeral keeps no attempt, so it does not take --no-apply.": run.ephemeral and no_apply,
         "Give only one of --now, --steer and --no-queue.": run.now + run.steer + run.no_queue > 1,
         "Give only one of --json and --events.": run.events and invocation.output.json,
+        "--code takes none of --json, --events and --detach.": run.code
+        and (invocation.output.json or run.events or run.detach),
         "--dry-run takes neither --events nor --detach.": run.dry_run
         and (run.events or run.detach),
     }

@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+from collections.abc import Collection
 from contextlib import suppress
 
 import typer
@@ -11,14 +12,24 @@ from typer.core import TyperCommand, TyperOption
 from kodik_cli import __version__
 from kodik_cli.cancel import Cancelled
 from kodik_cli.commands.invocation import Invocation
-from kodik_cli.commands.tree import COMMANDS, build_command, invoke, overview, verbs_of
+from kodik_cli.commands.tree import (
+    COMMAND_GROUPS,
+    COMMANDS,
+    build_command,
+    invoke,
+    overview,
+    verbs_of,
+)
 from kodik_cli.errors import UsageError, explain
 from kodik_cli.mcp.pool import close_servers
 from kodik_cli.text import did_you_mean
+from kodik_cli.ui.output import is_terminal
 
 _GLOBALS_WITH_VALUE = ("-C", "--profile")
 _HELP = ("-h", "--help")
+_NOT_FOR_CHAT = {*_HELP, "--version", "--json", "--no-input"}
 _EXAMPLES = (
+    "kodik login",
     'kodik ask --mode debug "why does this fail?" @src/api.py#L34-L56',
     'pytest 2>&1 | kodik ask "fix this"',
     "kodik checkpoint restore 1",
@@ -33,6 +44,8 @@ def run(arguments: list[str]) -> int:
     invocation.output.events = "--events" in options
     previous_handler = signal.signal(signal.SIGTERM, _terminate)
     try:
+        if _means_chat(invocation, arguments):
+            arguments = ["chat", *arguments]
         exit_code = _dispatch(invocation, arguments)
         sys.stdout.flush()
         invocation.finish()
@@ -65,10 +78,22 @@ def _terminate(*_: object) -> None:
     raise Cancelled("terminate")
 
 
+def _means_chat(invocation: Invocation, arguments: list[str]) -> bool:
+    """Tell whether a person has given nothing but options, as in `kodik` and `kodik -m NAME`."""
+    if (arguments and not arguments[0].startswith("-")) or _NOT_FOR_CHAT.intersection(arguments):
+        return False
+    if not (sys.stdin and sys.stdin.isatty() and is_terminal(sys.stdout)):
+        return False
+    parser = build_command(verbs_of("chat")[""], invocation)
+    return _take_word(arguments, _taking_values(parser))[0] is None
+
+
 def _dispatch(invocation: Invocation, arguments: list[str]) -> int:
     command, arguments = _take_word(arguments)
     if command is None:
-        return _overview(invocation, arguments, "kodik", overview("kodik", COMMANDS, _EXAMPLES))
+        return _overview(
+            invocation, arguments, "kodik", overview("kodik", COMMAND_GROUPS, _EXAMPLES)
+        )
     if command not in COMMANDS:
         near = did_you_mean(command, COMMANDS) or " To talk to the agent: kodik ask MESSAGE"
         raise UsageError(f"There is no command {command!r}.{near}")
@@ -78,7 +103,9 @@ def _dispatch(invocation: Invocation, arguments: list[str]) -> int:
         if word is None:
             summaries = {name: verb.summary.rstrip(".") for name, verb in verbs.items()}
             examples = tuple(verb.examples[0] for verb in verbs.values())[:3]
-            return _overview(invocation, arguments, path, overview(path, summaries, examples))
+            return _overview(
+                invocation, arguments, path, overview(path, {"Commands": summaries}, examples)
+            )
         if word not in verbs:
             near = did_you_mean(word, verbs) or f" It has {', '.join(verbs)}."
             raise UsageError(f"`{path}` has no {word!r}.{near}")
@@ -93,19 +120,25 @@ def _dispatch(invocation: Invocation, arguments: list[str]) -> int:
         raise UsageError(f"{error.format_message()}\nSee `{path} --help`.") from None
 
 
-def _take_word(arguments: list[str]) -> tuple[str | None, list[str]]:
+def _take_word(
+    arguments: list[str], take_values: Collection[str] = _GLOBALS_WITH_VALUE
+) -> tuple[str | None, list[str]]:
     """Return the first word that is no global option, and all the others."""
     index = 0
     while index < len(arguments) and arguments[index].startswith("-"):
-        index += 2 if arguments[index] in _GLOBALS_WITH_VALUE else 1
+        index += 2 if arguments[index] in take_values else 1
     if index >= len(arguments):
         return None, arguments
     return arguments[index], arguments[:index] + arguments[index + 1 :]
 
 
-def _options_among_words(parser: TyperCommand, arguments: list[str]) -> list[str]:
+def _taking_values(parser: TyperCommand) -> set[str]:
     options = [parameter for parameter in parser.params if isinstance(parameter, TyperOption)]
-    take_values = {name for option in options if not option.is_flag for name in option.opts}
+    return {name for option in options if not option.is_flag for name in option.opts}
+
+
+def _options_among_words(parser: TyperCommand, arguments: list[str]) -> list[str]:
+    take_values = _taking_values(parser)
     among: list[str] = []
     since_word: list[str] | None = None
     rest = iter(arguments)

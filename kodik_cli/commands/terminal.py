@@ -37,7 +37,8 @@ def hook(
 ) -> None:
     """Print the script that lets @last name your shell's last command.
 
-    Put one of the examples in your shell's start-up file.
+    Put one of the examples in your shell's start-up file. The script also binds Alt-K, which turns
+    the words on the command line into a command, for you to edit and run.
     """
     script = hook_script(shell, invocation.profile)
     invocation.output.result({"shell": shell, "script": script}, script)

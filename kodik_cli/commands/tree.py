@@ -12,51 +12,75 @@ from typer.core import TyperArgument, TyperCommand, TyperOption
 from kodik_cli.commands.invocation import GlobalOptions, Invocation
 from kodik_cli.values import value
 
-COMMANDS = {
-    "ask": "Run one turn of the agent",
-    "chat": "Talk to the agent in a prompt loop",
-    "run": "Run any program on a copy, and apply its changes if a check passes",
-    "batch": "Do a list of tasks, each isolated and checked",
-    "acp": "Serve an editor over the Agent Client Protocol",
-    "init": "Have the agent write a short AGENTS.md",
-    "queue": "Line messages up for a session",
-    "session": "Read, search, manage and control sessions",
-    "usage": "Show tokens and cost",
-    "checkpoint": "See and take back the agent's changes",
-    "attempt": "See, apply and drop the attempts of isolated turns",
-    "verify": "Judge anybody's changes by a check, with no model",
-    "memory": "Keep facts for later sessions",
-    "mentions": "Resolve and complete @-mentions",
-    "terminal": "Record command output for @terminal: mentions",
-    "tools": "List, switch and run the agent's tools",
-    "mcp": "Add, list, call and log in to MCP servers",
-    "hooks": "Show the hooks, and where each comes from",
-    "index": "Build and search the code index",
-    "models": "List models, and manage embedded ones",
-    "config": "Read and change settings",
-    "rules": "Show the rules and AGENTS.md files that apply",
-    "skills": "Show the skills, commands and sub-agents",
-    "doctor": "Check the installation and say what is missing",
-    "completion": "Print or install shell completion",
+COMMAND_GROUPS = {
+    "Start here": {
+        "login": "Choose a provider and a model, and store the key",
+        "chat": "Talk to the agent; a bare `kodik` does the same",
+        "ask": "Run one turn of the agent",
+        "init": "Have the agent write a short AGENTS.md",
+    },
+    "Work unattended": {
+        "verify": "Judge anybody's changes by a check, with no model",
+        "run": "Run any program on a copy, and apply its changes if a check passes",
+        "batch": "Do a list of tasks, each isolated and checked",
+    },
+    "See and steer the work": {
+        "checkpoint": "See and take back the agent's changes",
+        "attempt": "See, apply and drop the attempts of isolated turns",
+        "session": "Read, search, manage and control sessions",
+        "queue": "Line messages up for a session",
+        "usage": "Show tokens and cost",
+    },
+    "Give the agent context": {
+        "terminal": "Hook your shell for @last, and record output",
+        "mentions": "Resolve and complete @-mentions",
+        "memory": "Keep facts for later sessions",
+        "rules": "Show the rules and AGENTS.md files that apply",
+        "skills": "Show the skills, commands and sub-agents",
+        "index": "Build and search the code index",
+    },
+    "Extend it": {
+        "tools": "List, switch and run the agent's tools",
+        "mcp": "Add, list, call and log in to MCP servers",
+        "hooks": "Show the hooks, and where each comes from",
+        "acp": "Serve an editor over the Agent Client Protocol",
+    },
+    "Set it up": {
+        "config": "Read and change settings",
+        "models": "List models, and manage embedded ones",
+        "logout": "Remove a stored key",
+        "completion": "Print or install shell completion",
+        "doctor": "Check the installation and say what is missing",
+    },
 }
+COMMANDS = {name: text for group in COMMAND_GROUPS.values() for name, text in group.items()}
 
 Handler = Callable[..., int | None]
 H = TypeVar("H", bound=Handler)
 _KEYWORD = inspect.Parameter.KEYWORD_ONLY
+# A command with more options than this has them in groups, and these few first.
+_LONGEST_LIST = 24
+_MOST_USED = ("attach", "mode", "model", "continue_", "yes", "check", "isolate")
 
 
 class Parser(TyperCommand):
+    verb: "Verb"
+
     def collect_usage_pieces(self, ctx: Any) -> list[str]:
         return ["[OPTIONS]", *map(spell_argument, arguments_of(self))]
 
     def format_options(self, ctx: Any, formatter: Any) -> None:
         options = [each for each in self.get_params(ctx) if isinstance(each, TyperOption)]
+        options = [each for each in options if not each.hidden]
+        titles = group_titles(self.verb) if len(options) > _LONGEST_LIST else {}
         sections = {
             "Arguments": [(spell_value(each), describe(each)) for each in arguments_of(self)],
-            "Options": [
-                (spell_option(each), describe(each)) for each in options if not each.hidden
-            ],
+            "Most used": [],
         }
+        for each in options:
+            title = f"{titles.get(each.name, 'Global')} options" if titles else "Options"
+            title = "Most used" if titles and each.name in _MOST_USED else title
+            sections.setdefault(title, []).append((spell_option(each), describe(each)))
         for title, rows in sections.items():
             if rows:
                 with formatter.section(title):
@@ -66,12 +90,14 @@ class Parser(TyperCommand):
         formatter.write(f"\n{self.epilog}\n")
 
 
-def overview(path: str, summaries: dict[str, str], examples: tuple[str, ...]) -> str:
+def overview(path: str, groups: dict[str, dict[str, str]], examples: tuple[str, ...]) -> str:
     """Return the help of a command that has verbs, wrapped as a verb's own is."""
     formatter = Parser.context_class.formatter_class()
     formatter.write_usage(path, "COMMAND [OPTIONS]")
-    with formatter.section("Commands"):
-        formatter.write_dl(list(summaries.items()))
+    width = max(len(name) for group in groups.values() for name in group)
+    for title, summaries in groups.items():
+        with formatter.section(title):
+            formatter.write_dl([(name.ljust(width), text) for name, text in summaries.items()])
     with formatter.section("Every command takes"):
         formatter.write_text("-C DIR, --profile NAME, --json, -q, --verbose, --no-input and -h.")
     formatter.write("\n  ".join(("\nExamples:", *examples)) + "\n")
@@ -131,6 +157,17 @@ class Verbs(dict[str, Verb]):
         return register
 
 
+def group_titles(verb: Verb) -> dict[str, str]:
+    """Return a title by option's name: "Message" for each member of `MessageOptions`."""
+    groups = [each.annotation for each in inspect.signature(verb.handler).parameters.values()]
+    titles = dict.fromkeys(inspect.signature(verb.handler).parameters, "Other")
+    for group in groups:
+        for field in fields(group) if is_dataclass(group) else ():
+            groups.append(field.type)
+            titles[field.name] = group.__name__.removesuffix("Options").removesuffix("Choice")
+    return titles
+
+
 def verbs_of(command: str) -> Verbs:
     return cast(Verbs, import_module(f"kodik_cli.commands.{command}").verbs)
 
@@ -156,7 +193,9 @@ def build_command(verb: Verb, invocation: Invocation) -> TyperCommand:
             "allow_interspersed_args": not verb.takes_command,
         },
     )(call)
-    return cast(TyperCommand, typer.main.get_command(app))
+    parser = cast(Parser, typer.main.get_command(app))
+    parser.verb = verb
+    return parser
 
 
 def invoke(parser: TyperCommand, path: str, arguments: list[str]) -> int | None:

@@ -128,13 +128,12 @@ class _IsolatedTurn(BaseTurn):
         result.attempts = [each.attempt.describe() for each in self._ended]
         if self._check and result.verified is None:
             result.set_verdict(Verdict(doubt="the check did not run"))
-        passed = result.verified if self._check else None
         own = self._chosen and self._chosen.result.receipt
         receipt = own or Receipt(self._check, None, None, None)
         result.receipt = replace(
             receipt,
-            failed_before=self._failed_before,
-            passed_after=passed,
+            failed_before=self._failed_before if self._check else receipt.failed_before,
+            passed_after=result.verified if receipt.check else None,
             protected_unchanged=self._protected_unchanged(),
             reason=receipt.reason or ("failed" if result.status == "unverified" else None),
         )

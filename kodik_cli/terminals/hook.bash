@@ -19,10 +19,19 @@ __kodik_note() {
     return "$status"
 }
 
+kodik-suggest() {
+    local code
+    [[ $READLINE_LINE ]] || return 0
+    code=$(command kodik ask --code --ephemeral --mode ask --no-stdin --no-input -q -- \
+        "Write one bash command for this, and no other code: $READLINE_LINE") || return 0
+    READLINE_LINE=$code READLINE_POINT=${#code}
+}
+
 if ((BASH_VERSINFO[0] * 100 + BASH_VERSINFO[1] < 404)); then
     echo "kodik's hook needs bash 4.4 or later." >&2
 elif [[ $- == *i* ]]; then
     export KODIK_SHELL_NOTE=NOTES/$$
     : >|"$KODIK_SHELL_NOTE"
     [[ ${PROMPT_COMMAND[*]-} == *__kodik_note* ]] || PROMPT_COMMAND=$'__kodik_note\n'${PROMPT_COMMAND-}
+    bind -m emacs -x '"\ek": kodik-suggest' 2>/dev/null
 fi

@@ -12,10 +12,21 @@ __kodik_note() {
     return 0
 }
 
+kodik-suggest() {
+    local code
+    [[ -n $BUFFER ]] || return 0
+    zle -I
+    code=$(command kodik ask --code --ephemeral --mode ask --no-stdin --no-input -q -- \
+        "Write one zsh command for this, and no other code: $BUFFER" </dev/null) || return 0
+    BUFFER=$code CURSOR=${#code}
+}
+
 if [[ -o interactive ]]; then
     export KODIK_SHELL_NOTE=NOTES/$$
     : >|"$KODIK_SHELL_NOTE"
     autoload -Uz add-zsh-hook
     add-zsh-hook preexec __kodik_begin
     add-zsh-hook precmd __kodik_note
+    zle -N kodik-suggest
+    bindkey -M emacs '\ek' kodik-suggest
 fi

@@ -1,6 +1,7 @@
 """A turn's result in words, and its events for a script: the answer, JSON or JSON Lines."""
 
 import os
+import re
 import sys
 import threading
 from collections.abc import Iterator
@@ -32,6 +33,19 @@ def answer_text(result: dict[str, Any]) -> str:
     if result["status"] == "detached":
         return str(result["session_id"])
     return "\n\n".join(filter(None, (result["answer"], questions_text(result))))
+
+
+def code_in(result: dict[str, Any]) -> str:
+    """Return the answer's code blocks, or the whole answer if that is nothing but code."""
+    from markdown_it import MarkdownIt
+
+    answer = "" if result["questions"] else str(result["answer"]).strip()
+    if blocks := [each.content for each in MarkdownIt().parse(answer) if each.type == "fence"]:
+        return "\n".join(blocks)
+    if quoted := re.fullmatch(r"`([^`]+)`", answer):
+        return quoted[1]
+    # A shell would run what a sentence has in backticks.
+    return "" if re.search(r"`|[^\W\d][.!?:](?:\Z| [A-ZА-Я])", answer) else answer
 
 
 def questions_text(result: dict[str, Any]) -> str:
@@ -172,6 +186,19 @@ class Renderer:
             self._output.error(result["error"]["message"])
         if result["model"] and result["status"] != "detached":
             self._output.note(closing_line(result))
+
+
+class CodeRenderer(Renderer):
+    """Gives stdout the code of the answer, and nothing else."""
+
+    has_code = False
+
+    def _show_answer(self, result: dict[str, Any]) -> None:
+        if code := code_in(result):
+            self.has_code = True
+            self._output.write(code)
+        elif text := answer_text(result):
+            self._output.error(f"The answer holds no code:\n{text}")
 
 
 class EventsRenderer(Renderer):

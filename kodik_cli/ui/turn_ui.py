@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from kodik_cli.cancel import Cancelled, CancelToken, Reason
 from kodik_cli.ports import Person
 from kodik_cli.ui.output import Keyboard, Output, is_terminal
-from kodik_cli.ui.renderers import EventsRenderer, Renderer
+from kodik_cli.ui.renderers import CodeRenderer, EventsRenderer, Renderer
 from kodik_cli.values import value
 
 
@@ -23,11 +23,15 @@ class TurnUI:
 
 
 @contextmanager
-def open_turn_ui(output: Output, cancel: CancelToken) -> Iterator[TurnUI]:
+def open_turn_ui(
+    output: Output, cancel: CancelToken, *, code_only: bool = False
+) -> Iterator[TurnUI]:
     keyboard = Keyboard.open()
-    is_watched = is_terminal(sys.stdout) and not output.json and not output.events
+    is_watched = is_terminal(sys.stdout) and not (output.json or output.events or code_only)
     if output.events:
         renderer: Renderer = EventsRenderer(output, cancel)
+    elif code_only:
+        renderer = CodeRenderer(output, cancel)
     elif is_watched and keyboard and not output.quiet:
         from kodik_cli.ui.live import TerminalRenderer
 

@@ -30,7 +30,8 @@ QUESTION = call("ask_questions", questions=[{"question": "What does the log say?
 @pytest.fixture(autouse=True)
 def project(root):
     app = "n=1\necho $((n * 2))\necho took 0.$$s\n"
-    write_files(root, {"app.sh": app, "check.sh": "sh app.sh | grep -x 4\n", "test": "sh app.sh"})
+    scripts = {"check.sh": "sh app.sh | grep -x 4\n", "show.sh": "sh check.sh || exit 1\n"}
+    write_files(root, {"app.sh": app, "test": "sh app.sh", **scripts})
 
 
 @pytest.fixture
@@ -46,80 +47,98 @@ def debug(cli, server):
     return turn
 
 
+SCRIPT = edit("", "sh check.sh", "r.sh"), shell("sh r.sh")
+
+
 @pytest.mark.parametrize(
     ("steps", "command"),
     [
         ([TEST, FIX, TEST, shell("grep -r KODIK-DEBUG ."), shell("ls")], "sh check.sh"),
-        ([INSTRUMENT, APP, FIX, UNINSTRUMENT, APP], "sh app.sh"),
-        ([shell("sh app.sh 2>&1 | tail -5"), FIX, APP], "sh app.sh"),
+        ([INSTRUMENT, TEST, FIX, TEST, UNINSTRUMENT], "sh check.sh"),
+        ([shell("sh check.sh 2>&1 | tail -5"), FIX, TEST], "sh check.sh"),
         ([TEST, shell("sed -i.bak s/n=1/n=2/ app.sh; rm app.sh.bak"), TEST], "sh check.sh"),
-        ([TEST, FIX, shell("sh check.sh > out.txt")], "sh check.sh > out.txt"),
+        ([TEST, FIX, shell("sh app.sh && sh check.sh")], "sh app.sh && sh check.sh"),
+        ([*SCRIPT, FIX, shell("sh r.sh"), shell("rm r.sh")], "sh r.sh"),
+        # The test is new, in a file that was there.
         (
-            [
-                edit("", "sh check.sh", "r.sh"),
-                shell("sh r.sh"),
-                FIX,
-                shell("sh r.sh"),
-                shell("rm r.sh"),
-            ],
-            "sh r.sh",
+            [edit("sh app.sh", "sh check.sh", "test"), shell("sh test"), FIX, shell("sh test")],
+            "sh test",
         ),
     ],
 )
-def test_a_command_that_showed_the_fault_verifies_the_fix(debug, steps, command):
+@pytest.mark.slow
+def test_a_command_that_failed_before_verifies_the_fix(debug, root, steps, command):
     run = debug(SETTLED, *steps)
     assert (run.json["verified"], run.json["verified_by"]) == (True, command)
     assert "Sent back" not in run.err and "warning" not in run.err
+    assert run.json["receipt"]["passed_after"] and "n=2" in (root / "app.sh").read_text()
 
 
 @pytest.mark.parametrize(
     ("steps", "doubt"),
     [
         ([TEST, FIX], "no command ran the code"),
-        ([shell("true"), FIX, shell("true")], "no command ran the code"),
         ([shell("grep n=2 app.sh"), FIX, shell("grep n=2 app.sh")], "no command ran the code"),
-        ([TEST, FIX, TEST, shell("echo '#' >> app.sh")], "no command ran the code"),
-        ([FIX, TEST], "did not run before the fix"),
+        ([TEST, FIX, TEST, shell("echo 'n=1' > app.sh")], "`sh check.sh` failed"),
+        ([FIX, TEST], "did not fail before the fix"),
         ([TEST, NO_FIX, TEST], "`sh check.sh` failed"),
         ([TEST, FIX, TEST, shell("sh missing.sh")], "`sh missing.sh` failed"),
         ([TEST, NO_FIX, shell("sh check.sh | tail")], "would hide a failure"),
-        ([APP, NO_FIX, APP], "showed no fault"),
-        ([INSTRUMENT, APP, NO_FIX, UNINSTRUMENT, APP], "showed no fault"),
-        ([shell("sh app.sh | head -1"), NO_FIX, APP], "showed no fault"),
-        ([shell("sh test"), FIX, shell("sh test")], "showed no fault"),
-        ([TEST, INSTRUMENT, FIX, TEST, UNINSTRUMENT], "has not run without the instrumentation"),
+        ([APP, NO_FIX, APP], "did not fail before the fix"),
+        ([shell("sh app.sh | head -1"), NO_FIX, APP], "succeeds without the fix too"),
+        ([edit("n=1", "n=1; exit 1"), APP, edit("; exit 1", " # x"), APP], "without the fix too"),
+        ([TEST, edit("-x 4", "-x 2", "check.sh"), TEST], "only with its own changes to check.sh"),
+        ([*SCRIPT, NO_FIX, edit("sh check", ": ", "r.sh"), SCRIPT[1]], "without the fix too"),
+        ([*SCRIPT, edit("sh check", ": ", "r.sh"), SCRIPT[1]], "only the files that were written"),
+        ([shell("sh show.sh"), edit("exit 1", ":", "show.sh"), shell("sh show.sh")], "own changes"),
     ],
 )
-def test_anything_less_is_sent_back_once_and_stays_unverified(debug, steps, doubt):
-    run = debug(SETTLED, *steps)
+@pytest.mark.slow
+def test_anything_less_is_sent_back_once_and_is_exit_8(debug, steps, doubt):
+    run = debug(SETTLED, *steps, code=8)
     assert (run.json["verified"], run.json["verified_by"]) == (False, None)
     sent_back, warning = (line for line in run.err.splitlines() if doubt in line)
     assert sent_back.startswith("Sent back") and "warning: The fix is unverified" in warning
 
 
 @pytest.mark.parametrize(
-    ("steps", "gap"),
+    ("steps", "gap", "code"),
     [
-        ([TEST, FIX, TEST], "no hypothesis is recorded"),
-        ([hypotheses(*["rejected"] * 3), TEST, FIX, TEST], "no hypothesis is confirmed"),
-        ([hypotheses("open", "rejected", "confirmed"), TEST, FIX, TEST], "still open"),
-        ([SETTLED, TEST, INSTRUMENT, FIX, TEST], "instrumentation remains in app.sh"),
+        ([], "No hypothesis is recorded", 0),
+        ([hypotheses(*["rejected"] * 3), FIX], "no hypothesis is confirmed", 8),
+        ([hypotheses("open", "rejected", "confirmed")], "still open", 0),
+        ([SETTLED, INSTRUMENT], "instrumentation remains in app.sh", 8),
     ],
 )
-def test_unfinished_work_is_sent_back_twice_and_then_named(debug, steps, gap):
-    lines = [line for line in debug(*steps).err.splitlines() if gap in line]
+def test_unfinished_work_is_sent_back_twice_and_then_named(debug, steps, gap, code):
+    lines = [line for line in debug(*steps, code=code).err.splitlines() if gap in line]
     assert [line.split(":")[0] for line in lines] == ["Sent back", "Sent back", "warning"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("checkpoints", ["true", "false"])
 def test_the_rules_span_the_turns_in_which_the_user_reproduces(debug, monkeypatch, checkpoints):
     monkeypatch.setenv("KODIK_CHECKPOINTS", checkpoints)
-    asked = debug(OPENED, INSTRUMENT, APP, QUESTION, code=5)
+    asked = debug(OPENED, INSTRUMENT, TEST, QUESTION, code=5)
     assert "stay in app.sh" in asked.err and "unverified" not in asked.err.lower()
-    idle = debug()
+    idle = debug(code=8)
     assert "Sent back: KODIK-DEBUG instrumentation remains in app.sh. A hypothesis is" in idle.err
-    assert "unverified" not in idle.err.lower()
-    assert debug(SETTLED, FIX, UNINSTRUMENT, APP).json["verified_by"] == "sh app.sh"
+    assert debug(SETTLED, FIX, UNINSTRUMENT, TEST).json["verified_by"] == "sh check.sh"
+
+
+@pytest.mark.slow
+def test_an_isolated_fix_is_applied_only_once_it_is_verified(debug, server, root):
+    debug(SETTLED, TEST, INSTRUMENT, QUESTION, FIX, options=["--isolate"], code=8)
+    assert any("You work in a copy" in request.last for request in server.requests)
+    debug(UNINSTRUMENT, code=8)
+    assert "n=1" in (root / "app.sh").read_text()
+    assert debug(TEST).json["receipt"]["failed_before"]
+    assert (root / "app.sh").read_text().startswith("n=2\necho $((")
+
+
+@pytest.mark.slow
+def test_a_fix_is_verified_with_no_session_kept(debug):
+    assert debug(SETTLED, TEST, FIX, TEST, options=["--ephemeral"]).json["verified"]
 
 
 def test_a_script_for_the_user_to_run_is_no_fix(debug):
@@ -133,16 +152,13 @@ def test_a_diagnosis_without_a_fix_is_not_called_unverified(debug):
     assert "unverified" not in run.err.lower() and "Sent back" not in run.err
 
 
-def test_an_unverified_fix_rests_until_there_is_new_work(debug):
-    debug(SETTLED, TEST, FIX)
-    assert "unverified" not in debug().err
+@pytest.mark.slow
+def test_a_later_turn_can_verify_the_fix_and_the_next_fault_starts_afresh(debug):
+    debug(SETTLED, TEST, FIX, code=8)
     assert debug(TEST).json["verified"] is True
-
-
-def test_the_next_fault_needs_hypotheses_and_runs_of_its_own(debug):
-    debug(SETTLED, TEST, FIX, TEST)
-    run = debug(edit("n=2", "n=2 # again"), TEST)
-    assert "no hypothesis is recorded" in run.err and "did not run before" in run.err
+    assert "Sent back" not in debug().err
+    run = debug(edit("n=2", "n=2 # again"), TEST, code=8)
+    assert "No hypothesis is recorded" in run.err and "did not fail before" in run.err
 
 
 def test_leaving_debug_mode_names_the_instrumentation(debug, cli):
@@ -153,6 +169,12 @@ def test_leaving_debug_mode_names_the_instrumentation(debug, cli):
 def test_the_users_check_verifies_a_fix(debug):
     run = debug(SETTLED, FIX, options=["--check", "sh check.sh"])
     assert run.json["verified_by"] == "sh check.sh" and "Sent back" not in run.err
+
+
+@pytest.mark.slow
+def test_a_check_that_passed_before_verifies_nothing(debug):
+    run = debug(SETTLED, NO_FIX, options=["--check", "sh app.sh"], code=8)
+    assert "succeeds without the fix too" in run.err
 
 
 def test_verdicts_and_evidence_are_shown(debug, cli):

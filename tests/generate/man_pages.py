@@ -1,7 +1,6 @@
 """kodik(1) and a page for each command, from the parsers and from tables in docs/."""
 
-import inspect
-from dataclasses import fields, is_dataclass
+from dataclasses import fields
 from itertools import groupby
 
 from typer.core import TyperOption
@@ -12,6 +11,7 @@ from kodik_cli.commands.tree import (
     COMMANDS,
     arguments_of,
     describe,
+    group_titles,
     spell_argument,
     spell_option,
     spell_value,
@@ -134,22 +134,11 @@ def _add_verb(page, verb, parser, is_one_of_several):
         page.definitions(map(_option, options))
         return
     page.section("OPTIONS")
-    titles = _group_titles(verb)
+    titles = group_titles(verb)
     for title, group in groupby(options, lambda option: titles.get(option.name)):
-        if title:
+        if title != "Other":
             page.subsection(title)
         page.definitions(map(_option, group))
-
-
-def _group_titles(verb):
-    """By option's name: "Message" for each member of `MessageOptions`."""
-    groups = [each.annotation for each in inspect.signature(verb.handler).parameters.values()]
-    groups += [field.type for group in groups if is_dataclass(group) for field in fields(group)]
-    return {
-        field.name: group.__name__.removesuffix("Options").removesuffix("Choice")
-        for group in filter(is_dataclass, groups)
-        for field in fields(group)
-    }
 
 
 def _add_exit_status(page):

@@ -149,3 +149,34 @@ def test_the_notes_of_ended_shells_are_removed(profile):
 def test_the_output_lies_between_two_prompts(screen, output):
     found = output_of("foo", TerminalText(screen, False))
     assert (found and found.text) == output
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("shell", SHELLS)
+def test_the_key_turns_words_into_a_command_and_runs_nothing(server, open_pane, root, shell):
+    server.script("I will not.", "This does it:\n```sh\ntouch 'made it'\n```")
+    pane = open_pane(shell)
+    pane.tmux("send-keys", "-l", "don't $(touch oops) a file")
+    pane.tmux("send-keys", "M-k")
+    wait_until(lambda: "I will not." in pane.text and pane.text.endswith("a file"))
+    pane.tmux("send-keys", "M-k")
+    wait_until(lambda: pane.text.endswith("$ touch 'made it'"))
+    assert "don't $(touch oops) a file" in server.requests[-1].last
+    assert os.listdir(root) == [".kodik"]
+    pane.press("Enter")
+    assert (root / "made it").exists()
+
+
+@pytest.mark.parametrize(
+    ("answer", "code"),
+    [
+        ("Do:\n1. this\n   ```sh\n   a\n   ```\n\n````\n```\n\tb\n````\nDone.", "a\n\n```\n\tb\n"),
+        ("`ls -l`", "ls -l\n"),
+        ("du -sh .", "du -sh .\n"),
+        ("You could run `rm x`", ""),
+        ("I cannot do that.", ""),
+    ],
+)
+def test_code_prints_only_code(cli, server, answer, code):
+    server.script(answer)
+    assert cli("ask", "--code", "how?", code=int(not code)).out == code

@@ -22,7 +22,10 @@ verbs = Verbs()
 
 
 @verbs.add(
-    "", "kodik", "kodik -c --mode plan", 'pytest 2>&1 | kodik chat "fix this" --check pytest'
+    "",
+    "kodik chat",
+    "kodik chat -c --mode plan",
+    'pytest 2>&1 | kodik chat "fix this" --check pytest',
 )
 def chat(
     invocation: Invocation,

@@ -1,0 +1,162 @@
+"""Judging a fix by the command that reproduces its fault, run on the old code and the new."""
+
+import os
+import re
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import ExitStack, closing, nullcontext, suppress
+from dataclasses import replace
+from functools import cached_property
+from typing import NamedTuple
+
+from kodik_cli.agent.check_runner import CheckRunner
+from kodik_cli.agent.in_place import swapped
+from kodik_cli.agent.prepared import AgentContext
+from kodik_cli.checkpoints.journal import Batch
+from kodik_cli.checkpoints.snapshots import WorkspaceSnapshots, workspace_snapshots
+from kodik_cli.errors import StorageError, ToolError, UsageError
+from kodik_cli.ports import CallInfo, Effects
+from kodik_cli.profile.database import Database
+from kodik_cli.proof.judge import FIRST_TIMEOUT, Judge
+from kodik_cli.proof.results import CheckResult, Judgement
+from kodik_cli.sessions.store import new_id
+from kodik_cli.text import one_line
+from kodik_cli.tools.shell import with_scratch_paths
+from kodik_cli.tree.merge import rebased
+from kodik_cli.tree.snapshot import Snapshot
+from kodik_cli.tree.state import ABSENT, UNKNOWN, Change, State, ancestors, read_state
+from kodik_cli.tree.store import Store
+
+_SCRIPT_NAME = re.compile(r"(?i)(?<![a-z])(repro|bug|debug|issue)")
+_DECIDING_LINE = re.compile(rb"(?im)^.*(?:assert|exit)\b.*$")
+# For the old code, if the model had to stop the command there.
+_HANGING_SECONDS, _KILLED = 60, (137, 143)
+
+
+class OldCode:
+    """The files as they were when an investigation began. `turns` are its turns, oldest first."""
+
+    def __init__(self, context: AgentContext, turns: Sequence[str]) -> None:
+        self._context, self._turns, self._env = context, turns, context.turn.env
+        self._stack = ExitStack()
+        self._snapshot: Snapshot | None = None
+
+    @property
+    def store(self) -> Store:
+        return self._snapshots.store
+
+    def expect_changes(self) -> None:
+        """Copy the workspace, if neither a checkpoint nor the real workspace will have it."""
+        is_kept = self._env.profile.origin or self._context.gate.keeps_checkpoints()
+        if self._snapshot is None and not is_kept:
+            self._snapshot = {}
+            with suppress(UsageError):
+                self._snapshot = self._snapshots.take()
+
+    def state(self, path: str) -> State:
+        """Return what was at the path. The store has its content."""
+        file = os.fspath(self._env.workspace.root / path)
+        if (origin := self._env.profile.origin) and not os.path.isabs(path):
+            return read_state(os.fspath(origin.reached_at / path), self.store.put)
+        if self._snapshot is not None:
+            return _state_in(self._snapshot, file)
+        batches = (Batch.of_turn(self._context.log.session.database, turn) for turn in self._turns)
+        changes = (change for batch in filter(None, batches) for change in batch.changes())
+        before = next((change.before for change in changes if change.path == file), UNKNOWN)
+        if before.has_content:
+            try:
+                with closing(Store(self._env.profile)) as kept:
+                    self.store.take(before.key, kept, path)
+            except StorageError:
+                return UNKNOWN
+        return before
+
+    def content(self, state: State, path: str) -> bytes:
+        self.store.commit()
+        return self.store.get(state.key, path)
+
+    def close(self) -> None:
+        self._stack.close()
+
+    @cached_property
+    def _snapshots(self) -> WorkspaceSnapshots:
+        where = Database.in_memory(), self._env.profile, self._env.workspace, new_id()
+        context = self._context
+        return self._stack.enter_context(workspace_snapshots(*where, context.cancel, context.emit))
+
+
+def _state_in(snapshot: Snapshot, file: str) -> State:
+    nearest = next((path for path in ancestors(file) if path in snapshot), None)
+    if nearest is None or snapshot[nearest].is_closed:
+        return UNKNOWN
+    return dict(snapshot[nearest].states(nearest)).get(file, ABSENT)
+
+
+class Reproduction(NamedTuple):
+    command: str
+    # The changed files that it runs without, to show the fault.
+    fix: Collection[str]
+    # The exit code with which the model has seen it fail, or 0.
+    failed_with: int = 0
+
+    def judge(self, context: AgentContext, old: OldCode) -> Judgement:
+        turn, name = context.turn, f"`{one_line(self.command)}`"
+        root = turn.env.workspace.root
+        changes = [
+            Change(path, old.state(path), read_state(os.fspath(root / path), old.store.put))
+            for path in sorted(self.fix)
+        ]
+        old.store.commit()
+        if not changes:
+            return Judgement("unproven", f"only the files that were written for {name} changed")
+        if not all(change.before.known for change in changes):
+            return Judgement("unproven", "no checkpoint has the code as it was before the fix")
+        try:
+            call = CallInfo(new_id(), "shell", "command", f"Run {name} without the fix and with it")
+            context.gate.authorize(call, Effects(command=self.command), str)
+        except ToolError:
+            return Judgement("unproven", f"kodik may not run {name} again")
+        bench = _Bench(context, self._runner(context), changes, old.store)
+        rules = replace(turn.options.proof, allows_old_failures=False)
+        usual = _HANGING_SECONDS if self.failed_with in _KILLED else FIRST_TIMEOUT
+        before = bench.run((), "Check without the fix", rules.timeout or usual)
+        # A server that runs already has the new code, whatever the files hold.
+        if before.passed and not (self.failed_with and context.gate.jobs().running()):
+            rules = replace(rules, needs_failing_test=True)
+        judge = Judge(self.command, rules, turn.env.workspace, [*self._scripts(changes, old)])
+        judge.before = before
+        judgement = judge.judge(bench, allows_test_changes=rules.allows_test_changes)
+        if judgement.reason == "unproven" and before.passed:
+            return replace(judgement, problem=f"{name} succeeds without the fix too")
+        return judgement
+
+    def _runner(self, context: AgentContext) -> CheckRunner:
+        turn, _, gate, _, cancel, emit = context
+        command, backend = self.command, gate.backend()
+        if backend and "tmp" not in backend.masks:
+            root = turn.env.workspace.root
+            command = with_scratch_paths(command, root, gate.scratch(), confined=True)
+        reports = turn.options.proof.reports
+        return CheckRunner(command, reports, gate, turn.env, turn.result_bytes, cancel, emit)
+
+    def _scripts(self, changes: Sequence[Change], old: OldCode) -> Iterator[str]:
+        """Yield the files that the command names to tell of the fault, and not as the program."""
+        for path, before, after, *_ in changes:
+            name = os.path.basename(path)
+            if name in self.command and before.kind == after.kind == "file":
+                then, now = (
+                    {*_DECIDING_LINE.findall(old.content(s, path))} for s in (before, after)
+                )
+                if _SCRIPT_NAME.search(name) or then - now:
+                    yield path
+
+
+class _Bench(NamedTuple):
+    context: AgentContext
+    runner: CheckRunner
+    changes: Sequence[Change]
+    store: Store
+
+    def run(self, changes: Sequence[Change], label: str, seconds: float) -> CheckResult:
+        swap = rebased(changes, self.changes, self.store)
+        with swapped(swap, self.store, self.context) if swap else nullcontext():
+            return self.runner.run(label, seconds)
