@@ -23,7 +23,7 @@ def begun(server):
     begun = Counter()
 
     def respond(request):
-        if len(request.body["messages"]) > 2:
+        if any(each.role == "tool" for each in request.messages):
             return "Done."
         name = request.text.partition("touch ")[2].split()[0]
         begun[name] += 1

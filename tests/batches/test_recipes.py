@@ -17,7 +17,9 @@ from tests.support.helpers import git, require
 def project(root, server, monkeypatch):
     def respond(request):
         name = next(name for name in ("one", "two", "bad") if f"make {name}" in request.text)
-        return write(name, "x\n") if len(request.body["messages"]) == 2 else "Done."
+        return (
+            write(name, "x\n") if all(each.role == "user" for each in request.messages) else "Done."
+        )
 
     server.respond = respond
     fill(root, {"run-tests": "#!/bin/sh\n! test -e bad\n"})
