@@ -19,6 +19,8 @@ MAX_TASKS = 20_000
 _LONGEST_ID = 60
 # What git takes as a part of a branch's name.
 _ID = r"(?!.*\.\.)\w[\w./-]*(?<![./])(?<!\.lock)"
+# A blank line, a comment, or the fence of a list that was pasted from Markdown.
+_NO_TASK = r"$|(#+|//)(\s|$)|```\w*$"
 
 
 class Entry(NamedTuple):
@@ -72,7 +74,7 @@ def _rows(data: bytes, *, is_text: bool) -> list[tuple[str, Any]]:
                 members = whole if isinstance(whole, list) else [whole]
                 return [(f"Task {number}", each) for number, each in enumerate(members, 1)]
         lines = enumerate(map(str.strip, re.split("\r\n?|\n", decoded.text)), 1)
-        rows = [(f"Line {n}", line) for n, line in lines if not re.match(r"$|#+(\s|$)", line)]
+        rows = [(f"Line {n}", line) for n, line in lines if not re.match(_NO_TASK, line)]
     else:
         raise UsageError("The list is not text.")
     return rows if is_text else [(place, _parsed(place, text)) for place, text in rows]
@@ -96,7 +98,7 @@ def _parsed(place: str, text: str) -> Any:
 
 def _entry(place: str, row: Any, has_paths: bool) -> Entry:
     if isinstance(row, str) and row.strip() and "\0" not in row:
-        return Entry(place, _unquoted(row) if has_paths else row)
+        return Entry(place, _as_path(row) if has_paths else row)
     options = dict(row) if isinstance(row, dict) else {}
     text, name, needs = options.pop("message", ""), options.pop("id", ""), options.pop("needs", [])
     if not (isinstance(text, str) and text.strip() and "\0" not in text):
@@ -111,6 +113,12 @@ def _entry(place: str, row: Any, has_paths: bool) -> Entry:
             "letters, digits, dots, dashes and slashes, as the name of a branch does."
         )
     return Entry(place, text, name, tuple(dict.fromkeys(needs)), tuple(options.items()))
+
+
+def _as_path(line: str) -> str:
+    """Return the line so that no program takes a file's name for an option."""
+    path = _unquoted(line)
+    return f"./{path}" if path.startswith("-") and os.path.lexists(path) else path
 
 
 def _unquoted(line: str) -> str:

@@ -3,6 +3,7 @@
 Each task is an ordinary isolated turn, in a thread and a session of its own.
 """
 
+import shlex
 import threading
 import time
 from collections import Counter, deque
@@ -205,7 +206,7 @@ class BatchRun:
         try:
             with closing(Database.open(profile)) as database, cancel.child() as own:
                 target = Target(SessionHandle(profile, database, session_id), root, is_new=True)
-                draft = Draft(task.message, str(cwd))
+                draft = Draft(shlex.join(task.command), str(cwd))
                 if not program:
                     words, workspace = [task.message], Workspace(root)
                     draft = capture(words, cwd=cwd, workspace=workspace, profile=profile, emit=emit)

@@ -3,6 +3,7 @@
 So a kill at any instant leaves a task either done or still to do, and never both.
 """
 
+import re
 from collections import Counter
 from dataclasses import replace
 from graphlib import TopologicalSorter
@@ -97,7 +98,9 @@ def _reason(result: Result) -> str:
         return "It passed the check alone, and fails it together with newer changes."
     receipt = result.get("receipt") or {}
     tests, words = receipt.get("tests") or {}, REASONS.get(receipt.get("reason") or "failed")
-    last_words = " ".join((receipt.get("output") or "").strip().splitlines()[-3:-1])
+    # kodik's own remarks follow the output, in brackets.
+    printed = re.sub(r"(?m)^\[.*\]$", "", receipt.get("output") or "")
+    last_words = " ".join(printed.strip().splitlines()[-2:])
     names = some_of([*tests.get("broken", ()), *tests.get("missing", ())], 3)
     detail = result["answer"] if receipt.get("reason") == "gave_up" else names or last_words
     return f"{words}: {detail}" if detail else f"{words}."

@@ -4,6 +4,7 @@ It is the user's act, so git runs with their settings. It runs no hook, which ma
 """
 
 import os
+import subprocess
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -12,7 +13,7 @@ from typing import NamedTuple
 
 from kodik_cli.errors import ConflictError, KodikError, UsageError
 from kodik_cli.git import find_work_tree, git_folders, split_names
-from kodik_cli.processes.programs import find_program, run
+from kodik_cli.processes.programs import find_program
 from kodik_cli.text import one_line, some_of
 from kodik_cli.tree.merge import merge_texts
 from kodik_cli.tree.patch import is_private
@@ -23,7 +24,7 @@ from kodik_cli.workspace.root import Workspace
 _REDIRECTIONS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")
 _UNDER_WAY = ("MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "rebase-merge", "rebase-apply")
 _LINK, _SUBMODULE = "120000", "160000"
-_LOCK_TRIES = 20
+_LOCK_TRIES, _LOCK_SECONDS = 50, 0.1
 
 
 class _Entry(NamedTuple):
@@ -50,11 +51,20 @@ class Repository:
         settings = ("-c", f"core.hooksPath={os.devnull}", "-c", "core.fsmonitor=")
         command = [self._program, "--no-optional-locks", *settings, *words]
         for _ in range(_LOCK_TRIES):
-            done = run(command, stdin=stdin, environment=variables, cwd=self.top)
+            # Ctrl-C must not leave git's locks behind, but signing may need the terminal.
+            done = subprocess.run(
+                command,
+                input=stdin,
+                env=variables,
+                cwd=self.top,
+                capture_output=True,
+                check=False,
+                start_new_session=words[0] != "commit-tree",
+            )
             # An editor's git may hold the index for a moment.
             if not (done.returncode and b".lock'" in done.stderr):
                 break
-            time.sleep(0.1)
+            time.sleep(_LOCK_SECONDS)
         if done.returncode:
             said = one_line(done.stderr.decode(errors="replace"), 400)
             raise GitError(f"git {words[0]} failed: {said}")
@@ -82,6 +92,8 @@ class Repository:
         own = git_folders(self.top)[0]
         if not branches and any((own / name).exists() for name in _UNDER_WAY):
             raise ConflictError("--commit cannot commit while a merge or a rebase is under way.")
+        if not branches and all(_stays(own / "index.lock") for _ in range(_LOCK_TRIES)):
+            raise ConflictError(f"git holds {own}/index.lock. If no git is running, remove it.")
         # Those of a batch differ only in the tasks' ids, which are sound.
         for name in branches[:1]:
             if name[:1] in "-@" or self.ask("check-ref-format", "--branch", name) != name:
@@ -103,6 +115,12 @@ class Repository:
 
     def holds(self, revision: str, commit: str) -> bool:
         return self.ask("merge-base", "--is-ancestor", commit, revision) is not None
+
+
+def _stays(lock: Path) -> bool:
+    if is_there := lock.exists():
+        time.sleep(_LOCK_SECONDS)
+    return is_there
 
 
 class GitError(KodikError):

@@ -76,7 +76,7 @@ def test_line_endings_are_converted_as_git_would_in_a_part_of_a_repository(cli, 
     assert not git(root, "status", "-s", "part")
 
 
-def test_a_commit_that_cannot_be_made_is_refused_before_any_request(cli, root, server):
+def test_a_commit_that_cannot_be_made_is_refused_before_any_request(cli, root, server, monkeypatch):
     for option, code, words in [
         ("--branch main", 6, "main exists"),
         ("--branch main/x", 6, "beside main"),
@@ -84,6 +84,9 @@ def test_a_commit_that_cannot_be_made_is_refused_before_any_request(cli, root, s
         ("--commit --no-apply", 2, "use --branch"),
     ]:
         assert words in cli("ask", "hi", *option.split(), code=code).err
+    fill(root, {".git/index.lock": ""})
+    monkeypatch.setattr("kodik_cli.isolation.commits._LOCK_TRIES", 1)
+    assert "index.lock" in cli("ask", "hi", "--commit", code=6).err
     git(root, "config", "user.name", "")
     assert "user.name" in cli("ask", "hi", "--commit", code=2).err
     assert not server.requests

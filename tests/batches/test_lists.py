@@ -28,6 +28,7 @@ def read(data, **how):
         "\ufeff# Tonight\r\n\r\n  fix a \r\nfix я\r\n\r\n",
         "fix a\r\nfix я\r\n".encode("utf-16"),
         "fix a\0fix я\0",
+        '```jsonl\n// Tonight\n{"message": "fix a"}\nfix я\n```\n',
         '{"message": "fix a"}\nfix я\n',
         '[\n  "fix a",\n  {"message": "fix я"}\n]\n',
     ],
@@ -65,6 +66,11 @@ def test_text_that_only_looks_special_stays_a_task():
 def test_a_bad_list_is_refused_with_its_cause(data, words):
     with pytest.raises(UsageError, match=words):
         read(data)
+
+
+def test_a_files_name_is_no_option(root):
+    write_files(root, {"--version": ""})
+    assert [each.text for each in read("--version\n-x", has_paths=True)] == ["./--version", "-x"]
 
 
 def test_ids_differ_and_stay_as_lines_are_added():
