@@ -9,6 +9,7 @@ from kodik_cli.errors import UsageError
 from kodik_cli.text import one_line
 
 _LARGEST_FILE = 1_000_000
+_STRING = r'("(?:[^"\\]|\\.)*+"?)'
 
 
 def mentions(path: Path, *keys: str) -> bool:
@@ -33,12 +34,22 @@ def read_json_file(path: Path) -> tuple[str, Any]:
             raise UsageError(f"{path} is not a file.")
         if path.stat().st_size > _LARGEST_FILE:
             raise UsageError(f"{path} is larger than {_LARGEST_FILE:,} bytes.")
-        text = read_text(path)
-        return text, load_json(text if text.strip() else "{}", object_pairs_hook=_without_repeats)
+        plain = without_comments(text := read_text(path))
+        plain = re.sub(rf"{_STRING}|,(?=\s*+[]}}])", _blank, plain)
+        return text, load_json(plain if plain.strip() else "{}", object_pairs_hook=_without_repeats)
     except OSError as error:
         raise UsageError(f"{path} cannot be read: {error.strerror}.") from None
     except ValueError as error:
         raise UsageError(f"{path} is not valid JSON: {error}{_hint(error)}.") from None
+
+
+def without_comments(text: str) -> str:
+    """Put spaces in their place, so that an error still names the right line and column."""
+    return re.sub(rf"(?s){_STRING}|//[^\n]*|/\*.*?(?:\*/|\Z)", _blank, text)
+
+
+def _blank(found: re.Match[str]) -> str:
+    return found[1] or re.sub(".", " ", found[0])
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -54,6 +65,4 @@ def _hint(error: ValueError) -> str:
     rest = getattr(error, "doc", "")[getattr(error, "pos", 0) :]
     if rest.startswith("```"):
         return ". Remove the Markdown fence around it"
-    if rest.startswith(("//", "/*", "#")):
-        return ". JSON takes no comments"
-    return ". Look for a comma too many" if rest.startswith(("}", "]")) else ""
+    return ". A comment starts with //" if rest.startswith("#") else ""

@@ -1,6 +1,7 @@
 """The editor as a turn's threads reach it: it is shown calls and diffs, and its person answers."""
 
 import asyncio
+import os
 import re
 import threading
 from collections.abc import Coroutine, Iterator, Sequence
@@ -100,7 +101,11 @@ def _call_kind(call: CallBegan) -> schema.ToolKind:
 
 
 def _locations(paths: Sequence[str], root: Path) -> list[schema.ToolCallLocation]:
-    return [schema.ToolCallLocation(path=str(root / path)) for path in paths]
+    """Leave folders out, since an editor that follows the agent opens each place as a file."""
+    places = (root / path for path in paths)
+    return [
+        schema.ToolCallLocation(path=str(place)) for place in places if not os.path.isdir(place)
+    ]
 
 
 def _diffs(hunks: list[_Hunk]) -> list[Any]:
@@ -156,13 +161,15 @@ class Editor:
     ) -> None:
         """Wrap the connection. `presence` ends when the editor has gone."""
         self.client = client
-        self.shows_notices = self.shows_forms = False
+        self.shows_notices = self.shows_forms = self.reads_files = self.writes_files = False
         self.presence = presence
         self._loop = loop
 
     def learn(self, can: schema.ClientCapabilities) -> None:
         self.shows_notices = can.session is not None and can.session.notices is not None
         self.shows_forms = can.elicitation is not None and can.elicitation.form is not None
+        self.reads_files = bool(can.fs and can.fs.read_text_file)
+        self.writes_files = bool(can.fs and can.fs.write_text_file)
 
     def update(self, session_id: str, update: Any) -> None:
         asyncio.run_coroutine_threadsafe(self.client.session_update(session_id, update), self._loop)

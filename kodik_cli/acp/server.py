@@ -1,26 +1,26 @@
-"""The protocol's transport and methods. They run on an event loop, and what blocks in threads."""
+"""The protocol's methods. They run on an event loop, and what blocks in threads."""
 
 import asyncio
-import json
 import os
+import re
 import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import acp
-from acp import AGENT_METHODS, RequestError, schema
+from acp import RequestError, schema
 
 from kodik_cli import __version__
 from kodik_cli.acp.editor import Editor
 from kodik_cli.acp.session import OpenSession
+from kodik_cli.acp.stdio import Stdio
 from kodik_cli.cancel import CancelToken
-from kodik_cli.codec import load_json
 from kodik_cli.errors import NotFoundError, UsageError, explain
 from kodik_cli.events import Notice, ignore
 from kodik_cli.options import TurnOptions
@@ -39,18 +39,19 @@ T = TypeVar("T")
 
 _CODES = {UsageError.code: -32602, NotFoundError.code: -32002}
 _INTERNAL_ERROR = -32603
-
-Message = dict[str, Any]
-_UNAWAITED = (None, AGENT_METHODS["session_prompt"])
+_AUTH_REQUIRED = -32000
+# A failed turn leaves only its message.
+_LOGIN_ADVICE = r"`kodik login`|(Check|Set) .*api_key\.$"
 
 Servers = Sequence[Any] | None
+Folders = Sequence[str] | None
 
 _PAGE = 50
 _CAPABILITIES = {
     "loadSession": True,
     "promptCapabilities": {"image": True, "embeddedContext": True},
     "mcpCapabilities": {"http": True, "sse": True},
-    "sessionCapabilities": {"list": {}, "resume": {}, "close": {}},
+    "sessionCapabilities": {"list": {}, "resume": {}, "close": {}, "additionalDirectories": {}},
 }
 
 
@@ -60,7 +61,8 @@ def explained() -> Iterator[None]:
         yield
     except Exception as cause:
         error = explain(cause)
-        code = _CODES.get(error.code, _INTERNAL_ERROR)
+        needs_login = re.search(_LOGIN_ADVICE, str(error))
+        code = _AUTH_REQUIRED if needs_login else _CODES.get(error.code, _INTERNAL_ERROR)
         raise RequestError(code, valid_unicode(str(error))) from None
 
 
@@ -85,94 +87,6 @@ def after_response(work: Callable[[], None]) -> None:
     cast(asyncio.Task[object], asyncio.current_task()).add_done_callback(lambda _: thread.start())
 
 
-class Stdio:
-    """This is the SDK's transport over stdin and stdout.
-
-    The SDK's own passes over some malformed messages in silence, stops at deeply nested JSON, and
-    drops the requests that are still open when its input ends.
-    """
-
-    def __init__(self) -> None:
-        # Set when the editor has gone.
-        self.ended = threading.Event()
-        # Whatever else prints or reads, here or in a child process, stays clear of the protocol.
-        sys.stdout.flush()
-        self._input, self._output = open(os.dup(0), "rb"), os.dup(1)  # noqa: SIM115
-        os.dup2(2, 1)
-        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-        self._lines: asyncio.Queue[bytes] = asyncio.Queue()
-        # The ids of the open requests that are soon answered, as all but a prompt are.
-        self._unanswered: set[object] = set()
-        self._is_at_end = False
-
-    def start(self, loop: asyncio.AbstractEventLoop) -> None:
-        def read() -> None:
-            with suppress(OSError):
-                for line in self._input:
-                    loop.call_soon_threadsafe(self._lines.put_nowait, line)
-            loop.call_soon_threadsafe(self._lines.put_nowait, b"")
-
-        threading.Thread(target=read, daemon=True).start()
-
-    async def receive(self) -> Message:
-        while True:
-            line = await self._lines.get()
-            if not line:
-                self._is_at_end = True
-                self._end_if_done()
-            elif line.strip() and (message := await self._checked(line)):
-                if "id" in message and message.get("method") not in _UNAWAITED:
-                    self._unanswered.add(message["id"])
-                return message
-
-    async def send(self, message: Message) -> None:
-        """Write the message without yielding, so that messages keep their order."""
-        data = memoryview(json.dumps(message, separators=(",", ":")).encode() + b"\n")
-        try:
-            while data:
-                data = data[os.write(self._output, data) :]
-        except OSError:
-            self.ended.set()
-        if "method" not in message:
-            self._unanswered.discard(message["id"])
-            self._end_if_done()
-
-    async def close(self) -> None:
-        """Do nothing, since the pipes close with the process."""
-
-    async def _checked(self, line: bytes) -> Message | None:
-        try:
-            message = load_json(line)
-        except ValueError:
-            message, error = None, RequestError.parse_error()
-        else:
-            if _is_well_formed(message):
-                return dict(message)
-            error = RequestError.invalid_request()
-        given = message.get("id") if isinstance(message, dict) else None
-        reply = {"id": given if _is_id(given) else None, "error": error.to_error_obj()}
-        await self.send({"jsonrpc": "2.0", **reply})
-        return None
-
-    def _end_if_done(self) -> None:
-        if self._is_at_end and not self._unanswered:
-            self.ended.set()
-
-
-def _is_well_formed(message: object) -> bool:
-    if not (isinstance(message, dict) and message.get("jsonrpc") == "2.0"):
-        return False
-    if not _is_id(message.get("id")):
-        return False
-    if "method" in message:
-        return isinstance(message["method"], str)
-    return "id" in message and ("result" in message or isinstance(message.get("error"), dict))
-
-
-def _is_id(value: object) -> bool:
-    return value is None or type(value) in (int, str)
-
-
 def serve(profile: Profile, options: TurnOptions) -> None:
     """Serve until the editor goes. This thread only waits, so that a signal interrupts nothing."""
     stdio, loop = Stdio(), asyncio.new_event_loop()
@@ -195,6 +109,7 @@ class Server:
         self._options = options
         self._loop = loop
         self._presence = CancelToken()
+        self._logins: list[schema.TerminalAuthMethod] = []
         self._sessions: dict[str, OpenSession] = {}
         # Closed ones too, whose turns may still be ending.
         self._opened: list[OpenSession] = []
@@ -213,30 +128,50 @@ class Server:
     async def initialize(
         self, client_capabilities: schema.ClientCapabilities | None = None, **_: Any
     ) -> schema.InitializeResponse:
-        self._editor.learn(client_capabilities or schema.ClientCapabilities())
+        self._editor.learn(can := client_capabilities or schema.ClientCapabilities())
+        self._logins = _logins(can)
         return schema.InitializeResponse(
             protocol_version=acp.PROTOCOL_VERSION,
             agent_capabilities=schema.AgentCapabilities.model_validate(_CAPABILITIES),
             agent_info=schema.Implementation(name="kodik", version=__version__),
-            auth_methods=[],
+            auth_methods=[*self._logins],
         )
 
+    async def authenticate(self, **_: Any) -> None:
+        """Do nothing: the login has run in a terminal, and a new session looks for its key."""
+
     async def new_session(
-        self, cwd: str, mcp_servers: Servers = None, **_: Any
+        self,
+        cwd: str,
+        mcp_servers: Servers = None,
+        additional_directories: Folders = None,
+        **_: Any,
     ) -> schema.NewSessionResponse:
-        session, state = await self._open(cwd, None, mcp_servers)
+        session, state = await self._open(cwd, None, mcp_servers, additional_directories)
         return schema.NewSessionResponse(session_id=session.id, **state)
 
     async def load_session(
-        self, cwd: str, session_id: str, mcp_servers: Servers = None, **_: Any
+        self,
+        cwd: str,
+        session_id: str,
+        mcp_servers: Servers = None,
+        additional_directories: Folders = None,
+        **_: Any,
     ) -> schema.LoadSessionResponse:
-        _session, state = await self._open(cwd, session_id, mcp_servers, replays=True)
+        _session, state = await self._open(
+            cwd, session_id, mcp_servers, additional_directories, replays=True
+        )
         return schema.LoadSessionResponse(**state)
 
     async def resume_session(
-        self, cwd: str, session_id: str, mcp_servers: Servers = None, **_: Any
+        self,
+        cwd: str,
+        session_id: str,
+        mcp_servers: Servers = None,
+        additional_directories: Folders = None,
+        **_: Any,
     ) -> schema.ResumeSessionResponse:
-        _session, state = await self._open(cwd, session_id, mcp_servers)
+        _session, state = await self._open(cwd, session_id, mcp_servers, additional_directories)
         return schema.ResumeSessionResponse(**state)
 
     async def close_session(self, session_id: str, **_: Any) -> None:
@@ -287,10 +222,19 @@ class Server:
         return self._sessions[session_id]
 
     async def _open(
-        self, cwd: str, session_id: str | None, servers: Servers, *, replays: bool = False
+        self,
+        cwd: str,
+        session_id: str | None,
+        servers: Servers,
+        folders: Folders,
+        *,
+        replays: bool = False,
     ) -> tuple[OpenSession, dict[str, Any]]:
         def prepare() -> tuple[OpenSession, dict[str, Any]]:
             session = self._sessions.get(session_id or "") or self._find(cwd, session_id)
+            if self._logins and session_id is None:
+                session.choices.require_model()
+            session.choices.open_folders(map(_folder, folders or ()))
             session.reopen({each.name: _mcp_entry(each) for each in servers or ()}, replays=replays)
             choices = session.choices
             return session, {"modes": choices.modes(), "config_options": choices.config_options()}
@@ -348,9 +292,25 @@ class Server:
         return Database.open(self._profile)
 
 
+def _logins(can: schema.ClientCapabilities) -> list[schema.TerminalAuthMethod]:
+    """Offer `kodik login` to an editor that can run it, by the protocol or by its earlier draft."""
+    if not ((can.auth and can.auth.terminal) or (can.field_meta or {}).get("terminal-auth")):
+        return []
+    arguments = ["-P", "-m", "kodik_cli", *sys.argv[1:], "--login"]
+    draft = {"command": sys.executable, "args": arguments, "label": "kodik login"}
+    login = schema.TerminalAuthMethod(
+        id="login",
+        name="Log in to a provider",
+        description="Choose a provider and a model, and store the key",
+        args=["--login"],
+        field_meta={"terminal-auth": draft},
+    )
+    return [login]
+
+
 def _folder(cwd: str) -> Path:
     if not (os.path.isabs(cwd) and os.path.isdir(cwd)):
-        raise UsageError(f"cwd must be the absolute path of a folder, and {cwd!r} is none.")
+        raise UsageError(f"A session needs the absolute path of a folder, and {cwd!r} is none.")
     return Path(os.path.realpath(cwd))
 
 

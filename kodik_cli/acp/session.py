@@ -1,6 +1,5 @@
 """A session that an editor has open. Its messages are sent as `ask` would send them."""
 
-import base64
 import threading
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -10,58 +9,23 @@ from typing import Any
 
 from acp import schema
 
+from kodik_cli.acp.buffers import EditorBuffers
 from kodik_cli.acp.editor import Editor, EditorPerson
+from kodik_cli.acp.message import draft_of
 from kodik_cli.acp.updates import Updates
 from kodik_cli.acp.view import BUILT_IN_COMMANDS, Choices, View
 from kodik_cli.agent.result import Result
 from kodik_cli.cancel import Cancelled, CancelToken
-from kodik_cli.context.attachments import EditorCollector
 from kodik_cli.errors import KodikError, UsageError, explain
-from kodik_cli.events import Emit, Event, Finished, Notice, SessionStarted, Text
+from kodik_cli.events import CallEnded, Event, Finished, Notice, SessionStarted, Text
 from kodik_cli.messages import Draft
 from kodik_cli.options import TurnOptions
 from kodik_cli.runtime.control import stop_turn
 from kodik_cli.runtime.delivery import Sender, SendOptions
 from kodik_cli.runtime.handle import SessionHandle, Target
 from kodik_cli.runtime.slash import compact, new_task
-from kodik_cli.sessions.store import get_session
-from kodik_cli.workspace.root import Workspace
-
-
-def draft_of(blocks: Sequence[Any], cwd: Path, target: Target, emit: Emit) -> Draft:
-    workspace = Workspace(target.root)
-    collector = EditorCollector(cwd, workspace, target.handle.profile, emit, store=True)
-    text = ""
-    for block in blocks:
-        words = _collect(block, collector, target.handle.id)
-        is_glued = text[-1:].strip() and words[:1].strip() and words[0] not in ".,;:!?)"
-        text += f" {words}" if is_glued else words
-    if not (text.strip() or collector.attachments):
-        raise UsageError("The message is empty.")
-    return Draft(text.strip(), str(cwd), tuple(collector.attachments))
-
-
-def _collect(block: Any, collector: EditorCollector, session_id: str) -> str:
-    """Attach the block and return its words. Only typed text is searched for mentions."""
-    match block:
-        case schema.TextContentBlock(text=text):
-            return collector.add_mentions((), text, session_id)
-        case schema.ResourceContentBlock(uri=uri):
-            return collector.add_link(uri)
-        case schema.ImageContentBlock(uri=uri, data=data):
-            return collector.add_bytes(uri or "", _decoded(data))
-        case schema.EmbeddedResourceContentBlock(resource=resource):
-            if isinstance(resource, schema.TextResourceContents):
-                return collector.add_text(resource.uri, resource.text)
-            return collector.add_bytes(resource.uri, _decoded(resource.blob))
-    raise UsageError(f"kodik takes no {block.type} in a message.")
-
-
-def _decoded(data: str) -> bytes:
-    try:
-        return base64.b64decode("".join(data.split()), validate=True)
-    except ValueError:
-        raise UsageError("An attachment is not valid base64.") from None
+from kodik_cli.sessions.store import get_session, rename_session
+from kodik_cli.text import one_line
 
 
 @dataclass(eq=False)
@@ -85,6 +49,7 @@ class OpenSession:
         self.choices = Choices(target, cwd, options)
         self.view = View(editor, target, self.choices)
         self._mcp_servers: dict[str, dict[str, Any]] = {}
+        self._buffers = EditorBuffers(editor, target)
         self._editor = editor
         self._target = target
         self._cwd = cwd
@@ -116,7 +81,7 @@ class OpenSession:
         """Register a prompt as it arrives, so that a cancellation right behind it finds it."""
         cancel, old = CancelToken(), self._target.handle
         handle = SessionHandle(old.profile, old.database, old.id)
-        handle.mcp_servers = self._mcp_servers
+        handle.mcp_servers, handle.buffers = self._mcp_servers, self._buffers
         self._works.append(work := Work(cancel, self._person(cancel), handle))
         return work
 
@@ -124,15 +89,15 @@ class OpenSession:
         with ExitStack() as stack:
             stack.callback(self._works.remove, work)
             stack.enter_context(self._serving)
-            updates = self.view.updates()
+            self._buffers.emit = updates = self.view.updates()
             try:
                 work.cancel.check()
-                draft = draft_of(blocks, self._cwd, self._target, updates)
+                draft, question = draft_of(blocks, self._cwd, self._target, updates)
                 if draft.text.startswith("/") and draft.text.split()[0][1:] in BUILT_IN_COMMANDS:
                     updates(Text(self._run_command(work, draft, updates)))
                     reason: schema.StopReason = "end_turn"
                 else:
-                    reason = _stop_reason(self._send(work, draft, updates), work.cancel)
+                    reason = _stop_reason(self._send(work, draft, question, updates), work.cancel)
             except Cancelled:
                 return "cancelled"
             self.view.show_state()
@@ -156,16 +121,22 @@ class OpenSession:
     def is_working(self) -> bool:
         return any(not work.runs_elsewhere for work in list(self._works))
 
-    def _send(self, work: Work, draft: Draft, updates: Updates) -> Result:
-        has_ended = False
+    def _send(self, work: Work, draft: Draft, question: str, updates: Updates) -> Result:
+        has_ended, turn = False, ""
 
         def on_accept(target: Target) -> None:
+            if self._target.is_new and question and not draft.text.startswith(question):
+                rename_session(work.handle.database, self.id, one_line(question, 60))
             self._target, work.is_accepted = self._target._replace(is_new=False), True
 
         def emit(event: Event) -> None:
-            nonlocal has_ended
+            nonlocal has_ended, turn
+            if isinstance(event, Finished) or (
+                isinstance(event, CallEnded) and event.kind != "read"
+            ):
+                self._buffers.follow(turn)
             if isinstance(event, SessionStarted):
-                self.view.begin(event.turn)
+                self.view.begin(turn := event.turn)
                 if has_ended:
                     updates.show_message(event.message)
             if isinstance(event, Finished) and not has_ended:
@@ -182,7 +153,7 @@ class OpenSession:
 
     def _run_command(self, work: Work, draft: Draft, updates: Updates) -> str:
         name, *rest = draft.text.split()
-        if rest or draft.attachments:
+        if rest:
             raise UsageError(f"{name} takes no text. Send your next message after it.")
         if self._target.is_new:
             raise UsageError("Nothing has been sent yet.")
@@ -209,6 +180,8 @@ def _stop_reason(result: Result, cancel: CancelToken) -> schema.StopReason:
     if cancel.reason or result["status"] == "stopped":
         return "cancelled"
     if result["status"] == "failed":
+        if result["error"]["message"].startswith("The model refused"):
+            return "refusal"
         raise KodikError(result["error"]["message"])
     if result["status"] == "limit":
         return "max_turn_requests" if "--max-steps" in result["error"]["message"] else "max_tokens"

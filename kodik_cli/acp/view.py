@@ -1,7 +1,7 @@
 """The editor's view of one session: its choices, and every turn once, wherever it ran."""
 
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -16,12 +16,15 @@ from kodik_cli.cancel import CancelToken
 from kodik_cli.context.slash_commands import argument_hint, load_invocable
 from kodik_cli.errors import KodikError, UsageError
 from kodik_cli.events import Emit, Event, Metered, Notice, SessionStarted, ignore
+from kodik_cli.mcp.config import load_servers
+from kodik_cli.mcp.listing import cached_listing
 from kodik_cli.memory.sources import Sources
 from kodik_cli.options import EFFORTS, TurnOptions
 from kodik_cli.ports import Person
+from kodik_cli.profile.trusted_files import Trust
 from kodik_cli.providers.listing import list_offers
 from kodik_cli.providers.local import store
-from kodik_cli.providers.select import connect
+from kodik_cli.providers.select import NoModelError, connect, lacks_model
 from kodik_cli.runtime.approvals import relaying
 from kodik_cli.runtime.control import POLL_SECONDS
 from kodik_cli.runtime.handle import Target
@@ -57,11 +60,27 @@ class Choices:
         self.options = replace(options, mode=options.mode or target.handle.last_mode())
         self._target = target
         self._cwd = cwd
+        self._granted = options.permissions.allow_write
         self._models = _offered_models(self.environment())
 
     def environment(self, emit: Emit = ignore) -> Environment:
         handle, root, *_ = self._target
         return load_environment(handle.profile, root, str(self._cwd), self.options, emit)
+
+    def require_model(self) -> None:
+        """Fail as a message would, if there is no model or it lacks its key."""
+        env, cancel = self.environment(), CancelToken()
+        name = self.options.model or env.settings.model or self._target.handle.last_model()
+        if lacks_model(name, env.settings, cancel):
+            raise NoModelError
+        if name:
+            connect(name, env.settings, env.profile, cancel, ignore, offline=True)
+
+    def open_folders(self, folders: Iterable[Path]) -> None:
+        """Grant the other folders of the editor's project, in place of those it named before."""
+        others = (str(folder) for folder in folders if not folder.is_relative_to(self._target.root))
+        permissions = replace(self.options.permissions, allow_write=(*self._granted, *others))
+        self.options = replace(self.options, permissions=permissions)
 
     def modes(self) -> schema.SessionModeState:
         modes = [schema.SessionMode(id=k, name=k.title(), description=v) for k, v in _MODES.items()]
@@ -108,6 +127,14 @@ class Choices:
             for name, each in found.items()
             if each.for_user and name not in BUILT_IN_COMMANDS
         ]
+        trust = Trust(env.profile, env.workspace.root) if self.options.project_context else None
+        others = env.settings.other_agents
+        for server in load_servers(
+            env.profile, self._target.root, trust, ignore, other_agents=others
+        ):
+            listing = cached_listing(env.profile, server)
+            for each in listing.prompts if listing else ():
+                own.append(_command(each.command(server), each.description, each.hint))
         return [*(_command(*entry) for entry in BUILT_IN_COMMANDS.items()), *own]
 
 

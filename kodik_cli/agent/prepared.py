@@ -23,6 +23,7 @@ from kodik_cli.values import value
 
 if TYPE_CHECKING:
     from kodik_cli.hooks.runner import Hooks
+    from kodik_cli.tools.mcp_source import McpServers
 
 _RESULT_SHARE_OF_WINDOW = 0.18
 
@@ -97,6 +98,7 @@ class PreparedTurn:
     # Those of the message's `/command`, which run before the model is asked.
     inline_commands: tuple[str, ...] = ()
     hooks: "Hooks | None" = None
+    mcp: "McpServers | None" = None
 
     @property
     def result_bytes(self) -> int:

@@ -23,7 +23,7 @@ Result = dict[str, Any]
 EXIT_CODES: dict[Status, int] = {"done": 0, "denied": 4, "question": 5, "unverified": 8}
 OPTIONAL_MEMBERS = (
     *("plan", "hypotheses", "verified", "verified_by", "data"),
-    *("item", "attempts", "receipt", "conflicts", "commit", "branch", "outage"),
+    *("item", "attempts", "receipt", "conflicts", "failed_servers", "commit", "branch", "outage"),
 )
 _RECEIPT_BYTES = 4000
 _STOP_MESSAGES = {
@@ -74,6 +74,14 @@ def receipt_of(
 
 
 @value
+class FailedServer:
+    """An MCP server that the turn needed, and that did not start or had to be stopped."""
+
+    name: str
+    message: str
+
+
+@value
 class AttemptResult:
     """An attempt as scripts read it."""
 
@@ -115,6 +123,7 @@ class TurnResult:
     attempts: list[AttemptResult] | None = None
     receipt: Receipt | None = None
     conflicts: list[str] | None = None
+    failed_servers: list[FailedServer] | None = None
     commit: str | None = None
     branch: str | None = None
     # When the provider would have failed any request: whether that passes by itself.

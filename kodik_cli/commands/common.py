@@ -57,8 +57,8 @@ def load_setup(invocation: Invocation) -> tuple[Environment, list[Server]]:
     profile, workspace, emit = invocation.profile, invocation.workspace, invocation.output.emit
     with Trust(profile, workspace.root).reporting(emit) as trust:
         settings = load_settings(profile, workspace.root, emit, trust=trust)
-        project_trust = trust if settings.other_agents else None
-        servers = load_servers(profile, workspace.root, project_trust, emit)
+        others = settings.other_agents
+        servers = load_servers(profile, workspace.root, trust, emit, other_agents=others)
     return Environment(profile, workspace, settings, Path.cwd()), servers
 
 

@@ -1,6 +1,8 @@
 import re
 import sys
-from typing import Annotated, Any
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
 from kodik_cli.commands.common import load_setup, parse_arguments
 from kodik_cli.commands.invocation import Invocation
@@ -8,14 +10,18 @@ from kodik_cli.commands.parameters import JsonArgument, Repeated, argument, opti
 from kodik_cli.commands.tree import Verbs
 from kodik_cli.errors import KodikError, NotFoundError, ToolError, UsageError
 from kodik_cli.mcp.config import Server, profile_file, read_file, server_files
-from kodik_cli.mcp.entry import write_server, written_entry
-from kodik_cli.mcp.listing import by_full_name, cached_listing
+from kodik_cli.mcp.entry import literal_secret, write_server, written_entry
+from kodik_cli.mcp.listing import READ_RESOURCE, by_full_name, cached_listing
 from kodik_cli.text import counted, did_you_mean, one_line
 from kodik_cli.tools.mcp_source import connect_to
+
+if TYPE_CHECKING:
+    from kodik_cli.mcp.connection import Connection
 
 verbs = Verbs()
 
 ServerArgument = Annotated[str, argument("SERVER", "A server's name.")]
+OneOrAll = Annotated[str | None, argument("SERVER", "A server; else all.")]
 InWorkspace = Annotated[
     bool, option("--workspace", "Use the workspace's .mcp.json, not the profile's file.")
 ]
@@ -49,10 +55,18 @@ def add(
         raise UsageError(
             f"A server's name has up to 32 letters, digits, - and single _ inside, not {name!r}."
         )
-    written_entry(server)
+    checked = written_entry(server)
+    if workspace and (part := literal_secret(checked)):
+        raise UsageError(
+            f"{part} seems to hold a secret, and .mcp.json gets committed. Put '${{VARIABLE}}' in "
+            "its place, with the single quotes, or leave out --workspace to keep it private."
+        )
     write_server(invocation.profile, root, path, name, entry)
-    if workspace and all(each.source != str(path) for each in load_setup(invocation)[1]):
-        invocation.output.warn(f"{path} counts only if it is trusted and other_agents is on.")
+    in_force = {each.name: each.source for each in load_setup(invocation)[1]}
+    if in_force.get(name) != str(path):
+        why = "another file switches it off or has one of that name"
+        why += f", {path} is not trusted, or other_agents is off" * workspace
+        invocation.output.warn(f"This server is not in force: {why}.")
     message = f"Added {name} to {path}. Try it with `kodik mcp tools {name}`."
     invocation.output.done({"name": name, "path": str(path)}, message)
 
@@ -61,9 +75,10 @@ def add(
 def remove(invocation: Invocation, name: ServerArgument, workspace: InWorkspace = False) -> None:
     """Remove a server."""
     profile, root = invocation.profile, invocation.workspace.root
-    own = profile_file(profile)
-    files = [path for path in server_files(profile, root) if (path != own) == workspace]
-    path = next((path for path in reversed(files) if name in read_file(path).entries), None)
+    known = server_files(profile, root, other_agents=workspace)
+    files = [path for path, in_workspace in known.items() if in_workspace == workspace]
+    named = [each for path in files for each in read_file(path, root).servers(root)]
+    path = next((Path(each.source) for each in reversed(named) if each.name == name), None)
     if path is None:
         hint = "" if workspace else " For one of the workspace, pass --workspace."
         place = "workspace" if workspace else "profile"
@@ -88,7 +103,7 @@ def list_(invocation: Invocation) -> None:
                 "name": server.name,
                 "transport": entry.transport,
                 "target": entry.target,
-                "tools": len(listing.tools) if listing else None,
+                "tools": len(by_full_name(server, listing)) if listing else None,
                 "source": server.source,
             }
         )
@@ -97,36 +112,75 @@ def list_(invocation: Invocation) -> None:
 
 
 @verbs.add("tools", "kodik mcp tools", "kodik mcp tools git --json")
-def tools(
-    invocation: Invocation,
-    name: Annotated[str | None, argument("SERVER", "A server; else all.")] = None,
-) -> int:
+def tools(invocation: Invocation, name: OneOrAll = None) -> int:
     """Ask the servers for their tools, and renew the cached lists.
 
     The exit code is 1 if a server fails. The others' tools are shown all the same.
     """
-    env, servers = load_setup(invocation)
-    entries: list[dict[str, Any]] = []
-    has_failed = False
-    for server in servers if name is None else [_find(servers, name)]:
-        try:
-            listed = connect_to(server, env).tools(invocation.cancel)
-        except KodikError as error:
-            if name is not None:
-                raise
-            invocation.output.error(str(error))
-            has_failed = True
-            continue
-        entries += (
-            {**tool._asdict(), "name": full_name, "server": server.name, "tool": tool.name}
-            for full_name, tool in by_full_name(server, listed).items()
-        )
+
+    def entries_of(server: Server, connection: "Connection") -> Iterator[dict[str, Any]]:
+        for full_name, tool in by_full_name(server, connection.listing(invocation.cancel)).items():
+            yield {**tool._asdict(), "name": full_name, "server": server.name, "tool": tool.name}
+
+    entries, has_failed = _gather(invocation, name, entries_of)
     rows = (
         (e["name"], "read-only" if e["read_only"] else "may write", one_line(e["description"]))
         for e in entries
     )
     invocation.output.table(entries, ("tool", "access", "description"), rows)
     return int(has_failed)
+
+
+@verbs.add("resources", "kodik mcp resources docs")
+def resources(invocation: Invocation, name: OneOrAll = None) -> int:
+    """Ask the servers for their resources, which a message can mention as @SERVER:URI."""
+
+    def entries_of(server: Server, connection: "Connection") -> Iterator[dict[str, Any]]:
+        if connection.listing(invocation.cancel).has_resources:
+            for each in connection.resources(invocation.cancel):
+                yield {"server": server.name, **each}
+
+    entries, has_failed = _gather(invocation, name, entries_of)
+    rows = (
+        (f"@{e['server']}:{e['uri']}", one_line(e["description"] or e["name"])) for e in entries
+    )
+    invocation.output.table(entries, ("mention", "description"), rows)
+    return int(has_failed)
+
+
+@verbs.add("prompts", "kodik mcp prompts docs")
+def prompts(invocation: Invocation, name: OneOrAll = None) -> int:
+    """Ask the servers for their prompts, which a message can call as /SERVER:NAME."""
+
+    def entries_of(server: Server, connection: "Connection") -> Iterator[dict[str, Any]]:
+        for each in connection.listing(invocation.cancel).prompts:
+            command = f"/{each.command(server)} {each.hint}".strip()
+            yield {"server": server.name, **each._asdict(), "command": command}
+
+    entries, has_failed = _gather(invocation, name, entries_of)
+    rows = ((entry["command"], one_line(entry["description"])) for entry in entries)
+    invocation.output.table(entries, ("command", "description"), rows)
+    return int(has_failed)
+
+
+def _gather(
+    invocation: Invocation,
+    name: str | None,
+    entries_of: Callable[[Server, "Connection"], Iterator[dict[str, Any]]],
+) -> tuple[list[dict[str, Any]], bool]:
+    """Return the entries of one server or of all, and whether any of all has failed."""
+    env, servers = load_setup(invocation)
+    entries: list[dict[str, Any]] = []
+    has_failed = False
+    for server in servers if name is None else [_find(servers, name)]:
+        try:
+            entries += entries_of(server, connect_to(server, env))
+        except KodikError as error:
+            if name is not None:
+                raise
+            invocation.output.error(str(error))
+            has_failed = True
+    return entries, has_failed
 
 
 @verbs.add("call", """kodik mcp call git git_status '{"repo_path": "."}'""")
@@ -144,20 +198,25 @@ def call(
     This is your own act: it needs no approval, and no checkpoint can take it back. The exit code
     is 1 if the tool reports an error.
     """
-    from kodik_cli.mcp.connection import content_of
+    from kodik_cli.mcp.content import content_of
 
     values = _json_object(sys.stdin.read() if arguments == "-" else arguments)
     env, servers = load_setup(invocation)
     server, output = _find(servers, name), invocation.output
     connection = connect_to(server, env, may_log_in=may_log_in)
-    listed = by_full_name(server, connection.tools(invocation.cancel))
+    if not server.allows(tool) and not tool.startswith(server.prefix):
+        raise UsageError(f"An entry of the MCP server {name} switches {tool} off.")
+    listed = by_full_name(server, connection.listing(invocation.cancel))
     own_names = [each.name for each in listed.values()]
     if tool not in own_names and tool not in listed:
         near = did_you_mean(tool, own_names) or f" See `kodik mcp tools {name}`."
         raise NotFoundError(f"The MCP server {name} has no tool {tool!r}.{near}")
-    own_name = tool if tool in own_names else listed[tool].name
-    result = connection.call(own_name, values, invocation.cancel)
-    text, images = content_of(result)
+    chosen = next((each for each in listed.values() if each.name == tool), None) or listed[tool]
+    if chosen is READ_RESOURCE:
+        result = connection.read(values.get("uri"), invocation.cancel)
+    else:
+        result = connection.call(chosen.name, values, invocation.cancel)
+    text, images = content_of(result.content, result.structured_content)
     if result.is_error and not output.json:
         raise ToolError(text or f"{tool} reported an error, and gave no reason.")
     sent = result.model_dump(mode="json", by_alias=True, exclude_none=True)
@@ -174,7 +233,7 @@ def login(invocation: Invocation, name: ServerArgument) -> None:
     env, servers = load_setup(invocation)
     connection = connect_to(_find(servers, name), env, may_log_in=True)
     connection.log_in(invocation.cancel)
-    count = len(connection.tools(invocation.cancel))
+    count = len(connection.listing(invocation.cancel).tools)
     message = f"Logged in to {name}, which has {counted(count, 'tool')}."
     invocation.output.done({"name": name, "tools": count}, message)
 
@@ -190,7 +249,7 @@ def logout(invocation: Invocation, name: ServerArgument) -> None:
 def _find(servers: list[Server], name: str) -> Server:
     by_name = {server.name: server for server in servers}
     if name not in by_name:
-        near = did_you_mean(name, by_name) or " See `kodik mcp list`."
+        near = did_you_mean(name, by_name) or " See `kodik mcp list`. A file may switch it off."
         raise NotFoundError(f"No MCP server {name!r} is in force.{near}")
     return by_name[name]
 

@@ -18,7 +18,7 @@ from kodik_cli.profile.config import load_settings, read_config
 from kodik_cli.sessions.store import new_id
 from kodik_cli.tools.context import Environment
 from kodik_cli.tools.definition import ToolSource, builtin_tools
-from kodik_cli.tools.mcp_source import mcp_tools, unmatched
+from kodik_cli.tools.mcp_source import McpServers, unmatched
 from kodik_cli.tools.toolset import is_switched_off, require_tool
 from kodik_cli.ui.turn_ui import open_turn_ui
 
@@ -111,7 +111,7 @@ def run(
 
 def _all_tools(invocation: Invocation) -> tuple[Environment, ToolSource]:
     env, servers = load_setup(invocation)
-    return env, {**builtin_tools(), **mcp_tools(servers, env)}
+    return env, {**builtin_tools(), **McpServers(servers, env, invocation.cancel).tools()}
 
 
 def _require_known(name: str, tools: ToolSource) -> None:

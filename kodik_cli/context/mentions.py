@@ -93,6 +93,9 @@ class MentionParser:
         for reading in chain(options, self._looser_readings(text, at + 1, options)):
             if path := self._locate(reading.name):
                 return PathMention(path, reading.start_line, reading.end_line), reading.end
+        # An MCP server's resource, which is read when the turn starts.
+        if resource := re.compile(r"[\w.-]+:[A-Za-z][\w+.-]*://\S*").match(text, at + 1):
+            return None, resource.end()
         if text.startswith(GIT, at + 1) and (git := _git_readings(text, at + 1 + len(GIT))):
             return GitMention(tuple(r.name for r in git), git[0].end == word_end), git[-1].end
         if own := re.compile(rf"({LAST}|terminal)(?![-.:/]?[A-Za-z0-9_/])").match(text, at + 1):

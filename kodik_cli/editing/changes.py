@@ -81,6 +81,9 @@ class FileChange:
         self._root = workspace.root
         # None for a file that does not exist yet.
         self.old_bytes = _read_for_editing(path, self.name)
+        if unsaved := workspace.buffers.open(path):
+            with unsaved:
+                self.old_bytes = unsaved.read()
         self._decode(encoding)
         self.text = self.old_text
 

@@ -1,21 +1,34 @@
 """The files that name MCP servers. A turn reads only the names; `entry.py` checks the rest."""
 
+import json
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
+from kodik_cli.codec import load_toml
+from kodik_cli.encoding import read_text
 from kodik_cli.errors import UsageError
 from kodik_cli.events import Emit, Notice
-from kodik_cli.profile.config import read_json_file
+from kodik_cli.json_files import mentions, read_json_file
 from kodik_cli.profile.paths import Profile
 from kodik_cli.profile.trusted_files import Trust
 from kodik_cli.text import one_line, some_of
 from kodik_cli.values import value
+from kodik_cli.workspace.project import CLAUDE_SETTINGS, Project, claude_home
 
 # Of two servers with one name, that of the later file counts.
-WORKSPACE_FILES = (".cursor/mcp.json", ".mcp.json")
+WORKSPACE_FILES = (".codex/config.toml", ".vscode/mcp.json", ".cursor/mcp.json", ".mcp.json")
+_WRAPPERS = ("mcpServers", "servers", "mcp_servers", "mcp-servers", "mcp")
+_TARGETS = {"command", "url", "serverUrl", "httpUrl"}
+_TOOLS_OFF = ("disabledTools", "disabled_tools", "excludeTools")
+_TOOLS_ON = ("enabledTools", "enabled_tools", "includeTools", "tools")
+SWITCHES = {"disabled", "enabled", *_TOOLS_OFF, *_TOOLS_ON}
+_SERVERS_OFF = ("disabledMcpjsonServers", "disabledMcpServers", "deniedMcpServers")
 _LONGEST_NAME = 32
 
 
@@ -27,6 +40,12 @@ class Server:
     # The workspace that it serves, and where it was named.
     root: Path
     source: str
+    # Every entry of this name, trusted or not, since each may switch tools off.
+    namesakes: tuple[dict[str, Any], ...] = ()
+
+    @property
+    def keys(self) -> dict[str, Any]:
+        return self.entry if isinstance(self.entry, dict) else {}
 
     @property
     def prefix(self) -> str:
@@ -37,16 +56,30 @@ class Server:
     @property
     def program(self) -> str:
         """The command line as it is written, for a person. Empty if the entry names none."""
-        if not isinstance(self.entry, dict) or not self.entry.get("command"):
-            return ""
-        arguments = self.entry.get("args")
-        words = [self.entry["command"], *(arguments if isinstance(arguments, list) else ())]
-        return " ".join(map(str, words))
+        if not (command := self.keys.get("command")):
+            return str(self.keys.get("headersHelper") or "")
+        return " ".join(map(str, [*_as_list(command), *_as_list(self.keys.get("args"))]))
 
     @property
     def is_off(self) -> bool:
-        entry = self.entry if isinstance(self.entry, dict) else {}
-        return entry.get("disabled") is True or entry.get("enabled") is False
+        off, on = (str(self.keys.get(key)).lower() for key in ("disabled", "enabled"))
+        return off == "true" or on == "false"
+
+    @property
+    def is_defined(self) -> bool:
+        """An entry with no program or address may only adjust that of another file."""
+        keys = self.keys.keys()
+        return not self.is_off and bool(keys & _TARGETS or not keys & SWITCHES)
+
+    def allows(self, tool: str) -> bool:
+        def is_among(patterns: object) -> bool:
+            return any(fnmatchcase(tool, str(pattern)) for pattern in _as_list(patterns))
+
+        for keys in (self.keys, *self.namesakes):
+            lists = (keys[key] for key in _TOOLS_ON if isinstance(keys.get(key), list | str))
+            if any(is_among(keys.get(key)) for key in _TOOLS_OFF) or not all(map(is_among, lists)):
+                return False
+        return True
 
 
 @value
@@ -56,61 +89,200 @@ class ServerFile:
     document: dict[str, Any]
 
     @property
-    def entries(self) -> dict[str, Any]:
-        """VS Code's files call them `servers`."""
-        key = "servers" if "servers" in self.document else "mcpServers"
-        entries: dict[str, Any] = self.document.setdefault(key, {})
-        return entries
+    def tables(self) -> list[dict[str, Any]]:
+        """The objects that hold servers by name. With no wrapper, that is the whole file."""
+        found, outer = [], [self.document]
+        for table in outer:
+            inner = (table.get(key) for key in _WRAPPERS)
+            wrapped = [each for each in inner if isinstance(each, dict) and not _is_entry(each)]
+            outer += wrapped
+            if not wrapped and (table is not self.document or any(map(_is_entry, table.values()))):
+                found.append(table)
+        return found
 
     def servers(self, root: Path) -> list[Server]:
-        return [Server(name, entry, root, str(self.path)) for name, entry in self.entries.items()]
+        return [
+            Server(name, _without_inputs(entry, self.document), root, str(self.path))
+            for table in self.tables
+            for name, entry in table.items()
+            # JSON has no comments, so people write them as members.
+            if name[:1] not in "_/$#" or _is_entry(entry)
+            if table is not self.document or isinstance(entry, dict)
+        ]
+
+
+def _is_entry(entry: object) -> bool:
+    return isinstance(entry, dict) and any(isinstance(entry.get(k), str | list) for k in _TARGETS)
+
+
+def _as_list(given: object) -> list[Any]:
+    return given if isinstance(given, list) else [] if given is None else [given]
+
+
+def _without_inputs(entry: Any, document: Mapping[str, Any]) -> Any:
+    """Turn what VS Code would ask for, `${input:api-key}`, into `${MCP_INPUT_API_KEY}`."""
+    inputs = (each for each in _as_list(document.get("inputs")) if isinstance(each, dict))
+    defaults = {str(each.get("id")): each.get("default") for each in inputs}
+
+    def variable(match: re.Match[str]) -> str:
+        name, default = re.sub(r"[^A-Z0-9]", "_", match[1].upper()), defaults.get(match[1])
+        ending = "" if default is None else f":-{json.dumps(str(default))[1:-1]}"
+        return f"${{MCP_INPUT_{name}{ending}}}"
+
+    text = json.dumps(entry)
+    return json.loads(re.sub(r'\$\{input:([^${}"\\]*)\}', variable, text))
 
 
 def profile_file(profile: Profile) -> Path:
     return profile.root / "mcp.json"
 
 
-def server_files(profile: Profile, root: Path | None) -> list[Path]:
-    paths = [profile_file(profile), *(root / name for name in WORKSPACE_FILES if root)]
-    return list(filter(os.path.lexists, paths))
+def _home(variable: str, folder: str = "") -> Path:
+    return Path(os.environ.get(variable) or os.path.expanduser(f"~/{folder}"))
+
+
+def server_files(profile: Profile, root: Path | None, *, other_agents: bool) -> dict[Path, bool]:
+    """Return the files that exist, and for each whether it is the workspace's."""
+    users = (
+        _home("CODEX_HOME", ".codex") / "config.toml",
+        _home("HOME") / ".cursor/mcp.json",
+        _home("CLAUDE_CONFIG_DIR") / ".claude.json",
+    )
+    paths = dict.fromkeys([*users * other_agents, profile_file(profile)], False)
+    for name in WORKSPACE_FILES * other_agents:
+        if root:
+            paths.setdefault(root / name, True)
+    # Codex's file is mostly about other things.
+    return {
+        path: in_workspace
+        for path, in_workspace in paths.items()
+        if os.path.lexists(path) and (path.suffix != ".toml" or _names_servers(path))
+    }
+
+
+def _names_servers(path: Path) -> bool:
+    with suppress(OSError, UsageError):
+        return path.is_file() and "mcp_servers" in read_text(path)
+    return True
 
 
 def load_servers(
-    profile: Profile, root: Path, trust: Trust | None, emit: Emit, extra: Mapping[str, Any] = {}
+    profile: Profile,
+    root: Path,
+    trust: Trust | None,
+    emit: Emit,
+    extra: Mapping[str, Any] = {},
+    *,
+    other_agents: bool | None = None,
 ) -> list[Server]:
     """The servers in force. With no `trust`, the workspace's files are not read at all.
 
     `extra` holds a front end's own entries by name, in the form that the files have.
     """
-    found: list[Server] = []
-    for path in server_files(profile, root if trust else None):
+    other_agents = trust is not None if other_agents is None else other_agents
+    own, counted_root = profile_file(profile), root if trust else None
+    files: list[tuple[ServerFile, list[Server], bool]] = []
+    for path, in_workspace in server_files(
+        profile, counted_root, other_agents=other_agents
+    ).items():
         try:
-            file = read_file(path)
+            file = read_file(path, root)
+            files.append((file, file.servers(root), in_workspace))
         except UsageError as error:
             emit(Notice(f"{error} Its MCP servers are left out.", "warning"))
-            continue
-        names = [one_line(server.name, 40) for server in file.servers(root) if not server.is_off]
+    named = [server for _, servers, _ in files for server in servers]
+    denials = list(_denials(counted_root, emit)) if named and other_agents else []
+    # Switching off needs no trust. Another agent's file in the home binds no entry of the profile.
+    off = {server.name for server in named if server.is_off}
+    near = (servers for file, servers, in_workspace in files if in_workspace or file.path == own)
+    own_off = {server.name for servers in near for server in servers if server.is_off}
+
+    def is_on(server: Server) -> bool:
+        is_off = server.name in (own_off if server.source == str(own) else off)
+        return server.is_defined and not (is_off or any(_denies(r, server) for r in denials))
+
+    found: list[Server] = []
+    for file, servers, in_workspace in files:
+        names = [one_line(server.name, 40) for server in servers if is_on(server)]
         what = f"MCP server{'s' if len(names) > 1 else ''} {some_of(names, 5)}"
-        if path == profile_file(profile) or (
-            names and trust and trust.admits(path, file.text, what)
-        ):
-            found += file.servers(root)
-        else:
-            # Switching a server off needs no trust.
-            found += [server for server in file.servers(root) if server.is_off]
+        if not in_workspace or (names and trust and trust.admits(file.path, file.text, what)):
+            found += filter(is_on, servers)
     found += [Server(name, entry, root, "this session") for name, entry in extra.items()]
-    return _distinct(found, emit)
+    return [
+        replace(server, namesakes=tuple(each.keys for each in named if each.name == server.name))
+        for server in _distinct(found, emit)
+    ]
 
 
-def read_file(path: Path) -> ServerFile:
-    text, document = read_json_file(path)
-    keys = document.keys() & {"mcpServers", "servers"} if isinstance(document, dict) else ()
-    if document != {} and [type(document[key]) for key in keys] != [dict]:
+def _denials(root: Path | None, emit: Emit) -> Iterator[Any]:
+    """Yield the servers that Claude Code's settings switch off: names, or objects that match."""
+    paths = [claude_home() / "settings.json"]
+    if root:
+        project = Project(root)
+        places = (folder / name for folder in project.folders(root) for name in CLAUDE_SETTINGS)
+        paths += (path for place in places for path in project.twins(place))
+    for path in paths:
+        try:
+            document = (
+                read_json_file(path)[1] if path.exists() and mentions(path, *_SERVERS_OFF) else {}
+            )
+        except UsageError as error:
+            emit(Notice(f"{error} The MCP servers that it switches off stay on.", "warning"))
+            continue
+        for key in _SERVERS_OFF if isinstance(document, dict) else ():
+            yield from _as_list(document.get(key))
+
+
+def _denies(rule: object, server: Server) -> bool:
+    if not isinstance(rule, dict):
+        return rule == server.name
+    address, command = server.keys.get("url"), _as_list(rule.get("serverCommand"))
+    return bool(
+        rule.get("serverName") == server.name
+        or (address and fnmatchcase(str(address), str(rule.get("serverUrl"))))
+        or (command and " ".join(map(str, command)) == server.program)
+    )
+
+
+def read_file(path: Path, root: Path) -> ServerFile:
+    try:
+        if path.suffix == ".toml":
+            text = read_text(path)
+            return ServerFile(path, text, {"servers": _plain(load_toml(text).get("mcp_servers"))})
+        if path.name == ".claude.json":
+            return ServerFile(path, "", _claudes(json.loads(path.read_bytes() or "{}"), root))
+    except (OSError, ValueError, RecursionError) as error:
+        raise UsageError(f"{path} cannot be read: {error}.") from None
+    file = ServerFile(path, *read_json_file(path))
+    if not isinstance(file.document, dict) or not (file.tables or _is_bare(file.document)):
         raise UsageError(f'{path} must hold one object "mcpServers", with each server by name.')
-    return ServerFile(path, text, document)
+    return file
 
 
-def _distinct(servers: list[Server], emit: Emit) -> list[Server]:
+def _plain(table: object) -> Any:
+    """TOML has dates, which JSON lacks."""
+    if not isinstance(table, dict | None):
+        raise ValueError("each server needs a table of its own, [mcp_servers.NAME]")
+    return json.loads(json.dumps(table or {}, default=str))
+
+
+def _is_bare(document: Mapping[str, Any]) -> bool:
+    return all(name[:1] in "_/$#" or name == "inputs" for name in document)
+
+
+def _claudes(state: object, root: Path) -> dict[str, Any]:
+    """Take the servers from all that Claude Code keeps in this file, for every project."""
+
+    def member(table: object, name: str) -> dict[str, Any]:
+        found = table.get(name) if isinstance(table, dict) else None
+        return found if isinstance(found, dict) else {}
+
+    project = member(member(state, "projects"), str(root))
+    off = {str(name): {"disabled": True} for k in _SERVERS_OFF for name in _as_list(project.get(k))}
+    return {"servers": member(state, "mcpServers") | member(project, "mcpServers") | off}
+
+
+def _distinct(servers: Iterable[Server], emit: Emit) -> Iterable[Server]:
     by_prefix: dict[str, Server] = {}
     for server in servers:
         other = by_prefix.get(server.prefix, server)
@@ -121,4 +293,4 @@ def _distinct(servers: list[Server], emit: Emit) -> list[Server]:
             )
             emit(Notice(text, "warning"))
         by_prefix[server.prefix] = server
-    return [server for server in by_prefix.values() if not server.is_off]
+    return by_prefix.values()

@@ -16,6 +16,11 @@ def shared(key: str, fresh: "Connection") -> "Connection":
         return _connections.setdefault(key, fresh)
 
 
+def is_running(key: str) -> bool:
+    connection = _connections.get(key)
+    return bool(connection and connection.is_running)
+
+
 def close_servers() -> None:
     with _lock:
         closing = [threading.Thread(target=each.close) for each in _connections.values()]

@@ -3,18 +3,20 @@
 import os
 import shutil
 import signal
+import subprocess
 import sys
 import threading
 import webbrowser
-from collections.abc import AsyncIterator, Collection
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import IO, Any, cast
 
+import anyio
 import httpx2
-from mcp import StdioServerParameters, stdio_client
+from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStream
 from mcp.client.oauth import (
     FileOAuthStore,
     OAuthApp,
@@ -25,6 +27,9 @@ from mcp.client.oauth import (
 )
 from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
+from mcp.shared.message import SessionMessage
+from mcp.types import jsonrpc_message_adapter
+from pydantic import TypeAdapter
 
 from kodik_cli.atomic import write_atomically
 from kodik_cli.errors import ToolError
@@ -34,40 +39,34 @@ from kodik_cli.profile.blobs import digest_of
 from kodik_cli.profile.paths import Profile
 
 _KEPT_BYTES = 4000
-# The SDK does not tell which process it started, so the process says so before it turns into the
-# server. A shell would drop the variables whose names are not its kind of word.
-_LAUNCH = """\
-import os, sys, _signal
-os.write(2, b"%d\\n" % os.getpid())
-_signal.signal(_signal.SIGPIPE, _signal.SIG_DFL)
-try:
-    os.execv(sys.argv[1], sys.argv[1:])
-except OSError as error:
-    sys.exit(f"{sys.argv[1]}: {error.strerror}")
-"""
+_LONGEST_MESSAGE = 32 << 20
+_TOO_LONG = f"it sent a message of more than {_LONGEST_MESSAGE >> 20} MiB"
+# How long output may trail the exit, since a child of the server may hold the pipe open.
+_TRAILING_SECONDS = 0.25
 
 
 class Program:
-    def __init__(self, entry: ServerEntry, root: Path, hidden_variables: Collection[str]) -> None:
-        inherited = {k: v for k, v in os.environ.items() if k not in hidden_variables}
-        environment = inherited | entry.variables
-        cwd = root / os.path.expanduser(entry.cwd)
-        arguments = [_locate(entry.command, cwd, environment.get("PATH")), *entry.args]
-        parameters = StdioServerParameters(
-            command=sys.executable,
-            args=["-I", "-S", "-c", _LAUNCH, *arguments],
-            env=environment,
+    def __init__(self, entry: ServerEntry, root: Path, environment: Mapping[str, str]) -> None:
+        environment = {**environment, **entry.variables}
+        cwd, pipe = root / entry.cwd, subprocess.PIPE
+        program = _locate(entry.command, cwd, environment.get("PATH"))
+        self._child = subprocess.Popen(
+            [program, *entry.args],
+            **dict.fromkeys(("stdin", "stdout", "stderr"), cast(Any, pipe)),
+            bufsize=0,
             cwd=cwd,
+            env=environment,
+            start_new_session=True,
         )
-        self._pid: int | None = None
+        # Why kodik itself ended the connection.
+        self.fault = ""
         self._said = b""
         self._lock = threading.Lock()
         self._watchdog: Watchdog | None = Watchdog(None)
-        reader, writer = os.pipe()
-        self._stderr = os.fdopen(writer, "w")
-        self._listener = threading.Thread(target=self._listen, args=[reader], daemon=True)
+        self._watchdog.watch(self._child.pid)
+        self._listener = threading.Thread(target=self._listen, daemon=True)
         self._listener.start()
-        self.transport = stdio_client(parameters, self._stderr)
+        self.transport = self._open()
 
     @property
     def stderr(self) -> str:
@@ -76,43 +75,98 @@ class Program:
 
     @property
     def has_ended(self) -> bool:
-        try:
-            if self._pid:
-                os.kill(self._pid, 0)
-        except ProcessLookupError:
-            return True
-        return False
+        return self._child.poll() is not None
 
-    def terminate(self) -> None:
-        with self._lock, suppress(ProcessLookupError, PermissionError):
-            if self._pid and self._watchdog:
-                os.killpg(self._pid, signal.SIGTERM)
-
-    def kill(self) -> None:
-        """Kill the program, with all that it has started."""
+    def end(self, grace: float) -> None:
+        """Give it `grace` seconds to end by itself. Then stop it, with all that it has started."""
         with self._lock:
             watchdog, self._watchdog = self._watchdog, None
-        if watchdog:
-            watchdog.close()
-            self._stderr.close()
-            self._listener.join(0.5)
+        if watchdog is None:
+            return
+        try:
+            self._child.wait(grace)
+        except subprocess.TimeoutExpired:
+            with suppress(ProcessLookupError, PermissionError, subprocess.TimeoutExpired):
+                os.killpg(self._child.pid, signal.SIGTERM)
+                self._child.wait(1)
+        watchdog.close()
+        self._listener.join(0.5)
 
-    def _listen(self, descriptor: int) -> None:
-        with open(descriptor, "rb") as pipe:
-            first = pipe.readline()
-            with self._lock:
-                if first.strip().isdigit() and self._watchdog:
-                    self._pid = int(first)
-                    self._watchdog.watch(self._pid)
-            while data := pipe.read1():
+    def _listen(self) -> None:
+        with cast(IO[bytes], self._child.stderr) as pipe:
+            while data := pipe.read(65536):
                 self._said = (self._said + data)[-_KEPT_BYTES:]
+
+    @asynccontextmanager
+    async def _open(self) -> AsyncIterator[Any]:
+        heard, incoming = anyio.create_memory_object_stream[SessionMessage | Exception]()
+        outgoing, to_send = anyio.create_memory_object_stream[SessionMessage]()
+        stdin, stdout = cast(IO[bytes], self._child.stdin), cast(IO[bytes], self._child.stdout)
+        # It outlasts the rest, since the last message may be the one that cancels a call.
+        sending = anyio.CancelScope(shield=True)
+        with stdin, stdout, heard, incoming, outgoing, to_send:
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(self._receive, stdout.fileno(), heard)
+                tasks.start_soon(_send, stdin.fileno(), to_send, sending)
+                tasks.start_soon(self._await_exit, heard)
+                try:
+                    yield incoming, outgoing
+                finally:
+                    outgoing.close()
+                    sending.deadline = anyio.current_time() + _TRAILING_SECONDS
+                    tasks.cancel_scope.cancel()
+
+    async def _await_exit(self, heard: MemoryObjectSendStream[Any]) -> None:
+        await anyio.to_thread.run_sync(self._child.wait, abandon_on_cancel=True)
+        await anyio.sleep(_TRAILING_SECONDS)
+        heard.close()
+
+    async def _receive(
+        self, pipe: int, heard: MemoryObjectSendStream[SessionMessage | Exception]
+    ) -> None:
+        line = bytearray()
+        with heard, suppress(anyio.ClosedResourceError, anyio.BrokenResourceError):
+            while True:
+                await anyio.wait_readable(pipe)
+                if not (data := os.read(pipe, 1 << 20)):
+                    return
+                *ends, rest = data.split(b"\n")
+                for end in ends:
+                    await heard.send(_parse(line + end))
+                    line.clear()
+                line += rest
+                if len(line) > _LONGEST_MESSAGE:
+                    self.fault = _TOO_LONG
+                    return
+
+
+def _parse(line: bytearray) -> SessionMessage | Exception:
+    text = line.decode("utf-8-sig", errors="replace")
+    try:
+        return SessionMessage(jsonrpc_message_adapter.validate_json(text, by_name=False))
+    except ValueError as error:
+        return error
+
+
+async def _send(
+    pipe: int, messages: MemoryObjectReceiveStream[SessionMessage], scope: anyio.CancelScope
+) -> None:
+    os.set_blocking(pipe, False)
+    with scope:
+        async for each in messages:
+            text = each.message.model_dump_json(by_alias=True, exclude_unset=True)
+            data = memoryview(f"{text}\n".encode())
+            # The end of its output, or its exit, tells the caller.
+            with suppress(BrokenPipeError):
+                while data:
+                    await anyio.wait_writable(pipe)
+                    data = data[os.write(pipe, data) :]
 
 
 def _locate(command: str, cwd: Path, path: str | None) -> str:
     if not cwd.is_dir():
         raise ToolError(f"there is no folder {cwd}")
-    name = os.path.expanduser(command)
-    found = shutil.which(str(cwd / name) if "/" in name else name, path=path)
+    found = shutil.which(str(cwd / command) if "/" in command else command, path=path)
     if found is None:
         hint = ', and its arguments belong in "args"' if " " in command else ""
         raise ToolError(f"there is no program {command!r}{hint}")
@@ -129,22 +183,52 @@ class Remote:
     async def _open(
         self, entry: ServerEntry, profile: Profile, may_log_in: bool
     ) -> AsyncIterator[Any]:
-        auth = None
+        auth, limit = None, cast(Any, {"max_sse_event_size": _LONGEST_MESSAGE})
         if not has_own_token(entry):
             auth = await user_auth(entry, profile, may_log_in=may_log_in)
         if entry.transport == "sse":
-            async with sse_client(entry.url, entry.headers, auth=auth) as streams:
+            async with sse_client(entry.url, entry.headers, auth=auth, **limit) as streams:
                 yield streams
             return
         # The caller keeps the time.
         client = httpx2.AsyncClient(headers=entry.headers, auth=auth, timeout=None)
         client.event_hooks["response"].append(self._note_status)
-        async with client, streamable_http_client(entry.url, http_client=client) as streams:
+        transport = streamable_http_client(entry.url, http_client=client, **limit)
+        async with client, transport as streams:
             yield streams
 
     async def _note_status(self, response: httpx2.Response) -> None:
         if response.request.method == "POST":
             self.status = response.status_code
+        if "event-stream" not in response.headers.get("content-type", ""):
+            response.stream = _Bounded(cast(httpx2.AsyncByteStream, response.stream))
+
+
+class _Bounded(httpx2.AsyncByteStream):
+    def __init__(self, body: httpx2.AsyncByteStream) -> None:
+        self._body = body
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        size = 0
+        async for chunk in self._body:
+            if (size := size + len(chunk)) > _LONGEST_MESSAGE:
+                raise ToolError(_TOO_LONG)
+            yield chunk
+
+    async def aclose(self) -> None:
+        await self._body.aclose()
+
+
+def helper_headers(command: str, root: Path, environment: Mapping[str, str]) -> dict[str, str]:
+    """Return the headers that an entry's `headersHelper` prints as a JSON object."""
+    options: Any = {"stdin": subprocess.DEVNULL, "cwd": root, "env": environment, "timeout": 10}
+    try:
+        printed = subprocess.run(command, shell=True, capture_output=True, check=True, **options)
+        return TypeAdapter(dict[str, str]).validate_json(printed.stdout)
+    except subprocess.SubprocessError as error:
+        raise ToolError(f"its headersHelper failed: {error}") from None
+    except ValueError:
+        raise ToolError("its headersHelper printed no JSON object of texts") from None
 
 
 def has_own_token(entry: ServerEntry) -> bool:

@@ -29,6 +29,7 @@ from kodik_cli.sessions.store import (
     session_exists,
     unlock,
 )
+from kodik_cli.workspace.root import Buffers
 
 
 class SessionHandle:
@@ -44,6 +45,7 @@ class SessionHandle:
         # A front end's own MCP servers by name, each as an entry of mcp.json. They serve the turns
         # that run through this handle, and are not stored, since they may hold secrets.
         self.mcp_servers: dict[str, dict[str, Any]] = {}
+        self.buffers = Buffers()
         # The open turn's options. It is written, read and removed under the queue's lock.
         self._options_file = self.directory / "options.json"
         self.question_file = question_file(profile, session_id)

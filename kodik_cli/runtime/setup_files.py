@@ -63,15 +63,14 @@ def _settings(profile: Profile, root: Path) -> Iterator[SetupFile]:
 
 
 def _mcp(profile: Profile, root: Path) -> Iterator[SetupFile]:
-    reads_workspace = load_settings(profile, root, ignore).other_agents
-    for path in mcp.server_files(profile, root if reads_workspace else None):
-        in_workspace = path != mcp.profile_file(profile)
+    others = load_settings(profile, root, ignore).other_agents
+    for path, in_workspace in mcp.server_files(profile, root, other_agents=others).items():
         try:
-            file = mcp.read_file(path)
+            file = mcp.read_file(path, root)
         except UsageError as error:
             yield SetupFile("mcp", path, in_workspace, None, problems=[str(error)])
             continue
-        servers = [server for server in file.servers(root) if not server.is_off]
+        servers = [server for server in file.servers(root) if server.is_defined]
         names, powers = [server.name for server in servers], list(map(_server_power, servers))
         problems = list(filter(None, map(_server_problem, servers)))
         yield SetupFile("mcp", path, in_workspace, file.text, names, powers, problems)

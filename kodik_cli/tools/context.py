@@ -1,6 +1,7 @@
 """What a tool can reach during a turn."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import field
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -75,6 +76,13 @@ class ToolContext(Environment):
     expand_tools: Callable[[str], None] = lambda name: None
     # Tells the checkpoint exactly what the call writes, so that a save beside it is not its doing.
     expect_writes: Callable[[Sequence["Write"]], None] = lambda writes: None
+    # The servers' instructions that this agent has had in this turn.
+    told: set[str] = field(default_factory=set)
+
+    def untold(self, guides: Iterable[str]) -> list[str]:
+        new = [guide for guide in dict.fromkeys(guides) if guide and guide not in self.told]
+        self.told.update(new)
+        return new
 
     def store_image(self, data: bytes, media_type: str, name: str) -> Image:
         self.profile.create()

@@ -30,6 +30,8 @@ class ToolSearch(InternalTool):
 
     def run(self, context: ToolContext) -> ToolOutput:
         specs, words = context.deferred, re.findall(r"[^\W_]+", self.query.lower())
+        # No tool has this name, so the servers that run are asked for new ones.
+        context.expand_tools("mcp__")
         stand_ins = [name for name in specs if name.endswith("*")]
         named = [s for s in stand_ins if {*re.findall(r"[^\W_]+", s.lower())[1:]} <= {*words}]
         problems = _expand(named, context)
@@ -45,6 +47,7 @@ class ToolSearch(InternalTool):
             lines.append(f"{spec.name}: {spec.description}\narguments: {dumps(spec.parameters)}")
         if others:
             lines.append(f"These match too; ask by name: {some_of(others, _MAX_NAMES)}.")
+        lines += context.untold(getattr(specs[name], "guide", "") for name in shown)
         return ToolOutput("\n".join(lines + problems), summary=", ".join(shown))
 
     def _matches(self, specs: Mapping[str, ToolSpec]) -> list[str]:

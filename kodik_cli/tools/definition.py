@@ -30,6 +30,8 @@ class ToolDefinition:
     expand: "Callable[[CancelToken], ToolSource] | None" = None
     # The program that `expand` starts, if any. No sandbox holds it, so it passes the gate first.
     starts: str = ""
+    # Gives the tools that its server has now, if that is running.
+    renew: "Callable[[CancelToken], ToolSource] | None" = None
 
 
 # By name, in the order that a request lists them.

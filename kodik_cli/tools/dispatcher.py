@@ -150,6 +150,8 @@ class Dispatcher:
             expand_tools=partial(self._expand, info),
         )
         admit(effects, self._with_rules(planned))
+        # Ahead of the checkpoint, so that a restore keeps what the user had typed.
+        context.workspace.buffers.save(effects.writes)
         self._log.commit(CallStart(call.id, "command" if effects.unknown else info.kind))
         with ExitStack() as checkpoints:
             checkpoints.enter_context(self._gate.checkpoint(effects))

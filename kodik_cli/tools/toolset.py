@@ -168,14 +168,23 @@ class Toolset:
         return next((t.starts for each, t in tools if t.starts and fnmatchcase(name, each)), "")
 
     def expand(self, name: str, cancel: CancelToken) -> None:
-        """Replace the stand-in that `name` falls under, if any, with its tools."""
+        """Replace the stand-in that `name` falls under, if any, with its tools.
+
+        For an MCP tool that is not known, the servers that run are asked for their lists again.
+        """
+        if name.startswith("mcp__") and name not in self._all:
+            for renew in {tool.renew for tool in self._all.values() if tool.renew}:
+                self._add_deferred(renew(cancel))
         for pattern, stand_in in self._usable().items():
             if stand_in.expand and fnmatchcase(name, pattern):
                 found = stand_in.expand(cancel)
                 del self._all[pattern]
                 self.deferred.pop(pattern, None)
-                self._add(found)
-                self.deferred.update((n, t.spec) for n, t in self._usable().items() if n in found)
+                self._add_deferred(found)
+
+    def _add_deferred(self, found: ToolSource) -> None:
+        self._add(found)
+        self.deferred.update((n, t.spec) for n, t in self._usable().items() if n in found)
 
     def _add(self, source: ToolSource) -> None:
         self._all.update(source)

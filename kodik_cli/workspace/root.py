@@ -2,9 +2,10 @@
 
 import os
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from pathlib import Path
+from typing import BinaryIO
 
 from kodik_cli.errors import ToolError
 from kodik_cli.text import valid_unicode
@@ -63,6 +64,17 @@ class DeniedPathError(ToolError):
     pass
 
 
+class Buffers:
+    """Stands for the texts that an editor has not saved. Without an editor there are none."""
+
+    def open(self, path: Path) -> BinaryIO | None:
+        """Open what the file would hold once it is saved, if that differs."""
+        return None
+
+    def save(self, paths: Iterable[Path]) -> None:
+        """Save the buffers of files that are about to be edited."""
+
+
 class Workspace:
     def __init__(self, root: Path) -> None:
         self.root = Path(os.path.realpath(root))
@@ -75,6 +87,7 @@ class Workspace:
         self.without_rules: Collection[str] = ()
         # Set for a turn. It says what /tmp means.
         self.scratch: Callable[[], Scratch] | None = None
+        self.buffers = Buffers()
 
     @classmethod
     def find(cls, directory: Path) -> "Workspace":

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import os
 
 import pytest
 
@@ -223,3 +224,40 @@ def test_approvals_questions_and_the_editors_mcp_servers(open_editor, server, ro
     assert "@nothing.py stays text" in editor.updates(session, "notice")[0]["title"]
     editor.close()
     assert editor.wait() == 0 and not Faulty(tmp_path).survivors()
+
+
+def test_the_title_is_the_question_and_no_folder_is_a_location(open_editor, server, root):
+    editor = open_editor()
+    server.script(call("read_file", path="."), "Done.")
+    editor.prompt(session := editor.new(root), "Be brief", "what is here?")
+    assert editor.updates(session, "session_info_update")[-1]["title"] == "what is here?"
+    assert not editor.updates(session, "tool_call")[0].get("locations")
+
+
+def test_the_projects_other_folders_are_open(open_editor, server, root, tmp_path):
+    editor, other = open_editor(), tmp_path / "library"
+    other.mkdir()
+    folders = {"cwd": str(root), "additionalDirectories": [str(other)]}
+    session = editor.call("session/new", mcpServers=[], **folders)["sessionId"]
+    server.script(call("edit_file", path=str(other / "a"), content="new"), "Done.")
+    assert editor.prompt(session, "write") == "end_turn" and (other / "a").read_text() == "new"
+
+
+def test_a_line_that_is_too_long_is_refused(open_editor, root):
+    editor = open_editor()
+    editor.conversation.append(("editor", {"jsonrpc": "2.0", "id": 77, "method": "_long"}))
+    editor.write(b'{"jsonrpc":"2.0","id":77,"method":"_long","params":"' + b"x" * 70_000_000)
+    assert "64 MiB" in editor.response(77)["error"]["message"] and editor.new(root)
+
+
+def test_an_editor_that_has_a_terminal_is_offered_a_login(open_editor, kodik, server, root):
+    assert open_editor().received()[0]["result"]["authMethods"] == []
+    editor = open_editor(capabilities={"auth": {"terminal": True}})
+    [method] = editor.received()[0]["result"]["authMethods"]
+    server.script(failure(401, "No."), "OK", "Hello.")
+    session, prompt = editor.new(root), [{"type": "text", "text": "hi"}]
+    assert editor.error("session/prompt", sessionId=session, prompt=prompt)["code"] == -32000
+    login = kodik("acp", *method["args"], stdin=os.environ["KODIK_API_KEY"])
+    assert method["type"] == "terminal" and "key is in" in login.out + login.err
+    editor.call("authenticate", methodId=method["id"])
+    assert editor.prompt(session, "hi") == "end_turn"

@@ -113,7 +113,7 @@ def test_a_file_as_windows_saves_it(cli, home, encoding):
 @pytest.mark.parametrize(
     ("document", "cause"),
     [
-        ('{"hooks": {},}', "not valid JSON"),
+        ('{"hooks": {} "a": 1}', "not valid JSON"),
         ({"hooks": {"Stop": [{"hooks": [{"command": "\ud800"}]}]}}, "command"),
         (GUARD, 'one object "hooks"'),
         ({"hooks": {"pretooluse": [{}]}}, "Did you mean PreToolUse?"),

@@ -18,7 +18,7 @@ def test_add_call_and_remove_a_program_that_gets_only_the_keys_it_names(cli, pro
     run = cli("mcp", "call", "notes", "variables", json.dumps({"names": names}))
     assert run.out == "openai_api_key unset unset plain a=b\n"
     [listed] = cli("mcp", "list", "--json").json
-    assert (listed["name"], listed["transport"], listed["tools"]) == ("notes", "stdio", 5)
+    assert (listed["name"], listed["transport"], listed["tools"]) == ("notes", "stdio", 6)
     cli("mcp", "add", "notes", "other", code=6)
     cli("mcp", "remove", "notes")
     cli("mcp", "remove", "notes", code=3)
@@ -35,9 +35,9 @@ def test_call_gives_scripts_the_result_and_an_exit_code(cli, notes):
     cli("mcp", "call", "notes", "echo", "[]", code=2)
 
 
-@pytest.mark.parametrize(("kind", "path"), [("http", "/mcp"), ("sse", "/sse")])
+@pytest.mark.parametrize(("kind", "path"), [("http", "/mcp"), ("sse", "/sse"), (None, "/sse")])
 def test_headers_are_sent_and_their_values_not_shown(cli, profile, monkeypatch, kind, path):
-    app, keys = build().sse_app() if kind == "sse" else build().streamable_http_app(), set()
+    app, keys = build().sse_app() if path == "/sse" else build().streamable_http_app(), set()
 
     async def noting(scope, receive, send):
         keys.update(value for name, value in scope.get("headers", ()) if name == b"x-key")
@@ -69,6 +69,38 @@ def test_headers_are_sent_and_their_values_not_shown(cli, profile, monkeypatch, 
 def test_add_refuses_what_could_not_work(cli, profile, arguments):
     cli("mcp", "add", *arguments, code=2)
     assert not (profile.root / "mcp.json").exists()
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ("-H", "Authorization: Bearer {}", "https://a.test"),
+        ("-H", "X-Api-Key: {}", "https://a.test"),
+        ("https://a.test/mcp?v=1&api_key={}",),
+        ("https://me:{}@a.test/mcp",),
+        ("-e", "DB_PASSWORD={}", "db"),
+        ("--", "db", "--token", "{}"),
+        ("--", "docker", "run", "-e", "API_TOKEN={}"),
+        ("--", "mcp-remote", "--header", "Authorization: Bearer {}"),
+    ],
+)
+def test_add_puts_no_secret_in_the_workspace(cli, root, words):
+    def add(secret, *options, code=0):
+        return cli("mcp", "add", "a", *options, *(word.format(secret) for word in words), code=code)
+
+    for secret in ("x7Kp2mQ9vL4w", "${KEY:-x7Kp2mQ9vL4w}"):
+        assert "x7Kp" not in add(secret, "--workspace", code=2).err
+    assert not (root / ".mcp.json").exists()
+    add("x7Kp2mQ9vL4w")
+    add("${KEY}", "--workspace")
+
+
+def test_add_takes_ordinary_values_and_loses_no_comment(cli, root):
+    words = ("-e", "PORT=3000", "-e", "KEY_FILE=key.pem", "--", "db", "--auth", "none", "--key")
+    cli("mcp", "add", "a", "--workspace", *words)
+    write_files(root, {".mcp.json": (text := "// Ours.\n" + (root / ".mcp.json").read_text())})
+    assert "comments" in cli("mcp", "add", "b", "--workspace", "y", code=2).err
+    assert (root / ".mcp.json").read_text() == text
 
 
 def test_add_keeps_the_rest_of_a_file_and_leaves_a_broken_one_alone(cli, root):
@@ -111,10 +143,9 @@ def in_a_file(entry):
 @pytest.mark.parametrize(
     ("text", "state", "cause"),
     [
-        ('{"mcpServers": {},\n}', "not understood", "comma too many"),
-        ("// mine\n{}", "not understood", "no comments"),
+        ("/* a\nb */ {\n# mine\n}", "not understood", "line 3 column 1"),
         ('{"mcpServers": {"a": {}, "a": {"url": ""}}}', "not understood", "'a' is given twice"),
-        ('{"mcp_servers": {}}', "not understood", '"mcpServers"'),
+        ('{"mcpservers": {}}', "not understood", '"mcpServers"'),
         ('{"mcpServers": []}', "not understood", '"mcpServers"'),
         pytest.param("[" * 5000, "not understood", "nested", id="deep"),
         pytest.param(" " * 1_000_001, "not understood", "larger than", id="large"),
@@ -126,7 +157,7 @@ def in_a_file(entry):
         (in_a_file({"url": "http://a", "tool_timeout_sec": float("nan")}), "used", "timeout_sec"),
         (in_a_file({"url": "example.com"}), "used", "must start with http"),
         (in_a_file({"command": "x", "env": {"A": "${B}"}}), "used", "B is not set"),
-        (in_a_file({"command": "x", "autoApprove": []}), "used", "ignores autoApprove"),
+        (in_a_file({"command": "x", "autoApprove": ["a"]}), "used", "ignores autoApprove"),
     ],
 )
 def test_doctor_names_the_cause(cli, server, profile, text, state, cause):

@@ -13,6 +13,8 @@ pytestmark = pytest.mark.slow
     ("tool", "cause", "starts"),
     [
         ("die", "closed the connection", 2),
+        ("desert", "closed the connection", 2),
+        ("endless", "a message of more than 32 MiB", 2),
         ("wait", "did not answer within 0.3 s", 2),
         ("rubbish", "printed 'Listening on stdio', which is not MCP", 2),
         ("flood", "which is not MCP", 2),
@@ -23,12 +25,12 @@ pytestmark = pytest.mark.slow
 def test_a_failure_is_that_of_one_call(
     cli, server, profile, faulty, monkeypatch, tool, cause, starts
 ):
-    monkeypatch.setattr("kodik_cli.mcp.connection._TIMEOUT_AFTER_RUBBISH", 0.1)
+    monkeypatch.setattr("kodik_cli.mcp.link._TIMEOUT_AFTER_RUBBISH", 0.1)
     monkeypatch.setenv("SECRET", "hunter2-hunter2")
     entry = faulty.entry(tool_timeout_sec=0.3 if tool == "wait" else 60, env={"TOKEN": "${SECRET}"})
     configure(profile.root / "mcp.json", f=entry)
     server.script(use(f"mcp__f__{tool}"), use("mcp__f__ok", second=True), "Done.")
-    run = cli("ask", "--yes", "go")
+    run = cli("ask", "--yes", "--json", "go")
     assert cause in server.requests[1].last
     assert starts == 1 or f"working on {tool} [redacted]" in server.requests[1].last
     assert '{"second": true}' in server.requests[2].last
@@ -39,6 +41,30 @@ def test_a_failure_is_that_of_one_call(
 
 def test_a_stray_line_before_an_answer_does_no_harm(cli, faulty):
     assert cli("mcp", "call", "f", "chatter", '{"a": 1}').out == '{"a": 1}\n'
+
+
+def test_progress_keeps_a_call_alive(cli, profile, faulty):
+    configure(profile.root / "mcp.json", f=faulty.entry(tool_timeout_sec=1))
+    assert cli("mcp", "call", "f", "work").out == "{}\n"
+
+
+def test_an_odd_tool_drops_no_other(cli, profile, faulty):
+    configure(profile.root / "mcp.json", f=faulty.entry("odd"))
+    assert {"ok", "union", "loose", "bare"} < {
+        t["tool"] for t in cli("mcp", "tools", "--json").json
+    }
+
+
+def test_an_endless_answer_over_http_is_refused(cli, profile):
+    from starlette.responses import StreamingResponse
+
+    async def endless(scope, receive, send):
+        body = StreamingResponse([b" " * 2**20] * 40, media_type="application/json")
+        await body(scope, receive, send)
+
+    with serving(endless) as address:
+        configure(profile.root / "mcp.json", big={"url": address})
+        assert "more than 32 MiB" in cli("mcp", "tools", code=1).err
 
 
 def test_a_server_that_dies_of_the_new_greeting_gets_the_old_from_then_on(cli, profile, faulty):
@@ -56,7 +82,7 @@ def test_servers_that_cannot_start_hide_no_other(cli, profile, root, faulty):
         failing = {
             "no licence": faulty.entry("stillborn"),
             "did not answer within 0.2 s": faulty.entry("mute", startup_timeout_sec=0.2),
-            'belong in "args"': {"command": "no-such-program --stdio"},
+            'belong in "args"': {"command": "no-such-program --stdio", "args": ["a"]},
             "there is no folder": faulty.entry(cwd="nowhere"),
             "Exec format error": {"command": "./notes.txt"},
             "connection attempts failed": {"url": f"http://127.0.0.1:{closed.getsockname()[1]}"},

@@ -1,15 +1,18 @@
 import base64
 import json
+import re
+from pathlib import Path
 
 import pytest
 
 from kodik_cli.events import ignore
 from kodik_cli.mcp.config import Server
-from kodik_cli.mcp.listing import ServerTool, by_full_name
+from kodik_cli.mcp.listing import Listing, ServerTool, by_full_name
 from kodik_cli.messages import Draft
 from kodik_cli.options import TurnOptions
 from kodik_cli.runtime.handle import SessionHandle, Target
 from kodik_cli.runtime.prepare import prepare_turn
+from kodik_cli.tools.mcp_arguments import fit_arguments
 from tests.support.images import PNG
 from tests.support.mcp_servers import configure, use
 from tests.support.model_server import call
@@ -63,7 +66,7 @@ def test_a_read_only_mode_gets_only_read_only_tools_and_they_ask(cli, server, ro
     server.script(echo, "No.")
     cli("ask", "--mode", "ask", "go", code=4)
     offered = json.dumps(server.requests[-1].body["tools"])
-    assert "mcp__notes__{echo,picture}" in offered
+    assert "mcp__notes__{read_resource,echo,picture}" in offered
 
 
 def test_a_stale_read_only_mark_does_not_count(cli, faulty):
@@ -93,9 +96,89 @@ def test_an_unused_server_is_not_started_and_the_sdk_not_imported(
 def test_a_long_result_is_cut_inside_its_fence(cli, notes, text, times):
     arguments = json.dumps({"text": text, "times": times})
     result = cli("tools", "run", "mcp__notes__echo", arguments, *ALLOW).out
-    origin, opening, *body, closing, note = result.splitlines()
+    origin, opening, *body, closing = result.partition("\nThe MCP server notes says")[
+        0
+    ].splitlines()
     assert "outside text" in origin and opening == closing and opening not in "".join(body[:1])
-    assert "was cut here" in note and len(result.encode()) <= 50 * 1024
+    assert "Left out here" in result and len(result.encode()) <= 50 * 1024
+
+
+def test_the_rest_of_a_long_result_can_be_read(cli, server, notes):
+    rows = json.dumps([{"row": number, "note": "a, b"} for number in range(4000)])
+    server.script(use("mcp__notes__echo", text=rows), "Done.")
+    cli("ask", *ALLOW, "go")
+    saved = re.search(r"is in (\S+)\]", server.requests[1].last)[1]
+    assert json.loads(Path(saved).read_text()) == json.loads(rows)
+    server.script(call("read_file", path=saved, ranges=["4001-4001"]), "Done.")
+    cli("ask", "-c", "more")
+    assert '"row": 2000' in server.requests[-1].last
+
+
+@pytest.mark.parametrize(
+    ("text", "added"),
+    [("Found 1 issue.", '\n{"issues":[{"id":"A-7"}]}'), ("Found A-7.", "")],
+)
+def test_a_structured_result_is_added_unless_the_text_has_it(cli, faulty, text, added):
+    structured = {"issues": [{"id": "A-7"}]}
+    result = {"content": [{"type": "text", "text": text}], "structuredContent": structured}
+    run = cli("tools", "run", "mcp__f__say", json.dumps(result), "--yes")
+    assert f"```\n{text}{added}\n```" in run.out
+
+
+@pytest.mark.parametrize("searches", [False, True])
+def test_the_model_gets_the_instructions_once(cli, server, notes, searches):
+    steps = [call("tool_search", query="notes echo")] * searches
+    server.script(*steps, *(use("mcp__notes__echo", text=text) for text in "ab"), "Done.")
+    cli("ask", *ALLOW, "go")
+    assert "Dates are in UTC." in server.requests[1].last
+    assert json.dumps(server.requests[-1].body).count("Dates are in UTC.") == 1
+
+
+def test_a_new_tool_can_be_called(cli, server, faulty):
+    server.script(use("mcp__f__grow"), use("mcp__f__grown"), "Done.")
+    cli("ask", "--yes", "go")
+    assert "now also has these tools: mcp__f__grown" in server.requests[1].last
+    assert faulty.noted("tools/call") == ["grow", "grown"]
+
+
+def test_the_model_lists_and_reads_resources(cli, server, notes):
+    reads = (use("mcp__notes__read_resource", **given) for given in ({}, {"uri": "notes://day/1"}))
+    server.script(*reads, "Done.")
+    cli("ask", "--mode", "ask", *ALLOW, "go")
+    assert "notes://today" in server.requests[1].last and "day/{day}" in server.requests[1].last
+    assert "Nothing on 1." in server.requests[2].last
+
+
+SCHEMA = {
+    "properties": {
+        "id": {"type": "string"},
+        "code": {"type": "string", "pattern": "^A"},
+        "where": {"anyOf": [{"type": "object"}, {"type": "null"}]},
+        "sizes": {"type": "array", "items": {"type": "integer"}},
+    },
+    "required": ["id"],
+}
+
+
+@pytest.mark.parametrize(
+    ("given", "meant"),
+    [
+        ({"id": 7, "where": '{"a": "1"}'}, {"id": "7", "where": {"a": "1"}}),
+        ({"id": "[1]", "sizes": '["1", 2]'}, {"id": "[1]", "sizes": [1, 2]}),
+        ({"id": "", "where": None, "sizes": None}, {"id": "", "where": None}),
+    ],
+)
+def test_arguments_get_the_types_of_the_schema(given, meant):
+    assert fit_arguments(given, SCHEMA) == meant
+
+
+@pytest.mark.parametrize(
+    "given", [{}, {"id": None}, {"id": "", "code": "12"}, {"id": "", "sizes": "many"}]
+)
+def test_arguments_that_do_not_fit_are_refused(given):
+    with pytest.raises(ValueError, match=r"^\$"):
+        fit_arguments(given, SCHEMA)
+    assert fit_arguments(given, {"$ref": "#/nowhere"}) == given
 
 
 def test_images_pass_unless_they_are_broken(cli, server, notes):
@@ -156,7 +239,7 @@ def test_a_broken_entry_stops_neither_the_turn_nor_other_servers(cli, server, pr
 def test_names_suit_every_provider_and_stay_apart(root):
     own = ["a.b", "a_b", "a/b", "x" * 128, "x" * 127, "поиск", "fine"]
     server = Server("my__git.v2", {}, root, "")
-    named = by_full_name(server, [ServerTool(name, "", {}, False) for name in own])
+    named = by_full_name(server, Listing(False, [ServerTool(name, "", {}, False) for name in own]))
     assert [tool.name for tool in named.values()] == own
     assert all(len(name) <= 64 and name.isascii() and name.isidentifier() for name in named)
     assert named["mcp__my_git_v2__a_b"].name == "a_b"

@@ -17,6 +17,8 @@ class Editor:
         self.conversation = []
         self._numbers = count(1)
         self._seen = set()
+        # By method, the functions that answer the agent's requests at once.
+        self.handlers = {}
         self._reader = threading.Thread(target=self._read, daemon=True)
         self._reader.start()
         self.call("initialize", protocolVersion=1, clientCapabilities=capabilities or {})
@@ -105,4 +107,6 @@ class Editor:
 
     def _read(self):
         for line in self.process.stdout:
-            self.conversation.append(("agent", json.loads(line)))
+            self.conversation.append(("agent", message := json.loads(line)))
+            if handler := self.handlers.get(message.get("method")):
+                self.send(id=message["id"], result=handler(**message["params"]))

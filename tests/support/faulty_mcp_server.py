@@ -12,6 +12,13 @@ import time
 
 LOG, *QUIRKS = sys.argv[1:]
 TOOLS = ("ok", "die", "hang", "wait", "rubbish", "chatter", "flood", "malformed", "refuse", "grow")
+TOOLS += ("desert", "endless", "work", "say")
+ODD = [
+    {"name": "union", "inputSchema": {"anyOf": [{"type": "object"}]}, "outputSchema": {"type": 1}},
+    {"name": "loose", "inputSchema": {"properties": {"a": True}, "required": None}, "icons": 1},
+    {"name": "bare", "description": None, "annotations": []},
+    {"description": "It has no name."},
+]
 
 
 def note(*words):
@@ -31,13 +38,22 @@ def tools():
     return [
         {"name": name, "inputSchema": {"type": "object"}, "annotations": annotations}
         for name in names
-    ]
+    ] + ODD * ("odd" in QUIRKS)
 
 
-def call(number, name, arguments):
+def call(number, name, arguments, meta):
     print(f"working on {name}", os.environ.get("TOKEN", ""), file=sys.stderr, flush=True)
     if name == "die":
         sys.exit(3)
+    if name == "desert":
+        note("child", subprocess.Popen(["sleep", "600"]).pid)
+        os._exit(1)
+    while name == "endless":
+        print("x" * 1_000_000, end="")
+    for step in range(30 if name == "work" else 0):
+        time.sleep(0.05)
+        progress = {"progressToken": meta["progressToken"], "progress": step}
+        send(method="notifications/progress", params=progress)
     if name == "hang":
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
         note("child", subprocess.Popen(["sleep", "600"]).pid)
@@ -48,6 +64,8 @@ def call(number, name, arguments):
         send(method="notifications/tools/list_changed")
     if name == "malformed":
         send(id=number, result={"content": 7})
+    elif name == "say":
+        send(id=number, result=arguments)
     elif name == "refuse":
         send(id=number, error={"code": -32602, "message": "bad arguments"})
     elif name not in ("rubbish", "flood", "wait"):
@@ -70,7 +88,7 @@ for line in sys.stdin:
         page = {"tools": tools()[3:]} if params.get("cursor") else {"tools": tools()[:3]}
         send(id=number, result=page | ({} if params.get("cursor") else {"nextCursor": "more"}))
     elif method == "tools/call":
-        call(number, params["name"], params.get("arguments"))
+        call(number, params["name"], params.get("arguments"), params.get("_meta"))
     elif "fragile" in QUIRKS:
         sys.exit(f"unknown method {method}")
     else:

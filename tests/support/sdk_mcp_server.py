@@ -11,7 +11,7 @@ READ_ONLY = ToolAnnotations(read_only_hint=True)
 
 
 def build():
-    server = MCPServer("notes", log_level="CRITICAL")
+    server = MCPServer("notes", instructions="Dates are in UTC.", log_level="CRITICAL")
 
     @server.tool(annotations=READ_ONLY)
     def echo(text: str, times: int = 1) -> str:
@@ -38,6 +38,20 @@ def build():
     def variables(names: list[str]) -> str:
         """Read the environment."""
         return " ".join(os.environ.get(name, "unset") for name in names)
+
+    @server.resource("notes://today")
+    def today() -> str:
+        """Today's note."""
+        return "Buy milk."
+
+    @server.resource("notes://day/{day}")
+    def day(day: str) -> str:
+        return f"Nothing on {day}."
+
+    @server.prompt()
+    def review(file: str, focus: str = "all") -> str:
+        """Review a file."""
+        return f"Review <{file}> for <{focus}>."
 
     return server
 

@@ -136,8 +136,8 @@ def _servers_in_force(place: Completion) -> "list[Server]":
     from kodik_cli.profile.trusted_files import Trust
 
     root = place.workspace.root
-    trust = Trust(place.profile, root) if place.load_settings().other_agents else None
-    return load_servers(place.profile, root, trust, ignore)
+    trust, others = Trust(place.profile, root), place.load_settings().other_agents
+    return load_servers(place.profile, root, trust, ignore, other_agents=others)
 
 
 def _servers(place: Completion) -> dict[str, str]:
@@ -151,7 +151,7 @@ def _tools(place: Completion) -> dict[str, str]:
     tools = {n: tool.spec.description.partition(". ")[0] for n, tool in builtin_tools().items()}
     for server in _servers_in_force(place):
         listing = cached_listing(place.profile, server)
-        names = by_full_name(server, listing.tools if listing else ())
+        names = by_full_name(server, listing) if listing else {}
         tools |= dict.fromkeys([f"{server.prefix}*", *names], "")
     return tools
 

@@ -144,7 +144,7 @@ class ReadFile(Tool):
         require_path(context.workspace, path, context.cancel)
         if path.is_dir():
             return _folder(context, path)
-        with open_regular(path, name) as opened:
+        with context.workspace.buffers.open(path) or open_regular(path, name) as opened:
             file = TextStream(opened, self.encoding)
             # Some PDFs are plain text, and whoever states an encoding wants that source.
             if not self.encoding and (media_type := sniff_document(path, file.start)):
