@@ -25,8 +25,20 @@ _STOPPED_AT = 10
 # What differs from run to run and is no news: kodik's own random names, and timings.
 _NOISE = r"-[0-9a-f]{6}(?:-[0-9a-f]{4}\.log|$)|(?<![\d.])\d++\.\d++ ?(?:m?s|seconds)\b"
 
+# A question that asks for a change.
+_REQUEST = r"(?i)\b(?:(?:can|could|would|shall) (?:you|we)|how about|instead|можешь|можно|давай)"
+
 # How often each rule may send an answer back.
-_CHANCES = {"plan": 1, "citations": 1, "debug": 2, "finish": 1, "check": 3, "proof": 2, "schema": 2}
+_CHANCES = {
+    "plan": 1,
+    "revision": 1,
+    "citations": 1,
+    "debug": 2,
+    "finish": 1,
+    "check": 3,
+    "proof": 2,
+    "schema": 2,
+}
 
 
 class LoopDetector:
@@ -204,6 +216,7 @@ class MainSupervisor(Supervisor):
     def review_answer(self, answer: str) -> str | None:
         rules: dict[str, Callable[[str], str | None]] = {
             "plan": self._missing_plan,
+            "revision": self._unsaved_revision,
             "citations": self._bad_citations,
             "debug": lambda _: self.investigation.objection() if self.investigation else None,
             "finish": self._false_finish,
@@ -222,7 +235,7 @@ class MainSupervisor(Supervisor):
                 return fault
             if rule in ("plan", "schema"):
                 raise DisobedienceError(f"{headline} The model was told, and did not mend it.")
-            if rule == "citations":
+            if rule in ("citations", "revision"):
                 self._emit(Notice(headline, "warning"))
             if rule == "finish" and (facts := self._loose_ends.unfinished()):
                 self._emit(Notice(" ".join(facts), "warning"))
@@ -234,6 +247,19 @@ class MainSupervisor(Supervisor):
         return (
             "Plan mode must end in a call to generate_plan.\n"
             "Call it now. A question goes through ask_questions or into the plan's open questions."
+        )
+
+    def _unsaved_revision(self, answer: str) -> str | None:
+        if self._mode != "plan" or not self._log.state.plan:
+            return None
+        asked = self._log.state.typed[-1]
+        is_question = re.search(r"[?？]\W*\Z", asked) and not re.search(_REQUEST, asked)
+        has_steps = len(re.findall(r"(?m)^[#* ]*\d+[.)] ", answer)) > 1
+        if not has_steps and (is_question or self._sent_back["revision"]):
+            return None
+        return (
+            "The saved plan is unchanged.\nIf the plan changes, call generate_plan with all of "
+            "it. If it does not, give your answer again."
         )
 
     def _bad_citations(self, answer: str) -> str | None:

@@ -101,12 +101,22 @@ def read(
     cursor: Annotated[
         str | None, option("--cursor C", "Go on from a page or a search hit.")
     ] = None,
+    attempt: Annotated[
+        str | None, option("--attempt N", "Show this attempt's messages, even if it failed.")
+    ] = None,
 ) -> None:
     """Show a session's messages, attachments and tool calls.
 
     A terminal gets long tool results folded, unless --verbose is given. A pipe gets Markdown.
     """
-    transcript = _transcript(invocation, source)
+    if attempt is None:
+        transcript = _transcript(invocation, source)
+    else:
+        from kodik_cli.isolation.attempts import Attempts
+
+        session = invocation.session(source)
+        found = Attempts(invocation.profile, session.id, session.workspace).find(attempt)
+        transcript = found.transcript(invocation.database, session.id)
     entries, next_cursor = page_of(transcript, cursor, limit)
     if invocation.output.json:
         invocation.output.write_json(

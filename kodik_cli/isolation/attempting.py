@@ -206,7 +206,7 @@ class Attempting:
             if (ended.passed or is_final) and not race.reason:
                 self._decisive = ended
                 race.cancel("stop")
-        self.branches.end(ended.attempt.number)
+        ended.attempt.update(last_record=self.branches.end(ended.attempt.number))
 
 
 class _Running:

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from kodik_cli.agent.result import AttemptResult
 from kodik_cli.atomic import remove_tree, write_atomically
@@ -25,9 +25,12 @@ from kodik_cli.isolation.pool import copy_in, idle_copies, last_use
 from kodik_cli.isolation.repository import Position
 from kodik_cli.messages import Usage
 from kodik_cli.options import TurnOptions
+from kodik_cli.profile.database import Database
 from kodik_cli.profile.disk import size_on_disk
 from kodik_cli.profile.locks import LockedError, locked
 from kodik_cli.profile.paths import Profile
+from kodik_cli.sessions.log import read_transcript, records_since
+from kodik_cli.sessions.transcript import Transcript, entries_of
 from kodik_cli.tree.state import Change, decode_changes, encode_changes, hash_content, read_state
 from kodik_cli.tree.store import Store
 from kodik_cli.values import value
@@ -70,6 +73,8 @@ class AttemptFacts:
     # Its commit, once that is made, and whether a branch leads to it or there is none to make.
     commit: str = ""
     committed: bool = False
+    # The id of the record at which its branch of the conversation ends.
+    last_record: int | None = None
 
     @property
     def passed(self) -> bool:
@@ -137,6 +142,24 @@ class Attempt:
         facts = self.facts
         state = facts.model, facts.status, facts.verified, facts.applied
         return AttemptResult(self.number, *state, list(facts.changed_files), facts.usage)
+
+    def transcript(self, database: Database, session_id: str) -> Transcript:
+        """Return its messages, whether or not the session has gone on from them."""
+        facts = self.facts
+        if facts.last_record is None:
+            raise NotFoundError(
+                f"Attempt {self.number} has not ended in a way that keeps its messages."
+            )
+        records = {record.id: record for record in records_since(database, session_id, 0, but=())}
+        branch, wanted = [], cast(int | None, facts.last_record)
+        while wanted in records and records[wanted].turn == facts.turn:
+            branch.append(records[wanted])
+            wanted = records[wanted].parent
+        entries = [entry for _, entry in entries_of(reversed(branch))]
+        told = f"Attempt {self.number} ended as {facts.status}, and is {self.state()}."
+        told += "" if facts.applied else " Its work is not applied to the workspace."
+        entries[-1:] = (replace(entry, delivery=told) for entry in entries[-1:])
+        return replace(read_transcript(database, session_id), entries=tuple(entries))
 
     def read(self, copy: Copy, base: Store) -> Delivered:
         """Return what it would deliver now. `base` has the contents that the copy began with."""

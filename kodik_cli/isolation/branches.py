@@ -31,9 +31,11 @@ class Branches:
                 self.follow(number)
             return is_free
 
-    def end(self, number: int) -> None:
+    def end(self, number: int) -> int | None:
+        """Record what waits, and return the id of the attempt's last record."""
         with self.visiting(number):
             self._ended.add(number)
+            return self._log.session.head
 
     @contextmanager
     def visiting(self, number: int) -> Iterator[None]:

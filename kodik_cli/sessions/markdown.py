@@ -49,6 +49,8 @@ def _message(entry: TranscriptEntry, receipt: str | None) -> str:
         blocks.append(entry.content.strip("\n") if is_prose else fence(entry.content))
     if entry.attachments:
         blocks.append("\n".join(f"- {describe_attachment(item)}" for item in entry.attachments))
+    if entry.piped:
+        blocks.append(entry.piped)
     for call in entry.calls:
         blocks += [f"Calls `{call.name}`:", fence(call.arguments, "json")]
     if entry.report:
@@ -57,6 +59,8 @@ def _message(entry: TranscriptEntry, receipt: str | None) -> str:
         blocks.append(fence(entry.diff, "diff"))
     if entry.sub_session_id:
         blocks.append(f"The sub-agent's own messages: `kodik session read {entry.sub_session_id}`")
+    if entry.delivery:
+        blocks.append(f"**{entry.delivery}**")
     if receipt:
         blocks += ["### Receipt", fence(receipt)]
     return "\n\n".join(blocks)

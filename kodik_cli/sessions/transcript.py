@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, Literal
 
 from kodik_cli.codec import load_json
@@ -111,6 +112,13 @@ class TranscriptEntry:
     sub_session_id: str | None = None
     # What the call showed the user, as Markdown: hypotheses or a plan.
     report: str | None = None
+    # On the last message of an isolated turn: whether its changes reached the workspace.
+    delivery: str | None = None
+
+    @property
+    def piped(self) -> str:
+        """Return the piped input as the model got it, as Markdown. It comes last in the context."""
+        return "".join((self.sent or "").partition("### Piped input\n")[1:])
 
 
 @value
@@ -134,12 +142,34 @@ class Transcript:
 def entries_of(
     records: Iterable[Record], first: int = 1
 ) -> Iterator[tuple[Record, TranscriptEntry]]:
-    """Yield the records that are messages, numbered from `first`."""
-    number = first
+    """Return the records that are messages, numbered from `first`."""
+    messages: list[tuple[Record, TranscriptEntry]] = []
     for record in records:
-        if entry := entry_of(record, number):
-            yield record, entry
-            number += 1
+        if entry := entry_of(record, first + len(messages)):
+            messages.append((record, entry))
+        # It is no message of its own, since the numbers of stored ones must not shift.
+        if (
+            messages
+            and isinstance(record.body, Outcome)
+            and (told := _delivery(record.body.result))
+        ):
+            messages[-1] = messages[-1][0], replace(messages[-1][1], delivery=told)
+    return iter(messages)
+
+
+def _delivery(outcome: dict[str, Any]) -> str | None:
+    # An imported result may hold anything.
+    with suppress(TypeError, KeyError):
+        attempts = outcome["attempts"]
+        numbers = ", ".join(str(each["number"]) for each in attempts)
+        lead = f"This turn worked on a copy, in attempt{'s' * (len(attempts) > 1)} {numbers}."
+        for each in attempts:
+            if each["applied"]:
+                files = some_of(each["changed_files"]) or "no file"
+                return f"{lead} Attempt {each['number']} was applied, and changed {files}."
+        where = f", and it is on the branch {outcome['branch']}" if outcome.get("branch") else ""
+        return f"{lead} Its work was not applied to the workspace{where}." if attempts else None
+    return None
 
 
 def entry_of(record: Record, number: int) -> TranscriptEntry | None:

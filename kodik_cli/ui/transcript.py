@@ -67,6 +67,10 @@ def _body(entry: TranscriptEntry, fold: bool) -> Iterator[RenderableType]:
     for item in entry.attachments:
         mark, style = ("+", "cyan") if item.problem is None else ("✗", "red")
         yield _text(f"{mark} {describe_attachment(item)}", style)
+    if entry.piped:
+        yield _quoted(entry.piped.partition("\n")[2], fold)
+    if entry.delivery:
+        yield _text(entry.delivery, "yellow")
     if entry.sub_session_id:
         yield _text(f"Its messages: kodik session read {entry.sub_session_id}", "cyan")
 

@@ -67,6 +67,18 @@ def test_once_there_is_a_plan_prose_is_an_answer(cli, server):
     assert (result["answer"], result["plan"]["title"]) == ("Because tests catch it.", "Add it")
 
 
+@pytest.mark.parametrize(
+    ("message", "prose"),
+    [("drop step 2", "Dropped."), ("can you drop it?", "Sure."), ("and b.py?", "1. a\n2. b")],
+)
+def test_a_plan_that_a_follow_up_changes_is_saved_again(cli, server, message, prose):
+    server.script(PLAN, prose, call("generate_plan", title="Revised", steps=["Edit b.py"]))
+    cli("ask", "--mode", "plan", "add it")
+    assert cli("ask", "-c", message, "--json").json["plan"]["title"] == "Revised"
+    server.script("You are welcome.", "You are welcome.")
+    assert "warning" not in cli("ask", "-c", "thanks").err
+
+
 def test_the_latest_plan_is_printed_and_survives_compaction(cli, server):
     revised = call("generate_plan", title="Revised", steps=["Edit b.py"])
     server.script(PLAN, revised, "Because. " * 300, "Yes.", "A summary.", "Still.")
