@@ -33,6 +33,7 @@ from kodik_cli.ports import ApprovalRequest, Decision, Person, Question
 from kodik_cli.profile.locks import try_lock
 from kodik_cli.proof.judge import Judge
 from kodik_cli.proof.results import Judgement
+from kodik_cli.providers.keys import redactor
 from kodik_cli.runtime.approvals import Approver
 from kodik_cli.runtime.caller import Caller
 from kodik_cli.runtime.channel import Signal
@@ -281,7 +282,7 @@ class _Running:
         self.emit(CallEnded(call, "run", not exit_code, "", title, f"exit {exit_code}", ""))
         self._race.check()
         if exit_code:
-            raise worker.failure(exit_code)
+            raise worker.failure(exit_code, redactor(self._turn.prepared.env.settings))
         result = TurnResult(order.session_id, options.mode, model=options.model)
         protected = Protected(attempt.facts.protected)
         if names := some_of(self._copy.checkout.altered(protected) if protected else ()):

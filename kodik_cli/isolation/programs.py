@@ -9,7 +9,7 @@ import subprocess
 import sys
 import termios
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from tempfile import TemporaryFile
 from typing import IO, Any
@@ -68,14 +68,14 @@ class ProgramWorker:
             )
         self._stack.callback(child.wait)
 
-    def failure(self, exit_code: int) -> ProgramError:
+    def failure(self, exit_code: int, redact: Callable[[str], str]) -> ProgramError:
         name, log = os.path.basename(self.program.words[0]), self.program.log
         text = f"{name} exited with code {exit_code}."
-        if log and (lines := self.output().strip().splitlines()):
+        if log and (lines := redact(self._output()).strip().splitlines()):
             text += f" {one_line(lines[-1], 200)} (all in {log})"
         return ProgramError(text)
 
-    def output(self) -> str:
+    def _output(self) -> str:
         """Return the end of what it printed, unless that went to the user."""
         if self.program.log is None:
             return ""

@@ -175,6 +175,22 @@ def test_a_failed_task_that_was_applied_by_hand_is_not_retried(cli, root):
 
 
 @pytest.mark.slow
+def test_a_batch_follows_its_project_and_reports_no_key(cli, root, server, monkeypatch):
+    command = (
+        *listed(root, "a", "b"),
+        "--",
+        "sh",
+        "-c",
+        "echo $KODIK_API_KEY | tee -a $0; [ $0 = a ]",
+    )
+    first = cli(*command, code=8)
+    assert "code 1" in first.out and server.key not in first.out
+    monkeypatch.chdir(moved := root.rename(root.with_name("moved")))
+    assert cli(*command, code=8).json["items"] == first.json["items"]
+    assert (moved / "a").read_text().count("\n") == 1
+
+
+@pytest.mark.slow
 def test_a_terminal_shows_what_the_tasks_are_doing(root):
     listed(root, "a")
     wait = f"until test -e {root.parent}/go; do sleep 0.05; done; echo oops; exit 3"
