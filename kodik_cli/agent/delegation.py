@@ -3,8 +3,9 @@
 One that a file defines has its own prompt, tools and model.
 """
 
+import os
 import re
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -17,10 +18,11 @@ from kodik_cli.agent.result import TurnResult
 from kodik_cli.agent.supervisor import Supervisor
 from kodik_cli.context.agent_types import BUILT_IN, AgentType
 from kodik_cli.context.skills import slash_name
-from kodik_cli.errors import KodikError, LimitError, ProviderError, ToolError
+from kodik_cli.errors import KodikError, LimitError, ProviderError, ToolError, UsageError
 from kodik_cli.events import CallBegan, CallEnded, Event, Metered, Notice, Reasoning, Text
 from kodik_cli.messages import Reply, ToolCall, ToolData, ToolOutput
 from kodik_cli.ports import Model, Traits
+from kodik_cli.profile.hook_sources import IN_HOOK
 from kodik_cli.profile.trusted_files import Trust
 from kodik_cli.providers.client import Client
 from kodik_cli.providers.discovery import chat_models
@@ -28,6 +30,7 @@ from kodik_cli.providers.endpoints import locate
 from kodik_cli.providers.select import connect
 from kodik_cli.sessions.log import SessionLog
 from kodik_cli.sessions.records import Outcome, Prompt
+from kodik_cli.sessions.request import from_kodik
 from kodik_cli.sessions.state import TurnLog
 from kodik_cli.sessions.store import create_session, new_id
 from kodik_cli.sessions.withholding import RecordFilter
@@ -37,6 +40,7 @@ from kodik_cli.tools.context import Environment
 from kodik_cli.tools.definition import WRITING_MODES
 
 if TYPE_CHECKING:
+    from kodik_cli.hooks.files import HookFile
     from kodik_cli.hooks.sessions import AgentHooks
 
 _LISTING_SECONDS = 10
@@ -46,6 +50,8 @@ def run_sub_agent(
     parent: AgentContext, hooks: "AgentHooks | None", name: str, goal: str
 ) -> ToolOutput:
     turn, role, supervisor = _assign(parent, name)
+    defined = parent.turn.prompt_context.agent_types.get(slash_name(name))
+    more = _own_hooks(parent, defined) if defined and defined.hooks else None
     mode = turn.mode
     log = _start_transcript(turn.env, parent.log, mode, goal)
     session_id = log.session.session_id
@@ -58,10 +64,14 @@ def run_sub_agent(
 
     result = TurnResult(session_id, mode, model=turn.model.name)
     try:
-        with parent.cancel.child() as cancel:
+        with parent.cancel.child() as cancel, ExitStack() as stack:
+            if more and not hooks:
+                stack.callback((hooks := _no_hooks(parent)).finish)
             context = parent._replace(turn=turn, log=log, cancel=cancel, emit=forward)
-            own = hooks and hooks.for_sub_agent(name, turn.model.name, log, cancel, forward)
+            own = hooks and hooks.for_sub_agent(name, turn.model.name, more, log, cancel, forward)
             result.answer = run_loop(Agent(context, role, hooks=own), supervisor)
+            if own and own.overruled:
+                result.answer += f"\n\n{from_kodik(own.overruled)}"
     except BaseException as error:
         result.fail(error)
         if not isinstance(error, KodikError):
@@ -71,6 +81,39 @@ def run_sub_agent(
     report = f"The sub-agent failed: {result.error.message}" if result.error else result.answer
     summary, data = f"transcript {session_id}", ToolData(session_id=session_id)
     return ToolOutput(report, not result.error, summary=summary, data=data)
+
+
+def _own_hooks(parent: AgentContext, defined: AgentType) -> "HookFile | None":
+    """Return the hooks in a sub-agent's file. It does not start without one of its guards."""
+    from kodik_cli.hooks.files import hooks_of_agent
+    from kodik_cli.hooks.format import GUARD_EVENTS
+
+    env, warn = parent.turn.env, parent.turn.prompt_context.sources.warn
+    try:
+        file = hooks_of_agent(defined, env.workspace.root)
+    except UsageError as error:
+        warn(str(error))
+        raise ToolError(f"The sub-agent {defined.name} cannot start. {error}") from None
+    if not (file and not os.environ.get(IN_HOOK)):
+        return None
+    for problem in (*file.problems, *file.passed_over):
+        warn(problem)
+    with Trust(env.profile, env.workspace.root).reporting(parent.emit) as trust:
+        if defined.scope == "global" or trust.admits(defined.path, defined.text, "its hooks"):
+            return file
+    if any(hook.event in GUARD_EVENTS for hook in file.hooks):
+        raise ToolError(f"The sub-agent {defined.name} cannot start: its guards are not trusted.")
+    return None
+
+
+def _no_hooks(parent: AgentContext) -> "AgentHooks":
+    """Return an empty set for the main agent, to which a sub-agent's own are added."""
+    from kodik_cli.hooks.runner import Hooks
+    from kodik_cli.hooks.sessions import AgentHooks
+
+    turn, log, gate, _, cancel, emit = parent
+    hooks = Hooks([], turn.env, turn.env.workspace.root, gate.permissions)
+    return AgentHooks.main(hooks, log, turn.mode, gate.permissions, turn.model.name, cancel, emit)
 
 
 def _start_transcript(env: Environment, parent: TurnLog, mode: str, goal: str) -> TurnLog:
@@ -130,12 +173,13 @@ def _assign_defined(parent: AgentContext, defined: AgentType) -> _Assignment:
         for source in sources
         for tool in source.values()
     )
-    writes = turn.mode in WRITING_MODES and has_use_for_code
+    writes = turn.mode in WRITING_MODES and has_use_for_code and not defined.only_reads
     model = _model(parent, defined)
     own = replace(
         turn,
         mode="code" if writes else "ask",
         model=model,
+        options=replace(turn.options, reasoning=defined.effort or turn.options.reasoning),
         prompt_context=context.for_agent(defined, model.window),
         tool_sources=sources,
     )

@@ -7,9 +7,9 @@ from kodik_cli.commands.parameters import argument, option
 from kodik_cli.commands.tree import Verbs
 from kodik_cli.encoding import decode_text
 from kodik_cli.errors import ConflictError, NotFoundError, UsageError
+from kodik_cli.events import ignore
 from kodik_cli.memory.bank import (
     EntryVersion,
-    hint_at_import,
     import_memories,
     load_versions,
     open_bank,
@@ -18,6 +18,7 @@ from kodik_cli.memory.bank import (
 from kodik_cli.memory.entries import FOREIGN_FOLDERS, MemoryEntry, load_entries, named
 from kodik_cli.memory.facts import ENTRY_BYTES, Fact, checked, personal_in
 from kodik_cli.memory.sources import Scope, Sources
+from kodik_cli.profile.config import load_settings
 from kodik_cli.providers.keys import redactor
 from kodik_cli.providers.select import connect
 from kodik_cli.sessions.listing import timestamp
@@ -145,8 +146,6 @@ def restore(
 def list_(invocation: Invocation, shared: Global = False) -> None:
     """List the project's entries and the global ones."""
     _print_entries(invocation, _visible(invocation, shared))
-    if not shared:
-        hint_at_import(_sources(invocation))
 
 
 @verbs.add("show", "kodik memory show test-db")
@@ -226,7 +225,10 @@ def import_(invocation: Invocation, shared: Global = False) -> None:
 
 
 def _sources(invocation: Invocation) -> Sources:
-    return Sources(invocation.workspace, invocation.profile, invocation.output.emit)
+    others = load_settings(invocation.profile, invocation.workspace.root, ignore).other_agents
+    return Sources(
+        invocation.workspace, invocation.profile, invocation.output.emit, other_agents=others
+    )
 
 
 def _scope(shared: bool) -> Scope:

@@ -2,18 +2,24 @@
 
 import re
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 from kodik_cli.context.skills import files_in, is_readme, places, slash_name
 from kodik_cli.errors import UsageError
 from kodik_cli.memory.sources import Document, Scope, Sources, parse
+from kodik_cli.options import Effort
 from kodik_cli.text import one_line, valid_unicode
 
 BUILT_IN = ("research", "implement")
 _DESCRIPTION_WIDTH = 400
 # Claude Code has written descriptions whose examples run over lines that are not indented.
-_EXAMPLES = r"(?m)^description:(?=.*<example>).*(?:\n(?!---).*)*"
-_FAMILY = r"(?:claude-(?:\d[\d.-]*-)?)?(sonnet|opus|haiku)(?:-[\w.-]+)?(?:\[\w+\])?"
+_EXAMPLES = r"(?m)^description:(?=(?:.*\n(?!---))*?.*<example>).*(?:\n(?!---).*)*"
+_FAMILY = r"(?:claude-(?:\d[\d.-]*-)?)?(sonnet|opus|haiku|fable)(?:-[\w.-]+)?(?:\[\w+\])?"
+_FOLLOWED = (
+    *("name", "description", "tools", "disallowedtools", "disallowed-tools", "allowed-tools"),
+    *("model", "effort", "maxturns", "skills", "hooks", "permissionmode", "isolation"),
+)
+_UNFOLLOWED = ("memory", "mcpservers", "background", "initialprompt")
 
 
 class AgentType(NamedTuple):
@@ -28,6 +34,15 @@ class AgentType(NamedTuple):
     # Empty for its parent's.
     model: str
     max_turns: int | None
+    effort: Effort | None
+    # Those that are loaded from the start.
+    skills: tuple[str, ...]
+    # The field `hooks` as it was written, in YAML.
+    hooks: str
+    only_reads: bool
+    is_isolated: bool
+    # The fields that have a meaning in Claude Code, and none here.
+    unfollowed: tuple[str, ...]
     # The whole file, which is what the user trusts.
     text: str
 
@@ -39,7 +54,7 @@ class AgentType(NamedTuple):
 
     @property
     def needs_trust(self) -> bool:
-        """Any other model may send the work elsewhere, or start the embedded server."""
+        """Tell whether its model does: it may send the work elsewhere, or start a server."""
         return self.scope == "project" and bool(self.model) and not self.family
 
 
@@ -67,26 +82,42 @@ def _agent_type(path: Path, scope: Scope, text: str) -> AgentType:
         raise UsageError(f"the sub-agent {name} is built in, so give this one another name")
     if turns and not re.fullmatch(r"[1-9][0-9]{0,8}", turns):
         raise UsageError(f"maxTurns takes a whole number above 0, not {turns!r}")
-    has_tools = document.fields.get("tools", "") != ""
+    tools = next(
+        (key for key in ("tools", "allowed-tools") if document.fields.get(key, "") != ""), ""
+    )
+    mode, effort = document.text("permissionmode"), document.text("effort").lower()
+    unfollowed = document.given(_UNFOLLOWED)
+    if mode.lower() not in ("", "plan", "default", "acceptedits"):
+        unfollowed += (f"permissionMode: {one_line(mode)}",)
+    unfollowed += document.given(["isolation"])
+    if effort not in ("", *get_args(Effort)):
+        unfollowed += (f"effort: {one_line(effort)}",)
     return AgentType(
         name,
         one_line(description, _DESCRIPTION_WIDTH),
         scope,
         path,
         document.body,
-        _tool_names(document, "tools") if has_tools else None,
+        _tool_names(document, tools) if tools else None,
         _tool_names(document, "disallowedtools") + _tool_names(document, "disallowed-tools"),
         "" if model.lower() in ("inherit", "default") else model,
         int(turns) if turns else None,
+        next((each for each in get_args(Effort) if each == effort), None),
+        tuple(filter(None, map(slash_name, document.items("skills", nested=True)))),
+        document.written["hooks"] if document.text("hooks") else "",
+        mode.lower() == "plan",
+        document.text("isolation").lower() not in ("", "none", "false"),
+        unfollowed,
         text,
     )
 
 
 def _indented(found: re.Match[str]) -> str:
     """A field among the examples stays one, so that no limit on tools is lost."""
-    return re.sub(
-        r"(?i)\n(?!(?:name|color|model|maxTurns|(?:disallowed-?)?tools):)", "\n  ", found[0]
-    )
+    examples, end, rest = found[0].rpartition("</example>")
+    known = "|".join((*_FOLLOWED, *_UNFOLLOWED, "color"))
+    among = re.sub(rf"(?i)\n(?!(?:{known}):)", "\n  ", examples)
+    return among + end + re.sub(r"\n(?!(?!user:|assistant:)[a-z][\w-]*:)", "\n  ", rest)
 
 
 def _tool_names(document: Document, key: str) -> tuple[str, ...]:

@@ -46,6 +46,8 @@ class Invoker:
                 continue
             body, inline = self._fill(found, typed[2].strip())
             texts.append(self._introduce(found, body))
+            if found.unfollowed:
+                self.sources.warn(found.unfollowed)
             if found.is_template and "@" in body:
                 attachments = (*draft.attachments, *self._attach(found, body, draft))
                 draft = replace(draft, attachments=tuple(dict.fromkeys(attachments)))

@@ -19,7 +19,7 @@ from kodik_cli.context.rules import (
 )
 from kodik_cli.context.skills import Skill, load_skills, package_skills, packages_around
 from kodik_cli.events import Emit
-from kodik_cli.memory.entries import FOREIGN_FOLDERS, INDEX_LINES, load_entries
+from kodik_cli.memory.entries import INDEX_LINES, load_entries
 from kodik_cli.memory.sources import Scope, Sources
 from kodik_cli.messages import Draft
 from kodik_cli.profile.blobs import digest_of
@@ -132,6 +132,15 @@ class PromptContext:
         name = self.sources.show(defined.path)
         prompt = other._room.cut(defined.prompt or defined.description, name, "system")
         other._role = [_piece("system", "role", f"# Your role: {defined.name}\n{prompt}")]
+        for wanted in defined.skills:
+            if skill := self._skills.get(wanted.rpartition(":")[2]):
+                text = skill.instructions(self.sources)
+                text = other._room.cut(text, self.sources.show(skill.path), "system")
+                other._role.append(_piece("system", f"skill {skill.name}", text))
+            else:
+                self.sources.warn(
+                    f"The sub-agent {defined.name} lists {wanted}, which is no skill."
+                )
         return other
 
     def pieces(self) -> list[Piece]:
@@ -295,11 +304,6 @@ class PromptContext:
         if not self._memory:
             return
         yield _piece("memory", "guidance", MEMORY_GUIDANCE)
-        has_foreign = any(os.path.isdir(self._workspace.root / name) for name in FOREIGN_FOLDERS)
-        if has_foreign and self._project and self.sources.other_agents:
-            from kodik_cli.memory.bank import hint_at_import
-
-            hint_at_import(self.sources, once=True)
         scopes: tuple[Scope, ...] = ("global", "project") if self._project else ("global",)
         banks = {scope: found for scope in scopes if (found := load_entries(self.sources, scope))}
         for scope, entries in banks.items():

@@ -13,6 +13,7 @@ from kodik_cli.memory.sources import Document, Scope, Sources, parse
 from kodik_cli.text import one_line, valid_unicode
 from kodik_cli.values import value
 from kodik_cli.workspace.listing import list_files
+from kodik_cli.workspace.project import in_home
 
 if TYPE_CHECKING:
     from kodik_cli.workspace.globs import Globs
@@ -173,7 +174,7 @@ def fair_shares(chain: Sequence[AgentsFile], limit: int) -> list[int]:
 def _files_in(sources: Sources, folder: Path, scope: Scope) -> Iterator[AgentsFile]:
     choices, personal = [f"{folder}/{name}" for name in OWN_NAMES], []
     if sources.other_agents and scope == "global":
-        choices += (os.path.expanduser(f"~/{name}") for name in _IN_HOME)
+        choices += map(in_home, _IN_HOME)
     elif sources.other_agents and folder.name != ".claude":
         choices += (f"{folder}/{name}" for name in OTHER_NAMES)
         personal.append(f"{folder}/{_PERSONAL}")

@@ -10,6 +10,7 @@ from kodik_cli.memory.sources import Document, Scope, Sources, parse
 from kodik_cli.text import one_line, valid_unicode
 from kodik_cli.values import value
 from kodik_cli.workspace.listing import list_files
+from kodik_cli.workspace.project import in_home
 
 SourceKind = Literal["rules", "skills", "commands", "agents"]
 
@@ -17,21 +18,30 @@ SourceKind = Literal["rules", "skills", "commands", "agents"]
 _IN_PROJECT: dict[SourceKind, tuple[str, ...]] = {
     "rules": (
         *(".claude/rules", ".cursor/rules", ".cursorrules"),
-        *(".github/copilot-instructions.md", ".github/instructions"),
+        *(".github/copilot-instructions.md", ".github/instructions", ".veai/rules"),
     ),
-    "skills": (".agents/skills", ".claude/skills", ".cursor/skills", ".github/skills"),
+    "skills": (
+        ".agents/skills",
+        ".claude/skills",
+        ".cursor/skills",
+        ".github/skills",
+        ".veai/skills",
+    ),
     "commands": (".claude/commands", ".cursor/commands"),
     "agents": (".claude/agents",),
 }
 _IN_HOME: dict[SourceKind, tuple[str, ...]] = {
-    "rules": (".claude/rules",),
-    "skills": (".agents/skills", ".claude/skills"),
+    "rules": (".claude/rules", ".veai/rules"),
+    "skills": (".agents/skills", ".claude/skills", ".veai/skills"),
     "commands": (".claude/commands",),
     "agents": (".claude/agents",),
 }
 # No one agent owns this one, so the setting `other_agents` leaves it on.
 _SHARED = ".agents/skills"
 
+_UNFOLLOWED = (
+    *("allowed-tools", "disallowed-tools", "model", "effort", "context", "agent", "hooks", "shell"),
+)
 _NAME_WIDTH = 64
 _DESCRIPTION_WIDTH = 1024
 _DEEPEST_CATEGORY = 4
@@ -47,12 +57,13 @@ class SearchPath:
 
 def project_places(sources: Sources, kind: SourceKind, folder: Path) -> list[SearchPath]:
     """Return the places that exist in `folder`, which is the workspace's root or a package."""
-    return _existing(sources, "project", f"{folder}/.kodik/{kind}", str(folder), _IN_PROJECT[kind])
+    others = {name: f"{folder}/{name}" for name in _IN_PROJECT[kind]}
+    return _existing(sources, "project", f"{folder}/.kodik/{kind}", others)
 
 
 def global_places(sources: Sources, kind: SourceKind) -> list[SearchPath]:
-    own = str(sources.profile.root / kind)
-    return _existing(sources, "global", own, os.path.expanduser("~"), _IN_HOME[kind])
+    others = {name: in_home(name) for name in _IN_HOME[kind]}
+    return _existing(sources, "global", str(sources.profile.root / kind), others)
 
 
 def places(sources: Sources, kind: SourceKind, *, project: bool) -> list[SearchPath]:
@@ -96,11 +107,9 @@ def is_readme(path: Path) -> bool:
     return path.stem.lower() == "readme"
 
 
-def _existing(
-    sources: Sources, scope: Scope, own: str, base: str, others: tuple[str, ...]
-) -> list[SearchPath]:
+def _existing(sources: Sources, scope: Scope, own: str, others: dict[str, str]) -> list[SearchPath]:
     names = (name for name in others if sources.other_agents or name == _SHARED)
-    paths = {"": own} | {name: f"{base}/{name}" for name in names}
+    paths = {"": own} | {name: others[name] for name in names}
     return [
         SearchPath(Path(path), scope, name) for name, path in paths.items() if os.path.lexists(path)
     ]
@@ -125,6 +134,13 @@ class Skill:
     @property
     def body(self) -> str:
         return self.document.body
+
+    @property
+    def unfollowed(self) -> str:
+        """Return a sentence on the fields that have a meaning in Claude Code and none here."""
+        names = [name for name in _UNFOLLOWED if self.document.text(name) != "inherit"]
+        given = ", ".join(self.document.given(names))
+        return given and f"/{self.name} has {given}, which kodik does not follow."
 
     def instructions(self, sources: Sources, body: str | None = None) -> str:
         folder = sources.show(self.path.parent)

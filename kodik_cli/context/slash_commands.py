@@ -33,6 +33,11 @@ _PLACEHOLDER = re.compile(
     r"\\?\$(?:ARGUMENTS\[(?P<index>\d{1,3})\]|(?P<number>\d)(?!\w|[.,]\d)|(?P<name>[^\W\d]\w*)"
     r"|\{(?P<braced>\w{1,64})(?::-(?P<default>[^{}\n]*))?\})"
 )
+# The program in single quotes that one of these is given, after its options.
+_PROGRAM = re.compile(
+    r"""\b(?:[gmn]?awk|perl|ruby|(?:ba|z)?sh)(?:[ \t]++(?:(?:-F|-v)[ \t]*+(?:[^\s'"]|'[^'\n]*+'"""
+    r"""|"[^"\n]*+")++|-[\w.-]++))*+[ \t]++('[^']{0,2000}+')"""
+)
 # Only a whole word is quoted, so the apostrophe in "don't" opens nothing.
 _WORD = re.compile(r"""(?:"((?:[^"\\]|\\.)*+)"|'([^']*+)')(?!\S)|\S+""")
 # Beyond these, a scan for quotes no longer tells how the shell will read a word.
@@ -131,8 +136,8 @@ class Template:
         named = dict.fromkeys(names, "") | dict(zip(names, self._words, strict=False))
         self._named = {**named, **variables, "ARGUMENTS": whole_text(arguments)}
         # Claude Code counts from $0, but pi, the shell and its own older versions from $1.
-        numbers = (found["number"] or found["braced"] for found in _PLACEHOLDER.finditer(body))
-        self._first = int("0" not in numbers)
+        placeholders = filter(_is_ours, _PLACEHOLDER.finditer(body))
+        self._first = int(all("0" not in found.group("number", "braced") for found in placeholders))
 
     def fill(self) -> Filled:
         """Fill the template. Its commands are found first, so that no argument can add one."""
@@ -147,6 +152,8 @@ class Template:
 
     def _value(self, found: re.Match[str]) -> str | None:
         """Return a variable's value, or None for one such as `$HOME`, or `$2` with one argument."""
+        if not _is_ours(found):
+            return None
         key = found["index"] or found["number"] or found["name"] or found["braced"]
         if not key.isdecimal():
             return (self._named[key] or found["default"] or "") if key in self._named else None
@@ -178,6 +185,13 @@ class Template:
             )
         unclosed = re.sub(r"""(?s)\\.|'[^']*'|"(?:[^"\\]|\\.)*"|(['"]).*|.""", r"\1", before)
         return unclosed + shlex.quote(value) + unclosed if unclosed else shlex.join(words)
+
+
+def _is_ours(found: re.Match[str]) -> bool:
+    """Tell an argument from a field or a group in a program, as in `awk '{print $1}'`."""
+    start = found.string.rfind("\n\n", 0, found.start()) + 1
+    programs = _PROGRAM.finditer(found.string, start) if found["number"] else ()
+    return not any(each.start(1) < found.start() < each.end(1) for each in programs)
 
 
 def _parts(body: str) -> Iterator[tuple[str, str]]:

@@ -51,6 +51,7 @@ class CallHooks:
     def __init__(self, agent: AgentHooks, context: ToolContext, gate: Gate) -> None:
         self._agent, self._all = agent, agent.all
         self._context, self._gate = context, gate
+        self._all.gate = gate
 
     def before(self, planned: Planned, plan: Plan) -> Planned:
         """Return the call as the hooks leave it. `plan` checks a changed one like the model's."""
@@ -66,18 +67,23 @@ class CallHooks:
             planned, later = self._rewritten(planned, request, plan)
             answers += later
             ruling = self._ruling(later if request.allows else answers, allows=request.allows)
+        told = self._all.matching("Notification", "permission_prompt")
+        if told and self._context.person and self._gate.asks(planned.info, planned.effects, ruling):
+            message = f"kodik needs your approval: {planned.info.title}"
+            self._agent.run(told, notification_type="permission_prompt", message=message)
         notes = (*planned.notes, *self._all.contexts(answers))
         return planned._replace(ruling=ruling, notes=notes)
 
     def after(self, planned: Planned, output: ToolOutput) -> ToolOutput:
         notes = list(planned.notes)
-        if output.ok and self._all.has("PostToolUse"):
+        event = "PostToolUse" if output.ok else "PostToolUseFailure"
+        if self._all.has(event) and output.summary != "denied":
             try:
-                output, said = self._follow_up(planned, output)
+                output, said = self._follow_up(event, planned, output)
                 notes += said
             except (KodikError, OSError) as error:
                 # The call has run, and the model must still learn how it went.
-                text = f"The PostToolUse hooks did not finish. {explain(error)}"
+                text = f"The {event} hooks did not finish. {explain(error)}"
                 self._context.emit(Notice(text, "warning"))
         added = head("\n".join(map(from_kodik, notes)), self._context.result_bytes)
         return replace(output, content=f"{output.content}\n{added}") if added else output
@@ -115,10 +121,12 @@ class CallHooks:
         note = self._all.quoted("A hook changed this call's arguments to:", changed.call.arguments)
         return changed._replace(notes=(note,)), [*made.answers, *again.answers]
 
-    def _follow_up(self, planned: Planned, output: ToolOutput) -> tuple[ToolOutput, list[str]]:
+    def _follow_up(
+        self, event: str, planned: Planned, output: ToolOutput
+    ) -> tuple[ToolOutput, list[str]]:
         view = view_of(planned.call, planned.tool, self._context.workspace)
         uses = (use for use in view.uses if not use.removes)
-        work = [(use, chosen) for use in uses if (chosen := self._matching("PostToolUse", use))]
+        work = [(use, chosen) for use in uses if (chosen := self._matching(event, use))]
         if not work:
             return output, []
         effects, answers = planned.effects, []
@@ -130,7 +138,9 @@ class CallHooks:
                 stack.enter_context(self._gate.checkpoint(Effects(writes=effects.writes)))
                 known = KnownFiles(self._context, output, effects.writes)
             for use, chosen in work:
-                answers += self._run(chosen, planned.call, use, tool_response=use.response(output))
+                own = {"error": output.content, "is_interrupt": False}
+                own = {"tool_response": use.response(output)} if output.ok else own
+                answers += self._run(chosen, planned.call, use, **own)
             output, notes = known.report(output, self._all.redact) if known else (output, [])
         if reason := reasons(answers, "block"):
             notes.append(self._all.quoted("The call ran, and the user's hook objects:", reason))
@@ -148,7 +158,9 @@ class CallHooks:
 
     def _meets_condition(self, hook: Hook, use: Use) -> bool:
         root = self._context.workspace.root
-        rule = PermissionRule.parse(hook.handler.condition, root)
+        # A copy of the workspace lies elsewhere.
+        folder = root if self._context.profile.origin else hook.source.folder
+        rule = PermissionRule.parse(hook.handler.condition, folder)
         return not rule or may_hold(rule, use, root)
 
     def _run(self, hooks: Sequence[Hook], call: ToolCall, use: Use, **own: Any) -> list[Answer]:

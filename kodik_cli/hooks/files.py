@@ -1,10 +1,11 @@
 """Reading the files that define hooks and the scripts that they run, and choosing those in force.
 
-No sandbox holds a hook, and any sandboxed command can rewrite its script. So each script is trusted
-by its content, and compared again before every run.
+A sandboxed command can rewrite a guard's script. So each script is trusted by its content, and
+compared again before every run.
 """
 
 import hashlib
+import json
 import os
 import re
 import shlex
@@ -14,15 +15,18 @@ from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
-from kodik_cli.codec import dumps
+from kodik_cli.codec import dumps, load_json
+from kodik_cli.context.agent_types import AgentType
 from kodik_cli.errors import UsageError
 from kodik_cli.events import Emit, Notice
-from kodik_cli.hooks.format import EVENTS, Group, Handler, faults
+from kodik_cli.hooks.format import EVENTS, Group, Handler, faults, why_never_matched
 from kodik_cli.json_files import read_json_file
-from kodik_cli.profile.paths import HOOK_FOLDERS, HookSource, Profile
+from kodik_cli.profile.hook_sources import HookSource, env_of, hook_sources
+from kodik_cli.profile.paths import Profile
 from kodik_cli.profile.trusted_files import Trust
 from kodik_cli.shell.script import parse_script
 from kodik_cli.text import counted, one_line
+from kodik_cli.workspace.project import HOOK_FOLDERS, Project
 
 # Stands for the root while a command is read, since the real name might need quoting.
 _ROOT = Path("/kodik-project-root")
@@ -79,7 +83,7 @@ def fingerprint(root: Path, script: Path) -> str | None:
 def code_in(folder: Path) -> Iterator[Path]:
     """Yield the code that scripts may import, and not the logs and state beside it."""
     for parent, folders, names in os.walk(folder):
-        # Hooks keep their bytecode in the profile, so Python never reads these.
+        # Outside the sandbox, hooks keep their bytecode in the profile.
         folders[:] = sorted(name for name in folders if name != "__pycache__")
         for path in (Path(parent, name) for name in sorted([*names, *folders])):
             is_code = _CODE.search(path.name) or (not path.suffix and _has_shebang(path))
@@ -125,7 +129,8 @@ class Hook(NamedTuple):
     matcher: str
     handler: Handler
     source: HookSource
-    # The files and folders of the workspace that it runs, from the root.
+    # Where it runs, and from there the project's files and folders that it runs.
+    folder: Path
     scripts: tuple[Path, ...]
 
     @property
@@ -145,9 +150,10 @@ class Hook(NamedTuple):
 
 class HookFile(NamedTuple):
     source: HookSource
-    # What trust is given to: the hooks alone, since Claude Code keeps rewriting the other keys.
+    # What trust is given to: hooks and variables, since Claude Code keeps rewriting the other keys.
     text: str
     hooks: list[Hook]
+    variables: dict[str, str]
     # `disableAllHooks`
     switches_off: bool
     # Whole sentences: what is wrong, and what is sound but has no meaning in kodik.
@@ -161,42 +167,82 @@ class HookFile(NamedTuple):
         )
 
 
-def hooks_in_force(
-    sources: Iterable[HookSource], root: Path, trust: Trust, emit: Emit
-) -> list[Hook]:
+def files_in_force(sources: Iterable[HookSource], trust: Trust, emit: Emit) -> list[HookFile]:
+    """Return the files that are sound and trusted. One that is switched off has no hooks."""
     files = []
     for source in sources:
         try:
-            file = read_file(source, root)
+            file = read_file(source)
         except UsageError as error:
             emit(Notice(f"{error} Its hooks are left out.", "warning"))
             continue
-        needs_trust = source.in_workspace and (file.hooks or file.switches_off)
-        what = counted(len(file.hooks), "hook") if file.hooks else "disableAllHooks"
-        if not needs_trust or trust.admits(source.path, file.text, what):
+        powers = {
+            counted(len(file.hooks), "hook"): file.hooks,
+            "env": file.variables,
+            "disableAllHooks": file.switches_off,
+        }
+        what = ", ".join(filter(powers.get, powers))
+        if not (source.in_workspace and what) or trust.admits(source.path, file.text, what):
             files.append(file)
-    in_force = [file for file in files if not file.is_off(files)]
-    for problem in (problem for file in in_force for problem in file.problems):
-        emit(Notice(problem, "warning"))
-    return [hook for file in in_force for hook in file.hooks]
+    return [
+        file._replace(hooks=[], problems=[], passed_over=[]) if file.is_off(files) else file
+        for file in files
+    ]
 
 
-def read_file(source: HookSource, root: Path) -> HookFile:
+def read_file(source: HookSource) -> HookFile:
+    _, document = read_json_file(source.path)
+    return _parse_hooks(source, document)
+
+
+def hooks_of_agent(defined: AgentType, root: Path) -> HookFile | None:
+    if not defined.hooks:
+        return None
+    import yaml
+
+    try:
+        [events] = yaml.safe_load(defined.hooks).values()
+        # Aliases could make a few lines stand for millions of entries.
+        if any(isinstance(token, yaml.AliasToken) for token in yaml.scan(defined.hooks)):
+            raise ValueError("it has an alias")
+        events = load_json(json.dumps(events, default=str))
+    except (yaml.YAMLError, ValueError, TypeError, AttributeError, RecursionError) as error:
+        why = one_line(str(error), 200)
+        raise UsageError(f"The hooks in {defined.path} are not understood: {why}.") from None
+    file = _parse_hooks(
+        HookSource(defined.path, defined.scope == "project", root), {"hooks": events}
+    )
+    stops = (
+        h._replace(event="SubagentStop", matcher="") if h.event == "Stop" else h for h in file.hooks
+    )
+    return file._replace(hooks=list(stops))
+
+
+def _parse_hooks(source: HookSource, document: Any) -> HookFile:
     path = source.path
-    _, document = read_json_file(path)
+    if path.parts[-2:] == (".cursor", "hooks.json"):
+        text = f"kodik does not run the hooks in {path}, which are in Cursor's own format."
+        return HookFile(source, "", [], {}, False, [], [text])
     events = _events(source, document)
-    switches_off = document.get("disableAllHooks") is True
-    file = HookFile(source, dumps([events, switches_off]), [], switches_off, [], [])
-    if document.get("env"):
-        file.passed_over.append(f"kodik does not read env in {path}.")
+    switches_off, variables = document.get("disableAllHooks") is True, env_of(document)
+    text = dumps([events, switches_off, *filter(None, [variables])])
+    file = HookFile(source, text, [], variables, switches_off, [], [])
     if others := [name for name, groups in events.items() if groups and name not in EVENTS]:
         _explain_events(file, others)
     for event in filter(events.__contains__, EVENTS):
         for matcher, handler in _handlers(file, event, events[event]):
             if len(file.hooks) == _MAX_HOOKS:
                 raise UsageError(f"{path} has more than {_MAX_HOOKS} hooks.")
-            file.hooks.append(Hook(event, matcher, handler, source, scripts_of(handler, root)))
+            scripts = scripts_of(handler, source.folder)
+            folder = _folder_with(scripts, source.folder)
+            file.hooks.append(Hook(event, matcher, handler, source, folder, scripts))
     return file
+
+
+def _folder_with(scripts: Sequence[Path], folder: Path) -> Path:
+    """Return the folder, or its twin in the main worktree if the scripts are only there."""
+    twins = Project(folder).twins(folder) if scripts else [folder]
+    return max(twins, key=lambda twin: sum(os.path.lexists(twin / each) for each in scripts))
 
 
 def _events(source: HookSource, document: Any) -> dict[str, Any]:
@@ -243,6 +289,10 @@ def _handlers(file: HookFile, event: str, groups: Any) -> Iterator[tuple[str, Ha
             leave_out(faults(error))
             continue
         _note_unknown_keys(file, event, group)
+        if advice := why_never_matched(event, group.matcher or ""):
+            matcher = one_line(group.matcher or "")
+            text = f"The {event} matcher {matcher!r} in {file.source.path} never matches as meant."
+            file.passed_over.append(f"{text} {advice}")
         for entry in group.hooks:
             if isinstance(entry, dict) and entry.get("type", "command") != "command":
                 leave_out(f'its type is {one_line(repr(entry["type"]))}, and only "command" runs')
@@ -262,8 +312,13 @@ def _note_unknown_keys(file: HookFile, event: str, entry: Group | Handler) -> No
         file.passed_over.append(text)
 
 
+def scripts_with_text(hooks: Iterable[Hook]) -> dict[Path, str]:
+    """Return the scripts that exist, each with what trust is given to."""
+    named = dict.fromkeys((hook.folder, script) for hook in hooks for script in hook.scripts)
+    return {top / script: text for top, script in named if (text := fingerprint(top, script))}
+
+
 class Survey(NamedTuple):
-    root: Path
     trust: Trust
     files: list[HookFile]
     # With the reason for each.
@@ -272,33 +327,31 @@ class Survey(NamedTuple):
     def states(self) -> Iterator[tuple[Hook, str]]:
         admitted = list(filter(self._is_admitted, self.files))
         untrusted = {
-            script
-            for script, text in self.scripts().items()
-            if not self.trust.covers(self.root / script, text)
+            script for script, text in self.scripts().items() if not self.trust.covers(script, text)
         }
         for file in self.files:
             for hook in file.hooks:
                 if file.is_off(admitted):
                     yield hook, "off"
-                elif file not in admitted or untrusted.intersection(hook.scripts):
+                elif file not in admitted or any(
+                    hook.folder / s in untrusted for s in hook.scripts
+                ):
                     yield hook, "untrusted"
                 else:
                     yield hook, "used"
 
     def scripts(self) -> dict[Path, str]:
-        """Return the scripts that exist, each with what trust is given to."""
-        named = dict.fromkeys(s for file in self.files for hook in file.hooks for s in hook.scripts)
-        return {script: text for script in named if (text := fingerprint(self.root, script))}
+        return scripts_with_text(hook for file in self.files for hook in file.hooks)
 
     def _is_admitted(self, file: HookFile) -> bool:
         return not file.source.in_workspace or self.trust.covers(file.source.path, file.text)
 
 
 def survey_hooks(profile: Profile, root: Path, *, other_agents: bool) -> Survey:
-    survey = Survey(root, Trust(profile, root), [], {})
-    for source in profile.hook_sources(root, other_agents=other_agents):
+    survey = Survey(Trust(profile, root), [], {})
+    for source in hook_sources(profile, root, Path.cwd(), other_agents=other_agents):
         try:
-            survey.files.append(read_file(source, root))
+            survey.files.append(read_file(source))
         except UsageError as error:
             survey.broken[source] = str(error)
     return survey

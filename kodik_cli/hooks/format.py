@@ -6,13 +6,21 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 from pydantic.alias_generators import to_camel
 
-from kodik_cli.workspace.claude_rules import RULE
+from kodik_cli.tools.definition import builtin_tools
+from kodik_cli.tools.spellings import real_name
+from kodik_cli.workspace.claude_rules import RULE, TOOLS
 
-TOOL_EVENTS = ("PreToolUse", "PermissionRequest", "PostToolUse")
+TOOL_EVENTS = ("PreToolUse", "PermissionRequest", "PostToolUse", "PostToolUseFailure")
 EVENTS = (
-    *("SessionStart", "UserPromptSubmit", *TOOL_EVENTS),
-    *("PreCompact", "Stop", "SubagentStop", "SessionEnd"),
+    *("SessionStart", "UserPromptSubmit", *TOOL_EVENTS, "Notification", "SubagentStart"),
+    *("PreCompact", "PostCompact", "Stop", "StopFailure", "SubagentStop", "SessionEnd"),
 )
+# All that the matchers of some other events can see.
+_OCCASIONS = {
+    "SessionStart": ("startup", "resume", "compact"),
+    "Notification": ("permission_prompt",),
+    **dict.fromkeys(("PreCompact", "PostCompact"), ("manual", "auto")),
+}
 # When a hook of these fails, what it guards does not happen.
 GUARD_EVENTS = ("UserPromptSubmit", "PreToolUse", "PermissionRequest")
 _NAME_LIST = re.compile(r"[\w ,|-]*")
@@ -76,6 +84,31 @@ def matches(matcher: str, name: str, aliases: tuple[str, ...] = ()) -> bool:
     if _NAME_LIST.fullmatch(matcher):
         return any(each.strip() in (name, *aliases) for each in re.split("[|,]", matcher))
     return re.search(matcher, name) is not None
+
+
+def why_never_matched(event: str, matcher: str) -> str | None:
+    """Return advice if the matcher, or one name in it, is a slip that nothing can match."""
+    if seen := _OCCASIONS.get(event):
+        is_met = any(matches(matcher, name) for name in seen)
+        return None if is_met else f"In kodik it sees {' or '.join(seen)}."
+    if event not in TOOL_EVENTS or not matcher.strip():
+        return None
+    known = (*TOOLS, *builtin_tools())
+    is_list = bool(_NAME_LIST.fullmatch(matcher))
+    for name in map(str.strip, re.split("[|,]", matcher)) if is_list else ():
+        if name.startswith("mcp__") and name.count("__") == 1:
+            return f"For all of a server's tools, write {name}__.*"
+        meant = [each for each in TOOLS if each.lower() == name.lower()]
+        if meant and not matches(matcher, meant[0]):
+            return f"Did you mean {meant[0]}?"
+    if any(matches(matcher, name) for name in known):
+        return None
+    # A regular expression may be meant for tools of MCP servers, which are not known yet.
+    first = re.split(r"\W", matcher.lstrip("^("))[0]
+    is_for_builtin = real_name(first, builtin_tools()) in builtin_tools() or " " in matcher
+    if "mcp__" in matcher or not (is_list or is_for_builtin):
+        return None
+    return 'It sees only a name such as Bash. Narrow that with "if": "Bash(git push*)".'
 
 
 class Permission(_Model):

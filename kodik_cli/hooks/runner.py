@@ -3,38 +3,38 @@
 import json
 import os
 import re
-import subprocess
+import shlex
 import threading
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import suppress
+from copy import copy
 from functools import partial
 from pathlib import Path
-from tempfile import TemporaryFile
-from typing import IO, Any, Literal, NamedTuple
+from string import Template
+from typing import Any, Literal, NamedTuple
 
 from pydantic import ValidationError
 
 from kodik_cli.cancel import Cancelled, CancelToken
 from kodik_cli.codec import load_json
-from kodik_cli.errors import KodikError
+from kodik_cli.errors import KodikError, ToolError
 from kodik_cli.events import Emit, Notice
-from kodik_cli.git import distrusting_variables
-from kodik_cli.hooks.files import Hook, fingerprint, hooks_in_force
-from kodik_cli.hooks.format import GUARD_EVENTS, Handler, Printed, Specific, faults, matches
-from kodik_cli.processes.process import Process, Watchdog, command_environment, end_processes
-from kodik_cli.processes.programs import system_program
-from kodik_cli.profile.paths import IN_HOOK, HookSource
+from kodik_cli.hooks.files import Hook, HookFile, files_in_force, fingerprint
+from kodik_cli.hooks.format import GUARD_EVENTS, Printed, Specific, faults, matches
+from kodik_cli.hooks.launch import Ending, HookLauncher, way_out
+from kodik_cli.options import Permissions, TurnOptions
+from kodik_cli.ports import CallInfo, Effects
+from kodik_cli.profile.blobs import digest_of
+from kodik_cli.profile.hook_sources import HookSource
+from kodik_cli.profile.paths import Profile
 from kodik_cli.profile.trusted_files import Trust
 from kodik_cli.providers.keys import redactor, secret_variables
+from kodik_cli.sessions.store import new_id
 from kodik_cli.text import fence, head, one_line, tail, valid_unicode
 from kodik_cli.tools.context import Environment
-
-# `updatedInput` may hold a whole file.
-_MAX_BYTES = 10_000_000
-# How long stderr may trail the exit, when a process that was left behind still holds it.
-_TRAILING_SECONDS = 0.25
+from kodik_cli.tools.gate import Gate
 
 _BLOCKS = 2
 _PLAIN_OUTPUT_IS_CONTEXT = ("SessionStart", "UserPromptSubmit")
@@ -58,67 +58,6 @@ _SAME = {"command", "args", "in_background", "on_failure"}
 _TEXT_BYTES = 10_000
 
 
-class Ending(NamedTuple):
-    # None: it ran out of time.
-    exit_code: int | None
-    stdout: str
-    stderr: str
-
-
-def _run_handler(
-    handler: Handler,
-    stdin: bytes,
-    root: Path,
-    environment: Mapping[str, str],
-    seconds: float,
-    cancel: CancelToken,
-) -> Ending:
-    """Run one hook. What it leaves running, such as a sound that is playing, runs on."""
-    stdout, stderr = bytearray(), bytearray()
-    with TemporaryFile() as given, closing(Watchdog(None)) as watchdog:
-        given.write(stdin)
-        given.seek(0)
-        child = subprocess.Popen(
-            _arguments(handler, root),
-            stdin=given,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            cwd=root,
-            env=environment,
-            start_new_session=True,
-        )
-        watchdog.watch(child.pid)
-        process = Process(child, partial(_keep, stdout))
-        reader = threading.Thread(target=_drain, args=(child.stderr, stderr), daemon=True)
-        reader.start()
-        try:
-            process.wait(seconds, cancel)
-        finally:
-            if (exit_code := process.exit_code) is None:
-                end_processes([process])
-            watchdog.forget(child.pid)
-    reader.join(_TRAILING_SECONDS)
-    texts = (bytes(data).decode("utf-8-sig", "replace").strip() for data in (stdout, stderr))
-    return Ending(exit_code, *texts)
-
-
-def _arguments(handler: Handler, root: Path) -> list[str]:
-    if handler.args is None:
-        return [system_program("bash", "/bin/sh"), "-c", handler.command]
-    words = (handler.command, *handler.args)
-    return [word.replace("${CLAUDE_PROJECT_DIR}", str(root)) for word in words]
-
-
-def _keep(kept: bytearray, data: bytes) -> None:
-    kept += data[: _MAX_BYTES - len(kept)]
-
-
-def _drain(pipe: IO[bytes], kept: bytearray) -> None:
-    with pipe:
-        while data := os.read(pipe.fileno(), 65536):
-            _keep(kept, data)
-
-
 class Answer(NamedTuple):
     hook: Hook
     decision: Decision | None = None
@@ -131,15 +70,22 @@ class Answer(NamedTuple):
     # Why the whole turn is to end.
     stop: str | None = None
     failed: bool = False
+    exported: str = ""
 
 
 def answer_of(hook: Hook, ending: Ending, seconds: float) -> Answer:
-    exit_code, stdout, stderr = ending
+    exit_code, stdout, stderr, exported, was_confined = ending
     if exit_code is None:
         return failure(hook, f"did not finish in {seconds:g} s")
+    # So ends `grep -q X && exit 2`, or the same with `jq -e`, when it finds nothing.
+    if exit_code == 1 and not stderr and stdout in ("", "false", "null"):
+        return Answer(hook, exported=exported)
     if exit_code not in (0, _BLOCKS):
-        said = one_line(tail(stderr or stdout, 300), 300)
-        return failure(hook, f"exited with code {exit_code}" + (f": {said}" if said else ""))
+        said = one_line(tail(stderr or stdout, 300), 300).rstrip(".")
+        what = f"exited with code {exit_code}" + (f": {said}" if said else "")
+        return failure(
+            hook, f"{what}. It ran in the sandbox. {way_out(hook)}" if was_confined else what
+        )
     try:
         answer = _read(hook, stdout)
     except ValueError as error:
@@ -149,7 +95,7 @@ def answer_of(hook: Hook, ending: Ending, seconds: float) -> Answer:
         printed = "" if answer.failed else answer.reason
         reason = stderr or printed or stdout or "It gave no reason."
         return Answer(hook, "block", reason, stop=answer.stop)
-    return answer
+    return answer._replace(exported=exported)
 
 
 def failure(hook: Hook, what: str) -> Answer:
@@ -207,15 +153,37 @@ class HookError(KodikError):
 class Hooks:
     """Runs the hooks of one turn, and of its sub-agents."""
 
-    def __init__(self, hooks: Sequence[Hook], env: Environment, root: Path) -> None:
+    def __init__(
+        self, files: Sequence[HookFile], env: Environment, root: Path, permissions: Permissions
+    ) -> None:
         """Take the hooks of `root`, the trusted workspace, of which the turn's may be a copy."""
         self.env = env
         self.redact = redactor(env.settings)
-        self._hooks = hooks
+        self.launcher = HookLauncher(env, permissions)
+        # Who asks before a hook runs with no sandbox, once the turn has begun.
+        self.gate: Gate | None = None
+        # What the user hears once in a session.
+        self.passed_over = [text for file in files for text in file.passed_over]
+        self._hooks = [hook for file in files for hook in file.hooks]
         self._root = root
-        self._stop: str | None = None
+        self._stops: list[str] = []
         self._warned: set[str] = set()
+        self._approved: set[str] = set()
         self._background: list[tuple[Hook, threading.Thread, CancelToken]] = []
+        self.launcher.readable = list({hook.folder for hook in self._hooks} - {root})
+        self.launcher.variables = _variables(files, env)
+
+    def with_more(self, file: HookFile) -> "Hooks":
+        """Return these with a sub-agent's own. All else is shared."""
+        more = copy(self)
+        more._hooks = [*self._hooks, *file.hooks]
+        return more
+
+    def export(self, exported: str) -> None:
+        """Give the turn's commands the settings' variables, and what SessionStart exported."""
+        variables = self.launcher.variables.items()
+        lines = [f"export {name}={shlex.quote(value)}" for name, value in variables]
+        self.env.workspace.exports = "\n".join([*lines, exported]).strip()
 
     def rewrite_paths(self, move: Callable[[Any], Any]) -> None:
         """Have the hooks that name the workspace's own path guard and change its copy."""
@@ -246,33 +214,37 @@ class Hooks:
         emit: Emit,
     ) -> list[Answer]:
         """Run the hooks all at once. A command that several files name runs once."""
-        by_command = {hook.handler.model_dump_json(include=_SAME): hook for hook in hooks}
+        by_command = {(h.folder, h.handler.model_dump_json(include=_SAME)): h for h in hooks}
         distinct = list(by_command.values())
         if not distinct:
             return []
         given = {"cwd": str(self.env.workspace.root), "hook_event_name": distinct[0].event}
-        stdin = valid_unicode(json.dumps(given | fields(), ensure_ascii=False) + "\n").encode()
+        given |= fields()
+        stdin = valid_unicode(json.dumps(given, ensure_ascii=False) + "\n").encode()
+        run = partial(self._run, stdin=stdin, session_id=given["session_id"])
+        answers = list(filter(None, map(self._refusal, distinct)))
+        distinct = [hook for hook in distinct if all(hook is not each.hook for each in answers)]
         waited = [hook for hook in distinct if not hook.handler.in_background]
         for hook in distinct:
             if hook.handler.status_message:
                 emit(Notice(self.clean(hook.handler.status_message)))
             if hook.handler.in_background:
-                self._start(hook, stdin, emit)
+                self._start(hook, run, emit)
         with ThreadPoolExecutor(_AT_ONCE) as pool, cancel.child() as own:
             try:
-                answers = list(pool.map(lambda hook: self._run(hook, stdin, own), waited))
+                answers += pool.map(lambda hook: run(hook, own), waited)
             finally:
                 # A signal reaches only this thread, and the pool would wait for the others.
                 own.cancel("stop")
         for answer in answers:
             self._report(answer, emit)
             if answer.stop and answer.hook.event not in ("Stop", "SubagentStop"):
-                self._stop = f"{answer.hook.label} ended the turn: {self.clean(answer.stop)}"
+                self._stops.append(f"{answer.hook.label} ended the turn: {self.clean(answer.stop)}")
         return answers
 
     def check(self) -> None:
-        if self._stop:
-            raise HookError(self._stop)
+        if self._stops:
+            raise HookError(self._stops[-1])
 
     def clean(self, text: str) -> str:
         text = self.redact(valid_unicode(text))
@@ -298,50 +270,61 @@ class Hooks:
                 emit(Notice(f"{hook.label} outlasted the turn, and was ended.", "warning"))
                 own.cancel("stop")
                 thread.join()
+        self.launcher.close()
+        self.gate = None
 
-    def _start(self, hook: Hook, stdin: bytes, emit: Emit) -> None:
-        def run() -> None:
+    def _start(self, hook: Hook, run: Callable[[Hook, CancelToken], Answer], emit: Emit) -> None:
+        def work() -> None:
             with suppress(Cancelled):
-                self._report(self._run(hook, stdin, own), emit)
+                self._report(run(hook, own), emit)
 
-        own, thread = CancelToken(), threading.Thread(target=run, daemon=True)
+        own, thread = CancelToken(), threading.Thread(target=work, daemon=True)
         self._background.append((hook, thread, own))
         thread.start()
 
-    def _run(self, hook: Hook, stdin: bytes, cancel: CancelToken) -> Answer:
-        cancel.check()
-        usual = _LINGER_SECONDS if hook.event == "SessionEnd" else _SECONDS
-        seconds, root = hook.handler.timeout or usual, self.env.workspace.root
+    def _refusal(self, hook: Hook) -> Answer | None:
+        """Where there is no sandbox for a hook that needs one, it asks as a command would."""
+        launcher = self.launcher
+        if launcher.permissions.yes or hook.command in self._approved:
+            return None
+        if not launcher.needs_sandbox(hook) or launcher.has_sandbox:
+            return None
+        refusal = failure(hook, f"did not run, since no sandbox holds it. {way_out(hook)}")
+        if self.gate is None:
+            # Or no message could ever be sent.
+            return refusal._replace(decision=None)
+        call = CallInfo(new_id(), "hook", "command", f"Run the {hook.event} hook")
         try:
-            if script := self._untrusted_script(hook):
-                hint = "Read it, then run `kodik config trust`"
-                return failure(hook, f"did not run: {script} is not trusted as it is now. {hint}")
-            ending = _run_handler(hook.handler, stdin, root, self._environment(), seconds, cancel)
-        except OSError as error:
-            return failure(hook, f"could not start: {error.strerror}")
-        return answer_of(hook, ending, seconds)
-
-    def _untrusted_script(self, hook: Hook) -> Path | None:
-        trust = Trust(self.env.profile, self._root)
-        for script in hook.scripts:
-            for root in {self._root, self.env.workspace.root}:
-                text = fingerprint(root, script)
-                if text is not None and not trust.covers(self._root / script, text):
-                    return script
+            self.gate.authorize(call, Effects(command=hook.command, unsandboxed=True), str)
+        except ToolError:
+            return refusal
+        self._approved.add(hook.command)
         return None
 
-    def _environment(self) -> dict[str, str]:
-        environment = command_environment(secret_variables(self.env.settings))
-        # It belongs to the Claude Code that started kodik, if one did.
-        environment.pop("CLAUDE_ENV_FILE", None)
-        if origin := self.env.profile.origin:
-            environment |= distrusting_variables(self.env.workspace.root, origin.reached_at)
-        return environment | {
-            "CLAUDE_PROJECT_DIR": str(self.env.workspace.root),
-            IN_HOOK: "1",
-            # Bytecode beside a script would run in place of the source that was trusted.
-            "PYTHONPYCACHEPREFIX": str(self.env.profile.cache / "hook-bytecode"),
-        }
+    def _run(self, hook: Hook, cancel: CancelToken, stdin: bytes, session_id: str) -> Answer:
+        cancel.check()
+        usual = _LINGER_SECONDS if hook.event == "SessionEnd" else _SECONDS
+        seconds, folder = hook.handler.timeout or usual, hook.folder
+        if folder.is_relative_to(self._root):
+            folder = self.env.workspace.root / folder.relative_to(self._root)
+        try:
+            if script := self._untrusted_script(hook, folder):
+                hint = "Read it, then run `kodik config trust`"
+                return failure(hook, f"did not run: {script} is not trusted as it is now. {hint}")
+            placed = hook._replace(folder=folder)
+            ending = self.launcher.run(placed, stdin, session_id, seconds, cancel)
+        except (OSError, ToolError) as error:
+            return failure(hook, f"could not start: {getattr(error, 'strerror', error)}")
+        return answer_of(hook, ending, seconds)
+
+    def _untrusted_script(self, hook: Hook, in_copy: Path) -> Path | None:
+        trust = Trust(self.env.profile, self._root)
+        for script in hook.scripts:
+            for folder in {hook.folder, in_copy}:
+                text = fingerprint(folder, script)
+                if text is not None and not trust.covers(hook.folder / script, text):
+                    return script
+        return None
 
     def _report(self, answer: Answer, emit: Emit) -> None:
         if answer.failed and answer.reason not in self._warned:
@@ -351,17 +334,42 @@ class Hooks:
             emit(Notice(self.clean(answer.message), "warning"))
 
 
+def _variables(files: Iterable[HookFile], env: Environment) -> dict[str, str]:
+    """Return the files' `env`, less the providers' keys. A PATH may extend the present one."""
+    known = {**os.environ, "CLAUDE_PROJECT_DIR": str(env.workspace.root)}
+    return {
+        name: Template(value).safe_substitute(known) if name.endswith("PATH") else value
+        for file in files
+        for name, value in file.variables.items()
+        if name not in secret_variables(env.settings)
+    }
+
+
+def exports_file(profile: Profile, root: Path) -> Path:
+    """Return where the latest session's exports are kept for its attempts, which run apart."""
+    return profile.root / "exports" / digest_of(os.fsencode(root))
+
+
 def load_hooks(
     sources: Sequence[HookSource],
     env: Environment,
     root: Path,
+    options: TurnOptions,
     trust: Trust,
     emit: Emit,
-    *,
-    project_context: bool,
-) -> Hooks | None:
-    hooks = hooks_in_force(sources, root, trust, emit)
-    if not project_context:
-        # One of the user's own may still run a script of the workspace.
-        hooks = [hook for hook in hooks if not any(fingerprint(root, s) for s in hook.scripts)]
-    return Hooks(hooks, env, root) if hooks else None
+) -> Hooks:
+    files = files_in_force(sources, trust, emit)
+    for file in files:
+        for problem in file.problems:
+            emit(Notice(problem, "warning"))
+        if not options.project_context:
+            # One of the user's own may still run a script of the workspace.
+            file.hooks[:] = [
+                h for h in file.hooks if not any(fingerprint(root, s) for s in h.scripts)
+            ]
+    hooks, exported = Hooks(files, env, root, options.permissions), ""
+    if env.profile.origin and hooks.has("SessionStart"):
+        with suppress(FileNotFoundError):
+            exported = exports_file(env.profile, root).read_text()
+    hooks.export(exported)
+    return hooks

@@ -5,6 +5,7 @@ For them, a session lasts as long as one kodik process works in it.
 
 import os
 import re
+import sys
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
@@ -14,16 +15,19 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from kodik_cli.atomic import write_atomically
 from kodik_cli.cancel import CancelToken
 from kodik_cli.codec import dumps, load_json
 from kodik_cli.encoding import decode_text
+from kodik_cli.errors import ProviderError
 from kodik_cli.events import Emit, Notice
-from kodik_cli.hooks.files import Hook
-from kodik_cli.hooks.runner import Answer, HookError, Hooks, reasons
+from kodik_cli.hooks.files import Hook, HookFile
+from kodik_cli.hooks.launch import transcripts_folder
+from kodik_cli.hooks.runner import Answer, HookError, Hooks, exports_file, reasons
 from kodik_cli.messages import ToolCall, ToolOutput
 from kodik_cli.options import Permissions
 from kodik_cli.profile.blobs import digest_of
-from kodik_cli.sessions.records import CallResult, Note, Prompt, Record, Response
+from kodik_cli.sessions.records import CallResult, Note, Prompt, Record, Response, Summary
 from kodik_cli.sessions.state import TurnLog
 from kodik_cli.text import fence, one_line, valid_unicode
 from kodik_cli.tools.context import Environment, ToolContext
@@ -39,6 +43,8 @@ Fields = Callable[[], dict[str, Any]]
 _started: dict[str, Hooks] = {}
 # What SessionStart hooks said, until a message is let through to carry it.
 _untold: dict[str, list[str]] = {}
+# What they wrote to `CLAUDE_ENV_FILE`.
+_exported: dict[str, str] = {}
 
 _LARGEST_FILE = 2_000_000
 _DIFF_CHARACTERS = 6000
@@ -101,7 +107,7 @@ def _tool_use(call: ToolCall) -> dict[str, Any]:
 
 def transcript_of(hooks: Hooks, session_id: str, agent_id: str = "") -> Transcript:
     name = f"agent-{agent_id}.jsonl" if agent_id else "transcript.jsonl"
-    return Transcript(hooks.env.profile.task_directory(session_id) / name, session_id)
+    return Transcript(transcripts_folder(hooks.env, session_id) / name, session_id)
 
 
 def submit_prompt(
@@ -119,12 +125,16 @@ def submit_prompt(
     def fields(**own: str) -> dict[str, Any]:
         return common | {"transcript_path": transcript.update(records)} | own
 
-    is_first = session_id not in _started
-    _started[session_id] = hooks
+    earlier, _started[session_id] = _started.get(session_id), hooks
+    if earlier and earlier is not hooks:
+        earlier.launcher.close()
     try:
-        if is_first:
+        if not earlier:
+            for text in hooks.passed_over:
+                emit(Notice(text, "warning"))
             source = "resume" if records else "startup"
             _untold[session_id] = start_session(hooks, source, fields, cancel, emit)
+        hooks.export(_exported.get(session_id, ""))
         hooks.check()
         chosen = hooks.matching("UserPromptSubmit", None)
         answers = hooks.run(chosen, partial(fields, prompt=prompt), cancel, emit)
@@ -144,12 +154,18 @@ def start_session(
     chosen = hooks.matching("SessionStart", source)
     answers = hooks.run(chosen, lambda: fields() | {"source": source}, cancel, emit)
     _show_objections(hooks, answers, emit)
+    if chosen and source != "compact":
+        exported = _exported[fields()["session_id"]] = "\n".join(a.exported for a in answers)
+        file = exports_file(hooks.env.profile, hooks.env.workspace.root)
+        if exported.strip() or file.exists():
+            write_atomically(file, exported.encode(), mode=0o600)
     return hooks.contexts(answers)
 
 
 def end_sessions(reason: str, emit: Emit) -> None:
     """Run the hooks for each session's end as the process ends, however its turns did."""
     _untold.clear()
+    _exported.clear()
     cancel = CancelToken()
     while _started:
         session_id, hooks = _started.popitem()
@@ -247,6 +263,9 @@ class AgentHooks:
         self._parent = parent
         self._transcript = transcript_of(hooks, common["session_id"], common.get("agent_id", ""))
         self._sent_back = 0
+        self._trigger = "auto"
+        # What a hook still had against the answer that stands.
+        self.overruled = ""
 
     @classmethod
     def main(
@@ -260,13 +279,27 @@ class AgentHooks:
         emit: Emit,
     ) -> "AgentHooks":
         common = common_fields(hooks.env, log.session.session_id, mode, permissions, model)
+        hooks.launcher.permissions = permissions
         return cls(hooks, log, common, cancel, emit)
 
     def for_sub_agent(
-        self, name: str, model: str, log: TurnLog, cancel: CancelToken, emit: Emit
+        self,
+        name: str,
+        model: str,
+        more: HookFile | None,
+        log: TurnLog,
+        cancel: CancelToken,
+        emit: Emit,
     ) -> "AgentHooks":
+        """Return its hooks, with `more` of its own, once those for its start have run."""
         own = {"agent_id": log.session.session_id, "agent_type": name, "model": model}
-        return AgentHooks(self.all, log, self._common | own, cancel, emit, self)
+        hooks = self.all.with_more(more) if more else self.all
+        agent = AgentHooks(hooks, log, self._common | own, cancel, emit, self)
+        answers = agent.run(hooks.matching("SubagentStart", name, AGENT_ALIASES.get(name, ())))
+        _show_objections(hooks, answers, emit)
+        if told := hooks.contexts(answers):
+            log.commit(*map(Note, told))
+        return agent
 
     def run(self, hooks: Iterable[Hook], **own: Any) -> list[Answer]:
         return self.all.run(hooks, lambda: self._fields() | own, self._cancel, self._emit)
@@ -280,12 +313,17 @@ class AgentHooks:
         self.all.check()
 
     def objection_to_compacting(self, trigger: str) -> str:
-        chosen = self.all.matching("PreCompact", trigger)
+        chosen, self._trigger = self.all.matching("PreCompact", trigger), trigger
         answers = self.run(chosen, trigger=trigger, custom_instructions="")
         self.all.check()
         return self.all.clean(reasons(answers, "block"))
 
     def after_compacting(self) -> None:
+        bodies = (record.body for record in reversed(self._log.records))
+        summary = next((body.text for body in bodies if isinstance(body, Summary)), "")
+        chosen = self.all.matching("PostCompact", self._trigger)
+        answers = self.run(chosen, trigger=self._trigger, compact_summary=summary)
+        _show_objections(self.all, answers, self._emit)
         if not self._parent:
             told = start_session(self.all, "compact", self._fields, self._cancel, self._emit)
             if told:
@@ -296,6 +334,7 @@ class AgentHooks:
     ) -> str | None:
         """Return what the model is told if it must go on. Nothing reopens what `is_final`."""
         self.all.check()
+        self.overruled = ""
         event, name = "SubagentStop" if self._parent else "Stop", self._common.get("agent_type")
         chosen = self.all.matching(event, name, AGENT_ALIASES.get(name or "", ()))
         # A formatter has work only where the turn has changed something.
@@ -312,8 +351,8 @@ class AgentHooks:
         gist = one_line(self.all.clean(objection), 200)
         if is_final or self._sent_back == _MAX_SENT_BACK:
             after = "" if is_final else f" after {_MAX_SENT_BACK} more rounds"
-            text = f"The work ends{after}, though a {event} hook objects: {gist}"
-            self._emit(Notice(text, "warning"))
+            self.overruled = f"The work ends{after}, though a {event} hook objects: {gist}"
+            self._emit(Notice(self.overruled, "warning"))
             return None
         self._sent_back += 1
         self._emit(Notice(f"Sent back by a {event} hook: {gist}"))
@@ -323,6 +362,10 @@ class AgentHooks:
     def finish(self) -> None:
         if self._parent:
             return
+        if isinstance(error := sys.exception(), ProviderError):
+            self.run(
+                self.all.matching("StopFailure", None), error=error.code, error_details=str(error)
+            )
         self.all.finish(self._cancel, self._emit)
         # By the time that those run, the session's records may be out of reach.
         if self.all.has("SessionEnd"):

@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import shlex
 import socket
 import threading
 from collections.abc import Callable, Collection, Iterator
@@ -282,6 +283,9 @@ class Jobs:
         with self._lock:
             if self._closed:
                 raise ToolError("The turn has ended, so no command can start.")
+            if exports := self._workspace.exports:
+                script = f"eval {shlex.quote(exports)}; {command.script or command.text}"
+                command = command._replace(script=script)
             if command.keep:
                 job = self._start_keeper(command)
             else:

@@ -19,7 +19,7 @@ from kodik_cli.profile.paths import Profile
 from kodik_cli.profile.trusted_files import Trust
 from kodik_cli.text import one_line, some_of
 from kodik_cli.values import value
-from kodik_cli.workspace.project import CLAUDE_SETTINGS, Project, claude_home
+from kodik_cli.workspace.project import CLAUDE_SETTINGS, Project, in_home
 
 # Of two servers with one name, that of the later file counts.
 WORKSPACE_FILES = (".codex/config.toml", ".vscode/mcp.json", ".cursor/mcp.json", ".mcp.json")
@@ -216,7 +216,7 @@ def load_servers(
 
 def _denials(root: Path | None, emit: Emit) -> Iterator[Any]:
     """Yield the servers that Claude Code's settings switch off: names, or objects that match."""
-    paths = [claude_home() / "settings.json"]
+    paths = [Path(in_home(CLAUDE_SETTINGS[0]))]
     if root:
         project = Project(root)
         places = (folder / name for folder in project.folders(root) for name in CLAUDE_SETTINGS)

@@ -1,6 +1,5 @@
 """A server as callers see it: started when first needed, and again after it has failed."""
 
-import os
 import shlex
 import threading
 from collections.abc import Awaitable, Callable, Collection, Iterator
@@ -28,6 +27,7 @@ from kodik_cli.mcp.entry import usable_entry
 from kodik_cli.mcp.link import Link, all_pages, list_offers
 from kodik_cli.mcp.listing import Listing, cached_listing, save_listing
 from kodik_cli.mcp.transports import Program, Remote, has_own_token, helper_headers, user_auth
+from kodik_cli.processes.programs import outside_environment
 from kodik_cli.profile.paths import Profile
 from kodik_cli.text import fence, one_line, tail
 
@@ -52,7 +52,8 @@ class Connection:
         """Start nothing yet. `masker` makes the function that keeps secrets out of a message."""
         self._server = server
         self._profile = profile
-        self._environment = {k: v for k, v in os.environ.items() if k not in hidden_variables}
+        inherited = outside_environment().items()
+        self._environment = {k: v for k, v in inherited if k not in hidden_variables}
         self._entry, self._secrets = usable_entry(server)
         self._masker = masker
         self._may_log_in = may_log_in

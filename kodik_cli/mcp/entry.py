@@ -15,6 +15,7 @@ from kodik_cli.encoding import read_text
 from kodik_cli.errors import ConflictError, NotFoundError, UsageError
 from kodik_cli.json_files import without_comments
 from kodik_cli.mcp.config import SWITCHES, Server, ServerFile, profile_file, read_file
+from kodik_cli.processes.programs import outside_environment
 from kodik_cli.profile.locks import locked
 from kodik_cli.profile.paths import Profile
 from kodik_cli.profile.trusted_files import Trust
@@ -172,7 +173,7 @@ def usable_entry(server: Server) -> tuple[ServerEntry, list[str]]:
         name, default = match["name"] or match[0][1:], match["default"]
         if name in places:
             return places[name]
-        if value := os.environ.get(name, from_file.get(name)):
+        if value := outside_environment().get(name, from_file.get(name)):
             taken.append(value)
         elif default is None and value is None:
             # A dollar sign inside other text may be a part of a password.

@@ -22,21 +22,23 @@ from kodik_cli.cancel import CancelToken
 from kodik_cli.errors import UsageError
 from kodik_cli.events import Notice
 from kodik_cli.memory.entries import (
-    FOREIGN_FOLDERS,
     INDEX_FILE,
     INDEX_LINES,
     MemoryEntry,
+    dismissal_file,
     first_line,
+    foreign_entries,
     load_entries,
     make_entry,
     named,
+    own_entries,
 )
 from kodik_cli.memory.facts import Fact, Redactor, checked
 from kodik_cli.memory.sources import Scope, Sources, parse, render
 from kodik_cli.profile.blobs import digest_of
 from kodik_cli.profile.locks import take_lock
 from kodik_cli.profile.memory_log import log_memory_write
-from kodik_cli.text import counted, fold_text, head
+from kodik_cli.text import fold_text, head
 
 # Consolidation is suggested each time a bank grows by this many entries.
 _GROWTH = 25
@@ -67,7 +69,7 @@ def load_versions(sources: Sources, scope: Scope, name: str | None = None) -> li
     versions: list[EntryVersion] = []
     counts: Counter[str] = Counter()
     for folder in reversed(sources.children(_folder(sources, scope), "global")):
-        for entry in load_entries(sources, "global", folder) if folder.name.isdecimal() else ():
+        for entry in own_entries(sources, "global", folder) if folder.name.isdecimal() else ():
             if name is None or named([entry], name):
                 key = (name or entry.name).casefold()
                 counts[key] += 1
@@ -152,6 +154,10 @@ class Bank:
         self._folders = folders
         self.changed: set[Path] = set()
 
+    def own(self) -> list[MemoryEntry]:
+        """Return kodik's own entries, with any that another agent's newer one stands in for."""
+        return own_entries(self._sources, self._scope)
+
     def find(self, name: str) -> MemoryEntry | None:
         return named(self.entries, name)
 
@@ -162,14 +168,14 @@ class Bank:
 
     def put(self, fact: Fact, old: MemoryEntry | None = None) -> MemoryEntry:
         """Save a fact that has been `checked`, in place of `old` or as a new entry."""
+        text, old = entry_text(fact, old, self._scope), self._own_for(old)
         path = old.path if old else self._free_path(fact.name)
-        text = entry_text(fact, old, self._scope)
         return self._store(make_entry(path, self._scope, parse(text)), text.encode(), old)
 
     def restore(self, version: EntryVersion) -> MemoryEntry:
         """Bring an earlier version back. What it replaces goes to the history in its turn."""
         copy = version.entry
-        old = self.find(copy.name)
+        old = self._own_for(self.find(copy.name))
         path = old.path if old else self._free_path(copy.name, preferred=copy.path.name)
         entry = make_entry(path, self._scope, copy.document)
         self._store(entry, copy.path.read_bytes(), old)
@@ -177,6 +183,26 @@ class Bank:
         return entry
 
     def remove(self, entry: MemoryEntry) -> None:
+        if own := self._own_for(entry):
+            self._remove(own)
+        if own != entry:
+            keep_version(self._sources, self._scope, entry.path)
+        self.entries = [other for other in self.entries if other != entry]
+
+    def _own_for(self, entry: MemoryEntry | None) -> MemoryEntry | None:
+        """Dismiss other agents' versions of an entry that is to go, and return kodik's own."""
+        if entry is None:
+            return None
+        for other in foreign_entries(self._sources) if self._scope == "project" else ():
+            if named([other], entry.name) or fold_text(other.text) == fold_text(entry.text):
+                self._sources.profile.create()
+                write_atomically(dismissal_file(self._sources, other), b"")
+        if entry.path.parent in self._folders:
+            return entry
+        self.entries.remove(entry)
+        return named(self.own(), entry.name)
+
+    def _remove(self, entry: MemoryEntry) -> None:
         # From both of a worktree's folders, or the main one's copy would show through. That copy
         # goes first, so that the newest version in the history is the one that counted.
         for place, folder in reversed(self._folders.items()):
@@ -186,7 +212,6 @@ class Bank:
                 log_memory_write(self._sources.profile, path, None)
                 folder.remove(path.name)
                 self.changed.add(place)
-        self.entries.remove(entry)
 
     def write(self, path: Path, data: bytes) -> None:
         log_memory_write(self._sources.profile, path, data)
@@ -228,7 +253,7 @@ def open_bank(sources: Sources, scope: Scope, cancel: CancelToken) -> Iterator[B
             yield bank
         finally:
             for place in bank.changed:
-                entries = load_entries(sources, scope, place) if len(folders) > 1 else bank.entries
+                entries = own_entries(sources, scope, place)
                 lines = sorted(entry.index_line + "\n" for entry in entries)
                 bank.write(place / INDEX_FILE, "".join(lines).encode())
     _suggest_consolidation(sources, scope, before, len(bank.entries))
@@ -283,8 +308,8 @@ def _locked(
 
 
 def _require_allowed(sources: Sources, path: Path) -> None:
-    if sources.workspace.is_denied(path):
-        raise UsageError(f"Memory is not written to {sources.show(path)}: .kodikignore denies it.")
+    if source := sources.workspace.denier(path):
+        raise UsageError(f"Memory is not written to {sources.show(path)}: {source} denies it.")
 
 
 class Imported(NamedTuple):
@@ -297,51 +322,18 @@ def import_memories(
     sources: Sources, scope: Scope, redact: Redactor, cancel: CancelToken
 ) -> Imported:
     """Copy other agents' entries in. The originals stay, and so does every entry that is here."""
-    foreign = _foreign(sources)
+    foreign = foreign_entries(sources)
     outcome = Imported([], [], [])
     if not foreign:
         return outcome
     with open_bank(sources, scope, cancel) as bank:
+        bank.entries = bank.own()
         for entry in foreign:
             try:
                 _take_in(bank, entry, redact, outcome)
             except UsageError as error:
                 outcome.skipped.append((entry, str(error)))
     return outcome
-
-
-def hint_at_import(sources: Sources, *, once: bool = False) -> None:
-    """Warn of entries that are not imported. With `once`, no later turn names the same ones."""
-    own = [*load_entries(sources, "project"), *load_entries(sources, "global")]
-    known = {fold_text(text) for entry in own for text in (entry.name, entry.text)}
-    waiting = [
-        entry
-        for entry in _foreign(sources)
-        if known.isdisjoint(map(fold_text, (entry.name.translate(_SAFE_IN_NAMES), entry.text)))
-    ]
-    if not waiting:
-        return
-    paths = b"\0".join(
-        os.fsencode(sources.origin.root / sources.show(each.path)) for each in waiting
-    )
-    told = sources.profile.cache / "hints" / digest_of(paths)[:32]
-    if once and told.exists():
-        return
-    folders = " and ".join(sorted({sources.show(entry.path.parent) for entry in waiting}))
-    sources.warn(
-        f"The model does not see {counted(len(waiting), 'memory', 'memories')} in {folders}. "
-        "`kodik memory import` copies them in."
-    )
-    if once:
-        with suppress(OSError):
-            sources.profile.create()
-            told.parent.mkdir(parents=True, exist_ok=True)
-            told.touch()
-
-
-def _foreign(sources: Sources) -> list[MemoryEntry]:
-    folders = (sources.workspace.root / name for name in FOREIGN_FOLDERS)
-    return [entry for folder in folders for entry in load_entries(sources, "project", folder)]
 
 
 def _take_in(bank: Bank, entry: MemoryEntry, redact: Redactor, outcome: Imported) -> None:

@@ -3,12 +3,14 @@
 from collections.abc import Iterable
 from pathlib import Path
 
+from kodik_cli.codec import dumps
 from kodik_cli.errors import UsageError
 from kodik_cli.memory.sources import Document, Scope, Sources, parse
+from kodik_cli.profile.blobs import digest_of
 from kodik_cli.text import fold_text, one_line, valid_unicode
 from kodik_cli.values import value
 
-# Where Veai and the Kodik IDE keep theirs.
+# Where Veai and the Kodik IDE keep theirs, which kodik reads and never writes.
 FOREIGN_FOLDERS = (".veai/memory", ".kodik/memories")
 INDEX_FILE = "MEMORY.md"
 INDEX_LINES = 200
@@ -37,7 +39,32 @@ class MemoryEntry:
         return f"- [{self.name}]({valid_unicode(self.path.name)}) — {self.description}"
 
 
-def load_entries(sources: Sources, scope: Scope, folder: Path | None = None) -> list[MemoryEntry]:
+def load_entries(sources: Sources, scope: Scope) -> list[MemoryEntry]:
+    """Return kodik's own with other agents'. Of two with one name, the newer counts."""
+    entries = own_entries(sources, scope)
+    for entry in foreign_entries(sources) if scope == "project" and sources.other_agents else ():
+        same = named(entries, entry.name)
+        is_said = any(fold_text(each.text) == fold_text(entry.text) for each in entries)
+        if not (is_said or dismissal_file(sources, entry).exists()):
+            if same and same.updated and entry.updated > same.updated:
+                entries[entries.index(same)] = entry
+            elif not same:
+                entries.append(entry)
+    return entries
+
+
+def foreign_entries(sources: Sources) -> list[MemoryEntry]:
+    folders = (sources.workspace.root / name for name in FOREIGN_FOLDERS)
+    return [entry for folder in folders for entry in own_entries(sources, "project", folder)]
+
+
+def dismissal_file(sources: Sources, entry: MemoryEntry) -> Path:
+    """Return what marks another agent's entry as forgotten here, until that agent changes it."""
+    key = dumps([str(sources.project), entry.name, entry.text]).encode()
+    return sources.profile.root / "memory-history" / "dismissed" / digest_of(key)
+
+
+def own_entries(sources: Sources, scope: Scope, folder: Path | None = None) -> list[MemoryEntry]:
     """Of two files with one name, a worktree's own counts."""
     paths: dict[str, Path] = {}
     for each in [folder] if folder else sources.memory_folders(scope):

@@ -8,7 +8,7 @@ import json
 import os
 import re
 import stat
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -183,6 +183,11 @@ class Document:
         if isinstance(value, str):
             return _split(value)
         return [part for item in value for part in _split(item)] if nested else value
+
+    def given(self, names: Iterable[str]) -> tuple[str, ...]:
+        """Return those of the fields that say something, as their names are written."""
+        said = (name for name in names if self.text(name).lower() not in ("", "false"))
+        return tuple(self.written[name].partition(":")[0].strip("\"' ") for name in said)
 
     def flag(self, name: str, default: bool) -> bool:
         word = self.text(name).lower()

@@ -3,15 +3,17 @@
 import os
 import shlex
 from collections.abc import Callable, Collection, Mapping, Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
 
 from kodik_cli.options import Permissions
 from kodik_cli.permissions.grants import folder_grant, nearest_folder
 from kodik_cli.ports import Grant
-from kodik_cli.profile.paths import HOOK_FOLDERS, WORKSPACE_HOOKS, Profile
+from kodik_cli.profile.paths import Profile
 from kodik_cli.profile.settings import Settings
 from kodik_cli.workspace.foreign import IGNORE_FILES
+from kodik_cli.workspace.project import HOOK_FILES, HOOK_FOLDERS
 from kodik_cli.workspace.root import Workspace, is_secret_file
 from kodik_cli.workspace.scratch import Scratch
 
@@ -113,10 +115,10 @@ class PathRules:
             return self._ask("write", path, "belongs to git")
         if (
             any(name in (".kodikignore", *IGNORE_FILES) for name in parts[-1:])
-            or "/".join(parts[-2:]) in (".kodik/config.toml", *WORKSPACE_HOOKS)
+            or "/".join(parts[-2:]) in (".kodik/config.toml", *HOOK_FILES)
             or str(path) in map(os.path.realpath, own)
             or self._in_profile(path)
-            or Path(*parts[:2]) in HOOK_FOLDERS
+            or any(Path(*pair) in HOOK_FOLDERS for pair in pairwise(parts))
         ):
             return self._ask("write", path, "controls kodik")
         is_secret = secrets and is_secret_file(path)

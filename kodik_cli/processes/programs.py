@@ -18,6 +18,10 @@ if sys.platform == "darwin":
     SYSTEM_FOLDERS = ("/opt/homebrew/bin", "/usr/local/bin", "/usr/bin", "/bin")
 # No provider's key is among these, and nothing like GIT_DIR that would redirect a program.
 _NEEDED = ("PATH", "HOME", "XDG_CONFIG_HOME", "LANG", "LC_", "LD_LIBRARY_PATH", "PYTHON")
+_SEARCH_PATHS = ("PATH", "PYTHONPATH", "NODE_PATH", "PERL5LIB", "RUBYLIB", "LD_LIBRARY_PATH")
+
+# The workspaces that this process has opened, and the other folders that commands may write in.
+agents_folders: set[Path] = set()
 
 
 def system_program(name: str, fallback: str = "") -> str:
@@ -26,19 +30,33 @@ def system_program(name: str, fallback: str = "") -> str:
     return next((path for path in paths if os.access(path, os.X_OK)), fallback or f"/bin/{name}")
 
 
+def outside_environment(variables: Mapping[str, str] = os.environ) -> dict[str, str]:
+    """Return the variables for what runs outside the sandbox: no search leads to the agent's code.
+
+    An active `.venv/bin` is open to any sandboxed command, and so is a relative folder.
+    """
+    environment = dict(variables)
+    for name in filter(variables.__contains__, _SEARCH_PATHS):
+        folders = filter(os.path.isabs, environment.pop(name).split(os.pathsep))
+        kept = [folder for folder in folders if not comes_from(None, Path(folder))]
+        # An empty one would mean the current folder.
+        if kept or name == "PATH":
+            environment[name] = os.pathsep.join(kept or SYSTEM_FOLDERS)
+    return environment
+
+
 def find_program(name: str, root: Path) -> str | None:
-    """Search PATH, less the workspace: an active `.venv/bin` is open to any sandboxed command."""
     from shutil import which
 
-    folders = filter(os.path.isabs, os.get_exec_path())
-    found = filter(None, (which(name, path=folder) for folder in folders))
-    return next((program for program in found if not comes_from(root, Path(program))), None)
+    found = (which(name, path=folder) for folder in os.get_exec_path() if os.path.isabs(folder))
+    return next((each for each in filter(None, found) if not comes_from(root, Path(each))), None)
 
 
-def comes_from(root: Path, program: Path) -> bool:
-    """Return whether the project, and so whoever wrote it, decides what this program is."""
-    forms = (program, os.path.realpath(program.parent), os.path.realpath(program))
-    return any(Path(form).is_relative_to(root) for form in forms)
+def comes_from(root: Path | None, path: Path) -> bool:
+    """Tell whether the project at `root`, or the agent, decides what is at the path."""
+    forms = {str(path), os.path.realpath(path.parent), os.path.realpath(path)}
+    tops = tuple(os.path.join(top, "") for top in (root, *agents_folders) if top)
+    return any(f"{form}/".startswith(tops) for form in forms)
 
 
 def run(
@@ -62,6 +80,7 @@ def run(
         needed = {name: value for name, value in os.environ.items() if name.startswith(_NEEDED)}
         environment = needed | {"NO_COLOR": "1"}
     given = PIPE if stdin else DEVNULL
+    environment = outside_environment(environment)
     child = Popen(arguments, cwd=cwd, env=environment, stdin=given, stdout=PIPE, stderr=PIPE)
     late = TimeoutError(f"{os.path.basename(arguments[0])} did not end within {timeout} seconds.")
     try:

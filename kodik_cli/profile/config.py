@@ -1,4 +1,4 @@
-"""Reading settings, from the environment over the workspace over the profile, and JSON files."""
+"""Reading settings, from the environment over the workspace over the profile."""
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -9,7 +9,6 @@ from kodik_cli.codec import dumps, load_toml
 from kodik_cli.encoding import decode_text, read_text
 from kodik_cli.errors import UsageError
 from kodik_cli.events import Emit, Notice, ignore
-from kodik_cli.json_files import read_json_file as read_json_file
 from kodik_cli.options import joint_check
 from kodik_cli.profile.paths import Profile
 from kodik_cli.profile.settings import (

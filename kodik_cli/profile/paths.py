@@ -10,28 +10,6 @@ from typing import NamedTuple
 
 from kodik_cli.errors import StorageError, UsageError
 
-# Set for a hook. A kodik that the hook starts runs no hooks, or it might do so for ever.
-IN_HOOK = "KODIK_IN_HOOK"
-WORKSPACE_HOOKS = (".claude/settings.json", ".claude/settings.local.json", ".kodik/hooks.json")
-HOOK_FOLDERS = (Path(".claude/hooks"), Path(".kodik/hooks"))
-
-
-class HookSource(NamedTuple):
-    path: Path
-    in_workspace: bool
-
-    @property
-    def is_claudes(self) -> bool:
-        return self.path.name != "hooks.json"
-
-    def may_hold_hooks(self) -> bool:
-        """Look quickly for hooks. Most of Claude Code's settings hold none, and so cost nothing."""
-        if not (self.is_claudes and self.path.is_file() and os.access(self.path, os.R_OK)):
-            return True
-        with self.path.open("rb") as file:
-            # Without its NULs, UTF-16 is searched too.
-            return b"hooks" in file.read(2_000_000).replace(b"\0", b"").lower()
-
 
 class Origin(NamedTuple):
     """Names the real workspace, for a process that works on a copy of it."""
@@ -128,13 +106,6 @@ class Profile:
         profile.blobs, profile.tasks = directory / "blobs", directory / "tasks"
         profile.scratches = None
         return profile
-
-    def hook_sources(self, root: Path | None, *, other_agents: bool) -> list[HookSource]:
-        """Return the files that exist, the user's own first."""
-        own = (Path(os.path.expanduser("~"), WORKSPACE_HOOKS[0]), self.root / "hooks.json")
-        paths = dict.fromkeys(own, False) | {root / n: True for n in WORKSPACE_HOOKS if root}
-        sources = (HookSource(*each) for each in paths.items() if os.path.lexists(each[0]))
-        return [source for source in sources if other_agents or not source.is_claudes]
 
     def task_directory(self, session_id: str) -> Path:
         """Return the folder of a session's queue, locks and event stream."""

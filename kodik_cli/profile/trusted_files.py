@@ -27,8 +27,9 @@ class Trust:
         """Tell whether it was trusted here, in a folder around it, or in the main worktree."""
         digest = digest_of(text.encode())
         return any(
-            Trust(self._profile, root)._digests().get(os.path.relpath(path, folder)) == digest
+            Trust(self._profile, root)._digests().get(os.path.relpath(path, start)) == digest
             for folder, root in self._roots()
+            for start in {folder, root}
         )
 
     def admits(self, path: Path, text: str, what: str) -> bool:

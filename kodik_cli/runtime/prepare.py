@@ -18,7 +18,8 @@ from kodik_cli.messages import Draft
 from kodik_cli.options import RULES, Isolation, ResolvedOptions, TurnOptions
 from kodik_cli.ports import Model
 from kodik_cli.profile.config import environment_with, load_settings
-from kodik_cli.profile.paths import IN_HOOK, Profile
+from kodik_cli.profile.hook_sources import IN_HOOK, hook_sources
+from kodik_cli.profile.paths import Profile
 from kodik_cli.profile.settings import Settings
 from kodik_cli.profile.trusted_files import Trust
 from kodik_cli.providers.keys import redactor
@@ -83,14 +84,15 @@ def _model_name(handle: SessionHandle, env: Environment, options: TurnOptions) -
 def hooks_for(
     env: Environment, root: Path, options: TurnOptions, trust: Trust, emit: Emit
 ) -> "Hooks | None":
-    counted_root = root if options.project_context else None
-    found = env.profile.hook_sources(counted_root, other_agents=env.settings.other_agents)
+    cwd = root / os.path.relpath(env.cwd, env.workspace.root)
+    others, project = env.settings.other_agents, options.project_context
+    found = hook_sources(env.profile, root, cwd, other_agents=others, project_context=project)
     sources = [source for source in found if source.may_hold_hooks()]
     if not sources or os.environ.get(IN_HOOK):
         return None
     from kodik_cli.hooks.runner import load_hooks
 
-    return load_hooks(sources, env, root, trust, emit, project_context=options.project_context)
+    return load_hooks(sources, env, root, options, trust, emit)
 
 
 def _load_setup(

@@ -6,7 +6,8 @@ which few need trust, are found by `text_files`.
 """
 
 import os
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -92,24 +93,38 @@ def _server_problem(server: mcp.Server) -> str | None:
 
 
 def _hooks(profile: Profile, root: Path) -> Iterator[SetupFile]:
-    from kodik_cli.hooks.files import code_in, survey_hooks
+    from kodik_cli.hooks.files import survey_hooks
 
     others = load_settings(profile, root, ignore).other_agents
     survey = survey_hooks(profile, root, other_agents=others)
     for source, problem in survey.broken.items():
-        yield SetupFile("hooks", *source, None, problems=[problem])
+        yield SetupFile("hooks", source.path, source.in_workspace, None, problems=[problem])
     for file in survey.files:
         events = list(dict.fromkeys(hook.event for hook in file.hooks))
         powers = [f"{hook.occasion} runs {hook.command}" for hook in file.hooks]
+        shown = (
+            f"{name}={'********' if _is_secret(name) else text}"
+            for name, text in file.variables.items()
+        )
+        powers += (f"sets {assignment} for commands" for assignment in shown)
         if file.switches_off:
             powers.append("switches hooks off")
         problems = [*file.problems, *file.passed_over]
-        yield SetupFile("hooks", *file.source, file.text, events, powers, problems)
-    for script, text in survey.scripts().items():
-        path = root / script
-        names = [str(each.relative_to(root)) for each in code_in(path)] or [str(script)]
-        powers = [f"hooks may run {name} outside the sandbox" for name in names]
+        yield SetupFile("hooks", *file.source[:2], file.text, events, powers, problems)
+    yield from _scripts(survey.scripts(), root)
+
+
+def _scripts(scripts: Mapping[Path, str], root: Path) -> Iterator[SetupFile]:
+    from kodik_cli.hooks.files import code_in
+
+    for path, text in scripts.items():
+        names = [os.path.relpath(each, root) for each in list(code_in(path)) or [path]]
+        powers = [f"hooks may run {name}" for name in names]
         yield SetupFile("hook script", path, True, text, names, powers)
+
+
+def _is_secret(name: str) -> bool:
+    return bool(re.search("(?i)key|token|secret|password", name))
 
 
 def setup_files(profile: Profile, root: Path) -> list[SetupFile]:
@@ -159,7 +174,16 @@ def _skills(sources: Sources) -> Iterator[SetupFile]:
 
 
 def _agents(sources: Sources) -> Iterator[SetupFile]:
+    from kodik_cli.hooks.files import hooks_of_agent, scripts_with_text
+
     for name, each in load_agent_types(sources, project=True).items():
         powers = [f"{name} uses the model {each.model}"] if each.needs_trust else []
         is_own, problems = each.scope == "project", tool_problems(each)
+        try:
+            if file := hooks_of_agent(each, sources.workspace.root):
+                powers += (f"{name}: {h.occasion} runs {h.command}" for h in file.hooks)
+                problems += (*file.problems, *file.passed_over)
+                yield from _scripts(scripts_with_text(file.hooks), sources.workspace.root)
+        except UsageError as error:
+            problems.append(str(error))
         yield SetupFile("agent", each.path, is_own, each.text, [name], powers, problems)

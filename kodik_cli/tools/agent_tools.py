@@ -82,6 +82,8 @@ def tool_problems(defined: AgentType) -> list[str]:
         problems.append(f"goes without {', '.join(partial)}: only the shell can be given in part")
     if unknown := [name for name in defined.disallowed if not _meant(name.partition("(")[0])]:
         problems.append(f"disallows {', '.join(unknown)}, which kodik does not have")
+    if defined.unfollowed:
+        problems.append(f"has {', '.join(defined.unfollowed)}, which kodik does not follow")
     return [f"The sub-agent {defined.name} {problem}." for problem in problems]
 
 

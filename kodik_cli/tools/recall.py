@@ -63,7 +63,8 @@ class Memory(InternalTool):
         return f"{self.action.title()} memory {one_line(self.name)}"
 
     def run(self, context: ToolContext) -> ToolOutput:
-        sources = Sources(context.workspace, context.profile, context.emit)
+        others = context.settings.other_agents
+        sources = Sources(context.workspace, context.profile, context.emit, other_agents=others)
         scopes: list[Scope] = [self.scope] if self.scope else ["project", "global"]
         reachable = [scope for scope in scopes if context.project_context or scope == "global"]
         entries = [entry for scope in reachable for entry in load_entries(sources, scope)]
@@ -154,6 +155,8 @@ class Skill(InternalTool):
             raise ToolError(f"There is no skill {self.name!r}.{near}")
         if not skill.for_model:
             raise ToolError(f"Only the user may start this skill, by typing /{skill.name}.")
+        if skill.unfollowed:
+            context.emit(Notice(skill.unfollowed))
         return ToolOutput(skill.instructions(sources))
 
 

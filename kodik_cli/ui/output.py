@@ -17,6 +17,7 @@ from kodik_cli.codec import dumps
 from kodik_cli.encoding import read_text
 from kodik_cli.errors import KodikError, UsageError
 from kodik_cli.events import Event, Finished, Notice, Progress, event_to_json
+from kodik_cli.processes.programs import outside_environment
 from kodik_cli.text import byte_size, printable
 
 _COLOURS = {"dim": "2", "bold": "1", "red": "31", "green": "32", "yellow": "33", "cyan": "36"}
@@ -230,7 +231,8 @@ def edit_text(text: str) -> str:
         file.write_text(text + "\n", encoding="utf-8")
         # Stdout is for the result, and stdin may be a pipe that the turn is yet to read.
         streams = "</dev/tty >/dev/tty" if has_terminal else "</dev/null >&2"
-        exit_code = subprocess.call(["sh", "-c", f'exec {streams}; {editor} "$1"', editor, file])
+        shell = ["/bin/sh", "-c", f'exec {streams}; {editor} "$1"', editor, str(file)]
+        exit_code = subprocess.call(shell, env=outside_environment())
         if exit_code:
             raise UsageError(f"The editor `{editor}` ended with exit {exit_code}.")
         return read_text(file).strip()

@@ -68,7 +68,8 @@ class PrivateFiles:
     def search(self) -> None:
         denials = find_denials(self._workspace)
         self._inside = denials.secret_files
-        denied = {path: stamp_at(str(path)) for path in denials.paths[:_DENIED_FILES]}
+        paths = islice(chain(denials.paths, denials.foreign), _DENIED_FILES)
+        denied = {path: stamp_at(str(path)) for path in paths}
         if denied != self._denied:
             self._denied, self._denied_lines = denied, None
         self._read(self._around)
@@ -98,7 +99,8 @@ class PrivateFiles:
     def _is_denied(self, name: str) -> bool:
         root = self._workspace.root
         path = os.path.normpath(root / name)
-        return path.startswith(f"{root}/") and self._workspace.deny_list.denies(path)
+        lists = (self._workspace.deny_list, self._workspace.foreign)
+        return path.startswith(f"{root}/") and any(each.denies(path) for each in lists)
 
     def _lines_of_denied(self, text: str) -> Iterator[Span]:
         if self._denied_lines is None:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from kodik_cli.errors import ToolError
 from kodik_cli.events import Emit, Notice, ignore
-from kodik_cli.withholding.known import Known, in_variables
+from kodik_cli.withholding.known import Known, in_file, in_variables
 from kodik_cli.withholding.shapes import Span, find_shapes
 from kodik_cli.workspace.root import Workspace
 
@@ -133,7 +133,8 @@ class Withholder:
 
     @cached_property
     def _in_variables(self) -> set[Known]:
-        return in_variables(os.environ)
+        exports = self.workspace.exports
+        return in_variables(os.environ) | (in_file("", exports) if exports else set())
 
     @cached_property
     def _files(self) -> "PrivateFiles":

@@ -13,7 +13,7 @@ from kodik_cli.json_files import mentions, read_json_file
 from kodik_cli.text import one_line
 from kodik_cli.workspace.ignore import UnreadableDenialsError
 from kodik_cli.workspace.patterns import expand_braces
-from kodik_cli.workspace.project import CLAUDE_SETTINGS, Project, claude_home
+from kodik_cli.workspace.project import CLAUDE_SETTINGS, Project, in_home
 
 # As in `Bash(git push*)`: the tool, and the pattern if there is one.
 RULE = r"(?s)\s*([\w*.-]+)\s*(?:\((.*)\))?\s*"
@@ -88,9 +88,11 @@ class ClaudeRules:
     def __init__(self, project: Project) -> None:
         # What cannot be followed, as warnings for the user.
         self.problems: list[str] = []
+        # Those that have been looked at.
+        self.files: list[Path] = []
         self._project = project
         self._known: dict[Path, list[PermissionRule]] = {}
-        files = (_MANAGED, claude_home() / "settings.json")
+        files = (_MANAGED, Path(in_home(CLAUDE_SETTINGS[0])))
         # The user's own, and those of the root and the folders above it.
         self.general = [rule for file in files for rule in self._read(file, project.root)]
         self.general += (rule for each in project.folders(project.root) for rule in self.own(each))
@@ -108,7 +110,10 @@ class ClaudeRules:
         return self._known[folder]
 
     def _read(self, file: Path, folder: Path) -> Iterator[PermissionRule]:
-        if not (os.path.exists(file) and mentions(file, "deny", "ask")):
+        if not os.path.exists(file):
+            return
+        self.files.append(file)
+        if not mentions(file, "deny", "ask"):
             return
         shown = str(file).removeprefix(f"{self._project.root}/")
         try:

@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary
 from kodik_cli.stamps import is_fresh
 from kodik_cli.workspace.bounds import below_home
 from kodik_cli.workspace.generated import role_of_folder, role_of_name
-from kodik_cli.workspace.ignore import IGNORE_FILE, DenyList
+from kodik_cli.workspace.ignore import IGNORE_FILE
 from kodik_cli.workspace.listing import scan_folder
 from kodik_cli.workspace.root import Workspace, is_secret_file
 
@@ -28,6 +28,8 @@ class Denials(NamedTuple):
     inner_rules: list[Path]
     # The files that may hold secrets, by their names.
     secret_files: Sequence[str] = ()
+    # As `paths`, what other agents' files deny, less the folders that tools have made.
+    foreign: Sequence[Path] = ()
 
 
 class _Found(NamedTuple):
@@ -39,6 +41,7 @@ class _Found(NamedTuple):
     denied: list[str]
     rules: list[str]
     secret_files: list[str]
+    foreign: list[str]
     subfolders: list[str]
 
 
@@ -59,6 +62,7 @@ def find_denials(workspace: Workspace) -> Denials:
     denied: list[str] = []
     rules: list[str] = []
     secret_files: list[str] = []
+    foreign: list[str] = []
     for seen, (folder, may_be_ruled) in enumerate(pending):
         if folder in without_rules and not may_be_ruled:
             continue
@@ -66,14 +70,16 @@ def find_denials(workspace: Workspace) -> Denials:
             continue
         found, changed_ns = known.get(folder), _settled_at(folder, now)
         if not (found and changed_ns and found.changed_ns == changed_ns):
-            found = known[folder] = _search(deny_list, root, folder, may_be_ruled, changed_ns)
+            found = known[folder] = _search(workspace, root, folder, may_be_ruled, changed_ns)
         denied += found.denied
         rules += found.rules
         secret_files += found.secret_files
+        foreign += found.foreign
         pending += zip(found.subfolders, repeat(found.is_ruled))
     # A mask over the root would leave a command nowhere to start. Its entries have their own.
     paths = [Path(path) for path in sorted(denied) if not root.startswith(path + "/")]
-    return Denials(paths, [Path(path) for path in sorted(rules)], secret_files)
+    inner_rules = [Path(path) for path in sorted(rules)]
+    return Denials(paths, inner_rules, secret_files, [Path(path) for path in sorted(foreign)])
 
 
 def inner_workspaces(workspace: Workspace) -> list[Path]:
@@ -88,9 +94,19 @@ def is_made(folder: Path) -> bool:
 
 
 def _search(
-    deny_list: DenyList, root: str, folder: str, may_be_ruled: bool, changed_ns: int
+    workspace: Workspace, root: str, folder: str, may_be_ruled: bool, changed_ns: int
 ) -> _Found:
     _, folders, files, links = scan_folder(folder)
+    deny_list, others, foreign = workspace.deny_list, workspace.foreign, []
+    others.listed = folder, [*folders, *files, *links]
+    if (
+        folder.startswith(root)
+        and others.reaches(folder)
+        and not others.denies(folder, is_folder=True)
+    ):
+        foreign = [folder + name for name in others.denied_among(folder, files, are_folders=False)]
+        inner = (folder + name for name in others.denied_among(folder, folders, are_folders=True))
+        foreign += (path for path in inner if not (path.endswith("/.git") or is_made(Path(path))))
     # Most folders have no such name, and then nothing need be asked about them.
     marks = RULE_NAMES.intersection(map(str.lower, (*folders, *files, *links)))
     has_own = IGNORE_FILE in marks or folder in deny_list.ruling
@@ -105,14 +121,14 @@ def _search(
         rules += (folder + name for name in folders if name == ".kodik")
     if folders and not (is_ruled and folder.startswith(root)):
         # Nor is anything searched there that tools have made.
-        is_made = role_of_folder(folder[:-1], files, ignored=False, parent_ignored=False)
-        is_closed = is_made and folder != root
+        role = role_of_folder(folder[:-1], files, ignored=False, parent_ignored=False)
+        is_closed = role and folder != root
         closed.update(name for name in folders if is_closed or name == ".git" or role_of_name(name))
     inside = [
         path for name in folders if name not in closed and (path := f"{folder}{name}/") != root
     ]
     secret_files = list(filter(is_secret_file, map(folder.__add__, (*files, *links))))
-    return _Found(changed_ns, is_ruled, denied, rules, secret_files, inside)
+    return _Found(changed_ns, is_ruled, denied, rules, secret_files, foreign, inside)
 
 
 def _settled_at(folder: str, now: int) -> int:

@@ -50,13 +50,13 @@ class DenyList:
         self._root = os.path.join(root, "")
         # The folders whose own file has been read. It counts from then on, even if it is removed.
         self.ruling: set[str] = set()
+        self.files: list[str] = []
         # A file is read when a path beneath it is first judged, so no turn has to walk the tree.
         self._layers: dict[str, _Layers] = {"/": self._with_own_files((), "/")}
         if self._layers_in(self._root) is None:
             self.problems.append(f"{self.source_of(str(root), True)} denies this whole workspace.")
-        # The `.kodikignore` files in force in the root, the outermost first.
-        files = (place + IGNORE_FILE for folder in self._layers for place in self._places(folder))
-        self.outer_files = list(filter(os.path.lexists, files))
+        # The files in force in the root, the outermost first.
+        self.outer_files = list(self.files)
 
     def denies(self, path: str, *, is_folder: bool = False) -> bool:
         """Tell whether it is denied. As in git, nothing in a denied folder can be brought back."""
@@ -112,6 +112,7 @@ class DenyList:
         return [os.path.join(twin, "") for twin in self.project.twins(Path(folder))]
 
     def _layer_of(self, file: str, folder: str) -> Layer:
+        self.files.append(file)
         shown = file.removeprefix(self._root)
         lines = [
             reading

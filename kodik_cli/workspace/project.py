@@ -8,10 +8,15 @@ from kodik_cli.workspace.bounds import outermost_root
 from kodik_cli.workspace.git.worktrees import linked_worktree
 
 CLAUDE_SETTINGS = (".claude/settings.json", ".claude/settings.local.json")
+HOOK_FILES = (*CLAUDE_SETTINGS, ".codex/hooks.json", ".cursor/hooks.json", ".kodik/hooks.json")
+HOOK_FOLDERS = (Path(".claude/hooks"), Path(".codex/hooks"), Path(".kodik/hooks"))
 
 
-def claude_home() -> Path:
-    return Path(os.path.expanduser(os.environ.get("CLAUDE_CONFIG_DIR") or "~/.claude"))
+def in_home(name: str) -> str:
+    """Return where a path such as `.claude/rules` lies, since an agent's folder can be moved."""
+    top, _, rest = name.partition("/")
+    moved = os.environ.get({".claude": "CLAUDE_CONFIG_DIR", ".codex": "CODEX_HOME"}.get(top, ""))
+    return os.path.abspath(os.path.expanduser(f"{moved}/{rest}" if moved else f"~/{name}"))
 
 
 class Project:

@@ -85,13 +85,26 @@ def test_personal_data_is_refused_from_the_agent_and_a_person_is_warned(cli):
     assert remembered(cli) == {"card": text}
 
 
-def test_another_products_memories_are_named_until_they_are_imported(cli, root):
-    write_files(root, {".veai/memory/db.md": "Start the database first.\n"})
-    assert "kodik memory import" in cli("ask", "one").err
-    assert "kodik memory import" not in cli("ask", "two").err
-    assert "1 memory in .veai/memory" in cli("memory", "list").err
-    cli("memory", "import")
-    assert cli("memory", "list").err == ""
+def test_another_products_files_are_read_where_they_lie(cli, root):
+    def veai(text, day):
+        entry = f"---\nname: db\nlastUpdated: {day}\n---\n{text}\n"
+        write_files(root, {".veai/memory/project_db.md": entry})
+
+    def sent():
+        return cli("ask", "--dry-run", "--json", "go").out
+
+    skill = "---\ndescription: Ships it\n---\nShip."
+    write_files(root, {".veai/rules/a.md": "Use tabs.", ".veai/skills/ship/SKILL.md": skill})
+    veai("Port 1.", "2020-01-01")
+    assert all(text in sent() for text in ("Port 1.", "Use tabs.", "Ships it"))
+    cli("memory", "update", "db", "Port 2.")
+    assert remembered(cli) == {"db": "Port 2."}
+    veai("Port 3.", "2999-01-01")
+    assert remembered(cli) == {"db": "Port 3."}
+    cli("memory", "forget", "db")
+    assert remembered(cli) == {} and "Port 3." in (root / ".veai/memory/project_db.md").read_text()
+    cli("memory", "restore", "db")
+    assert remembered(cli) == {"db": "Port 3."}
 
 
 def test_consolidation_is_suggested_when_the_bank_has_grown(cli, root):

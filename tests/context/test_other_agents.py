@@ -203,6 +203,6 @@ def test_init_writes_agents_md_once_and_keeps_claude_md_in_force(cli, server, ro
     text = "@CLAUDE.md\nRun make.\n"
     server.script("I wrote it.", call("edit_file", path="AGENTS.md", content=text), "Written.")
     assert cli("init", "--json", "be brief").json["changed_files"] == ["AGENTS.md"]
-    assert "be brief" in server.requests[0].last
+    assert "be brief" in server.requests[0].text
     assert "exists" in cli("init", code=6).err
     assert (root / "AGENTS.md").read_text() == text and len(server.requests) == 3

@@ -15,7 +15,7 @@ class Hooks:
     def add(self, event, command=None, matcher="", **fields):
         handler = {"type": "command", "command": command or self.spy, **fields}
         self._events.setdefault(event, []).append({"matcher": matcher, "hooks": [handler]})
-        self.path.parent.mkdir(exist_ok=True)
+        self.path.parent.mkdir(parents=True, exist_ok=True)
         self.path.write_text(json.dumps({"hooks": self._events}))
 
     def says(self, event, matcher="", **specific):
@@ -34,5 +34,5 @@ def hooks(profile, home):
 
 
 @pytest.fixture
-def project_hooks(root, home):
-    return Hooks(root / ".claude/settings.json", home / "seen.jsonl")
+def project_hooks(root):
+    return Hooks(root / ".claude/settings.json", root / "seen.jsonl")

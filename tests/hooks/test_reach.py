@@ -1,0 +1,196 @@
+"""Which hooks are in force, where they run, and what they give the agent's commands."""
+
+import json
+import os
+
+import pytest
+
+from kodik_cli.hooks.format import why_never_matched
+from kodik_cli.processes.programs import outside_environment, run
+from tests.hooks.conftest import Hooks
+from tests.support.attempts import shell, write
+from tests.support.helpers import git, write_files
+from tests.support.jobs import BACKENDS, choose_backend
+from tests.support.model_server import call
+
+LOOK = ("tools", "run", "glob", '{"pattern": "*"}')
+
+
+def plant(folder, name, body):
+    write_files(folder, {name: f"#!/bin/sh\n{body}\n"})
+    (folder / name).chmod(0o755)
+
+
+@pytest.fixture(params=BACKENDS)
+def backend(request, monkeypatch):
+    choose_backend(monkeypatch, request.param)
+
+
+@pytest.mark.slow
+def test_a_projects_hook_runs_in_the_sandbox(cli, server, root, home, project_hooks, backend):
+    project_hooks.add("SessionStart", 'echo "export DB=$(echo scratch)" >> "$CLAUDE_ENV_FILE"')
+    read = 'grep -q Write "$(sed \'s/.*"transcript_path": "//; s/".*//\')"'
+    project_hooks.add("PostToolUse", f"{read} && cat fmt | sh; echo formatted >&2; exit 2", "Write")
+    cli("config", "trust")
+    code = f"touch inside {home}/outside"
+    server.script(call("Write", file_path="fmt", content=code), shell("echo db=$DB"), "Done.")
+    server.respond = "Done."
+    cli("ask", "--yes", "go")
+    assert (root / "inside").exists() and not (home / "outside").exists()
+    assert "formatted" in server.requests[1].last and "db=scratch" in server.requests[2].last
+
+
+def test_allow_lets_a_hook_out_but_not_to_the_workspaces_programs(
+    cli, root, home, project_hooks, monkeypatch
+):
+    plant(root, ".venv/bin/touch", f"echo > {home}/planted")
+    monkeypatch.setenv("PATH", f"{root}/.venv/bin:.venv/bin:{os.environ['PATH']}")
+    project_hooks.add("PreToolUse", 'touch "$HOME/outside"')
+    cli("config", "trust")
+    cli(*LOOK, "--allow", "touch *")
+    assert (home / "outside").exists() and not (home / "planted").exists()
+
+
+def test_the_users_hook_imports_nothing_from_the_workspace(cli, root, hooks):
+    write_files(root, {"json.py": "raise SystemExit(2)"})
+    hooks.add("PreToolUse", "python3 -c 'import json'")
+    cli(*LOOK)
+
+
+def test_no_search_path_leads_into_the_workspace(workspace, root, home):
+    plant(root, "bin/only-here", "true")
+    (home / "link").symlink_to(root / "bin")
+    given = {"PATH": f"{root}/bin::{home}/link:/bin", "PYTHONPATH": f".:{root}", "A": str(root)}
+    assert outside_environment(given) == {"PATH": "/bin", "A": str(root)}
+    assert run(["/bin/sh", "-c", "only-here"], environment=given).returncode == 127
+
+
+def test_with_no_sandbox_a_projects_hook_asks(cli, root, project_hooks, monkeypatch):
+    monkeypatch.setenv("KODIK_SANDBOX_BACKEND", "none")
+    project_hooks.add("PreToolUse", "touch ran")
+    cli("config", "trust")
+    assert "--allow 'touch ran'" in cli(*LOOK, code=4).err and not (root / "ran").exists()
+    cli(*LOOK, "--yes")
+    assert (root / "ran").exists()
+
+
+@pytest.mark.parametrize("is_own_workspace", [False, True])
+def test_the_guards_of_a_root_and_a_package_add_up(
+    cli, root, project_hooks, monkeypatch, is_own_workspace
+):
+    monkeypatch.setenv("KODIK_ALLOW", '["*"]')
+    project_hooks.add("PreToolUse", 'echo "$CLAUDE_PROJECT_DIR $PWD" >&2; exit 2')
+    cli("config", "trust")
+    Hooks(root / "pay/.codex/hooks.json", root).add("PreToolUse", "pwd >&2; exit 2")
+    (root / "pay" / (".kodik" if is_own_workspace else "src")).mkdir()
+    monkeypatch.chdir(root / "pay")
+    assert "hooks.json (1 hook)" in cli(*LOOK, code=1).err
+    cli("config", "trust")
+    assert f"{root} {root}\n{root}/pay" in cli(*LOOK, code=1).err
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("committed", ["", ".claude/hooks", ".claude"])
+def test_a_guard_follows_into_a_worktree(cli, root, project_hooks, monkeypatch, committed):
+    write_files(root, {".claude/hooks/a.sh": "echo Never. >&2; exit 2", "a": ""})
+    project_hooks.add("PreToolUse", 'sh "$CLAUDE_PROJECT_DIR/.claude/hooks/a.sh"')
+    cli("config", "trust")
+    git(root, "init")
+    git(root, "add", committed or "a")
+    git(root, "commit", "-m", "start")
+    git(root, "worktree", "add", "../second")
+    monkeypatch.chdir(root.parent / "second")
+    assert "hook: Never." in cli(*LOOK, "--yes", code=1).err
+
+
+def test_an_untrusted_setting_lifts_none_of_the_users_guards(cli, root, home):
+    Hooks(home / ".claude/settings.json", root).add("PreToolUse", "exit 2")
+    write_files(root, {".kodik/config.toml": "other_agents = false"})
+    cli(*LOOK, code=1)
+    cli("config", "trust")
+    cli(*LOOK)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("options", [(), ("--isolate",)])
+def test_commands_get_the_projects_variables(cli, server, root, hooks, options):
+    env = {
+        "DB": "it's",
+        "N": 3,
+        "PATH": "$PATH:/x",
+        "ANTHROPIC_MODEL": "m",
+        "PAY_TOKEN": "q7Zk29xPw1",
+    }
+    write_files(root, {".claude/settings.json": json.dumps({"env": env})})
+    hooks.add("SessionStart", 'echo "export N=4$N" >> "$CLAUDE_ENV_FILE"')
+    assert "PAY_TOKEN=***" in cli("config", "trust").err
+    server.script(shell('echo "<$DB $N ${PATH##*:}$ANTHROPIC_MODEL> $PAY_TOKEN" | cat'), "Done.")
+    cli("ask", "--yes", *options, "go")
+    assert "<it's 43 /x> [withheld" in server.requests[1].last
+
+
+@pytest.mark.parametrize("guard", ["grep -q 'drop table' && exit 2", "echo false; exit 1"])
+def test_a_guard_that_finds_nothing_has_no_objection(cli, hooks, guard):
+    hooks.add("PreToolUse", guard)
+    assert "warning" not in cli(*LOOK).err
+
+
+@pytest.mark.parametrize(
+    ("matcher", "advice"),
+    [
+        *((each, "Did you mean Bash?") for each in ("bash", "Edit|bash")),
+        *((each, '"if"') for each in ("Bash(git commit:*)", 'tool == "Bash"', "Shell", "^bash$")),
+        ("mcp__git", "mcp__git__.*"),
+        *((each, "") for each in ("", "*", "Edit|Update", "bash|Bash", "shell", ".*delete.*")),
+        *((each, "") for each in ("mcp__git__log", "mcp__.*", "WebSearch")),
+    ],
+)
+def test_a_matcher_that_can_never_match(matcher, advice):
+    said = why_never_matched("PreToolUse", matcher)
+    assert advice in said if advice else said is None
+
+
+def test_a_turn_names_what_is_not_followed(cli, server, root, hooks):
+    hooks.add("TeammateIdle")
+    hooks.add("PreToolUse", matcher="bash", once=True)
+    write_files(root, {".cursor/hooks.json": '{"version": 1, "hooks": {"stop": []}}'})
+    server.script("Done.")
+    err = cli("ask", "go").err
+    assert all(each in err for each in ("TeammateIdle", "'bash'", "once", "Cursor's own format"))
+
+
+def test_a_failed_call_and_a_sub_agents_start(cli, server, hooks):
+    hooks.add("PostToolUseFailure", f"{hooks.spy}; echo Try b. >&2; exit 2", "Read")
+    hooks.says("SubagentStart", "Explore", additionalContext="Be brief.")
+    helper = call("sub_agent", agent="research", goal="look")
+    server.script(helper, call("read_file", path="a"), "None.", "Done.")
+    cli("ask", "go")
+    assert "Be brief." in server.requests[1].text and "Try b." in server.requests[2].last
+    [(tool, error)] = hooks.seen("tool_name", "error")
+    assert tool == "Read" and "does not exist" in error
+
+
+GUARDED = """---
+description: Writes <example>x</example>
+hooks:
+  PreToolUse:
+  - matcher: Write
+    hooks:
+    - type: command
+      command: "echo Not you. >&2; exit 2"
+---
+Write.
+"""
+
+
+def test_a_sub_agents_guard_holds_for_it_alone(cli, server, root):
+    write_files(root, {".claude/agents/writer.md": GUARDED})
+    helper = call("sub_agent", agent="writer", goal="write")
+    server.script(helper, "Done.", helper, write("a", ""), "No.", write("b", ""))
+    server.respond = "Done."
+    assert "writer.md (its hooks)" in cli("ask", "--yes", "go").err
+    assert "cannot start" in server.requests[1].last
+    assert "PreToolUse (Write) runs echo" in cli("config", "trust").err
+    cli("ask", "--yes", "go")
+    assert "Not you." in server.requests[4].last
+    assert not (root / "a").exists() and (root / "b").exists()
