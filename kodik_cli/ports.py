@@ -96,6 +96,8 @@ class Effects:
     unknown: bool = False
     # An unknown tool says that it changes nothing. Modes take its word, and the gate does not.
     read_only: bool = False
+    # An MCP tool's name before it was made to fit, which guards may use too.
+    full_name: str = ""
 
     @property
     def may_write(self) -> bool:

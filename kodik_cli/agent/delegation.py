@@ -53,6 +53,8 @@ def run_sub_agent(
     defined = parent.turn.prompt_context.agent_types.get(slash_name(name))
     more = _own_hooks(parent, defined) if defined and defined.hooks else None
     mode = turn.mode
+    if defined and defined.is_isolated and mode in WRITING_MODES and turn.run_apart:
+        return turn.run_apart(parent, defined.name, goal)
     log = _start_transcript(turn.env, parent.log, mode, goal)
     session_id = log.session.session_id
 

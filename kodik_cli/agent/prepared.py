@@ -1,6 +1,7 @@
 """What a turn is given before it begins, with its answer's schema, and what its parts share."""
 
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
@@ -10,6 +11,7 @@ from kodik_cli.codec import dumps, load_json
 from kodik_cli.context.prompt_context import PromptContext
 from kodik_cli.errors import UsageError
 from kodik_cli.events import Emit
+from kodik_cli.messages import ToolOutput
 from kodik_cli.options import ResolvedOptions
 from kodik_cli.ports import Model, Need
 from kodik_cli.sessions.records import Prompt
@@ -99,6 +101,10 @@ class PreparedTurn:
     inline_commands: tuple[str, ...] = ()
     hooks: "Hooks | None" = None
     mcp: "McpServers | None" = None
+    # Runs the named sub-agent on a copy, toward a goal. A turn that is in a copy has none.
+    run_apart: "Callable[[AgentContext, str, str], ToolOutput] | None" = None
+    # The sub-agent that does all of this turn's work.
+    delegate: str = ""
 
     @property
     def result_bytes(self) -> int:

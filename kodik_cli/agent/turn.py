@@ -141,6 +141,9 @@ class Turn(BaseTurn):
                 self._begin_with(check.before(), is_guarded=bool(self._gate.protection))
             if self._supervisor.investigation:
                 stack.callback(self._supervisor.investigation.close)
+            if self._prepared.delegate:
+                self._delegate(self._prepared.delegate)
+                return
             self.agent.run_inline_commands(self._prepared)
             try:
                 self._result.answer = run_loop(self.agent, self._supervisor, self._steer)
@@ -149,6 +152,14 @@ class Turn(BaseTurn):
                     raise
                 self._result.answer = answer
         self._judge(self._result)
+
+    def _delegate(self, name: str) -> None:
+        hooks = self.agent.hooks
+        with closing(hooks.all.launcher) if hooks else ExitStack():
+            report = _run_sub_agent(self._context, hooks, name, self._prepared.prompt.typed)
+        if not report.ok:
+            raise KodikError(report.content)
+        self._result.answer = report.content
 
     def _answer_unfinished(self, error: KodikError) -> str | None:
         """Return an answer if the work passes, or can be made to, though the model has stopped."""
@@ -190,7 +201,9 @@ class Turn(BaseTurn):
         result.questions = self._supervisor.questions
         if result.questions:
             result.status = "question"
-        elif self._evidence.checked and not self._evidence.checked.passed:
+        elif (self._evidence.checked and not self._evidence.checked.passed) or (
+            self.agent.hooks and self.agent.hooks.overruled
+        ):
             result.status = "unverified"
         elif self._gate.denied:
             result.status = "denied"
@@ -220,6 +233,8 @@ class Turn(BaseTurn):
         self._name_leftovers()
         if self._evidence.check:
             verdict = self._evidence.check_verdict()
+            if self.agent.hooks and self.agent.hooks.overruled and not verdict.doubt:
+                verdict = Verdict(doubt="a Stop hook still objects")
             result.set_verdict(verdict)
             if verdict.doubt and (result.changed_files or result.status == "unverified"):
                 self._emit(Notice(f"The fix is unverified: {verdict.doubt}.", "warning"))

@@ -89,7 +89,6 @@ def _agent_type(path: Path, scope: Scope, text: str) -> AgentType:
     unfollowed = document.given(_UNFOLLOWED)
     if mode.lower() not in ("", "plan", "default", "acceptedits"):
         unfollowed += (f"permissionMode: {one_line(mode)}",)
-    unfollowed += document.given(["isolation"])
     if effort not in ("", *get_args(Effort)):
         unfollowed += (f"effort: {one_line(effort)}",)
     return AgentType(

@@ -93,7 +93,7 @@ class CallHooks:
         return Ruling(asks=f"A hook asks: {asks}") if asks else Ruling(approves=allows)
 
     def _guard(self, event: str, planned: Planned, skip: Collection[Hook] = ()) -> _Round:
-        view = view_of(planned.call, planned.tool, self._context.workspace)
+        view = self._view(planned)
         by_use = []
         for use in view.uses:
             chosen = [hook for hook in self._matching(event, use) if hook not in skip]
@@ -124,7 +124,7 @@ class CallHooks:
     def _follow_up(
         self, event: str, planned: Planned, output: ToolOutput
     ) -> tuple[ToolOutput, list[str]]:
-        view = view_of(planned.call, planned.tool, self._context.workspace)
+        view = self._view(planned)
         uses = (use for use in view.uses if not use.removes)
         work = [(use, chosen) for use in uses if (chosen := self._matching(event, use))]
         if not work:
@@ -151,6 +151,10 @@ class CallHooks:
             content = head(content, self._context.result_bytes) or "(no output)"
             output = replace(output, content=content, read_hashes=hashes)
         return output, [*notes, *self._all.contexts(answers)]
+
+    def _view(self, planned: Planned) -> CallView:
+        workspace = self._context.workspace
+        return view_of(planned.call, planned.tool, workspace, planned.effects.full_name)
 
     def _matching(self, event: str, use: Use) -> list[Hook]:
         hooks = self._all.matching(event, use.name, use.aliases)

@@ -78,12 +78,13 @@ class Group(_Model):
 
 
 def matches(matcher: str, name: str, aliases: tuple[str, ...] = ()) -> bool:
-    """Only a list of names sees the aliases: `^(?!Bash)` must not match by way of `shell`."""
+    """A regular expression sees only MCP aliases: `^(?!Bash)` must not match `shell`."""
     if matcher.strip() in ("", "*"):
         return True
     if _NAME_LIST.fullmatch(matcher):
         return any(each.strip() in (name, *aliases) for each in re.split("[|,]", matcher))
-    return re.search(matcher, name) is not None
+    names = (name, *(each for each in aliases if each.startswith("mcp__")))
+    return any(re.search(matcher, each) for each in names)
 
 
 def why_never_matched(event: str, matcher: str) -> str | None:

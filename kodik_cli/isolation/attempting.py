@@ -120,7 +120,7 @@ class Attempting:
         self.steered: list[Body] = []
         prepared, has_person = turn.prepared, turn.person is not None
         start = (list(turn.log.records), prepared.prompt, prepared.inline_commands)
-        self.task = Task(*start, turn.handle.mcp_servers, has_person)
+        self.task = Task(*start, turn.handle.mcp_servers, has_person, turn.caller.agent)
         self._options = prepared.options
         self._position = position_of(copier.root)
         self._head = Repository(copier.root).head() if self._options.isolation.branch else ""

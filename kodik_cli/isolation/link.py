@@ -48,6 +48,7 @@ class Task(NamedTuple):
     inline_commands: tuple[str, ...]
     mcp_servers: dict[str, dict[str, Any]]
     has_person: bool
+    agent: str
 
 
 class Order(NamedTuple):

@@ -143,7 +143,12 @@ class _IsolatedTurn(BaseTurn):
             result.changed_files = self._applied_files
         if attempt and attempt.facts.committed and attempt.facts.commit:
             result.commit, result.branch = attempt.facts.commit, self._options.isolation.branch
-        elif attempt and not attempt.facts.applied and handle.is_kept:
+        elif (
+            attempt
+            and not attempt.facts.applied
+            and handle.is_kept
+            and not self._place.caller.agent
+        ):
             where = f"{attempt.number} -s {handle.id}"
             is_one_of_many = len(self._ended) > 1 and result.status == "unverified"
             nearest = ", which came nearest," if is_one_of_many else ""

@@ -149,6 +149,7 @@ class _Worker:
         prepared = replace(
             prepared, prompt=prompt, inline_commands=task.inline_commands, model=model
         )
+        prepared = replace(prepared, delegate=task.agent)
         person = _RemotePerson(services) if task.has_person else None
         steer, meter = partial(log.take_steering, prepared), _SharedMeter(services, self._emit)
         try:

@@ -53,6 +53,11 @@ class Server:
         word = re.sub(r"[^A-Za-z0-9-]+", "_", self.name)[:_LONGEST_NAME].strip("_")
         return f"mcp__{word or 'server'}__"
 
+    def full_name(self, tool: str) -> str:
+        """Return a tool's name as Claude Code spells it, and so as people write it: uncut."""
+        server, tool = (re.sub(r"[^A-Za-z0-9_*-]", "_", word) for word in (self.name, tool))
+        return f"mcp__{server}__{tool}"
+
     @property
     def program(self) -> str:
         """The command line as it is written, for a person. Empty if the entry names none."""

@@ -6,7 +6,6 @@ import signal
 import subprocess
 import sys
 import threading
-import webbrowser
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
@@ -35,6 +34,7 @@ from kodik_cli.atomic import write_atomically
 from kodik_cli.errors import ToolError
 from kodik_cli.mcp.entry import OAuth, ServerEntry
 from kodik_cli.processes.process import Watchdog
+from kodik_cli.processes.programs import outside_environment, python_command
 from kodik_cli.profile.blobs import digest_of
 from kodik_cli.profile.paths import Profile
 
@@ -277,5 +277,7 @@ async def user_auth(entry: ServerEntry, profile: Profile, *, may_log_in: bool) -
 
 async def _open_browser(url: str) -> None:
     sys.stderr.write(f"To log in, open {url}\n")
-    # Some browsers return only when they are closed.
-    threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()
+    # In a process of its own, so that it finds no browser in the workspace.
+    command, nothing = python_command("webbrowser", url), subprocess.DEVNULL
+    opener = subprocess.Popen(command, stdin=nothing, stdout=nothing, env=outside_environment())
+    threading.Thread(target=opener.wait, daemon=True).start()

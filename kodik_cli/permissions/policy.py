@@ -87,7 +87,7 @@ class Policy:
         if effects.command is not None:
             yield from self._commands.objections(effects.command, effects, readable)
         if effects.unknown:
-            yield self._unknown(tool)
+            yield self._unknown(tool, effects.full_name or tool)
         if effects.url is not None:
             from kodik_cli.permissions.addresses import judge_fetch
 
@@ -99,15 +99,16 @@ class Policy:
                 serves=self._facts.serves,
             )
 
-    def _unknown(self, tool: str) -> Verdict | None:
+    def _unknown(self, tool: str, full_name: str) -> Verdict | None:
         from kodik_cli.permissions.patterns import MCP_PREFIX, tool_pattern
 
-        if pattern := tool_pattern(tool, self._settings.block):
+        block = self._settings.block
+        if pattern := tool_pattern(tool, block) or tool_pattern(full_name, block):
             return Verdict("ask", f"{tool} is blocked by the pattern {pattern!r}.")
         allow = (*self._settings.allow, *self._permissions.allow)
         # `mcp__git__*` stands for the server's start, which any allowed tool of it implies.
         is_start = tool.endswith("__*") and any(each.startswith(tool[:-1]) for each in allow)
-        if is_start or tool_pattern(tool, allow):
+        if is_start or tool_pattern(tool, allow) or tool_pattern(full_name, allow):
             return None
         flag = yes_or(f"--allow {shlex.quote(tool)}") if tool.startswith(MCP_PREFIX) else YES
         return Verdict("ask", f"kodik cannot tell what {tool} does.", flag, (f"tool:{tool}",))

@@ -38,7 +38,7 @@ class Approver:
         if self._person is None and not self._waits:
             return None
         request_id, tool, summary = request.id, request.call.tool, request.call.title
-        with self._cancel.child() as waiting:
+        with self._log.lock, self._cancel.child() as waiting:
             self._open = {request_id: waiting}
             self._log.commit(ApprovalAsked(request_id, tool, summary, request.detail))
             if self._person is None:

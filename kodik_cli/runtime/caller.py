@@ -28,6 +28,8 @@ class Caller:
     meter: Meter | None = None
     # The sessions whose work, which was not applied, the turn begins with.
     builds_on: tuple[str, ...] = ()
+    # The sub-agent that does the turn's work.
+    agent: str = ""
 
     def meter_for(self, options: TurnOptions, emit: Emit) -> Meter:
         return Meter(options.budget, emit, self.meter)

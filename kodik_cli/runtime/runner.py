@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
-from typing import cast
+from typing import Any, cast
 
 from kodik_cli.agent.meter import ran_out
 from kodik_cli.agent.prepared import PreparedTurn
@@ -14,7 +14,7 @@ from kodik_cli.agent.turn import Turn
 from kodik_cli.cancel import CancelToken, Reason
 from kodik_cli.errors import KodikError, explain
 from kodik_cli.events import Emit, Event, Finished, Notice, SessionStarted, Steered
-from kodik_cli.messages import Draft
+from kodik_cli.messages import Draft, ToolOutput
 from kodik_cli.options import TurnOptions
 from kodik_cli.ports import Person
 from kodik_cli.profile.trusted_files import Trust
@@ -127,6 +127,7 @@ class Runner:
                     self._handle, prepared, log, person, approver, steering, self._caller
                 )
                 isolated = run_isolated(place, cancel, emit)
+            prepared = replace(prepared, run_apart=partial(_run_apart, self._handle, approver))
             how = person, approver, steering, cancel, emit, self._caller.meter_for(options, emit)
             result = isolated or Turn(prepared, log, *how).run()
             self._last = result.to_json()
@@ -243,3 +244,9 @@ def _merge(items: Sequence[Item], emit: Emit) -> tuple[Draft, TurnOptions]:
     text = "\n\n".join(item.draft.text for item in items)
     options = join([item.options for item in items], emit)
     return Draft(text, first.draft.cwd, tuple(attachments)), options
+
+
+def _run_apart(*arguments: Any) -> ToolOutput:
+    from kodik_cli.isolation.sub_agent import run_apart
+
+    return run_apart(*arguments)

@@ -92,10 +92,11 @@ def narrowed(source: ToolSource, defined: AgentType) -> ToolSource:
     allowed, denied = granted(defined), refused(defined)
     kept = {}
     for name, tool in source.items():
-        if _is_among(name, denied):
+        names = {name, tool.full_name or name}
+        if _is_among(names, denied):
             continue
-        is_allowed = allowed is None or _is_among(name, allowed)
-        if tool.expand and (is_allowed or any(fnmatchcase(each, name) for each in allowed or ())):
+        is_allowed = allowed is None or _is_among(names, allowed)
+        if tool.expand and (is_allowed or _is_among(allowed or (), names)):
             kept[name] = _narrowing(tool, defined)
         elif is_allowed or "deferred_tools" in tool.traits.needs:
             kept[name] = tool
@@ -108,8 +109,8 @@ def _narrowing(stand_in: ToolDefinition, defined: AgentType) -> ToolDefinition:
     return replace(stand_in, expand=lambda cancel: narrowed(expand(cancel), defined))
 
 
-def _is_among(name: str, patterns: Collection[str]) -> bool:
-    return any(fnmatchcase(name, pattern) for pattern in patterns)
+def _is_among(names: Iterable[str], patterns: Collection[str]) -> bool:
+    return any(fnmatchcase(name, pattern) for name in names for pattern in patterns)
 
 
 def _patterns(names: Iterable[str]) -> list[str]:

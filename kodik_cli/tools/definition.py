@@ -32,6 +32,8 @@ class ToolDefinition:
     starts: str = ""
     # Gives the tools that its server has now, if that is running.
     renew: "Callable[[CancelToken], ToolSource] | None" = None
+    # An MCP tool's name before it was made to fit. What limits a tool may use either.
+    full_name: str = ""
 
 
 # By name, in the order that a request lists them.

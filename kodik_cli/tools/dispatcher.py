@@ -174,7 +174,8 @@ class Dispatcher:
         from kodik_cli.tools.denials import reason_to_ask
         from kodik_cli.tools.hook_views import view_of
 
-        asks = reason_to_ask(view_of(planned.call, planned.tool, workspace).uses, self._context)
+        view = view_of(planned.call, planned.tool, workspace, planned.effects.full_name)
+        asks = reason_to_ask(view.uses, self._context)
         return Ruling(asks=asks) if asks else planned.ruling
 
     def _displayed(self, paths: Iterable[Path]) -> tuple[str, ...]:

@@ -81,7 +81,7 @@ class CallView(NamedTuple):
         return real_call(call, (*builtin_tools(), call.name))
 
 
-def view_of(call: ToolCall, tool: Tool, workspace: Workspace) -> CallView:
+def view_of(call: ToolCall, tool: Tool, workspace: Workspace, full_name: str = "") -> CallView:
     def absolute(path: str) -> str:
         return str(workspace.resolve(path))
 
@@ -102,7 +102,7 @@ def view_of(call: ToolCall, tool: Tool, workspace: Workspace) -> CallView:
         use = Use(_NAMES[name][0], _there(name, _given(tool), absolute))
         view = CallView(call, [use], lambda inputs: _here(name, inputs[0]))
     else:
-        use = Use(name, load_json(call.arguments.strip() or "{}", strict=False))
+        use = Use(full_name or name, load_json(call.arguments.strip() or "{}", strict=False))
         view = CallView(call, [use], lambda inputs: inputs[0])
     aliases = (name, *_FORMER.get(name, ()))
     return view._replace(uses=[use._replace(aliases=aliases) for use in view.uses])

@@ -48,7 +48,8 @@ def tool_class(
             return f"{server.name}: {tool.name} {dumps(self.arguments) if self.arguments else ''}"
 
         def effects(self, context: ToolContext) -> Effects:
-            return Effects(unknown=True, read_only=tool.read_only)
+            full_name = server.full_name(tool.name)
+            return Effects(unknown=True, read_only=tool.read_only, full_name=full_name)
 
         def preview(self, context: ToolContext) -> str:
             return dumps(self.arguments, indent=2)

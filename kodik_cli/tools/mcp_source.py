@@ -69,6 +69,7 @@ class McpServers:
                 Traits(modes=MODES if tool.read_only else WRITING_MODES, deferred="always"),
                 partial(self._load, server, tool),
                 renew=renew,
+                full_name=server.full_name(tool.name),
             )
             for name, tool in by_full_name(server, listing).items()
         }
@@ -90,7 +91,8 @@ class McpServers:
         description = f"The tools of the MCP server {server.name}, which has not listed them yet."
         spec = ToolSpec(f"{server.prefix}*", description, {"type": "object"})
         traits = Traits(deferred="always")
-        return {spec.name: ToolDefinition(spec, traits, load, expand, server.program)}
+        full = server.full_name("*")
+        return {spec.name: ToolDefinition(spec, traits, load, expand, server.program, None, full)}
 
     def _load(self, server: Server, tool: ServerTool) -> type["Tool"]:
         from kodik_cli.tools.mcp_call import tool_class

@@ -68,7 +68,7 @@ def is_switched_off(tool: ToolDefinition, settings: Settings) -> bool:
 
 
 def _is_among(tool: ToolDefinition, names: Collection[str]) -> bool:
-    own = filter(None, (tool.spec.name, tool.traits.patch_form_of))
+    own = filter(None, (tool.spec.name, tool.traits.patch_form_of, tool.full_name))
     return any(fnmatchcase(name, pattern) for name in own for pattern in names)
 
 

@@ -123,3 +123,33 @@ def test_it_may_have_some_of_a_servers_tools(cli, server, root, profile, tmp_pat
     delegate(cli, server, "--yes", replies=(*tries, "Report."))
     assert len(faulty.noted("tools/call")) == 1
     assert "no tool 'mcp__f__die'" in server.requests[-2].last
+
+
+@pytest.mark.parametrize(
+    "examples",
+    [
+        " <example>user: add</example>",
+        "\nExamples:\n<example>\nuser: add\nassistant: yes\n</example>\nUse it often.",
+    ],
+)
+def test_a_field_after_an_example_is_a_field(cli, server, root, examples):
+    fields = "model: fable\nmemory: project\ncolor: red\npermissionMode: plan\nskills:\n- sums"
+    text = f"---\ndescription: Adds.{examples}\n{fields}\n---\nAdd."
+    skill = "---\ndescription: Sums\n---\nCarry the ONE."
+    write_files(root, {".claude/agents/reviewer.md": text, ".claude/skills/sums/SKILL.md": skill})
+    run, request = delegate(cli, server)
+    assert "has memory, which" in run.err and "in place of fable" in run.err
+    assert "Carry the ONE." in request.text and "edit_file" not in str(request.body["tools"])
+
+
+@pytest.mark.slow
+def test_an_isolated_one_leaves_an_attempt(cli, server, root):
+    define(root, "isolation: worktree\ntools: Write")
+    replies = call("Write", file_path="a", content="NEW\n"), "Report."
+    run, request = delegate(cli, server, "--json", replies=replies)
+    assert "STRICT" in request.text and run.json["changed_files"] == []
+    assert "Report." in server.requests[-1].last and "+NEW" in server.requests[-1].last
+    assert not (root / "a").exists()
+    assert cli("session", "list", "--json").json[0]["id"] == run.json["session_id"]
+    cli(*run.err.split("`kodik ")[1].partition("`")[0].split())
+    assert (root / "a").read_text() == "NEW\n"

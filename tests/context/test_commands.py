@@ -164,3 +164,23 @@ def test_chat_offers_and_sends_a_command(server, root):
         chat.type("y hello\r")
         chat.wait_for("Said it.")
     assert "Say <hello>" in sent(server)
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        "awk '{print toupper($1), $0}'",
+        "awk -F: -v n='a b' '$2 > 1 {\n print $1}'",
+        "perl -pe 's/(a)/$1/'",
+        "sh -c 'ls $1'",
+    ],
+)
+def test_a_programs_own_numbers_are_no_arguments(program):
+    text, [command] = fill(f"Don't {program} $1's\n```!\ncat '$1' | {program} $2\n```", "a b")
+    assert text.startswith(f"Don't {program} a's") and command == f"cat 'a' | {program} b"
+
+
+def test_a_field_that_is_not_followed_is_named(cli, server, home, monkeypatch):
+    monkeypatch.setenv("CLAUDE_CONFIG_DIR", str(home / "moved"))
+    write_files(home, {"moved/commands/go.md": "---\ncontext: fork\nmodel: inherit\n---\nGo."})
+    assert "/go has context, which" in cli("ask", "--dry-run", "/go").err

@@ -83,7 +83,9 @@ def test_a_stop_hook_sends_a_plan_back(cli, server, hooks):
 def test_a_stop_hook_cannot_loop(cli, server, hooks):
     hooks.add("Stop", "exit 2")
     server.script(*["Done."] * 9)
-    assert "after 8 more rounds" in cli("ask", "go").err and len(server.requests) == 9
+    run = cli("ask", "--json", "go", code=8)
+    assert "after 8 more rounds" in run.err and len(server.requests) == 9
+    assert (run.json["status"], run.json["answer"]) == ("unverified", "Done.")
 
 
 def test_what_a_stop_hook_changes_is_checked_and_checkpointed(cli, server, root, hooks):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 
 import pytest
 
@@ -11,6 +12,7 @@ from tests.hooks.conftest import Hooks
 from tests.support.attempts import shell, write
 from tests.support.helpers import git, write_files
 from tests.support.jobs import BACKENDS, choose_backend
+from tests.support.mcp_servers import Faulty, configure
 from tests.support.model_server import call
 
 LOOK = ("tools", "run", "glob", '{"pattern": "*"}')
@@ -194,3 +196,33 @@ def test_a_sub_agents_guard_holds_for_it_alone(cli, server, root):
     cli("ask", "--yes", "go")
     assert "Not you." in server.requests[4].last
     assert not (root / "a").exists() and (root / "b").exists()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("guard", ["hook", "deny", "block", "disabled_tools"])
+def test_a_guard_knows_a_shortened_mcp_tool(cli, root, profile, hooks, tmp_path, guard):
+    faulty, name = Faulty(tmp_path), "northwind.accounting-production-europe-west"
+    configure(profile.root / "mcp.json", **{name: faulty.entry()})
+    cli("mcp", "tools")
+    [short] = set(re.findall(r"mcp__[\w-]+__ok", cli("tools", "list", "--json").out))
+    full = f"mcp__{name.replace('.', '_')}__"
+    assert not short.startswith(full)
+    cli("tools", "run", short, "{}", "--yes")
+    if guard == "hook":
+        hooks.add("PreToolUse", "exit 2", f"{full}.*")
+    elif guard == "deny":
+        write_files(
+            root, {".claude/settings.json": json.dumps({"permissions": {"deny": [full[:-2]]}})}
+        )
+    else:
+        cli("config", "set", guard, json.dumps([f"{full}ok"]))
+    cli("tools", "run", short, "{}", "--yes", code=None)
+    assert len(faulty.noted("call")) == 1
+
+
+def test_an_mcp_server_is_not_found_in_the_workspace(cli, root, profile, monkeypatch):
+    plant(root, "bin/serve", "touch ran")
+    monkeypatch.setenv("PATH", f"{root}/bin:{os.environ['PATH']}")
+    configure(profile.root / "mcp.json", s={"command": "serve", "env": {"PATH": "${PATH}:/x"}})
+    assert "there is no program 'serve'" in cli("mcp", "tools", code=None).err
+    assert not (root / "ran").exists()
