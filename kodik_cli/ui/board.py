@@ -128,7 +128,7 @@ class Board:
             "y": lambda row: self._act(lambda: agents.decide(row, approves=True)),
             "n": lambda row: self._act(lambda: agents.decide(row, approves=False)),
             "a": self._ask,
-            "s": lambda row: self._act(lambda: agents.stop(row)),
+            "s": lambda row: self._act(lambda: agents.stop(row), "Stopping…"),
             "enter": lambda row: run_in_terminal(lambda: self._report(lambda: agents.open(row))),
         }
 
@@ -167,7 +167,8 @@ class Board:
             self._ask(None)
             self._act(lambda: self._agents.answer(row, text))
 
-    def _act(self, action: Callable[[], str]) -> None:
+    def _act(self, action: Callable[[], str], meanwhile: str = "") -> None:
+        self._message = meanwhile
         self._start(asyncio.to_thread(self._report, action))
 
     def _report(self, action: Callable[[], str | None]) -> None:

@@ -27,10 +27,10 @@ def test_a_pipe_gets_the_rows_once_with_those_that_wait_first(cli, server):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("columns", [40, 120])
-def test_keys_approve_answer_open_and_stop(cli, kodik, server, root, columns):
+def test_keys_approve_answer_open_and_stop(kodik, server, root, columns):
     made, refused = (call("shell", command=f"touch {name}", unsandboxed=True) for name in "ab")
     server.script(WHICH, made, refused, stall("Going right"))
-    cli("ask", "--detach", "my task")
+    kodik("ask", "--detach", "my task")
     with Terminal(KODIK, "session", "watch", columns=columns, rows=24) as board:
         board.wait_for(says("1 waiting for you", "▸ question my task", "2. Right", "a answer"))
         say(board, "a2", says("Answered: Right", "▸ approval my task", "touch a", "y approve"))
@@ -64,9 +64,9 @@ def test_a_chats_question_is_answered_in_the_view_or_in_another_chat(server, roo
 
 
 @pytest.mark.slow
-def test_a_batch_has_one_row_and_is_opened_and_stopped(cli, kodik, root):
+def test_a_batch_has_one_row_and_is_opened_and_stopped(kodik, root):
     (root.parent / "tasks").write_text("true\nfalse\nsleep 600")
-    cli("batch", "run", "../tasks", "--name", "night", "--detach", "--", "sh", "-c", "{}")
+    kodik("batch", "run", "../tasks", "--name", "night", "--detach", "--", "sh", "-c", "{}")
     with Terminal(KODIK, "session", "watch", columns=120) as board:
         board.wait_for(says("running batch night 1 running, 1 unchanged, 1 failed", "0 idle"))
         assert "▸ running    batch night" in board.text

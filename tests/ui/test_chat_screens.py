@@ -200,7 +200,7 @@ def test_going_back_and_the_commands_of_a_session(server, root, cli, columns):
 def test_ask_shows_a_running_check_too(server, root):
     server.script("Done.")
     with Terminal(KODIK, "ask", "go", "--check", COUNTING, columns=40) as terminal:
-        terminal.wait_for(lambda text: re.search(r"Check: seq.* · \ds\n  │ 105", text))
+        terminal.wait_for(lambda text: re.search(r"Check before: seq.* · \ds\n  │ 105", text))
         (root / "go").touch()
         assert terminal.exit_code() == 0
     assert terminal.text.count("│ 109") == 1 and "│ 105" not in terminal.text
