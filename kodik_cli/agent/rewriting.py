@@ -84,7 +84,10 @@ class Rewriter:
             *(f"The code, in {each.path}:\n{fence(each.text)}" for each in code),
             prompt_text("rewrite"),
         ]
-        message, heat = UserMessage("\n\n".join(parts)), _TEMPERATURES[bool(number)]
+        # This request is not made of the session's records, so its secrets are still in it.
+        [note] = log.withheld([Note("\n\n".join(parts))])
+        assert isinstance(note, Note)
+        message, heat = UserMessage(note.text), _TEMPERATURES[bool(number)]
         request = Request("You find and fix bugs.", (message,), temperature=heat)
         meter.begin_step()
         reply = turn.model.complete(request, cancel, ignore)

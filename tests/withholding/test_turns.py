@@ -195,6 +195,22 @@ def test_an_export_holds_no_secret_and_can_be_imported(cli, kodik, server, root)
     cli("session", "import", "session.json")
 
 
+@pytest.mark.slow
+def test_a_model_that_is_asked_for_the_code_gets_no_secret_and_loses_none(cli, server, root):
+    def answer(request):
+        if request.tools:
+            return "It is wrong."
+        return f"```python\n{code.replace(TOKEN, placeholder(request)).replace('- 1', '+ 1')}```"
+
+    code = f'def size():\n    return len("{TOKEN}") - 1\n'
+    check = "from hub import size\n\n\ndef test_size():\n    assert size() == 45\n\n\ntest_size()\n"
+    write_files(root, {"hub.py": code, "test_hub.py": check})
+    server.respond = answer
+    cli("ask", "fix it", "--yes", "--check", "python3 -B test_hub.py")
+    assert (root / "hub.py").read_text() == code.replace("- 1", "+ 1")
+    assert TOKEN not in sent(server)
+
+
 def test_code_is_embedded_without_its_secrets(cli, server, root, monkeypatch):
     monkeypatch.setenv("KODIK_EMBEDDING_MODEL", "vectors")
     write_files(root, {"config.py": CONFIG})
