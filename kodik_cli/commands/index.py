@@ -12,6 +12,7 @@ from kodik_cli.events import ignore
 from kodik_cli.ports import Embedder
 from kodik_cli.profile.config import load_settings
 from kodik_cli.profile.locks import is_locked, locked
+from kodik_cli.search.dependencies import package_path
 from kodik_cli.search.index import Index, IndexAccess, index_file
 from kodik_cli.search.meaning import (
     HINT,
@@ -24,12 +25,13 @@ from kodik_cli.search.meaning import (
     read_status,
     start_builder,
 )
+from kodik_cli.search.names import Hit
 from kodik_cli.search.query import MAX_HITS, embed_query
 from kodik_cli.text import byte_size, counted, one_line
 
 verbs = Verbs()
 
-Scope = Annotated[str | None, option("--path PATH", "Only this folder or file of the workspace.")]
+Scope = Annotated[str | None, option("--path PATH", "Only this folder, file or installed package.")]
 
 
 @verbs.add("enable", "kodik index enable", "kodik index enable openai/text-embedding-3-small")
@@ -104,13 +106,19 @@ def search_(
     connect = partial(_connect, invocation, model) if model else None
     hits = find(_access(invocation, path), query, limit, connect)
     fields = ("path", "start_line", "end_line", "score")
-    data = [{field: getattr(hit, field) for field in fields} for hit in hits]
+    data = [{field: getattr(hit, field) for field in fields} | _role(hit) for hit in hits]
     rows = (
         [hit.place, f"{hit.score:.2f}", one_line(hit.telling_lines(query, 1)[0][1])] for hit in hits
     )
     invocation.output.table(data, ("place", "score", "line"), rows)
     if not hits and not invocation.output.json:
         invocation.output.note("Nothing matches." if model else f"Nothing matches. {HINT}")
+
+
+def _role(hit: Hit) -> dict[str, str]:
+    if hit.used_in is not None:
+        return {"used_in": hit.used_in}
+    return {"defines": hit.defines} if hit.defines else {}
 
 
 def _build_vectors(
@@ -133,6 +141,8 @@ def _access(invocation: Invocation, path: str | None) -> IndexAccess:
     if path and workspace.is_denied(Path(path).absolute()):
         raise UsageError(f"{path} is not indexed: .kodikignore denies it.")
     scope = Path(os.path.realpath(path)) if path else workspace.root
+    if path and not scope.exists():
+        scope = package_path(workspace, path) or scope
     emit = invocation.output.emit
     return IndexAccess(workspace, invocation.profile, scope, invocation.cancel, emit)
 

@@ -259,16 +259,17 @@ class Index:
 
     def __init__(self, database: sqlite3.Connection, access: "IndexAccess") -> None:
         self.database = database
-        self.workspace, self._profile, self._scope, self._cancel, self._emit = access
+        self.workspace, self._profile, self._scope, self.cancel, self.emit = access
         self._secrets = Withholder(self.workspace)
         path = os.fsencode(self.workspace.display(self._scope))
         # "0" is the byte after "/", and no name begins with a run of the last byte this long.
         first, beyond = (b"", b"\xff" * 256) if path == b"." else (path + b"/", path + b"0")
         self.bounds = {"scope": path, "first": first, "beyond": beyond}
+        self.is_whole = path == b"."
 
     def update(self) -> Changes:
         """Catch up with the files. What was done before an interruption is kept."""
-        present = scan(self.workspace, self._profile, self._scope, self._cancel)
+        present = scan(self.workspace, self._profile, self._scope, self.cancel)
         rows = self.database.execute(
             f"SELECT path, size, changed FROM files WHERE {IN_SCOPE}", self.bounds
         )
@@ -282,7 +283,7 @@ class Index:
         indexed = 0
         started = committed = time.monotonic()
         for done, (path, stamp) in enumerate(work.items(), 1):
-            self._cancel.check()
+            self.cancel.check()
             if stamp:
                 indexed += self._index_file(path, stamp)
             else:
@@ -291,7 +292,7 @@ class Index:
                 self.database.commit()
                 committed = time.monotonic()
             if time.monotonic() - started > _QUIET_SECONDS:
-                self._emit(Progress("Indexing", done, len(work)))
+                self.emit(Progress("Indexing", done, len(work)))
         self.database.commit()
         return Changes(indexed, len(gone))
 

@@ -14,8 +14,8 @@ from kodik_cli.ports import Embedder
 from kodik_cli.profile.detached import last_line, start_kodik
 from kodik_cli.profile.locks import is_locked, try_lock
 from kodik_cli.search.index import Index, IndexAccess
+from kodik_cli.search.names import Hit
 from kodik_cli.search.query import (
-    Hit,
     Meaning,
     adopt,
     count_chunks,

@@ -8,7 +8,6 @@ import json
 import math
 import operator
 import os
-import re
 from array import array
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache, partial
@@ -18,6 +17,7 @@ from typing import NamedTuple
 from kodik_cli.cancel import CancelToken
 from kodik_cli.errors import UsageError
 from kodik_cli.ports import Embedder
+from kodik_cli.search.dependencies import in_dependencies
 from kodik_cli.search.index import (
     IN_SCOPE,
     Index,
@@ -28,6 +28,7 @@ from kodik_cli.search.index import (
     read_source,
     split_words,
 )
+from kodik_cli.search.names import QUERY_CHARACTERS, Hit, Name, look_up, names_in
 from kodik_cli.text import head
 
 _BATCH = 32
@@ -36,21 +37,11 @@ _TEXT_BYTES = 1200
 _CANDIDATES = 200
 _CHUNKS_IN_SCOPE = f"chunks JOIN files ON files.id = chunks.file WHERE {IN_SCOPE}"
 
-_KEYWORDS = (
-    "def|class|function\\*?|func|fn|fun|struct|union|enum|trait|interface|type|module|record|"
-    "object|macro_rules!|# *define"
-)
-_NOT_A_TYPE = "return|await|yield|throw|raise|new|else|if|elif|while|for|assert|case|with|not|go"
-_MAX_IDENTIFIERS = 3
-
 MAX_HITS = 200
 
 # BM25's weights for a word in the path, in a defined name and in the body.
 _COLUMN_WEIGHTS = "3, 4, 1"
 _MEANING_SHARE = 0.5
-_QUERY_CHARACTERS = 2000
-_LINE_CHARACTERS = 200
-_MAX_DEFINITIONS = 3
 
 
 class Maker(NamedTuple):
@@ -156,60 +147,9 @@ def _cosine(first: Sequence[float], second: Sequence[float]) -> float:
     return product / (math.hypot(*first) * math.hypot(*second) or 1)
 
 
-def identifiers(query: str) -> list[str]:
-    """Return a query's one name, as in `Pool.acquire()`, or else the words that only code has."""
-    if alone := re.fullmatch(
-        rf"\s*`?(?:(?:{_KEYWORDS}) +)?(?:\w+(?:\.|::))*(\w+)(?:\(\))?`?\s*", query
-    ):
-        return [alone[1]]
-    words = dict.fromkeys(re.findall(r"\w+", query))
-    return [word for word in words if re.search(r"_|[a-z][A-Z]", word)][:_MAX_IDENTIFIERS]
-
-
-def definition_pattern(names: list[str]) -> re.Pattern[str]:
-    """Match a line that defines a name. A declaration that ends in a semicolon does not."""
-    name = f"(?:{'|'.join(map(re.escape, names))})"
-    forms = (
-        rf"\s*(?:[\w()]+ )*(?:{_KEYWORDS}) +(?:\([^()]*\) |self\.)?{name}\b"
-        r"(?! +[*\w]+[;,)\[]|;| \*)",
-        rf"(?:(?:export|pub|static|const|let|var|val) )*{name} *(?::[^=]+)?=(?!=)",
-        rf"\s*(?:export )?(?:const|let) {name} *= *(?:async )?(?:function|\(.*=>)",
-        # A type and then the name, as in C and Java.
-        rf"\s*(?!(?:{_NOT_A_TYPE})\b)\w[\w<>\[\],:*& ]*[ *&:]{name}\([^;]*(?:[{{,(]|\{{.*\}})\s*$",
-        rf"(?:\w[\w<>\[\](),:*& ]*[ *&:])?{name}\([^;'\"]*(?:\w[ *]+\w+|void)\)\s*$",
-        rf"\s*{name}\([^()]*\)(?:: [^;=]+)? \{{\s*$",
-        rf"\}} *{name};",
-    )
-    return re.compile("|".join(forms))
-
-
-class Hit(NamedTuple):
-    path: str
-    start_line: int
-    end_line: int
-    # From 0 to 1, and comparable only among the hits of one search.
-    score: float
-    lines: list[str]
-
-    @property
-    def place(self) -> str:
-        return f"{self.path}#L{self.start_line}-L{self.end_line}"
-
-    def telling_lines(self, query: str, count: int) -> list[tuple[int, str]]:
-        """Return the lines that share the most with the query, in order and with their numbers."""
-        # The first letters of a word stand in for its stem.
-        stems = {word[:5] for word in query_words(query[:_QUERY_CHARACTERS])}
-
-        def shared(line: tuple[int, str]) -> int:
-            return len(stems.intersection(word[:5] for word in split_words(line[1]).split()))
-
-        numbered = [line for line in enumerate(self.lines, self.start_line) if line[1].strip()]
-        return sorted(sorted(numbered, key=shared, reverse=True)[:count])
-
-
 def search(index: Index, query: str, limit: int, meaning: Meaning | None = None) -> list[Hit]:
     """Bring the index up to date, and return the best chunks."""
-    words = query_words(query[:_QUERY_CHARACTERS])
+    words = query_words(query[:QUERY_CHARACTERS])
     if not words:
         raise UsageError("The query has no words. To find punctuation, search with rg.")
     index.update()
@@ -217,25 +157,32 @@ def search(index: Index, query: str, limit: int, meaning: Meaning | None = None)
     scores = _by_words(index, match_expression(words), weights)
     if meaning and (cosines := similarities(index, meaning, scores)):
         scores = _fused(index, scores, cosines, weights)
-    first = _definitions(index, identifiers(query[:_QUERY_CHARACTERS]), weights)
-    places = {hit.place for hit in first}
-    others = (hit for hit in _current_hits(index, scores) if hit.place not in places)
+    named, wants_uses = names_in(query[:QUERY_CHARACTERS])
+    first = [hit for name in named for hit in _about(index, name, weights, wants_uses=wants_uses)]
+    others = (hit for hit in _current_hits(index, scores) if not any(map(hit.repeats, first)))
     return list(islice(chain(first, others), limit))
 
 
-def _definitions(index: Index, names: list[str], weights: dict[str, float]) -> list[Hit]:
-    """Find the names' definitions, which by words alone lose to any passage with two uses."""
-    phrases = [f'"{words}"' for words in map(split_words, names) if words]
-    if not phrases:
+def _about(index: Index, name: Name, weights: dict[str, float], *, wants_uses: bool) -> list[Hit]:
+    """Find a name's definitions, which by words alone lose to any passage with two uses."""
+    if not (words := split_words(name.own)):
         return []
-    pattern, best = definition_pattern(names), max(weights.values())
-    hits = (
-        hit._replace(score=1.0)
-        for hit in _current_hits(index, _by_words(index, " OR ".join(phrases), weights))
-        if weights[kind_of(hit.path)] == best
-        and any(pattern.match(line[:_LINE_CHARACTERS]) for line in hit.lines)
+    owner = split_words(" ".join(name.owners[-1:]))
+    matches = [f'"{words}" AND "{owner}"'] * bool(owner) + [f'names: "{words}"', f'"{words}"']
+    chunks = chain.from_iterable(_by_words(index, match, weights) for match in matches)
+    sql = "SELECT path FROM chunks JOIN files ON files.id = chunks.file WHERE chunks.id = ?"
+    paths = dict.fromkeys(
+        os.fsdecode(index.database.execute(sql, [c]).fetchone()[0]) for c in chunks
     )
-    return list(islice(hits, _MAX_DEFINITIONS))
+    ranked = sorted(paths, key=lambda path: -weights[kind_of(path)])
+    hits = look_up(name, ranked, index.workspace, index.cancel, wants_uses=wants_uses)
+    # A test's own helper is seldom what a plain word asks for.
+    best = max(weights.values())
+    hits = [hit for hit in hits if name.is_code or wants_uses or weights[kind_of(hit.path)] == best]
+    if name.is_code and index.is_whole and not any(name.is_defined_by(hit) for hit in hits):
+        installed = in_dependencies(name, ranked, index.workspace, index.cancel, index.emit)
+        hits = hits + installed if wants_uses else installed + hits
+    return hits
 
 
 def _by_words(index: Index, match: str, weights: dict[str, float]) -> dict[int, float]:

@@ -5,14 +5,12 @@ import re
 import shlex
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
-from functools import cache, partial
-from importlib import import_module
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from tree_sitter import Language, Parser
-
 from kodik_cli.cancel import CancelToken
+from kodik_cli.editing.grammars import GRAMMARS, parse
 from kodik_cli.encoding import read_text
 from kodik_cli.errors import ToolError, UsageError
 from kodik_cli.messages import ToolOutput
@@ -48,15 +46,7 @@ Run = tuple[int, str]
 
 _LARGEST_FILE = 1_000_000
 _SHELL = (".sh", ".bash")
-# Each grammar's package, and the function in it.
-_GRAMMARS = {
-    **dict.fromkeys((".js", ".jsx", ".mjs", ".cjs"), ("tree_sitter_javascript", "language")),
-    **dict.fromkeys((".ts", ".mts", ".cts"), ("tree_sitter_typescript", "language_typescript")),
-    ".tsx": ("tree_sitter_typescript", "language_tsx"),
-    ".go": ("tree_sitter_go", "language"),
-    ".rs": ("tree_sitter_rust", "language"),
-}
-CHECKED_SUFFIXES = (*CHECKS, *_SHELL, *_GRAMMARS)
+CHECKED_SUFFIXES = (*CHECKS, *_SHELL, *GRAMMARS)
 
 _MAX_PROBLEMS = 200
 _FAILURE_BYTES = 1500
@@ -236,8 +226,8 @@ def _check(root: Path, path: Path, cancel: CancelToken) -> Problem | None:
     if path.suffix in _SHELL:
         return _by_bash(root, path, cancel)
     # The grammar takes the `import()` types of generated declarations for errors.
-    if path.suffix in _GRAMMARS and path.suffixes[-2:-1] != [".d"]:
-        return _by_grammar(_language(*_GRAMMARS[path.suffix]), read_text(path))
+    if path.suffix in GRAMMARS and path.suffixes[-2:-1] != [".d"]:
+        return _by_grammar(path.suffix, read_text(path))
     return first_error(path, read_text(path))
 
 
@@ -251,15 +241,10 @@ def _by_bash(root: Path, path: Path, cancel: CancelToken) -> Problem | None:
     return Problem(int(line), 1, message) if ended.returncode and line.isdigit() else None
 
 
-@cache
-def _language(package: str, function: str) -> Language:
-    return Language(getattr(import_module(package), function)())
-
-
-def _by_grammar(language: Language, text: str) -> Problem | None:
+def _by_grammar(suffix: str, text: str) -> Problem | None:
     # Go's grammar wants its last line ended.
     source = text.encode() + b"\n"
-    node = Parser(language).parse(source).root_node
+    node = parse(suffix, source).root_node
     if not node.has_error:
         return None
     while inner := next((child for child in node.children if child.has_error), None):

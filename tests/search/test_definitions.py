@@ -1,6 +1,6 @@
 import pytest
 
-from kodik_cli.search.query import definition_pattern
+from kodik_cli.search.symbols import definition_pattern
 from tests.support.helpers import write_files
 from tests.support.tools import Toolbox
 
@@ -38,3 +38,91 @@ def test_the_definition_comes_first(root, workspace, profile, query):
     write_files(root, uses | {"z.c": f"API(int) parse_item(char *text)\n{{\n{filler}}}\n"})
     content = Toolbox(workspace, profile)("codebase_search", query=query).content
     assert content.split("\n\n")[1].startswith("z.c#L1")
+
+
+PYTHON = '''class User:
+    def save(self):
+        """Save the user, as Cart.save does: save, save."""
+
+class Cart:
+    @logged
+    def save(self):
+        pass
+
+def pay(cart):
+    # cart.save() comes first.
+    cart.save()
+'''
+SCRIPT = """import { save } from "./store";
+class User { save() { return "Cart.save"; } }
+export class Cart {
+  async save(force) {
+  }
+}
+const pay = (cart) => { /* cart.save() */
+  cart.save(); };
+"""
+GO = """package shop
+func (u *User) save() {}
+func (c *Cart[T]) save() {
+}
+func pay(cart Cart) { cart.save() }
+"""
+RUST = """impl User { fn save(&self) {} }
+impl<T> Store for Cart<T> {
+    fn save(&self) {}
+}
+fn pay(cart: Cart) { cart.save(); }
+"""
+RUBY = "class User\n  def save\n  end\nend\nclass Cart\n  def save\n  end\nend\n"
+RUBY += "def pay\n  c.save\nend\n"
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "lines"),
+    [
+        ("a.py", PYTHON, (7, 8)),
+        ("a.js", SCRIPT, (4, 5)),
+        ("a.ts", SCRIPT, (4, 5)),
+        ("a.go", GO, (3, 4)),
+        ("a.rs", RUST, (3, 3)),
+        ("a.rb", RUBY, (6, 7)),
+    ],
+)
+def test_a_method_is_known_by_its_class_and_told_from_its_uses(cli, root, name, text, lines):
+    write_files(root, {name: text})
+    first, *rest = cli("index", "search", "Cart.save", "--json").json
+    assert (first["defines"], first["start_line"], first["end_line"]) == ("Cart.save", *lines)
+    assert not any("defines" in hit for hit in rest)
+    hits = cli("index", "search", "who calls Cart.save?", "--json").json
+    assert [hit["used_in"] for hit in hits if "used_in" in hit] == ["pay"]
+
+
+@pytest.fixture
+def installed(root):
+    packages = "env/lib/python3.12/site-packages"
+    files = {
+        ".gitignore": "env\nnode_modules\n",
+        "env/pyvenv.cfg": "",
+        f"{packages}/aaa/core.py": "class Client:\n    def send(self): ...\n",
+        f"{packages}/web_kit/api.py": "class Client:\n    def send(self):\n        retry()\n",
+        "web/node_modules/@ui/dates/index.js": "exports.formatDay = function () {};\n",
+        "app.py": "from web_kit import Client\nClient().send()\n",
+    }
+    write_files(root, files)
+    return f"{packages}/web_kit/api.py"
+
+
+def test_installed_packages_are_searched(root, workspace, profile, installed):
+    def first(**arguments):
+        return Toolbox(workspace, profile)("codebase_search", **arguments).content.split("\n")[2]
+
+    assert first(query="Client.send") == f"{installed}#L2-L3 defines Client.send"
+    assert first(query="formatDay").startswith("web/node_modules/@ui/dates/index.js#L1")
+    assert first(query="how does it retry", path="web-kit").startswith(installed)
+
+
+def test_a_denied_package_is_not_searched(cli, root, installed):
+    write_files(root, {".kodikignore": "web_kit/\n"})
+    assert "web_kit/" not in cli("index", "search", "Client.send").out
+    cli("index", "search", "retry", "--path", "web_kit", code=3)

@@ -1,12 +1,14 @@
 from functools import partial
+from pathlib import Path
 
 from kodik_cli.events import Notice
 from kodik_cli.messages import ToolOutput
 from kodik_cli.ports import Effects, Embedder, Traits
 from kodik_cli.providers.embeddings import connect_embedder
+from kodik_cli.search.dependencies import package_path
 from kodik_cli.search.index import IndexAccess
 from kodik_cli.search.meaning import HINT, find
-from kodik_cli.search.query import Hit
+from kodik_cli.search.names import Hit
 from kodik_cli.text import counted, fence, one_line, valid_unicode
 from kodik_cli.tools.base import Tool
 from kodik_cli.tools.context import ToolContext
@@ -18,7 +20,7 @@ _LINE_WIDTH = 160
 
 
 class CodebaseSearch(Tool):
-    """Find code by a question, keywords or a name, ranked. For exact text use rg."""
+    """Find code by a question, a name or "uses of NAME", in dependencies too. Exact text: rg."""
 
     traits = Traits("read", deferred="small_window")
 
@@ -29,11 +31,11 @@ class CodebaseSearch(Tool):
         return f"Search code for {one_line(self.query)}"
 
     def effects(self, context: ToolContext) -> Effects:
-        return Effects(reads=(context.workspace.resolve(self.path or "."),))
+        return Effects(reads=(self._scope(context),))
 
     def run(self, context: ToolContext) -> ToolOutput:
         connect = partial(_connect, context) if context.settings.embedding_model else None
-        scope = context.workspace.resolve(self.path or ".")
+        scope = self._scope(context)
         access = IndexAccess(
             context.workspace, context.profile, scope, context.cancel, context.emit
         )
@@ -49,10 +51,14 @@ class CodebaseSearch(Tool):
             sections.pop()
         return ToolOutput("\n\n".join(sections), summary=counted(len(sections) - 1, "hit"))
 
+    def _scope(self, context: ToolContext) -> Path:
+        path = context.workspace.resolve(self.path or ".")
+        return path if path.exists() else package_path(context.workspace, self.path or "") or path
+
     def _describe(self, hit: Hit) -> str:
         lines = hit.telling_lines(self.query, _LINES_A_HIT)
         excerpt = "\n".join(numbered(number, line[:_LINE_WIDTH]) for number, line in lines)
-        return f"{valid_unicode(hit.place)}\n{fence(excerpt)}"
+        return f"{valid_unicode(hit.place)} {hit.role}".rstrip() + f"\n{fence(excerpt)}"
 
 
 def _connect(context: ToolContext) -> Embedder:
