@@ -12,7 +12,7 @@ from kodik_cli.agent.loop import UnfinishedError, run_loop
 from kodik_cli.agent.meter import Meter, ran_out
 from kodik_cli.agent.prepared import AgentContext, PreparedTurn, parse_answer
 from kodik_cli.agent.repair import answer_open_calls
-from kodik_cli.agent.result import EXIT_CODES, TurnResult, Verdict, receipt_of
+from kodik_cli.agent.result import EXIT_CODES, FailedServer, TurnResult, Verdict, receipt_of
 from kodik_cli.agent.supervisor import DisobedienceError, MainSupervisor
 from kodik_cli.cancel import Cancelled, CancelToken
 from kodik_cli.codec import dumps
@@ -218,6 +218,10 @@ class Turn(BaseTurn):
         result.not_covered = self._gate.changes.not_covered()
         result.kept = self._gate.kept()
         result.denied = self._gate.denied
+        if (mcp := self._prepared.mcp) and mcp.failures:
+            result.failed_servers = [FailedServer(*each) for each in mcp.failures.items()]
+            for text in mcp.failures.values():
+                self._emit(Notice(text, "warning"))
         checked, protection = self._evidence.checked, self._gate.protection
         if self._check or protection:
             unchanged = protection.is_unchanged if protection else None

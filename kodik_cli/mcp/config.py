@@ -178,13 +178,12 @@ def load_servers(
     emit: Emit,
     extra: Mapping[str, Any] = {},
     *,
-    other_agents: bool | None = None,
+    other_agents: bool,
 ) -> list[Server]:
     """The servers in force. With no `trust`, the workspace's files are not read at all.
 
     `extra` holds a front end's own entries by name, in the form that the files have.
     """
-    other_agents = trust is not None if other_agents is None else other_agents
     own, counted_root = profile_file(profile), root if trust else None
     files: list[tuple[ServerFile, list[Server], bool]] = []
     for path, in_workspace in server_files(

@@ -169,6 +169,8 @@ def _locate(command: str, cwd: Path, path: str | None) -> str:
     found = shutil.which(str(cwd / command) if "/" in command else command, path=path)
     if found is None:
         hint = ', and its arguments belong in "args"' if " " in command else ""
+        if own := shutil.which(command):
+            hint = f" outside the workspace. To run {own}, give that path"
         raise ToolError(f"there is no program {command!r}{hint}")
     return os.path.abspath(found)
 

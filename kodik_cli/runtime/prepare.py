@@ -13,7 +13,7 @@ from kodik_cli.context.capture import compose, declines_memory
 from kodik_cli.context.prompt_context import PromptContext
 from kodik_cli.errors import UsageError
 from kodik_cli.events import Emit, Notice, ignore
-from kodik_cli.mcp.config import load_servers
+from kodik_cli.mcp.config import Server, load_servers
 from kodik_cli.messages import Draft
 from kodik_cli.options import RULES, Isolation, ResolvedOptions, TurnOptions
 from kodik_cli.ports import Model
@@ -31,7 +31,7 @@ from kodik_cli.sessions.records import Prompt
 from kodik_cli.sessions.request import from_kodik
 from kodik_cli.text import valid_unicode
 from kodik_cli.tools.context import Environment
-from kodik_cli.tools.definition import WRITING_MODES, ToolSource, builtin_tools
+from kodik_cli.tools.definition import WRITING_MODES, builtin_tools
 from kodik_cli.workspace.bounds import require_root
 from kodik_cli.workspace.root import Workspace
 
@@ -97,11 +97,14 @@ def hooks_for(
 
 def _load_setup(
     target: Target, cwd: str, options: TurnOptions, trust: Trust, emit: Emit
-) -> tuple[Environment, tuple[ToolSource, ...], "Hooks | None"]:
+) -> tuple[Environment, list[Server], "Hooks | None"]:
     handle, root, *_ = target
     env = load_environment(handle.profile, root, cwd, options, emit, trust)
-    project_trust = trust if options.project_context and env.settings.other_agents else None
-    servers = load_servers(env.profile, root, project_trust, emit, handle.mcp_servers)
+    env.workspace.buffers = handle.buffers
+    project_trust, others = trust if options.project_context else None, env.settings.other_agents
+    servers = load_servers(
+        env.profile, root, project_trust, emit, handle.mcp_servers, other_agents=others
+    )
     if (origin := handle.profile.origin) is None or origin.root == root:
         hooks = hooks_for(env, root, options, trust, emit)
     else:
@@ -113,14 +116,20 @@ def _load_setup(
         hooks = hooks_for(env, origin.root, options, Trust(env.profile, origin.root), emit)
         if hooks:
             hooks.rewrite_paths(move)
-    if not servers:
-        return env, (builtin_tools(),), hooks
-    from kodik_cli.tools.mcp_source import mcp_tools, unmatched
+    return env, servers, hooks
 
-    tools = mcp_tools(servers, env)
-    for problem in unmatched(options.without, tools):
+
+def _with_servers(
+    turn: PreparedTurn, servers: list[Server], cancel: CancelToken, emit: Emit
+) -> PreparedTurn:
+    if not servers:
+        return turn
+    from kodik_cli.tools.mcp_source import McpServers, unmatched
+
+    tools = (mcp := McpServers(servers, turn.env, cancel)).tools()
+    for problem in unmatched(turn.options.without, tools):
         emit(Notice(f"--without: {problem}", "warning"))
-    return env, (builtin_tools(), tools), hooks
+    return replace(turn, tool_sources=(*turn.tool_sources, tools), mcp=mcp)
 
 
 def prepare_turn(
@@ -143,7 +152,7 @@ def prepare_turn(
     # All that may need trust is read here, so that one warning names what is left out.
     with Trust(handle.profile, root).reporting(emit) as trust:
         mode = choose_mode(options, handle)
-        env, tool_sources, hooks = _load_setup(target, draft.cwd, options, trust, emit)
+        env, servers, hooks = _load_setup(target, draft.cwd, options, trust, emit)
         profile, workspace, settings, cwd = env.profile, env.workspace, env.settings, env.cwd
         name = _model_name(handle, env, options)
         model = connect(name, settings, profile, cancel, emit, offline=offline)
@@ -172,8 +181,17 @@ def prepare_turn(
         schema = None if options.schema is None else AnswerSchema(options.schema)
         blank = Prompt("", "", draft.cwd, reasoning=level)
         turn = PreparedTurn(
-            env, options, mode, model, prompt_context, tool_sources, schema, blank, hooks=hooks
+            env,
+            options,
+            mode,
+            model,
+            prompt_context,
+            (builtin_tools(),),
+            schema,
+            blank,
+            hooks=hooks,
         )
+        turn = _with_servers(turn, servers, cancel, emit)
         remarks = list(_remarks(turn))
         return with_message(turn, draft, trust, emit, files=files, joined=joined, remarks=remarks)
 
@@ -250,11 +268,18 @@ def with_message(
     composed = compose(
         draft, workspace=env.workspace, profile=env.profile, files=files, window=window, emit=emit
     )
-    parts = [composed.text, invoked, *map(from_kodik, remarks)]
+    served, images = list[str](), composed.images
+    if turn.mcp and files and ":" in draft.text.replace("/mcp__", ":"):
+        from kodik_cli.tools.mcp_message import requested
+
+        commands = () if invoked else joined or [draft.text]
+        served, more = requested(turn.mcp, draft.text, commands, turn.result_bytes, files, emit)
+        images += more
+    parts = [composed.text, invoked, *served, *map(from_kodik, remarks)]
     redact = redactor(env.settings)
     typed, sent = (redact(valid_unicode(t)) for t in (draft.text, "\n\n".join(filter(None, parts))))
     level = turn.prompt.reasoning
-    prompt = Prompt(typed, sent, draft.cwd, composed.attachments, composed.images, level)
+    prompt = Prompt(typed, sent, draft.cwd, composed.attachments, images, level)
     return replace(turn, prompt=prompt, inline_commands=inline_commands)
 
 

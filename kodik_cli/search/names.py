@@ -56,6 +56,8 @@ class Hit(NamedTuple):
         stems = {word[:5] for word in query_words(query[:QUERY_CHARACTERS])}
 
         def shared(line: tuple[int, str]) -> int:
+            if self.defines and line[0] == self.start_line:
+                return len(stems) + 1
             return len(stems.intersection(word[:5] for word in split_words(line[1]).split()))
 
         numbered = [line for line in enumerate(self.lines, self.start_line) if line[1].strip()]

@@ -179,10 +179,10 @@ def _about(index: Index, name: Name, weights: dict[str, float], *, wants_uses: b
     # A test's own helper is seldom what a plain word asks for.
     best = max(weights.values())
     hits = [hit for hit in hits if name.is_code or wants_uses or weights[kind_of(hit.path)] == best]
-    if name.is_code and index.is_whole and not any(name.is_defined_by(hit) for hit in hits):
-        installed = in_dependencies(name, ranked, index.workspace, index.cancel, index.emit)
-        hits = hits + installed if wants_uses else installed + hits
-    return hits
+    if not (name.is_code and index.is_whole) or any(map(name.is_defined_by, hits)):
+        return hits
+    installed = in_dependencies(name, ranked, index.workspace, index.cancel, index.emit)
+    return installed + [hit for hit in hits if not (installed and hit.defines)]
 
 
 def _by_words(index: Index, match: str, weights: dict[str, float]) -> dict[int, float]:

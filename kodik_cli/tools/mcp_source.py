@@ -100,10 +100,6 @@ class McpServers:
         return tool_class(server, tool, partial(self.using, server))
 
 
-def mcp_tools(servers: Iterable[Server], env: Environment) -> ToolSource:
-    return McpServers(servers, env, CancelToken()).tools()
-
-
 def unmatched(patterns: Iterable[str], tools: ToolSource) -> Iterator[str]:
     """A sentence for each name or pattern of MCP tools that can mean none of these."""
     for pattern in patterns:

@@ -31,6 +31,10 @@ def test_a_failure_is_that_of_one_call(
     configure(profile.root / "mcp.json", f=entry)
     server.script(use(f"mcp__f__{tool}"), use("mcp__f__ok", second=True), "Done.")
     run = cli("ask", "--yes", "--json", "go")
+    failed = [
+        (each["name"], cause in each["message"]) for each in run.json.get("failed_servers", ())
+    ]
+    assert failed == [("f", True)] * (starts - 1)
     assert cause in server.requests[1].last
     assert starts == 1 or f"working on {tool} [redacted]" in server.requests[1].last
     assert '{"second": true}' in server.requests[2].last

@@ -149,6 +149,37 @@ def test_the_model_lists_and_reads_resources(cli, server, notes):
     assert "Nothing on 1." in server.requests[2].last
 
 
+def test_a_resource_is_mentioned(cli, server, notes):
+    assert "@notes:notes://today" in cli("mcp", "resources").out
+    server.script("Done.")
+    run = cli(
+        "ask", "@notes:notes://today", "and @notes:notes://day/2, `@notes:a://b` @no:a://b.md"
+    )
+    assert "Buy milk." in server.requests[0].last and "Nothing on 2." in server.requests[0].last
+    assert run.err.count("stays text") == 1 and "no MCP server no" in run.err
+    assert "Unknown resource" in cli("ask", "@notes:notes://none", code=1).err
+
+
+@pytest.mark.parametrize(
+    ("typed", "sent"),
+    [
+        ("/notes:review a.py", "<a.py> for <all>"),
+        ("/mcp__notes__review a.py what's slow", "<a.py> for <what's slow>"),
+        ('/notes:review focus=speed "my file"', "<my file> for <speed>"),
+    ],
+)
+def test_a_prompt_is_a_command(cli, server, notes, typed, sent):
+    server.script("Done.")
+    cli("ask", typed)
+    assert sent in server.requests[0].last
+
+
+def test_a_prompt_that_cannot_be_filled_is_not_sent(cli, server, notes):
+    assert cli("mcp", "prompts", "--json").json[0]["command"] == "/notes:review FILE [FOCUS]"
+    assert "takes FILE [FOCUS]" in cli("ask", "/notes:review", code=2).err
+    assert "review" in cli("ask", "/notes:reveiw a", code=3).err
+
+
 SCHEMA = {
     "properties": {
         "id": {"type": "string"},
