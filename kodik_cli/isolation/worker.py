@@ -29,10 +29,11 @@ from kodik_cli.options import Budget
 from kodik_cli.ports import ApprovalRequest, Decision, Question
 from kodik_cli.profile.database import Database
 from kodik_cli.profile.paths import Origin, Profile
+from kodik_cli.profile.trusted_files import Trust
 from kodik_cli.proof.results import CheckResult
 from kodik_cli.runtime.caller import Program
 from kodik_cli.runtime.handle import SessionHandle, Target
-from kodik_cli.runtime.prepare import load_environment, prepare_turn
+from kodik_cli.runtime.prepare import hooks_for, load_environment, prepare_turn
 from kodik_cli.sessions.log import NewRecord, SessionLog, read_records
 from kodik_cli.sessions.records import Body, Outcome
 from kodik_cli.sessions.state import TurnLog
@@ -118,6 +119,9 @@ class _Worker:
     def _run_alone(self, command: str, label: str, seconds: float | None = None) -> CheckResult:
         root, options, cancel = self._copy.path, self._order.options, self._parent.cancel
         env = load_environment(self._profile, root, str(root), options, ignore)
+        # No hook runs here, but loading them gives the command the project's variables.
+        own = self._order.copy.root
+        hooks_for(env, own, options, Trust(env.profile, own), ignore)
         protected = Protected.of(options.permissions.protect, env.settings)
         # Nobody restores this copy, and it tells what has changed in it without a recorder.
         env = replace(env, settings=replace(env.settings, checkpoints=False, protect=()))

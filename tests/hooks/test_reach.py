@@ -127,7 +127,7 @@ def test_commands_get_the_projects_variables(cli, server, root, hooks, options):
     hooks.add("SessionStart", 'echo "export N=4$N" >> "$CLAUDE_ENV_FILE"')
     assert "PAY_TOKEN=***" in cli("config", "trust").err
     server.script(shell('echo "<$DB $N ${PATH##*:}$ANTHROPIC_MODEL> $PAY_TOKEN" | cat'), "Done.")
-    cli("ask", "--yes", *options, "go")
+    cli("ask", "--yes", *options, "--check", 'test "$N" = 43', "go")
     assert "<it's 43 /x> [withheld" in server.requests[1].last
 
 
@@ -217,7 +217,7 @@ def test_a_guard_knows_a_shortened_mcp_tool(cli, root, profile, hooks, tmp_path,
     else:
         cli("config", "set", guard, json.dumps([f"{full}ok"]))
     cli("tools", "run", short, "{}", "--yes", code=None)
-    assert len(faulty.noted("call")) == 1
+    assert len(faulty.noted("tools/call")) == 1
 
 
 def test_an_mcp_server_is_not_found_in_the_workspace(cli, root, profile, monkeypatch):
