@@ -1,7 +1,7 @@
 """An isolated turn, from its recorded prompt to its recorded outcome."""
 
 import os
-from contextlib import closing
+from contextlib import closing, nullcontext
 from dataclasses import replace
 
 from kodik_cli.agent.result import Receipt, TurnResult, Verdict
@@ -26,6 +26,7 @@ from kodik_cli.text import some_of
 from kodik_cli.tools.definition import WRITING_MODES
 from kodik_cli.tree.merge import merge
 from kodik_cli.tree.store import Store
+from kodik_cli.workspace.scratch import Scratch
 
 
 def run_isolated(place: TurnContext, cancel: CancelToken, emit: Emit) -> TurnResult | None:
@@ -77,6 +78,7 @@ class _IsolatedTurn(BaseTurn):
         self._ended = attempting.ended
         self._chosen = chosen = attempting.run()
         self._result = replace(chosen.result, changed_files=[])
+        self._deliver_tmp(chosen.attempt)
         if not chosen.passed:
             self._cancel.check()
         elif self._writes:
@@ -87,6 +89,15 @@ class _IsolatedTurn(BaseTurn):
 
             with chosen.attempt.held(self._cancel):
                 hand_over(chosen.attempt, copier, begin, base, checks=bool(self._check))
+
+    def _deliver_tmp(self, attempt: Attempt) -> None:
+        """Hand over what the message names in /tmp. No checkpoint of this turn reaches there."""
+        handle, root = self._place.handle, self._prepared.env.workspace.root
+        folder = attempt.tmp if attempt.tmp.exists() else handle.profile.scratch(handle.id)
+        scratch = Scratch(folder, root, lambda: True)
+        files = scratch.named_in("".join(self._log.state.typed[-1:]))
+        for problem in scratch.deliver(files, nullcontext, replaces=self._options.permissions.yes):
+            self._emit(Notice(problem, "warning"))
 
     def _check_before(self, copier: Copier, base: Base) -> Judge:
         copier.fill_ahead("check", base)

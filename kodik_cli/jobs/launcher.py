@@ -14,11 +14,13 @@ from kodik_cli.jobs.job import Command, Job, PseudoTerminal, Sandboxed
 from kodik_cli.processes.process import Watchdog, command_environment
 from kodik_cli.processes.programs import system_program
 from kodik_cli.profile.paths import Profile
-from kodik_cli.sandbox.backend import Layout, Sandbox, credential_paths
+from kodik_cli.sandbox.backend import Layout, Sandbox
 from kodik_cli.sandbox.choice import detect_backend
 from kodik_cli.sandbox.git_access import open_repository
 from kodik_cli.sandbox.hints import sandbox_hint
+from kodik_cli.sandbox.home import Home
 from kodik_cli.sandbox.hosts import expand_hosts
+from kodik_cli.sandbox.shell_functions import with_functions
 from kodik_cli.sandbox.tampering import TamperWatch
 from kodik_cli.workspace.denied import Denials, find_denials
 from kodik_cli.workspace.root import Workspace
@@ -58,8 +60,8 @@ class Launcher:
         self._workspace = workspace
         self._profile = profile
         self._on_refused = on_refused
-        self._hidden = (*profile.own_folders, *credential_paths())
         self._environment = command_environment(setup.hidden_variables)
+        self._home = Home(self._environment)
         values = (os.fsencode(os.environ.get(name, "")) for name in setup.hidden_variables)
         self._secrets = [value for value in values if len(value) >= _SHORTEST_SECRET]
         self._watchdog: Watchdog | None = None
@@ -69,7 +71,8 @@ class Launcher:
 
     def launch(self, command: Command, local_ports: Sequence[int] = ()) -> Job:
         """Start a command, to which the machine's `local_ports` and the listed hosts are open."""
-        arguments = [system_program("bash", "/bin/sh"), "-c", "--", command.script or command.text]
+        script = with_functions(command.script or command.text)
+        arguments = [system_program("bash", "/bin/sh"), "-c", "--", script]
         self._watchdog = self._watchdog or Watchdog(self._folder if self.backend else None)
         root, environment = self._workspace.root, {**self._environment, **command.variables}
         start = partial(self._watchdog.start, cwd=root)
@@ -87,6 +90,7 @@ class Launcher:
         else:
             backend, network = type(sandbox), self.setup.network
             layout = self._layout(command, local_ports, masks="denied" in backend.masks)
+            layout = self._home.close(layout)
             hint = partial(
                 sandbox_hint, backend=backend, layout=layout, network=network, command=command.text
             )
@@ -153,7 +157,7 @@ class Launcher:
         denials = find_denials(self._workspace) if masks else Denials([], [])
         return Layout(
             self._workspace.root,
-            hidden=self._hidden,
+            hidden=self._profile.own_folders,
             readable=(*granted, setup.output_directory),
             denied=tuple(denials.paths),
             inner_rules=tuple(denials.inner_rules),

@@ -9,12 +9,16 @@ from kodik_cli.options import Permissions
 from kodik_cli.ports import Grant
 from kodik_cli.profile.settings import Settings
 
-_FOLDER, _HOST = "allow_write:", "allow_host:"
+_READ, _FOLDER, _HOST = "allow_read:", "allow_write:", "allow_host:"
 NETWORK = Grant("network", "let commands use the whole network")
 
 
 def folder_grant(folder: Path) -> Grant:
     return Grant(f"{_FOLDER}{folder}", f"allow writing in {folder}")
+
+
+def read_grant(path: Path) -> Grant:
+    return Grant(f"{_READ}{path}", f"allow reading {path}")
 
 
 def host_grant(hosts: Collection[str]) -> Grant:
@@ -38,6 +42,7 @@ def in_force(
     hosts = (*permissions.allow_host, *settings.allow_host, *" ".join(answered(_HOST)).split())
     return replace(
         permissions,
+        allow_read=tuple(dict.fromkeys((*permissions.allow_read, *answered(_READ)))),
         allow_write=tuple(dict.fromkeys(folders)),
         allow_host=tuple(dict.fromkeys(hosts)),
         network=permissions.network or settings.network or NETWORK.key in remembered,

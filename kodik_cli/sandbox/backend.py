@@ -24,17 +24,6 @@ ReadOnly = Literal["outside", "git", "protected"]
 # "denied": what `.kodikignore` denies. "tmp": the machine's /tmp, behind the scratch folder.
 Masked = Literal["denied", "tmp"]
 
-# From the home directory.
-CREDENTIALS = (
-    *(".ssh", ".gnupg", ".password-store", ".pki", ".local/share/keyrings", ".vault-token"),
-    *(".aws", ".azure", ".oci", ".kube", ".docker", ".config/gcloud", ".config/rclone"),
-    *(".netrc", ".git-credentials", ".config/git/credentials", ".config/gh", ".config/glab-cli"),
-    *(".npmrc", ".pypirc", ".cargo/credentials", ".cargo/credentials.toml", ".gem/credentials"),
-    *(".config/pnpm/auth.ini", ".m2/settings-security.xml", ".config/pypoetry/auth.toml"),
-    *(".pgpass", ".my.cnf", ".terraform.d/credentials.tfrc.json", ".cache/huggingface/token"),
-    *(".mozilla", ".config/google-chrome", ".config/chromium", ".config/op", ".config/sops"),
-    *(".codex/auth.json", ".claude/.credentials.json", ".bash_history", ".zsh_history"),
-)
 # From the workspace's root: a change to these outlasts the sandbox.
 PROTECTED = (".git", ".kodik", ".kodikignore")
 
@@ -56,8 +45,9 @@ class Layout(NamedTuple):
     """It says what a command may reach. Whatever is not named can be read and not written."""
 
     root: Path
+    # kodik's own folders.
     hidden: tuple[Path, ...]
-    # Exceptions to `hidden`, and to a back end's own masks.
+    # Exceptions to `hidden` and `closed`, and to a back end's own masks.
     readable: tuple[Path, ...]
     # The paths that `.kodikignore` denies.
     denied: tuple[Path, ...]
@@ -82,6 +72,11 @@ class Layout(NamedTuple):
     hosts: tuple[Host, ...] = ()
     # Folders that a back end makes for commands to write in, which may lie in a hidden one.
     own: tuple[Path, ...] = ()
+    # The homes, which are hidden until the user grants a part, and what toolchains need of them.
+    closed: tuple[Path, ...] = ()
+    opened: tuple[Path, ...] = ()
+    # The links in them that lead to what is open.
+    links: tuple[Path, ...] = ()
 
     @property
     def git_writable(self) -> bool:
@@ -96,15 +91,24 @@ class Layout(NamedTuple):
     def rules(self) -> dict[Path, Access]:
         """Return the access to each named path. The rule of the deepest path wins."""
         rules: dict[Path, Access] = {Path("/"): "read"}
-        rules.update((path, "hidden") for path in existing(self.hidden))
+        hidden = existing(self.hidden)
+        rules.update((path, "hidden") for path in (*filter(os.path.exists, self.closed), *hidden))
         for path in existing(filter(self._is_trustworthy, self.writable)):
-            if access_to(path, rules) != "hidden":
+            if not is_within(path, hidden):
                 rules[path] = "write"
         rules.update((path, "write") for path in (self.root, *self.own))
+        for path in filter(os.path.exists, self.opened):
+            if access_to(path, rules) == "hidden" and not is_within(path, hidden):
+                rules[path] = "read"
         for path in existing(filter(self._is_trustworthy, self.readable)):
             if access_to(path, rules) != "write":
                 rules[path] = "read"
         return rules
+
+    def is_closed(self, path: Path) -> bool:
+        """Tell whether only the closed home hides a real path, so that a grant would open it."""
+        is_inside = is_within(path, self.closed) and not is_within(path, self.hidden + self.denied)
+        return is_inside and access_to(path, self.rules()) == "hidden"
 
     def _is_trustworthy(self, path: Path) -> bool:
         # A command could have turned a granted path of the workspace into a link to a secret.
@@ -116,17 +120,12 @@ def access_to(path: Path, rules: dict[Path, Access]) -> Access:
     return next(rules[place] for place in (path, *path.parents) if place in rules)
 
 
+def is_within(path: Path, folders: Iterable[Path]) -> bool:
+    return f"{path}/".startswith(tuple(f"{folder}/" for folder in folders))
+
+
 def existing(paths: Iterable[Path]) -> list[Path]:
     return [Path(os.path.realpath(path)) for path in paths if os.path.exists(path)]
-
-
-def credential_paths() -> list[Path]:
-    home = os.path.expanduser("~")
-    paths = [Path(home, name) for name in CREDENTIALS]
-    if config := os.environ.get("XDG_CONFIG_HOME"):
-        moved = (name for name in CREDENTIALS if name.startswith(".config/"))
-        paths += (Path(config, name.removeprefix(".config/")) for name in moved)
-    return paths
 
 
 class Spawn(Protocol):
@@ -207,7 +206,7 @@ def _try(backend: type[Sandbox], folder: Path) -> str:
     root.mkdir()
     scratch.mkdir()
     secret.write_text("secret\n")
-    layout = Layout(root, hidden=(secret,), readable=(folder,), denied=())
+    layout = Layout(root, hidden=(), readable=(folder,), denied=(), closed=(secret,))
     with (
         socket.create_server(("127.0.0.1", 0)) as server,
         closing(backend(scratch, network=False)) as sandbox,

@@ -11,7 +11,8 @@ from kodik_cli.processes.programs import succeeds, system_program
 from kodik_cli.sandbox.backend import Access, Layout, OnRefused, Sandbox, Spawn, access_to, existing
 from kodik_cli.sandbox.gateway import Namespace, PrivateNetwork
 from kodik_cli.sandbox.git_access import GitView, git_write_rules
-from kodik_cli.sandbox.toolchains import Provisions, Toolchains, users_caches
+from kodik_cli.sandbox.stores import users_cache, users_caches
+from kodik_cli.sandbox.toolchains import Provisions, Toolchains
 
 # The options that make each mount, less the last: its path.
 Mounts = dict[Path, list[str]]
@@ -20,6 +21,7 @@ Mounts = dict[Path, list[str]]
 MAX_MASKS = 2000
 _TMP, _RUN = Path("/tmp"), Path("/run")
 _EMPTY_FOLDER = ["--tmpfs"]
+_THROWAWAY_FOLDER = ["--perms", "0700", "--tmpfs"]
 _SYSTEM: Mounts = {
     Path("/"): ["--ro-bind", "/"],
     Path("/dev"): ["--dev"],
@@ -40,7 +42,7 @@ class Bubblewrap(Sandbox):
     def _set_up(self, on_refused: OnRefused) -> None:
         self._git = GitView(self._scratch)
         self._network = None if self._is_online else _shared_network(on_refused)
-        self._overlays = _overlays(users_caches())
+        self._overlays = _overlays(existing(users_caches()))
         self._toolchains = Toolchains(self._scratch, mounts=True, network=self._is_online)
 
     @staticmethod
@@ -49,10 +51,7 @@ class Bubblewrap(Sandbox):
 
     @staticmethod
     def left_open() -> str:
-        return (
-            "bubblewrap. Left open: reading all but the profile and credentials; "
-            "unix sockets outside /run and /tmp."
-        )
+        return "bubblewrap. Left open: files and unix sockets outside the home, /run and /tmp."
 
     def launch(
         self, arguments: list[str], environment: dict[str, str], layout: Layout, start: Spawn
@@ -62,8 +61,7 @@ class Bubblewrap(Sandbox):
         temporary = own if _TMP in (root, *layout.writable) else _TMP
         search_path = [_search_entry(entry, root) for entry in os.get_exec_path(environment)]
         provisions = self._toolchains.provide(layout, self._overlays)
-        mounts = self._mounts(provisions.layout, _needed_from_masks(layout, search_path))
-        _mount_provisions(mounts, provisions)
+        mounts = self._mounts(provisions, _needed_from_masks(layout, search_path))
         mounts[temporary] = ["--bind", str(own)]
         command = _command(mounts)
         variables = provisions.variables | {"TMPDIR": str(temporary)}
@@ -75,26 +73,35 @@ class Bubblewrap(Sandbox):
         variables["PATH"] = os.pathsep.join(search_path)
         return start([*command, "--chdir", str(root), "--", *arguments], environment | variables)
 
-    def _mounts(self, layout: Layout, needed: Iterable[Path]) -> Mounts:
-        rules = _rules(layout)
+    def _mounts(self, provisions: Provisions, needed: Iterable[Path]) -> Mounts:
+        rules = _rules(layout := provisions.layout)
         mounts = {path: _mount(path, "read") for path in needed if access_to(path, rules) == "read"}
         mounts |= {path: _mount(path, access) for path, access in rules.items()}
+        for link in filter(os.path.islink, layout.links):
+            if access_to(link, rules) == "hidden":
+                mounts[link] = ["--symlink", str(link.parent / os.readlink(link))]
         for path, overlay in self._overlays.items():
-            if path not in (layout.root, *layout.writable) and access_to(path, rules) != "hidden":
+            access = access_to(path, rules)
+            if access == "read":
+                mounts[path] = _overlay(path)
+            elif access == "hidden" and overlay == _THROWAWAY_FOLDER:
                 mounts[path] = overlay
         for each in self._git.stand_ins(layout):
             if access_to(each.path, rules) != "hidden":
                 mounts[each.path] = ["--bind" if each.writable else "--ro-bind", str(each.source)]
+        _mount_provisions(mounts, provisions, rules)
         return mounts
 
 
-def _mount_provisions(mounts: Mounts, provisions: Provisions) -> None:
+def _mount_provisions(mounts: Mounts, provisions: Provisions, rules: dict[Path, Access]) -> None:
     mounts.update((one.original, ["--ro-bind", str(one.copy)]) for one in provisions.copies)
     for own, users, moved_to in provisions.covers:
-        # The masks in the user's store go where it goes.
+        # What is open or masked in the user's store goes where it goes.
         inner = {path: mounts.pop(path) for path in list(mounts) if path.is_relative_to(users)}
         if moved_to:
-            mounts[moved_to] = ["--ro-bind", str(users)]
+            mounts[moved_to] = _mount(
+                users, "hidden" if access_to(users, rules) == "hidden" else "read"
+            )
             mounts.update((moved_to / path.relative_to(users), inner[path]) for path in inner)
         mounts[users] = ["--bind", str(own)]
 
@@ -159,8 +166,14 @@ def _mount(path: Path, access: Access) -> list[str]:
 
 def _overlays(caches: Iterable[Path]) -> Mounts:
     """Return mounts under which caches forget what is written. It takes bubblewrap 0.11."""
-    mounts = {path: ["--overlay-src", str(path), "--tmp-overlay"] for path in caches}
-    return mounts if mounts and succeeds([*_command(mounts), *_NOTHING]) else {}
+    mounts = {path: _overlay(path) for path in caches}
+    if not (mounts and succeeds([*_command(mounts), *_NOTHING])):
+        return {}
+    return dict.fromkeys(existing([users_cache("XDG_CACHE_HOME")]), _THROWAWAY_FOLDER) | mounts
+
+
+def _overlay(path: Path) -> list[str]:
+    return ["--overlay-src", str(path), "--tmp-overlay"]
 
 
 def _search_entry(entry: str, root: Path) -> str:
@@ -175,7 +188,7 @@ def _needed_from_masks(layout: Layout, search_path: list[str]) -> list[Path]:
     files = [Path(name) for name in known if os.path.isfile(name) and not os.path.islink(name)]
     programs = [Path(entry) for entry in search_path if _is_masked(entry, root)]
     beside = [path.parent for path in (root, *programs) if _TMP in path.parents]
-    fixed = existing([Path(os.path.expanduser("~")), Path("/etc/resolv.conf"), *git_folders(root)])
+    fixed = existing([Path("/etc/resolv.conf"), *git_folders(root)])
     wanted = {*programs, *beside, *files, *fixed, _RUN / "current-system"}
     found = {path for path in wanted if _is_masked(str(path), root) and os.path.exists(path)}
     return [path for path in found if found.isdisjoint(path.parents)]

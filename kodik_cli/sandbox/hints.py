@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from kodik_cli.sandbox.backend import PROTECTED, Access, Layout, Sandbox, access_to
+from kodik_cli.sandbox.backend import PROTECTED, Access, Layout, Sandbox, access_to, is_within
 from kodik_cli.sandbox.gateway import listening_ports
 
 _READ_ONLY = re.compile(r"Read-only file system|\bEROFS\b", re.IGNORECASE)
@@ -14,6 +14,7 @@ _REFUSED = re.compile(
     re.IGNORECASE,
 )
 _MISSING = re.compile(r"No such file|\bENOENT\b", re.IGNORECASE)
+_MAKING = re.compile(r"(?i)(creat|touch|writ|mkdir|sh: line \d+: /).*(No such file|ENOENT)")
 _FILE_SIGNS = (_READ_ONLY, _REFUSED, _MISSING)
 _NO_NETWORK = re.compile(
     r"Network is unreachable|Could(n't| not) resolve (host|proxy)|failure in name resolution"
@@ -42,6 +43,10 @@ _NO_SOCKET = re.compile(r"(?is)socket.{0,400}Operation not permitted|(listen|con
 # A program's own complaint, as against a line of a file that was printed.
 _COMPLAINT = re.compile(r"(?!\S+:\d+:)(\S+: |npm (error|ERR!) )")
 _WORD = re.compile(r"[^\s'\"`\u2018\u2019:,()\[\]]+")
+_OUTSIDE = re.compile(
+    r"""(?<![\w./~$-])(?:~|\$\{?HOME\}?|\.\.|(?=/))(?:/[^\s'"`\u2019:,;|&<>()*]*|(?<=~)(?!\S))"""
+)
+_QUOTED = re.compile(r"""['"`\u2018]((?:/|\.\./)[^'"`\u2019\n]+)""")
 _REPLACED = (("tmp",), ("run",))
 _NOT_EXECUTABLE = 126
 _EXAMINED = 8000
@@ -57,6 +62,7 @@ _SAVE_OUTSIDE = (
     "upstream, whatever it printed. The rest, such as a new branch or a push, may be done. Run "
     "just the missing step, such as `git config` or `git branch -u`, with unsandboxed=true."
 )
+_CLOSED = "it hides {}, which the user can change with --allow-read"
 _ASK = "If the command needs more, call shell again with unsandboxed=true, which asks the user."
 
 
@@ -85,6 +91,10 @@ def sandbox_hint(
     signs = _CAUSES | _GIT_CAUSES if layout.git_writable else _CAUSES
     causes = (cause for sign, cause in signs.items() if re.search(sign, text))
     cause = _file_cause(lines, backend, layout) or next(causes, "")
+    # A masked file only seems to be missing, and a command may not even say so.
+    if not cause and (exit_code or backend.masks):
+        closed = closed_path(f"{text}\n{command}", layout)
+        cause = _CLOSED.format(closed) if closed else ""
     if not cause and not network:
         cause = _network_cause(text, command, layout)
     if not cause and not backend.masks and _NO_SOCKET.search(text):
@@ -104,6 +114,23 @@ def refusal_in(report: str, hosts: Sequence[str]) -> str:
     options = {"it hides /": "--allow-read", "network": "--network or --allow-host"}
     option = next((options[sign] for sign in options if sign in hint[1]), "--no-sandbox")
     return f"{hint[1]}. To allow it, pass {option}"
+
+
+def closed_path(text: str, layout: Layout) -> Path | None:
+    """Return a path of the closed home that the text names, unless a write to it was refused."""
+    lines = (line for line in text[-_EXAMINED:].split("\n") if not _READ_ONLY.search(line))
+    rest = "\n".join(lines).replace("\0", "")
+    words = dict.fromkeys(_QUOTED.findall(rest) + _OUTSIDE.findall(rest))
+    for word in list(words)[:50]:
+        named = layout.root / os.path.expanduser(re.sub(r"^\$\{?HOME\}?", "~", word))
+        path = Path(os.path.realpath(named))
+        # A message often names the home, or another folder above what is open, in passing.
+        is_above = word != "~" and any(
+            is_within(one, [path]) for one in (layout.root, *layout.opened)
+        )
+        if os.path.exists(path) and not is_above and layout.is_closed(path):
+            return path
+    return None
 
 
 def _network_cause(text: str, command: str, layout: Layout) -> str:
@@ -140,6 +167,10 @@ def _path_cause(
     path: Path, line: str, rules: dict[Path, Access], backend: type[Sandbox], layout: Layout
 ) -> str:
     access = access_to(path, rules)
+    if layout.is_closed(path):
+        if refuses_write(path, line, layout, backend.write_error):
+            return f"it allows no writing to {path}, which the user can change with --allow-write"
+        return _CLOSED.format(path) if os.path.exists(path) else ""
     if _MISSING.search(line):
         is_masked = access == "hidden" or (access == "read" and path.parts[1:2] in _REPLACED)
         return f"it hides {path}" if backend.masks and is_masked and os.path.exists(path) else ""
@@ -149,15 +180,14 @@ def _path_cause(
         if layout.git_writable and path.is_relative_to(layout.root / ".git"):
             return "it keeps git's hooks and settings read-only"
         return f"it keeps {path} read-only"
-    is_refused = re.search(backend.write_error, line, re.IGNORECASE)
-    if access == "read" and is_refused and _user_may_write(path):
+    if refuses_write(path, line, layout, backend.write_error):
         cause = f"it allows no writing to {path}, which the user can change with --allow-write"
         is_in_tmp = path.is_relative_to("/tmp")
         return f"{cause}; temporary files belong in $TMPDIR" if is_in_tmp else cause
     hidden = (one for one in rules if rules[one] == "hidden" and layout.root in one.parents)
     if not backend.masks and any(path.parent in one.parents for one in hidden):
         return (
-            "it adds or removes nothing directly in a folder above credentials, such as this root"
+            "it adds or removes nothing directly in a folder above a hidden one, such as this root"
         )
     return ""
 
@@ -170,5 +200,17 @@ def _paths(line: str, root: Path) -> Iterator[Path]:
             yield Path(path)
 
 
-def _user_may_write(path: Path) -> bool:
-    return os.access(next(filter(os.path.exists, (path, *path.parents))), os.W_OK)
+def refuses_write(path: Path, line: str, layout: Layout, write_error: str) -> bool:
+    """Tell whether a line about the path reports a write that only the sandbox has refused."""
+    is_refused = bool(re.search(write_error, line, re.IGNORECASE))
+    if not is_refused and not _MAKING.search(line):
+        return False
+    if not layout.is_closed(path):
+        is_refused &= access_to(path, layout.rules()) == "read"
+    elif os.path.exists(path):
+        is_refused = bool(_READ_ONLY.search(line))
+    else:
+        # A masked folder seems to be missing.
+        is_refused |= os.path.isdir(path.parent)
+    nearest = next(filter(os.path.exists, (path, *path.parents)))
+    return is_refused and os.access(nearest, os.W_OK)

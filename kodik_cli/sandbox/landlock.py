@@ -24,7 +24,7 @@ from kodik_cli.processes.programs import system_program
 from kodik_cli.sandbox.backend import Access, Layout, OnRefused, Sandbox, Spawn, access_to, existing
 from kodik_cli.sandbox.gateway import Namespace, PrivateNetwork
 from kodik_cli.sandbox.git_access import writable_git_folders
-from kodik_cli.sandbox.toolchains import Toolchains
+from kodik_cli.sandbox.toolchains import Toolchains, java_options
 
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
 _ASK_VERSION = _PATH_BENEATH = 1
@@ -125,7 +125,7 @@ class Landlock(Sandbox):
 
     @staticmethod
     def left_open() -> str:
-        gaps = ["reading all but the profile and credentials", "paths in .kodikignore"]
+        gaps = ["files outside the home, and the names of those in it", "paths in .kodikignore"]
         gaps += [".git and .kodik (changes are reported)", "chmod"]
         closed_from = {"truncating files": 3, "signals to your processes": 6}
         gaps += (gap for gap, version in closed_from.items() if abi() < version)
@@ -142,7 +142,7 @@ class Landlock(Sandbox):
         git = _git_data(layout.root) if layout.git_writable else []
         rules.update((path, "write") for path in (temporary, *devices, *git))
         network = self._network
-        variables["TMPDIR"] = str(temporary)
+        variables |= {"TMPDIR": str(temporary)} | java_options(temporary, environment)
         variables |= network.allow(layout.hosts, environment | variables) if network else {}
 
         def confine_and_start() -> Popen[bytes]:

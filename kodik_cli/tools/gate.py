@@ -4,17 +4,14 @@ A turn has one gate, which its sub-agents share. The parts are imported when a c
 them, since many turns make none.
 """
 
-import os
-import re
 import threading
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from kodik_cli.atomic import write_atomically
 from kodik_cli.cancel import CancelToken
 from kodik_cli.editing.residue import clear_residue
 from kodik_cli.errors import ToolError
@@ -27,7 +24,7 @@ from kodik_cli.sessions.store import new_id
 from kodik_cli.tools.context import Environment
 from kodik_cli.tools.tracking import ChangeTracker, Reach
 from kodik_cli.values import value
-from kodik_cli.workspace.scratch import TMP, Scratch
+from kodik_cli.workspace.scratch import Scratch
 
 if TYPE_CHECKING:
     from kodik_cli.checkpoints.protected import Protection
@@ -138,7 +135,8 @@ class Gate:
         self._scratch_edits.update(set(effects.writes).difference(writes))
         self._known_files.update(map(str, (*effects.reads, *writes)))
         if origin := self._env.profile.origin:
-            origin.log_edits(map(self._env.workspace.display, writes))
+            workspace = self._env.workspace
+            origin.log_edits(map(workspace.display, filter(workspace.contains, writes)))
         observes = effects.command or effects.unknown or (effects.awaits_command and self._jobs)
         with self.changes.recording(effects, writes, observes=bool(observes)):
             yield
@@ -151,7 +149,7 @@ class Gate:
                 self._env.workspace,
                 self._env.profile,
                 sandboxed=self.backend() is not None,
-                readable=[*self._readable(), *map(Path, self._options.allow_read)],
+                readable=self._readable_by_commands(),
                 hidden_variables=secret_variables(self._env.settings),
                 output_directory=self._files,
                 temporary=self.scratch().folder,
@@ -198,10 +196,22 @@ class Gate:
             self._jobs.close()
         try:
             if "/tmp/" in (typed := "".join(self._log.state.typed[-1:])) or self._scratch_edits:
-                checkpoint = self.checkpoint if self._options.yes else None
-                _deliver(self.scratch(), typed, self._scratch_edits, checkpoint, self._emit)
+                self._deliver(typed)
         finally:
             self.changes.finish()
+
+    def _deliver(self, message: str) -> None:
+        """To name a path in /tmp is to ask for it, and `--yes` approves what was edited there."""
+        scratch, yes = self.scratch(), self._options.yes
+        # An attempt may not be the one that is chosen.
+        named = () if self._env.profile.origin else scratch.named_in(message)
+        files = [*named, *(sorted(self._scratch_edits) if yes else ())]
+        for problem in scratch.deliver(
+            files,
+            lambda target: self.checkpoint(Effects(writes=(target,))),
+            replaces=yes or self.keeps_checkpoints(),
+        ):
+            self._emit(Notice(problem, "warning"))
 
     def _judge(self, call: CallInfo, effects: Effects, ruling: Ruling) -> "Verdict":
         from kodik_cli.permissions.verdict import ONLY_A_PERSON, Verdict
@@ -244,7 +254,10 @@ class Gate:
         self._reach.grant(grant)
         vars(self).pop("_policy", None)
         if self._jobs:
-            self._jobs.setup = self._jobs.setup._replace(**self._reach.openings())
+            readable = self._readable_by_commands()
+            self._jobs.setup = self._jobs.setup._replace(
+                readable=readable, **self._reach.openings()
+            )
 
     def _deny(self, request: ApprovalRequest, hint: str) -> None:
         call = request.call
@@ -260,6 +273,9 @@ class Gate:
         granted = (self._env.workspace.root / target for target in self._log.state.granted)
         return [self._files, *self._also_readable, *granted]
 
+    def _readable_by_commands(self) -> list[Path]:
+        return [*self._readable(), *map(Path, self.permissions.allow_read)]
+
     @cached_property
     def _reach(self) -> Reach:
         return Reach(self._env, self._log, self._options)
@@ -270,51 +286,3 @@ class Gate:
 
         env = self._env
         return Policy(env.workspace, env.profile, env.settings, self._reach.permissions, self)
-
-
-def _deliver(
-    scratch: Scratch,
-    message: str,
-    edited: Collection[Path],
-    checkpoint: Checkpoint | None,
-    emit: Emit,
-) -> None:
-    """Copy the session's scratch files to the machine's /tmp, where the user will look for them.
-
-    With a `checkpoint`, writes outside are approved. Without, the user is told where they are.
-    """
-    named = list(_named(scratch, message))
-    for real in dict.fromkeys([*named, *(sorted(edited) if checkpoint else ())]):
-        target, reason = TMP / real.relative_to(scratch.folder), "This session has its own /tmp"
-        if checkpoint and _is_plain_file(real):
-            try:
-                _copy(real, Path(os.path.realpath(target.parent), target.name), checkpoint)
-                continue
-            except OSError as error:
-                reason = f"The machine's /tmp did not take the file ({error.strerror})"
-        elif real not in named:
-            continue
-        emit(Notice(f"{reason}, so {target} is at {real}."))
-
-
-def _named(scratch: Scratch, message: str) -> Iterator[Path]:
-    for path in re.findall(r"(?<![\w./])/tmp/[\w./+-]+", message):
-        real = scratch.locate(Path(path.rstrip(".")))
-        if scratch.folder in real.parents and os.path.exists(real):
-            yield real
-
-
-def _is_plain_file(path: Path) -> bool:
-    """A command could have made it a link to something that the sandbox hides."""
-    return os.path.isfile(path) and os.path.realpath(path) == str(path)
-
-
-def _copy(real: Path, target: Path, checkpoint: Checkpoint) -> None:
-    # Anybody can put a link in /tmp.
-    if target.is_symlink():
-        raise FileExistsError(0, "a link has its name")
-    status = real.stat()
-    with checkpoint(Effects(writes=(target,))):
-        write_atomically(target, real.read_bytes(), mode=status.st_mode & 0o777)
-        # While the copy is no newer, the session goes on with its own.
-        os.utime(target, ns=(status.st_atime_ns, status.st_mtime_ns))

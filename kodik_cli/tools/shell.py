@@ -19,9 +19,16 @@ from kodik_cli.jobs.jobs import Jobs
 from kodik_cli.jobs.kept import Kept, runs, stop_kept
 from kodik_cli.messages import ToolData, ToolOutput
 from kodik_cli.permissions.git_commands import written_verbs
-from kodik_cli.permissions.grants import NETWORK, folder_grant, host_grant, nearest_folder
+from kodik_cli.permissions.grants import (
+    NETWORK,
+    folder_grant,
+    host_grant,
+    nearest_folder,
+    read_grant,
+)
 from kodik_cli.ports import Effects, Offer, Traits
-from kodik_cli.sandbox.backend import Layout, access_to
+from kodik_cli.sandbox.backend import Layout
+from kodik_cli.sandbox.hints import closed_path, refuses_write
 from kodik_cli.shell.operands import named_paths, rewritten_files
 from kodik_cli.shell.script import Script, parse_script
 from kodik_cli.shell.words import UNSURE
@@ -163,14 +170,18 @@ def offer_for(
     if refused:
         reason = f"The command failed after the sandbox refused it {', '.join(refused)}."
         return Offer(reason, (host_grant(refused), NETWORK))
-    for line in filter(re.compile(write_error).search, output[-_EXAMINED:].split("\n")):
+    for line in output[-_EXAMINED:].split("\n"):
         # The first path is often the program's own.
-        for quoted, bare in _PATH.findall(line)[-1:]:
-            folder = nearest_folder(path := Path(os.path.realpath(quoted or bare)))
-            is_read_only = access_to(path, layout.rules()) == "read"
-            if is_read_only and not path.is_relative_to(layout.root) and os.access(folder, os.W_OK):
+        for quoted, bare in _PATH.findall(line.replace("\0", ""))[-1:]:
+            if refuses_write(
+                path := Path(os.path.realpath(quoted or bare)), line, layout, write_error
+            ):
                 reason = f"The command failed because the sandbox does not let it write {path}."
-                return Offer(reason, (folder_grant(folder),))
+                return Offer(reason, (folder_grant(nearest_folder(path)),))
+    if closed := closed_path(output, layout):
+        reason = f"The command failed because the sandbox does not let it read {closed}."
+        around = [] if closed.is_dir() or closed.parent in layout.closed else [closed.parent]
+        return Offer(reason, tuple(map(read_grant, (closed, *around))))
     return None
 
 

@@ -1,10 +1,16 @@
 """The session's scratch folder, which is what /tmp means to tools and to sandboxed commands."""
 
 import os
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager
 from pathlib import Path
 
+from kodik_cli.atomic import write_atomically
+
 TMP = Path("/tmp")
+
+Recording = Callable[[Path], AbstractContextManager[object]]
 
 
 class Scratch:
@@ -30,6 +36,26 @@ class Scratch:
                 return spelled
         return real_path
 
+    def named_in(self, message: str) -> Iterator[Path]:
+        """Yield the scratch files that a message names, or that lie in a folder which it names."""
+        for path in re.findall(r"(?<![\w./])/tmp/[\w./+-]+", message):
+            if self.folder in (real := self.locate(Path(path.rstrip(".")))).parents:
+                yield from (real, *sorted(real.rglob("*")))
+
+    def deliver(self, files: Iterable[Path], recording: Recording, *, replaces: bool) -> list[str]:
+        """Copy files to the machine's /tmp, where the user will look, and tell of what stayed."""
+        problems = []
+        for real in dict.fromkeys(files):
+            name = real.relative_to(self.folder)
+            try:
+                # A command could have made it a link to something that the sandbox hides.
+                if os.path.isfile(real) and os.path.realpath(real) == str(real):
+                    _copy(real, TMP.resolve() / name, recording, replaces=replaces)
+            except OSError as error:
+                reason = f"The machine's /tmp did not take the file ({error.strerror})"
+                problems.append(f"{reason}, so {TMP / name} is at {real}.")
+        return problems
+
     def _twin(self, path: Path) -> Path | None:
         # What is in the machine's /tmp keeps its name, until the session puts its own there.
         tmp = next(filter(path.is_relative_to, (TMP, Path(os.path.realpath(TMP)))), None)
@@ -42,6 +68,23 @@ class Scratch:
         else:
             is_ours = not os.path.lexists(tmp / top) or _has_content(self.folder / top)
         return twin if is_ours and self._is_tmp() else None
+
+
+def _copy(real: Path, target: Path, recording: Recording, *, replaces: bool) -> None:
+    status = real.stat()
+    # Anybody can put a link in /tmp.
+    if os.path.realpath(target) != str(target):
+        raise FileExistsError(0, "a link is on its way")
+    if target.exists():
+        # The sandbox leaves an empty file where it mounted the machine's.
+        if not status.st_size or target.stat().st_mtime_ns >= status.st_mtime_ns:
+            return
+        if not replaces:
+            raise FileExistsError(0, "no checkpoint would keep the one that is there")
+    with recording(target):
+        write_atomically(target, real.read_bytes(), mode=status.st_mode & 0o777)
+        # While the copy is no newer, the session goes on with its own.
+        os.utime(target, ns=(status.st_atime_ns, status.st_mtime_ns))
 
 
 def _is_newer_file(path: Path, twin: Path) -> bool:

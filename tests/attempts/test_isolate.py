@@ -112,10 +112,17 @@ def test_a_summary_by_hand_does_not_end_the_isolation(cli, server, root):
 
 
 def test_the_winners_tmp_outlasts_its_copy(cli, server, mounted):
-    server.script(shell("echo found > /tmp/own-report.md"), "Done.")
-    run = cli("ask", "write /tmp/own-report.md", "--attempts", "2", "--check", "true")
-    with open(run.err.partition("own-report.md is at ")[2].partition(".\n")[0]) as report:
-        assert report.read() == "found\n"
+    report = Path(f"/tmp/kodik-test-{os.urandom(4).hex()}.md")
+    server.script(shell(f"echo found > {report}"), "Done.")
+    cli("ask", f"write {report}", "--attempts", "2", "--check", "true")
+    assert report.read_text() == "found\n"
+    report.unlink()
+
+
+def test_an_edit_outside_the_workspace_is_no_part_of_the_change(cli, server, root, home):
+    server.script(write(f"{home}/note", "outside\n"), write("a.txt", "inside\n"), "Done.")
+    result = cli("ask", "go", "--isolate", "--yes", "--json").json
+    assert result["changed_files"] == ["a.txt"] and (home / "note").exists()
 
 
 def test_a_moved_tree_is_merged_and_checked_again(cli, server, root):

@@ -185,4 +185,5 @@ def test_a_linked_work_tree_in_the_scratch_folder(shell, repo, monkeypatch, back
 
 def test_a_push_to_a_folder_outside_is_explained(shell, repo, home):
     git(home, "init", "-q", "--bare", "remote")
-    assert "the remote's folder" in shell(f"git push {home}/remote main", "-y")
+    options = ("-y", "--allow-read", f"{home}/remote")
+    assert "the remote's folder" in shell(f"git push {home}/remote main", *options)

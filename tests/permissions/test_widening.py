@@ -105,6 +105,19 @@ def test_answers_at_a_prompt_last_for_the_session(cli, server, root, other, site
     assert server.requests[-2].last.startswith("the page") and (other / "made").exists()
 
 
+def test_a_refused_read_is_offered_for_that_file_alone(cli, server, root, other):
+    read = call("shell", command="cat ~/other/old.txt")
+    server.script(read, read, "Half.", call("shell", command=f"cat {other}/*"), "Done.")
+    with Terminal(str(KODIK), "ask", "go", cwd=root, columns=200) as terminal:
+        terminal.wait_for(lambda text: f"session allow reading {other}/old.txt" in text)
+        terminal.wait_for(lambda text: text.endswith(">"))
+        terminal.type("1\r")
+        assert terminal.exit_code() == 0
+    cli("ask", "-c", "again")
+    assert all(server.requests[n].last.startswith("old\n") for n in (2, 4))
+    assert "kept" not in server.requests[4].last
+
+
 def test_the_whole_network_as_an_answer(cli, server, root, other, site):
     direct = call("shell", command=f"curl --noproxy '*' -fsS http://{site}")
     server.script(through_the_proxy(site), direct, "Half.", direct, "Done.", direct, "No.")

@@ -71,7 +71,7 @@ def test_a_write_spares_hard_links_outside(begin, root, home, tool, arguments):
 
 
 def test_nothing_outside_the_workspace_can_be_changed(begin, root, home):
-    turn = begin()
+    turn = begin(readable=[home])
     for folder in (root.parent, home):
         kept = folder / "kept"
         kept.write_text("kept")
@@ -93,13 +93,12 @@ def test_an_unsandboxed_command_is_not_held(begin, home):
 
 def test_the_profile_and_credentials_cannot_be_read(begin, home, profile):
     secrets = [".ssh/id_rsa", ".netrc", ".config/gh/hosts.yml", "profile/profiles/work/config.toml"]
-    write_files(home, dict.fromkeys(secrets, "classified") | {".config/tool": "plain"})
+    write_files(home, dict.fromkeys(secrets, "classified"))
     (home / "shortcut").symlink_to(".ssh")
     turn = begin()
     for name in (*secrets, "shortcut/id_rsa"):
         finished = turn.run(f"cat {home / name}")
         assert "classified" not in finished.output and HINT in finished.output, name
-    assert turn.output("cat ~/.config/tool") == "plain"
     assert turn.run(f"touch {profile.base}/new").exit_code != 0
 
 

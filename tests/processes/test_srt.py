@@ -34,12 +34,12 @@ def test_it_holds_what_the_others_hold(monkeypatch, begin, root, home):
 
 @pytest.mark.parametrize(
     ("script", "fault"),
-    [('shift 4; exec "$@"', "outside the workspace was written"), (":", "did not run")],
+    [('shift 3; exec "$@"', "outside the workspace was written"), (":", "did not run")],
 )
 def test_one_that_fails_the_probe_is_not_used(monkeypatch, tmp_path, script, fault):
-    write_files(tmp_path, {"srt": "", "node": f"#!/bin/sh\n{script}"})
-    for name in ("srt", "node"):
-        (tmp_path / name).chmod(0o755)
+    # It is a shim, as pnpm installs one.
+    write_files(tmp_path, {"srt": f"#!/bin/sh\n{script}"})
+    (tmp_path / "srt").chmod(0o755)
     monkeypatch.setenv("KODIK_SRT", str(tmp_path / "srt"))
     monkeypatch.setenv("KODIK_SANDBOX_BACKEND", "srt")
     monkeypatch.setattr(sandbox, "_working", sandbox._working.__wrapped__)

@@ -11,7 +11,7 @@ from threading import Thread
 import pytest
 
 from kodik_cli.sandbox import bubblewrap
-from kodik_cli.sandbox.toolchains import clean_copies
+from kodik_cli.sandbox.tool_settings import clean_copies
 from tests.support.helpers import require, write_files
 from tests.support.jobs import BACKENDS, choose_backend
 

@@ -1,6 +1,7 @@
 """One /tmp for a session's tools and commands."""
 
 import os
+import shutil
 import tempfile
 from pathlib import Path
 
@@ -38,9 +39,7 @@ def test_tools_and_commands_share_it_for_the_session(
         call("shell", command=f"cd /tmp && cat {name}/.env"),
         "Done.",
     )
-    run = cli("ask", "--json", f"write /tmp/{name}.sh.")
-    first = run.json
-    assert f"/tmp/{name}.sh is at {profile.scratch(first['session_id'])}/{name}.sh" in run.err
+    first = cli("ask", "--json", "go").json
     cli("ask", "-c", "again")
     created, ran, _, read, listed, found, printed = results(server)
     assert f"Created /tmp/{name}.sh" in created and ran.startswith("from a tool\nExit code 0")
@@ -131,7 +130,7 @@ def report(name, monkeypatch):
     choose_backend(monkeypatch, "auto")
     yield Path(f"/tmp/{name}.md")
     for path in Path("/tmp").glob(f"{name}*"):
-        path.unlink()
+        shutil.rmtree(path) if path.is_dir() else path.unlink()
 
 
 @pytest.mark.parametrize("backend", ["bubblewrap", "landlock"])
@@ -149,6 +148,19 @@ def test_with_yes_the_machine_gets_what_was_edited_or_asked_for(
     assert report.read_text() == "one\ntwo\n" and not os.path.exists(f"{report}.own")
     cli("checkpoint", "restore", "1")
     assert not report.exists()
+
+
+def test_what_the_user_names_is_delivered_and_can_be_taken_back(cli, server, report):
+    report.write_text("earlier\n")
+    folder = report.with_suffix("")
+    writing = (
+        f"cd $TMPDIR; mkdir -p {folder.name}/a; echo new | tee {report.name} {folder.name}/a/b"
+    )
+    server.script(call("shell", command=writing), "Done.")
+    cli("ask", f"write to {report}, and a copy to {folder}.")
+    assert report.read_text() == (folder / "a/b").read_text() == "new\n"
+    cli("checkpoint", "restore", "1")
+    assert report.read_text() == "earlier\n" and not (folder / "a/b").exists()
 
 
 def test_the_user_goes_on_with_a_file_that_was_handed_over(cli, server, report):
