@@ -43,7 +43,7 @@ def _end_children(program: "subprocess.Popen[bytes]") -> bool:
     """Tell whether there were any. As each ends, its own children become this process's."""
     deadline = time.monotonic() + _GRACE_SECONDS
     told: set[int] = set()
-    while children := {*_children(), *([program.pid] if program.returncode is None else ())}:
+    while children := {*_children(), *([program.pid] if program.poll() is None else ())}:
         is_late = time.monotonic() > deadline
         for pid in children if is_late else children - told:
             with suppress(OSError):
