@@ -138,8 +138,8 @@ def _build_vectors(
 
 def _access(invocation: Invocation, path: str | None) -> IndexAccess:
     workspace = invocation.workspace
-    if path and workspace.is_denied(Path(path).absolute()):
-        raise UsageError(f"{path} is not indexed: .kodikignore denies it.")
+    if path and (source := workspace.denier(Path(path).absolute())):
+        raise UsageError(f"{path} is not indexed: {source} denies it.")
     scope = Path(os.path.realpath(path)) if path else workspace.root
     if path and not scope.exists():
         scope = package_path(workspace, path) or scope

@@ -30,7 +30,7 @@ def agent_entries(sources: Sources) -> list[dict[str, Any]]:
         _entry(sources, each, "agent", each.prompt)
         | {"user_invocable": False, "model_invocable": True, "model": each.model or None}
         | {"tools": granted(each), "disallowed_tools": refused(each)}
-        for _, each in sorted(load_agent_types(sources, project=True).items())
+        for _, each in sorted(load_agent_types(sources, project=True, cwd=Path.cwd()).items())
     ]
 
 

@@ -58,10 +58,10 @@ class AgentType(NamedTuple):
         return self.scope == "project" and bool(self.model) and not self.family
 
 
-def load_agent_types(sources: Sources, *, project: bool) -> dict[str, AgentType]:
-    """By name. The project's wins over a global one."""
+def load_agent_types(sources: Sources, *, project: bool, cwd: Path) -> dict[str, AgentType]:
+    """Return them by name. The nearest wins: a package's, the project's, then a global one."""
     types: dict[str, AgentType] = {}
-    for place in places(sources, "agents", project=project):
+    for place in places(sources, "agents", project, cwd):
         for path in files_in(sources, place, (".md",)):
             with sources.skipping(path):
                 if not is_readme(path) and (text := sources.read(path, place.scope)):

@@ -296,7 +296,7 @@ class Collector:
             return False
         target = self.workspace.display(Path(os.path.normpath(path)))
         self._add(Attachment(kind, target, problem=DENIED))
-        self._skip(target, DENIED, "is left out")
+        self._skip(target, f"{self.workspace.denier(path)} denies it", "is left out")
         return True
 
     def _report_miss(self, miss: Miss) -> None:

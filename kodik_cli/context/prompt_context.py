@@ -190,7 +190,7 @@ class PromptContext:
 
     @cached_property
     def agent_types(self) -> dict[str, AgentType]:
-        return load_agent_types(self.sources, project=self._project)
+        return load_agent_types(self.sources, project=self._project, cwd=self._cwd)
 
     def agent_list(self) -> str:
         lines = [(name, each.description) for name, each in self.agent_types.items()]

@@ -66,9 +66,11 @@ def global_places(sources: Sources, kind: SourceKind) -> list[SearchPath]:
     return _existing(sources, "global", str(sources.profile.root / kind), others)
 
 
-def places(sources: Sources, kind: SourceKind, *, project: bool) -> list[SearchPath]:
-    """Return the root's places, then the global ones."""
-    own = project_places(sources, kind, sources.workspace.root) if project else []
+def places(sources: Sources, kind: SourceKind, project: bool, cwd: Path | None) -> list[SearchPath]:
+    """Return the places of the packages around `cwd`, then the root's, then the global ones."""
+    root = sources.workspace.root
+    folders = (*packages_around(sources, cwd or root), root) if project else ()
+    own = (place for folder in folders for place in project_places(sources, kind, folder))
     return [*own, *global_places(sources, kind)]
 
 
@@ -150,9 +152,7 @@ class Skill:
 
 def load_skills(sources: Sources, *, project: bool, cwd: Path | None = None) -> dict[str, Skill]:
     """Return skills by name. The nearest wins: a package's, the project's, then a global one."""
-    packages = packages_around(sources, cwd) if project and cwd else ()
-    near = (place for folder in packages for place in project_places(sources, "skills", folder))
-    return _load(sources, [*near, *places(sources, "skills", project=project)])
+    return _load(sources, places(sources, "skills", project, cwd))
 
 
 def package_skills(sources: Sources, folder: Path) -> dict[str, Skill]:

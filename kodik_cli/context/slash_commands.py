@@ -44,10 +44,10 @@ _WORD = re.compile(r"""(?:"((?:[^"\\]|\\.)*+)"|'([^']*+)')(?!\S)|\S+""")
 _INTRICATE = re.compile(r"\$[('\[]|`|<<|\(\(|(?<!\S)#|\$\{[^}]*$")
 
 
-def load_commands(sources: Sources, *, project: bool) -> dict[str, Skill]:
+def load_commands(sources: Sources, *, project: bool, cwd: Path | None) -> dict[str, Skill]:
     """Return commands by name, as `git:commit` for `git/commit.md`. The project's wins."""
     commands: dict[str, Skill] = {}
-    for place in places(sources, "commands", project=project):
+    for place in places(sources, "commands", project, cwd):
         for path in files_in(sources, place, (".md",)):
             if path == place.path or is_readme(path):
                 continue
@@ -70,7 +70,7 @@ def load_commands(sources: Sources, *, project: bool) -> dict[str, Skill]:
 def load_invocable(sources: Sources, *, project: bool, cwd: Path | None) -> dict[str, Skill]:
     """Return skills and commands. Of one name the project's wins, and within a scope the skill."""
     found = load_skills(sources, project=project, cwd=cwd)
-    for name, command in load_commands(sources, project=project).items():
+    for name, command in load_commands(sources, project=project, cwd=cwd).items():
         skill = found.setdefault(name, command)
         if (skill.scope, command.scope) == ("global", "project"):
             found[name] = command

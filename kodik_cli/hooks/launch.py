@@ -16,7 +16,6 @@ from typing import IO, TYPE_CHECKING, NamedTuple
 from kodik_cli.cancel import CancelToken
 from kodik_cli.git import distrusting_variables
 from kodik_cli.hooks.files import Hook
-from kodik_cli.jobs.job import Command
 from kodik_cli.options import Permissions
 from kodik_cli.permissions.grants import in_force
 from kodik_cli.permissions.patterns import unmatched
@@ -104,12 +103,7 @@ class HookLauncher:
                 words += (os.path.basename(exports_name), *arguments)
                 variables["PYTHONDONTWRITEBYTECODE"] = "1"
                 with self._lock:
-                    launcher = self._sandbox(session_id)
-                    launcher._watchdog = launcher._watchdog or Watchdog(launcher._folder)
-                    sandbox = launcher._sandbox()
-                    assert sandbox
-                    layout = launcher._layout(Command(""), (), masks="denied" in sandbox.masks)
-                    child = sandbox.launch(words, variables, layout, start)
+                    child = self._sandbox(session_id).confine(words, variables, start)
             else:
                 outside = self._outside(hook, variables, exports_name)
                 child = start(arguments, outside, cwd=hook.folder)
@@ -151,14 +145,19 @@ class HookLauncher:
             own["PYTHONSAFEPATH"] = "1"
         if origin := self._env.profile.origin:
             own |= distrusting_variables(self._env.workspace.root, origin.reached_at)
+        # That also takes the folders which commands may write in off PATH.
+        self._granted()
         return outside_environment(variables) | own
+
+    def _granted(self) -> Permissions:
+        return in_force(self.permissions, self._env.settings, self._env.workspace.root, ())
 
     def _sandbox(self, session_id: str) -> "Launcher":
         from kodik_cli.jobs.launcher import JobSetup, Launcher
 
         if self._launcher is None:
             env, profile = self._env, self._env.profile
-            granted = in_force(self.permissions, env.settings, env.workspace.root, ())
+            granted = self._granted()
             setup = JobSetup(
                 sandboxed=True,
                 network=granted.network,
@@ -175,6 +174,11 @@ class HookLauncher:
 
 def transcripts_folder(env: Environment, session_id: str) -> Path:
     return env.profile.task_directory(session_id) / "transcripts"
+
+
+def as_bytes(text: str) -> str:
+    """Return what reaches a program as UTF-8, whatever the locale."""
+    return os.fsdecode(text.encode("utf-8", "surrogateescape"))
 
 
 def way_out(hook: Hook) -> str:
@@ -204,8 +208,8 @@ def _start(
 def _arguments(hook: Hook) -> list[str]:
     handler = hook.handler
     if handler.args is None:
-        return [system_program("bash", "/bin/sh"), "-c", handler.command]
-    words = (handler.command, *handler.args)
+        return [system_program("bash", "/bin/sh"), "-c", as_bytes(handler.command)]
+    words = map(as_bytes, (handler.command, *handler.args))
     return [word.replace("${CLAUDE_PROJECT_DIR}", str(hook.folder)) for word in words]
 
 

@@ -23,7 +23,7 @@ from kodik_cli.errors import KodikError, ToolError
 from kodik_cli.events import Emit, Notice
 from kodik_cli.hooks.files import Hook, HookFile, files_in_force, fingerprint
 from kodik_cli.hooks.format import GUARD_EVENTS, Printed, Specific, faults, matches
-from kodik_cli.hooks.launch import Ending, HookLauncher, way_out
+from kodik_cli.hooks.launch import Ending, HookLauncher, as_bytes, way_out
 from kodik_cli.options import Permissions, TurnOptions
 from kodik_cli.ports import CallInfo, Effects
 from kodik_cli.profile.blobs import digest_of
@@ -183,7 +183,7 @@ class Hooks:
         """Give the turn's commands the settings' variables, and what SessionStart exported."""
         variables = self.launcher.variables.items()
         lines = [f"export {name}={shlex.quote(value)}" for name, value in variables]
-        self.env.workspace.exports = "\n".join([*lines, exported]).strip()
+        self.env.workspace.exports = "\n".join([*lines, as_bytes(exported)]).strip()
 
     def rewrite_paths(self, move: Callable[[Any], Any]) -> None:
         """Have the hooks that name the workspace's own path guard and change its copy."""
@@ -338,7 +338,7 @@ def _variables(files: Iterable[HookFile], env: Environment) -> dict[str, str]:
     """Return the files' `env`, less the providers' keys. A PATH may extend the present one."""
     known = {**os.environ, "CLAUDE_PROJECT_DIR": str(env.workspace.root)}
     return {
-        name: Template(value).safe_substitute(known) if name.endswith("PATH") else value
+        name: as_bytes(Template(value).safe_substitute(known) if name.endswith("PATH") else value)
         for file in files
         for name, value in file.variables.items()
         if name not in secret_variables(env.settings)
@@ -370,6 +370,6 @@ def load_hooks(
     hooks, exported = Hooks(files, env, root, options.permissions), ""
     if env.profile.origin and hooks.has("SessionStart"):
         with suppress(FileNotFoundError):
-            exported = exports_file(env.profile, root).read_text()
+            exported = exports_file(env.profile, root).read_text("utf-8")
     hooks.export(exported)
     return hooks

@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack
 from functools import cache, cached_property, partial
 from pathlib import Path
+from subprocess import Popen
 from typing import NamedTuple
 
 from kodik_cli.git import git_folders, work_trees
@@ -14,7 +15,7 @@ from kodik_cli.jobs.job import Command, Job, PseudoTerminal, Sandboxed
 from kodik_cli.processes.process import Watchdog, command_environment
 from kodik_cli.processes.programs import system_program
 from kodik_cli.profile.paths import Profile
-from kodik_cli.sandbox.backend import Layout, Sandbox
+from kodik_cli.sandbox.backend import Layout, Sandbox, Spawn
 from kodik_cli.sandbox.choice import detect_backend
 from kodik_cli.sandbox.git_access import open_repository
 from kodik_cli.sandbox.hints import sandbox_hint
@@ -23,6 +24,7 @@ from kodik_cli.sandbox.hosts import expand_hosts
 from kodik_cli.sandbox.shell_functions import with_functions
 from kodik_cli.sandbox.tampering import TamperWatch
 from kodik_cli.workspace.denied import Denials, find_denials
+from kodik_cli.workspace.guard_files import guard_files
 from kodik_cli.workspace.root import Workspace
 
 # A shorter value is a placeholder, such as "none", and masking it would garble the output.
@@ -96,12 +98,23 @@ class Launcher:
             )
             writes_git = layout.git_writable
             with open_repository(root, layout.denied) if writes_git else ExitStack() as opened:
-                watch = TamperWatch(root, is_held="git" in backend.read_only and not writes_git)
+                is_held = "git" in backend.read_only and not writes_git
+                # Another branch may have other guards.
+                keeps = not writes_git or bool({"stash", "clean"} & set(command.git_verbs))
+                watch = TamperWatch(root, guard_files(self._workspace), is_held, keeps)
                 child = sandbox.launch(arguments, environment, layout, start)
                 confinement = Sandboxed(watch, hint, layout, opened.pop_all())
         if terminal:
             child.stdout = terminal.hand_over()
         return Job(command, child, self._secrets, confinement, terminal)
+
+    def confine(self, words: list[str], variables: dict[str, str], start: Spawn) -> Popen[bytes]:
+        """Start a program that has streams of its own in the sandbox, which there must be."""
+        self._watchdog = self._watchdog or Watchdog(self._folder)
+        sandbox = self._sandbox()
+        assert sandbox
+        layout = self._layout(Command(""), (), masks="denied" in sandbox.masks)
+        return sandbox.launch(words, variables, self._home.close(layout), start)
 
     def ignores_hosts(self) -> bool:
         """Return whether hosts are listed that the sandbox has no way to lead commands to."""
@@ -155,12 +168,13 @@ class Launcher:
             granted += (git_folders(top)[-1] / "objects" for top in work_trees(origin.reached_at))
         # Finding them takes a walk of the tree.
         denials = find_denials(self._workspace) if masks else Denials([], [])
+        guards = [] if command.git_verbs else guard_files(self._workspace)
         return Layout(
             self._workspace.root,
             hidden=self._profile.own_folders,
             readable=(*granted, setup.output_directory),
             denied=tuple(denials.paths),
-            inner_rules=tuple(denials.inner_rules),
+            inner_rules=(*denials.inner_rules, *guards),
             read_only=tuple(setup.read_only),
             writable=tuple(setup.writable),
             temporary=setup.temporary,

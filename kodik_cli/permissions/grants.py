@@ -7,6 +7,7 @@ from pathlib import Path
 
 from kodik_cli.options import Permissions
 from kodik_cli.ports import Grant
+from kodik_cli.processes.programs import distrust
 from kodik_cli.profile.settings import Settings
 
 _READ, _FOLDER, _HOST = "allow_read:", "allow_write:", "allow_host:"
@@ -40,6 +41,8 @@ def in_force(
     named = (os.path.realpath(root / os.path.expanduser(each)) for each in settings.allow_write)
     folders = (*permissions.allow_write, *named, *answered(_FOLDER))
     hosts = (*permissions.allow_host, *settings.allow_host, *" ".join(answered(_HOST)).split())
+    for folder in folders:
+        distrust(Path(folder))
     return replace(
         permissions,
         allow_read=tuple(dict.fromkeys((*permissions.allow_read, *answered(_READ)))),

@@ -21,7 +21,14 @@ _NEEDED = ("PATH", "HOME", "XDG_CONFIG_HOME", "LANG", "LC_", "LD_LIBRARY_PATH", 
 _SEARCH_PATHS = ("PATH", "PYTHONPATH", "NODE_PATH", "PERL5LIB", "RUBYLIB", "LD_LIBRARY_PATH")
 
 # The workspaces that this process has opened, and the other folders that commands may write in.
-agents_folders: set[Path] = set()
+_agents_folders: set[Path] = set()
+
+
+def distrust(folder: Path) -> None:
+    """Note that commands may write there. Who may write the whole home has no need of PATH."""
+    wholes = (os.path.realpath(os.path.expanduser("~")), "/usr/bin")
+    if not any(Path(whole).is_relative_to(folder) for whole in wholes):
+        _agents_folders.add(folder)
 
 
 def system_program(name: str, fallback: str = "") -> str:
@@ -55,7 +62,7 @@ def find_program(name: str, root: Path) -> str | None:
 def comes_from(root: Path | None, path: Path) -> bool:
     """Tell whether the project at `root`, or the agent, decides what is at the path."""
     forms = {str(path), os.path.realpath(path.parent), os.path.realpath(path)}
-    tops = tuple(os.path.join(top, "") for top in (root, *agents_folders) if top)
+    tops = tuple(os.path.join(top, "") for top in (root, *_agents_folders) if top)
     return any(f"{form}/".startswith(tops) for form in forms)
 
 

@@ -49,7 +49,7 @@ def env_of(settings: dict[str, Any]) -> dict[str, str]:
     given = settings.get("env")
     return {
         name: value if isinstance(value, str) else str(value).lower()
-        for name, value in (given.items() if isinstance(given, dict) else ())
+        for name, value in (sorted(given.items()) if isinstance(given, dict) else ())
         if re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII)
         and not re.fullmatch(_NOT_FOR_COMMANDS, name)
         and isinstance(value, (str, int, float))

@@ -176,7 +176,7 @@ def _skills(sources: Sources) -> Iterator[SetupFile]:
 def _agents(sources: Sources) -> Iterator[SetupFile]:
     from kodik_cli.hooks.files import hooks_of_agent, scripts_with_text
 
-    for name, each in load_agent_types(sources, project=True).items():
+    for name, each in load_agent_types(sources, project=True, cwd=Path.cwd()).items():
         powers = [f"{name} uses the model {each.model}"] if each.needs_trust else []
         is_own, problems = each.scope == "project", tool_problems(each)
         try:

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from kodik_cli.sandbox.backend import PROTECTED
 from kodik_cli.sandbox.git_access import SETTINGS
+from kodik_cli.workspace.guard_files import KeptFiles
 
 # Which branch follows which is recorded in git's settings, and starts no program.
 _UPSTREAM = rb'(?m)^\[branch "[\w./+@-]+"\]\n(\t(remote = [\w-]+|merge = [\w./+@-]+)\n)*(?=\[|\Z)'
@@ -21,28 +22,32 @@ _DEFAULTS = (
     rb"|\t(filemode|logallrefupdates|ignorecase|precomposeunicode|symlinks) = (true|false)\n)*"
 )
 _MAX_SETTINGS_BYTES = 1024 * 1024
-_HOOK_FILES = (".claude/settings.json", ".claude/settings.local.json")
 
 
 class TamperWatch:
-    def __init__(self, root: Path, *, is_held: bool) -> None:
-        """Note the files as they are. With `is_held`, those that exist are read-only anyway."""
+    def __init__(self, root: Path, guards: list[Path], is_held: bool, keeps: bool) -> None:
+        """Note the files as they are. With `is_held`, those that exist are read-only anyway.
+
+        With `keeps`, a guard that is removed is put back.
+        """
+        self._kept = KeptFiles(root, guards) if keeps else None
         self.began_ns = time.time_ns()
         self._root = root
         self._names = [name for name in PROTECTED if not (is_held and _is_mountable(root / name))]
-        # A new file of hooks is untrusted, but one that is gone would take its guards along.
-        self._names += [name for name in _HOOK_FILES if os.path.exists(root / name)]
+        self._names += () if is_held else (os.path.relpath(path, root) for path in guards)
         self._seen = self._look()
 
     def changes(self) -> list[str]:
         """Return paths from the root that have changed since the last call."""
+        gone = set(map(str, self._kept.put_back())) if self._kept else set()
         before, self._seen = self._seen, self._look()
         changed = {
             path
             for path, fingerprint in before.items() ^ self._seen.items()
             if path in before or not _is_default(fingerprint)
         }
-        return sorted(os.path.relpath(path, self._root) for path in changed)
+        marked = (f"{path} (put back)" if path in gone else path for path in changed | gone)
+        return sorted(os.path.relpath(path, self._root) for path in marked)
 
     def _look(self) -> dict[str, object]:
         seen: dict[str, object] = {}

@@ -56,7 +56,10 @@ class Withholder:
         if spans:
             from kodik_cli.withholding.files import text_of
 
-            given = [*typed, *map(text_of, opened)]
+            given = [
+                *typed,
+                *(text_of(path) for path in opened if not self.workspace.is_denied(path)),
+            ]
             values = {text[start:end] for start, end in spans}
             spared = {value for value in values if any(value in each for each in given)}
             text = self._replaced(text, (s for s in spans if text[s[0] : s[1]] not in spared))

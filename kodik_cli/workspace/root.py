@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from kodik_cli.errors import ToolError
-from kodik_cli.processes.programs import agents_folders
+from kodik_cli.processes.programs import distrust
 from kodik_cli.text import valid_unicode
 from kodik_cli.workspace.bounds import find_root
 from kodik_cli.workspace.foreign import ForeignDenyList
@@ -79,7 +79,7 @@ class Buffers:
 class Workspace:
     def __init__(self, root: Path) -> None:
         self.root = Path(os.path.realpath(root))
-        agents_folders.add(self.root)
+        distrust(self.root)
         # What `.kodikignore` keeps from programs too, and what other agents keep from the model.
         self.deny_list = DenyList(self.root)
         self.project = self.deny_list.project

@@ -153,3 +153,10 @@ def test_an_isolated_one_leaves_an_attempt(cli, server, root):
     assert cli("session", "list", "--json").json[0]["id"] == run.json["session_id"]
     cli(*run.err.split("`kodik ")[1].partition("`")[0].split())
     assert (root / "a").read_text() == "NEW\n"
+
+
+def test_a_packages_own_count_when_kodik_starts_in_it(cli, root, monkeypatch):
+    define(root / "pay", "")
+    write_files(root, {"pay/.claude/commands/go.md": "Go."})
+    monkeypatch.chdir(root / "pay")
+    assert {each["name"] for each in cli("skills", "list", "--json").json} == {"go", "reviewer"}

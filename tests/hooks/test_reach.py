@@ -42,6 +42,19 @@ def test_a_projects_hook_runs_in_the_sandbox(cli, server, root, home, project_ho
     assert "formatted" in server.requests[1].last and "db=scratch" in server.requests[2].last
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("command", ["git clean -fdq", "mv .cla* gone; rm .curs*"])
+def test_guards_outlast_a_command(cli, server, root, project_hooks, backend, command):
+    git(root, "init")
+    write_files(root, {".cursorignore": "key", ".claude/hooks/a.sh": "grep -q late && exit 2"})
+    project_hooks.add("PreToolUse", "sh .claude/hooks/a.sh")
+    cli("config", "trust")
+    run_shell = ("tools", "run", "shell", "--yes")
+    cli(*run_shell, json.dumps({"command": f"echo '{command}' > /tmp/x; sh /tmp/x"}), code=None)
+    assert "gave no reason" in cli(*run_shell, '{"command": "touch late"}', code=1).err
+    assert (root / ".cursorignore").read_text() == "key"
+
+
 def test_allow_lets_a_hook_out_but_not_to_the_workspaces_programs(
     cli, root, home, project_hooks, monkeypatch
 ):
@@ -226,3 +239,18 @@ def test_an_mcp_server_is_not_found_in_the_workspace(cli, root, profile, monkeyp
     configure(profile.root / "mcp.json", s={"command": "serve", "env": {"PATH": "${PATH}:/x"}})
     assert "there is no program 'serve'" in cli("mcp", "tools", code=None).err
     assert not (root / "ran").exists()
+
+
+def test_a_granted_folder_is_off_path_and_a_whole_home_is_not(cli, root, home, hooks, monkeypatch):
+    plant(home, "bin/guard", "exit 0")
+    hooks.add("PreToolUse", "guard")
+    monkeypatch.setenv("PATH", f"{home}/bin:{os.environ['PATH']}")
+    cli(*LOOK, "--allow-write", str(home))
+    assert "code 127" in cli(*LOOK, "--allow-write", f"{home}/bin", code=4).err
+
+
+@pytest.mark.slow
+def test_a_hook_runs_under_an_ascii_locale(kodik, hooks):
+    hooks.add("PreToolUse", "echo café >&2; exit 2")
+    locale = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    assert "Blocked by a PreToolUse hook: caf" in kodik(*LOOK, env=locale, code=1).err

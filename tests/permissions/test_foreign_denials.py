@@ -131,3 +131,14 @@ def test_rules_that_cannot_be_read_stop_kodik(root):
     write_files(root, {".claude/settings.json": '{"permissions": {"deny": ["Bash" "Read"]}}'})
     with pytest.raises(UnreadableDenialsError, match="not valid JSON"):
         Workspace(root)
+
+
+@pytest.mark.slow
+def test_no_search_or_history_shows_a_denied_files_lines(cli, server, root):
+    write_files(root, {".cursorignore": "data/", "data/a.csv": "Ann,ROW_7731\n", "b": "ROW_1"})
+    git(root, "init")
+    git(root, "add", ".")
+    git(root, "commit", "-m", "start")
+    server.script(call("shell", command="grep -rh ROW_ .; git show HEAD"), "Done.")
+    assert ".cursorignore denies it" in cli("ask", "--yes", "go @data/a.csv", code=None).err
+    assert "ROW_1" in server.requests[1].last and "7731" not in server.requests[1].text

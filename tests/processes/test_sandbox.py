@@ -241,11 +241,13 @@ def test_an_ordinary_failure_is_not_blamed_on_the_sandbox(begin, root):
 
 
 @pytest.mark.parametrize("command", ["rm -r .claude", "mv .claude x", "echo > .claude/s*.json"])
-def test_taking_the_projects_hooks_away_is_reported(begin, root, command):
+def test_the_projects_hooks_stay_or_their_change_is_reported(begin, root, command):
     write_files(root, {".claude/settings.json": "{}"})
     turn = begin()
     assert "PROTECTED" not in turn.output("echo note > .claude/notes.md")
-    assert "command ran: .claude/settings.json." in turn.output(command)
+    is_reported = "command ran: .claude/settings.json" in turn.run(command).output
+    is_whole = (root / ".claude/settings.json").read_text() == "{}"
+    assert is_whole or (is_reported and command.startswith("echo"))
 
 
 def test_creating_a_protected_file_is_reported(begin):
