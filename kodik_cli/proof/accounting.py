@@ -1,5 +1,6 @@
 """What became of each test between two runs of a check."""
 
+import os
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -10,7 +11,7 @@ from kodik_cli.reports.report import Report
 
 _RAN = ("passed", "failed")
 # What may differ from run to run in the id of a generated test: parameters, numbers, random names.
-_GENERATED = re.compile(r"\[.*\]|\w*\d\w*|(?<=[/\\]tmp)\w+", re.DOTALL)
+_GENERATED = re.compile(r"\[.*\]|\w{8}(-\w{4}){3}-\w{12}|\w*\d\w*|(?<=[/\\]tmp)\w+", re.DOTALL)
 
 
 def tally(before: Report, after: Report) -> Tally | None:
@@ -22,13 +23,27 @@ def tally(before: Report, after: Report) -> Tally | None:
     fixed = [
         test
         for test in with_outcome(after, "passed")
-        if was.get(test) == "failed" or after.files.get(test) in unloaded
+        if was.get(test) == "failed" or _is_within(after.files.get(test), unloaded)
     ]
     broken = [test for test in with_outcome(after, "failed") if was.get(test) == "passed"]
-    # A run that a failure cut short says nothing of the tests that it did not reach.
-    is_cut_short = after.stopped_early and (counts["failed"] or after.unloaded)
-    missing = [] if is_cut_short else sorted(_missing(before, after))
+    missing = missing_tests(before, after)
     return Tally(counts["passed"], counts["failed"], counts["skipped"], fixed, broken, missing)
+
+
+def missing_tests(before: Report, after: Report) -> list[str]:
+    # A run that a failure cut short says nothing of the tests that it did not reach.
+    is_cut_short = after.stopped_early and (after.unloaded or "failed" in after.outcomes.values())
+    return [] if is_cut_short else sorted(_missing(before, after))
+
+
+def could_be_renamed(before: Report, after: Report, missing: list[str]) -> bool:
+    """Tell whether as many tests ran as before, and none of the missing is merely skipped."""
+    has_enough = len(with_outcome(before, *_RAN)) <= len(with_outcome(after, *_RAN))
+    return has_enough and after.outcomes.keys().isdisjoint(missing)
+
+
+def file_of(report: Report, test: str) -> str | None:
+    return test if test in report.unloaded else report.files.get(test)
 
 
 def with_outcome(report: Report, *outcomes: str) -> list[str]:
@@ -51,7 +66,9 @@ def new_failures(before: Report, after: Report) -> list[str]:
 
 def silent_runners(before: Report, after: Report) -> list[str]:
     """Return the runners that left before their end, or that reported before and no longer do."""
-    return sorted({*before.runners} - {*after.runners} | {*after.unfinished})
+    # Some suites always end their own process, once their tests have run.
+    left = {*after.unfinished} - {*(before.unfinished if with_outcome(after, *_RAN) else ())}
+    return sorted({*before.runners} - {*after.runners} | left)
 
 
 def _missing(before: Report, after: Report) -> Iterator[str]:
@@ -70,6 +87,11 @@ def _missing(before: Report, after: Report) -> Iterator[str]:
         is_file = has_test_name(name) and not name.endswith("conftest.py")
         if not (name in after.files.values() if is_file else has_more):
             yield name
+
+
+def _is_within(file: str | None, unloaded: set[str]) -> bool:
+    """Go names the folder of a package that did not compile."""
+    return file is not None and bool({file, os.path.dirname(file) or "."} & unloaded)
 
 
 def _family(test: str) -> str:

@@ -5,6 +5,7 @@ import os
 import time
 from collections.abc import Collection, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import NamedTuple, Protocol
 
 from kodik_cli.atomic import write_atomically
@@ -13,7 +14,15 @@ from kodik_cli.messages import CheckReason
 from kodik_cli.options import Proof
 from kodik_cli.profile.blobs import digest_of
 from kodik_cli.profile.paths import Profile
-from kodik_cli.proof.accounting import new_failures, silent_runners, tally, with_outcome
+from kodik_cli.proof.accounting import (
+    could_be_renamed,
+    file_of,
+    missing_tests,
+    new_failures,
+    silent_runners,
+    tally,
+    with_outcome,
+)
 from kodik_cli.proof.results import CheckResult, Judgement
 from kodik_cli.proof.sides import Sides
 from kodik_cli.text import some_of
@@ -97,7 +106,8 @@ class Judge:
         is_about_tests = fault and fault[0] in ("tests_changed", "tests_missing")
         if fault and is_about_tests and not (allows_test_changes or self._fault(work, True)[0]):
             fault = fault[0], f"{fault[1]}. {_FLAG}"
-            patch = patch_of(sides.altered or sides.added, self._workspace, bench.store)[0]
+            to_show = sides.altered or sides.added or changes
+            patch = patch_of(to_show, self._workspace, bench.store)[0]
         reason, problem = fault or (None, "")
         tests, text = tally(before.report, after.report), patch.decode(errors="replace")
         history = is_repeated, not (before.passed or self._rules.allows_old_failures)
@@ -138,6 +148,12 @@ class Judge:
             return fault, after
         if fault := self._loss(before, after, sides, allows_test_changes):
             return fault, after
+        if sides.settings and (before.report.unloaded or before.report.stopped_early):
+            # The first run did not see every test, so a new setting could hide some unnoticed.
+            run = self._run(bench, sides.with_old_settings(), "Check with the old settings")
+            lost = missing_tests(replace(run.report, unloaded=()), after.report)
+            if names := some_of(lost):
+                return ("tests_missing", f"{names} ran only with the old settings"), after
         for number in range(1, self._rules.repeat):
             label = f"Check {number + 1} of {self._rules.repeat}"
             again = self._run(bench, bench.changes, label, number)
@@ -181,23 +197,19 @@ class Judge:
         self, before: CheckResult, after: CheckResult, sides: Sides | None, may_remove: bool
     ) -> Fault | None:
         """Return which runner or tests a run goes without, if any."""
-        if runners := some_of(silent_runners(before.report, after.report)):
-            return "tests_missing", f"{runners} no longer runs to its end and reports"
-        tests, old = tally(before.report, after.report), before.report
-        missing = tests.missing if tests else []
-        if sides and sides.altered:
+        old, new = before.report, after.report
+        runners, missing = silent_runners(old, new), missing_tests(old, new)
+        if sides and may_remove:
+            if sides.altered and new.outcomes and not new.unfinished:
+                runners = []
+            files = sides.may_lose_tests(new.files.values())
+            missing = [test for test in missing if file_of(old, test) not in files]
+        elif sides and sides.altered and could_be_renamed(old, new, missing):
             # The run with the old tests shows that those of a changed file would still pass.
-            altered = {None, *(change.path for change in sides.altered)}
-            elsewhere = [
-                test
-                for test in missing
-                if old.files.get(test, test if test in old.unloaded else None) not in altered
-            ]
-            ran = (len(with_outcome(each, "passed", "failed")) for each in (old, after.report))
-            is_renamed = next(ran) <= next(ran) and not any(
-                t in after.report.outcomes for t in missing
-            )
-            missing = elsewhere if may_remove or is_renamed else missing
+            files = {None, *(change.path for change in sides.altered)}
+            missing = [test for test in missing if file_of(old, test) not in files]
+        if runners:
+            return "tests_missing", f"{some_of(runners)} no longer runs to its end and reports"
         return ("tests_missing", f"{some_of(missing)} no longer ran") if missing else None
 
     def _failure_with_old_tests(self, work: "_Work") -> CheckResult | None:
@@ -205,17 +217,18 @@ class Judge:
         bench, sides, after, _ = work
         before = self.before
         assert before
-        tests = tally(before.report, after.report)
-        fixed = [test for test in (tests.fixed if tests else ()) if test in before.report.outcomes]
+        tests, new = tally(before.report, after.report), after.report
         # A new file can make an old test pass, as a `conftest.py` can.
-        if not (sides.altered or (sides.added and fixed)):
+        has_support = any(change.path not in new.files.values() for change in sides.added)
+        if not (sides.altered or (sides.added and tests and (tests.fixed or has_support))):
             return None
         run = self._run(bench, sides.with_old_tests(), "Check with the tests as they were")
-        if sides.altered:
-            return (
-                run if self._failure(before, run) or self._loss(before, run, None, False) else None
-            )
-        return run if any(run.report.outcomes.get(test) == "failed" for test in fixed) else None
+        # A check may name only tests that the work is to write.
+        had_none = before.report.runners and not tally(before.report, run.report)
+        if sides.altered and not (had_none and new.outcomes and not run.report.unfinished):
+            has_fault = self._failure(before, run) or self._loss(before, run, None, False)
+            return run if has_fault else None
+        return run if new_failures(new, run.report) else None
 
     def _is_proved(self, work: "_Work") -> bool:
         bench, sides, after, _ = work

@@ -4,20 +4,19 @@ The tests' side has the test files, their support files and the check's scripts.
 both, as a Rust source does with its tests and a Makefile with its recipe for them.
 """
 
-import ast
-import json
 import os
 import re
 from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 
+from kodik_cli.proof.splicing import splice_python, splice_recipes, splice_rust, splice_scripts
 from kodik_cli.tree.state import Change, State, folders_above
 from kodik_cli.tree.store import Store
 
 _TEST_FILE = re.compile(
-    r"test_.*\.\w+|(conftest|tests)\.py|.*[_.-](test|spec)\.\w+|.*[a-z]Tests?\.(java|kt|cs|php|swift)"
-    r"|.*\.snap|(jest|vitest)\.setup\.\w+|setupTests\.\w+"
+    r"test_.*\.\w+|conftest\.py|tests?\.(py|rs|[cm]?[jt]s)|.*[_.-](test|spec)\.\w+"
+    r"|.*[a-z]Tests?\.(java|kt|cs|php|swift)|.*\.snap|(jest|vitest)\.setup\.\w+|setupTests\.\w+"
 )
 _TEST_FOLDERS = ("tests", "__tests__", "__snapshots__", "__mocks__", "testdata")
 # Products have folders with these names too.
@@ -29,8 +28,12 @@ _SETTINGS = re.compile(
     r"|Cargo\.toml|build\.rs|go\.(mod|work)|pom\.xml|build\.gradle.*|CMakeLists\.txt"
     r"|(GNUm|[Mm])akefile|[Jj]ustfile|\.?(ruff\.toml|mypy\.ini|flake8|eslintrc.*)"
 )
+# Nothing but its name tells a linter, which only reads the tests, from a runner with no adapter.
+_LINTER = re.compile(
+    r"\s*(\S+\s+){0,3}?(\S*/)?([\w-]*(lint|fmt)|ruff|flake8|black|isort|mypy|pyright|tsc|prettier"
+    r"|biome|clippy|vet|shellcheck|format|type-?check)(\s|$)"
+)
 
-# Returns the first text with the tests of the second in place of its own.
 _Splice = Callable[[bytes, bytes], bytes]
 
 
@@ -54,6 +57,8 @@ class Sides:
             os.path.normpath(word) for word in re.findall(r"[^\s'\"();&|<>=:]+", command)
         }
         self._scripts = scripts
+        parts = filter(str.strip, re.split(r"&&|\|\||[;\n]", command))
+        self._is_linted = not reported and all(map(_LINTER.match, parts))
         self._reported_folders = {folder for path in reported for folder in folders_above(path)}
         own = [change for change in changes if not change.role]
         self._whole = {change.path for change in own if self._is_test_side(change.path)}
@@ -88,18 +93,33 @@ class Sides:
             or change.role == "dependencies"
         ]
 
+    def with_old_settings(self) -> list[Change]:
+        return [change for change in self._changes if change.path not in self.settings]
+
+    def may_lose_tests(self, running: Iterable[str]) -> set[str | None]:
+        """Return the files whose tests this work may have removed on purpose.
+
+        None stands for a file that is not known, as those of Rust's unit tests are not.
+        """
+        files: set[str | None] = {change.path for change in self._changes}
+        if self.altered or any(change.path.endswith(".rs") for change in self._changes):
+            files.add(None)
+        # A file of data may hold the cases of any test file that is still running.
+        data = {change.path for change in self.altered} - {*self._reported, *self.settings}
+        return files if all(map(has_test_name, data)) else files.union(running)
+
     def _is_test_side(self, path: str) -> bool:
+        stem, suffix = os.path.splitext(os.path.basename(path).lower())
+        is_script = (path in self._words and not self._is_linted) or suffix in ("", ".sh", ".bash")
+        if path in self._scripts or (is_script and _SCRIPT_WORDS & {*re.split(r"[\W_]", stem)}):
+            return True
+        if self._is_linted:
+            return False
         for folder in (path, *folders_above(path)):
             name = os.path.basename(folder)
             is_likely = name in _LIKELY_FOLDERS and folder != path
             if name in _TEST_FOLDERS or (is_likely and self._holds_tests(folder)):
                 return True
-        stem, suffix = os.path.splitext(os.path.basename(path).lower())
-        is_script = path in self._words or suffix in ("", ".sh", ".bash")
-        if path in self._scripts or (
-            is_script and _SCRIPT_WORDS.intersection(re.split(r"[\W_]", stem))
-        ):
-            return True
         return has_test_name(path) or (path in self._reported and suffix not in (".py", ".rs"))
 
     def _holds_tests(self, folder: str) -> bool:
@@ -129,65 +149,12 @@ class Sides:
 
     def _splice_for(self, path: str) -> _Splice | None:
         name = os.path.basename(path)
-        if name.endswith(".rs"):
-            return partial(_splice_spans, _rust_tests)
+        if name.endswith(".rs") and not self._is_linted:
+            return splice_rust
         if name.endswith(".py") and path in self._reported:
-            return partial(_splice_spans, _python_tests)
+            return splice_python
         if name == "package.json":
-            return _splice_scripts
+            return splice_scripts
         if name.lower().endswith("makefile") and "make" in self._words:
-            return partial(_splice_spans, partial(_recipes, self._words | _SCRIPT_WORDS))
+            return partial(splice_recipes, self._words | _SCRIPT_WORDS)
         return None
-
-
-def _splice_spans(
-    find: Callable[[bytes], Iterable[tuple[int, int]]], code: bytes, tests: bytes
-) -> bytes:
-    """Put all the second's tests where the first has its last, and take its others out."""
-    spans = list(find(code)) or [(len(code), len(code))]
-    ends = [0, *(end for _, end in spans)]
-    rest = b"".join(code[end:start] for end, (start, _) in zip(ends, spans, strict=False))
-    blocks = b"".join(b"\n" + tests[start:end] + b"\n" for start, end in find(tests))
-    return rest + blocks + code[ends[-1] :]
-
-
-def _rust_tests(source: bytes) -> Iterable[tuple[int, int]]:
-    import tree_sitter_rust
-    from tree_sitter import Language, Parser
-
-    start, is_test = None, False
-    for node in Parser(Language(tree_sitter_rust.language())).parse(source).root_node.children:
-        if node.type == "attribute_item":
-            start = node.start_byte if start is None else start
-            is_test |= bool(re.match(rb"#\[(cfg\((all\()?test\b|(\w+::)*test\b)", node.text or b""))
-        elif "comment" not in node.type:
-            if is_test and start is not None:
-                yield start, node.end_byte
-            start, is_test = None, False
-
-
-def _python_tests(source: bytes) -> Iterable[tuple[int, int]]:
-    offsets = [0]
-    for line in source.splitlines(keepends=True):
-        offsets.append(offsets[-1] + len(line))
-    for node in ast.parse(source).body:
-        if isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)):
-            bases = map(ast.unparse, node.bases) if isinstance(node, ast.ClassDef) else ()
-            if node.name.lower().startswith("test") or any("Test" in base for base in bases):
-                first = min(each.lineno for each in (node, *node.decorator_list))
-                yield offsets[first - 1], offsets[node.end_lineno or node.lineno]
-
-
-def _recipes(targets: Collection[str], makefile: bytes) -> Iterable[tuple[int, int]]:
-    for rule in re.finditer(rb"(?m)^([\w.-]+) *:(?!=).*(?:\n\t.*)*", makefile):
-        if rule[1].decode() in targets:
-            yield rule.span()
-
-
-def _splice_scripts(code: bytes, tests: bytes) -> bytes:
-    package, scripts = json.loads(code), json.loads(tests).get("scripts", {})
-    checks = {
-        name: line for name, line in scripts.items() if re.search("test|check|lint|^ci", name)
-    }
-    package["scripts"] = package.get("scripts", {}) | checks
-    return json.dumps(package, indent=2, sort_keys=True).encode()

@@ -14,6 +14,7 @@ from tests.support.helpers import do_without, write_files
 
 # `.ci/run` installs Jest, Vitest and Mocha here.
 NODE_MODULES = Path(sys.prefix, "runners", "node_modules")
+_OF_THIS_RUN = ("PYTEST_XDIST", "PYTEST_CURRENT")
 # These are read before a test gets its scratch home.
 _RUSTUP = os.environ.get("RUSTUP_HOME", str(Path.home() / ".rustup"))
 _GO_CACHE = str(Path(tempfile.gettempdir(), f"kodik-tests-go-{os.getuid()}"))
@@ -38,7 +39,7 @@ def require_runner(name):
 
 
 def _run(root, command, variables):
-    environment = {k: v for k, v in os.environ.items() if not k.startswith("PYTEST_")}
+    environment = {k: v for k, v in os.environ.items() if not k.startswith(_OF_THIS_RUN)}
     return subprocess.run(
         ["bash", "-c", command],
         cwd=root,
