@@ -20,7 +20,10 @@ from kodik_cli.runtime.handle import Target
 from kodik_cli.workspace.root import Workspace
 
 _TAGGED = r"(?s)\s*<([\w-]+)(?: [^<>]*)?>(.*)</\1>\s*"
-_SELECTION = r"(?s)(<(?:selected_code|attachment)\b.*</(?:selected_code|attachment)>)"
+# As avante.nvim and CodeCompanion put one into the question's own block.
+_SELECTION = (
+    r"(?sm)(<(?:selected_code|attachment)\b.*</(?:selected_code|attachment)>|^````.*^````$)"
+)
 # avante.nvim repeats the history with each message, and sends the new message in the same form.
 _ASKED, _ANSWERED = "previous_user_message", "previous_assistant_message"
 # What could be taken for a mention or an address, or is more than a remark.

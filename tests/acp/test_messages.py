@@ -40,6 +40,7 @@ def draft(profile, database, root):
         (QUESTION, SELECTION),
         (SELECTION + QUESTION,),
         (CODE, QUESTION),
+        (f"````python\n{CODE}\n````\n\n{QUESTION}",),
         ("Read @a.txt", IMAGE, QUESTION),
         (SELECTION, asked(QUESTION), asked("old @a.txt"), "<system_context>2</system_context>"),
     ],
