@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from kodik_cli.agent.prepared import AgentContext
+from kodik_cli.atomic import remove_tree
 from kodik_cli.events import Notice
 from kodik_cli.isolation.attempting import TurnContext
 from kodik_cli.isolation.attempts import Attempts
@@ -49,11 +50,11 @@ def run_apart(
         attempt = Attempts(own.profile, own.id, env.workspace.root).find(str(each.number))
         with attempt.open_store() as store:
             patch, _ = patch_of(attempt.changes(), env.workspace, store)
-        command = f"`kodik attempt apply {each.number} -s {own.id}`"
-        told = (
-            f"It changed {some_of(each.changed_files)} in a copy, and not in the workspace. "
-            f"The user can take that with {command}."
-        )
-        parent.emit(Notice(f"The changes of {name} wait in a copy. To take them, run {command}."))
+        told = f"{name} changed {some_of(each.changed_files)} in a copy, and not in the workspace."
+        if own.is_kept:
+            told += f" `kodik attempt apply {each.number} -s {own.id}` brings that in."
+        parent.emit(Notice(told))
         report += f"\n\n{from_kodik(told)}\n{fence(os.fsdecode(patch), 'diff')}"
+    if not own.is_kept:
+        remove_tree(own.directory)
     return ToolOutput(report, not result.error, summary=f"session {own.id}")
