@@ -5,10 +5,12 @@ import sys
 from collections.abc import Callable
 from functools import partial
 from importlib.metadata import version
+from typing import Annotated
 
 from kodik_cli import __version__
 from kodik_cli.checkpoints.cleanup import describe_store
 from kodik_cli.commands.invocation import Invocation
+from kodik_cli.commands.parameters import option
 from kodik_cli.commands.tree import Verbs
 from kodik_cli.errors import KodikError, StorageError, explain
 from kodik_cli.events import Event, Notice, ignore
@@ -25,6 +27,10 @@ from kodik_cli.tools.lints import describe_linters
 
 verbs = Verbs()
 
+SelfTest = Annotated[
+    bool, option("--self-test", "Try each of kodik's promises in a scratch folder, with no model.")
+]
+
 # Whether all is well, and what was found.
 Finding = tuple[bool, str]
 _WITHOUT = {
@@ -34,12 +40,38 @@ _WITHOUT = {
 }
 
 
-@verbs.add("", "kodik doctor", "kodik doctor --json | jq '.checks[] | select(.status != \"ok\")'")
-def doctor(invocation: Invocation) -> int:
+@verbs.add(
+    "",
+    "kodik doctor",
+    "kodik doctor --self-test",
+    "kodik doctor --json | jq '.checks[] | select(.status != \"ok\")'",
+)
+def doctor(invocation: Invocation, self_test: SelfTest = False) -> int:
     """Check the installation and say what is missing.
 
     The exit code is 1 when something is broken. What is only missing is a warning.
     """
+    checks = _self_test() if self_test else _installation(invocation)
+    ok = all(check["status"] != "broken" for check in checks)
+    rows = ([check["name"], check["status"], check["detail"]] for check in checks)
+    header = ("check", "status", "detail")
+    invocation.output.table({"ok": ok, "checks": checks}, header, rows, multiline=True)
+    return int(not ok)
+
+
+def _self_test() -> list[dict[str, str]]:
+    from kodik_cli.commands.self_test import PROMISES, in_scratch_folder
+
+    probes: dict[str, Callable[[], Finding]] = {
+        "kodik": _versions,
+        "system": lambda: (True, platform.platform()),
+        "sandbox": sandbox.describe,
+        **{name: partial(in_scratch_folder, promise) for name, promise in PROMISES.items()},
+    }
+    return [{"name": name, **_check(probe)} for name, probe in probes.items()]
+
+
+def _installation(invocation: Invocation) -> list[dict[str, str]]:
     probes: dict[str, Callable[[], Finding]] = {
         "kodik": _versions,
         "profile": partial(_profile, invocation),
@@ -57,12 +89,7 @@ def doctor(invocation: Invocation) -> int:
         **{program: partial(_program, program) for program in _WITHOUT},
     }
     checks = [{"name": name, **_check(probe)} for name, probe in probes.items()]
-    checks += _setup_checks(invocation)
-    ok = all(check["status"] != "broken" for check in checks)
-    rows = ([check["name"], check["status"], check["detail"]] for check in checks)
-    header = ("check", "status", "detail")
-    invocation.output.table({"ok": ok, "checks": checks}, header, rows, multiline=True)
-    return int(not ok)
+    return checks + _setup_checks(invocation)
 
 
 def _check(probe: Callable[[], Finding]) -> dict[str, str]:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from kodik_cli.atomic import closing_descriptor
 from kodik_cli.cancel import CancelToken
-from kodik_cli.processes.programs import SYSTEM_FOLDERS, system_program
+from kodik_cli.processes.programs import SYSTEM_FOLDERS, run, system_program
 
 # How long output may trail the exit before it counts as that of a process left behind.
 _TRAILING_SECONDS = 0.25
@@ -30,7 +30,10 @@ while read -r verb pid; do
         forget:*" $pid "*) leaders="${leaders%% $pid *} ${leaders#* $pid }" ;;
     esac
 done
-for pid in $leaders; do kill -s KILL -- "-$pid"; done
+for pid in $leaders; do
+    kill -s KILL -- "-$pid"
+    [ -e /proc/self/stat ] || pkill -KILL -s "$pid"
+done
 [ "$leaders" = ' ' ] || for file in /proc/[0-9]*/stat; do
     read -r stat < "$file" && set -- ${stat##*) } || continue
     case $leaders in *" $4 "*) kill -s KILL "${stat%% *}" ;; esac
@@ -145,13 +148,14 @@ def shell_status(returncode: int) -> int:
 
 def _groups(session: int) -> set[int]:
     """Return a session's live process groups. `timeout` and job control start their own."""
-    if not os.path.exists("/proc/self/stat"):
-        try:
-            os.killpg(session, 0)
-        except OSError:
-            return set()
-        return {session}
     groups = set()
+    if not os.path.exists("/proc/self/stat"):
+        table = run([system_program("ps"), "-A", "-o", "pid=", "-o", "pgid=", "-o", "stat="]).stdout
+        for process, group, state in map(bytes.split, table.splitlines()):
+            with suppress(OSError):
+                if os.getsid(int(process)) == session and not state.startswith(b"Z"):
+                    groups.add(int(group))
+        return groups
     for pid in filter(str.isdigit, os.listdir("/proc")):
         with suppress(OSError, IndexError):
             if os.getsid(int(pid)) == session:

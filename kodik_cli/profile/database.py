@@ -35,7 +35,8 @@ class Database:
             location, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
         )
         self._connection.row_factory = sqlite3.Row
-        for pragma in ("synchronous=FULL", "foreign_keys=ON", "secure_delete=ON"):
+        # On macOS, only `fullfsync` flushes the drive, with all that was synced before.
+        for pragma in ("synchronous=FULL", "fullfsync=ON", "foreign_keys=ON", "secure_delete=ON"):
             self.query(f"PRAGMA {pragma}")
 
     @classmethod

@@ -75,7 +75,8 @@ def run_single_call(
     finally:
         if hooks:
             hooks.finish(cancel, emit)
-        gate.close()
+        # A path in a call's arguments is no request for a file in the machine's /tmp.
+        gate.close(delivers=permissions.yes)
 
 
 def dry_run(

@@ -23,9 +23,8 @@ NO_OWN_NETWORK = (
 _KERNEL_SETTINGS = Path("/proc/sys")
 _APPARMOR = (
     "AppArmor keeps bubblewrap from making user namespaces, as it does by default since Ubuntu "
-    "24.04. To allow it, run `sudo apt install apparmor-profiles`, `sudo cp "
-    "/usr/share/apparmor/extra-profiles/bwrap-userns-restrict /etc/apparmor.d/` and "
-    "`sudo apparmor_parser -r /etc/apparmor.d/bwrap-userns-restrict`."
+    "24.04. To allow it, put `profile bwrap /usr/bin/bwrap flags=(unconfined) { userns, }` after "
+    "`abi <abi/4.0>,` in /etc/apparmor.d/bwrap, and run `sudo apparmor_parser -r` on that file."
 )
 # Each setting, the value that stops bubblewrap, and one that does not.
 _SWITCHES = (

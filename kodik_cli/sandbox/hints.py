@@ -91,15 +91,15 @@ def sandbox_hint(
     signs = _CAUSES | _GIT_CAUSES if layout.git_writable else _CAUSES
     causes = (cause for sign, cause in signs.items() if re.search(sign, text))
     cause = _file_cause(lines, backend, layout) or next(causes, "")
-    # A masked file only seems to be missing, and a command may not even say so.
-    if not cause and (exit_code or backend.masks):
-        closed = closed_path(f"{text}\n{command}", layout)
-        cause = _CLOSED.format(closed) if closed else ""
     if not cause and not network:
         cause = _network_cause(text, command, layout)
     if not cause and not backend.masks and _NO_SOCKET.search(text):
         cause = "it closes unix sockets" if network else "it closes such sockets"
-    return cause and f"The sandbox may have caused this: {cause}. {_ASK}"
+    if cause:
+        return f"The sandbox may have caused this: {cause}. {_ASK}"
+    # A command may not say that it missed a file. To name one proves no refusal, though.
+    closed = (exit_code or backend.masks) and closed_path(f"{text}\n{command}", layout)
+    return f"The sandbox keeps the home closed: {_CLOSED.format(closed)}. {_ASK}" if closed else ""
 
 
 def refusal_in(report: str, hosts: Sequence[str]) -> str:

@@ -191,11 +191,12 @@ class Gate:
     def backend(self) -> "type[Sandbox] | None":
         return self._reach.backend()
 
-    def close(self) -> None:
+    def close(self, *, delivers: bool = True) -> None:
         if self._jobs:
             self._jobs.close()
         try:
-            if "/tmp/" in (typed := "".join(self._log.state.typed[-1:])) or self._scratch_edits:
+            typed = "".join(self._log.state.typed[-1:])
+            if delivers and ("/tmp/" in typed or self._scratch_edits):
                 self._deliver(typed)
         finally:
             self.changes.finish()

@@ -96,12 +96,20 @@ def list_files(
     return sorted(paths)
 
 
-def list_folder(workspace: Workspace, folder: Path, *, tracked: bool = True) -> list[str]:
-    """Return the names in one folder. Folders come first, and end in a slash."""
+def list_folder(
+    workspace: Workspace, folder: Path, *, tracked: bool = True, outward: bool = False
+) -> list[str]:
+    """Return the names in one folder. Folders come first, and end in a slash.
+
+    With `outward`, a link that leaves the workspace is named too, with its target.
+    """
     found = next(walk(workspace, folder, tracked=tracked), None)
     if found is None:
         return []
     names = [name + "/" for name in found.folders] + found.files + resolve_links(workspace, found)
+    for name in found.links if outward else ():
+        if not workspace.contains(target := Path(os.path.realpath(folder / name))):
+            names.append(f"{name} -> {target}{'/' if os.path.isdir(target) else ''}")
     return sorted(names, key=lambda name: (not name.endswith("/"), name))
 
 

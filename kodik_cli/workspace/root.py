@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, Literal
 
 from kodik_cli.errors import ToolError
 from kodik_cli.processes.programs import distrust
@@ -39,14 +39,24 @@ def in_stored_case(path: Path, root: Path) -> Path:
 
 
 def _stored_name(folder: Path, name: str) -> str:
-    with suppress(OSError, ValueError):
-        # Where case matters, this fails at once.
-        if name != name.swapcase() and os.path.samestat(
-            os.lstat(f"{folder}/{name.swapcase()}"), os.lstat(f"{folder}/{name}")
-        ):
-            alike = [entry for entry in os.listdir(folder) if entry.casefold() == name.casefold()]
-            return alike[0] if len(alike) == 1 else name
+    # APFS also finds a name by either form of its accents.
+    others = {name.swapcase(), _normalized("NFC", name), _normalized("NFD", name)} - {name}
+    for other in others:
+        with suppress(OSError, ValueError):
+            # Where the spelling matters, this fails at once.
+            if os.path.samestat(os.lstat(f"{folder}/{other}"), os.lstat(f"{folder}/{name}")):
+                names, key = os.listdir(folder), _normalized("NFD", name).casefold()
+                alike = [entry for entry in names if _normalized("NFD", entry).casefold() == key]
+                return alike[0] if len(alike) == 1 else name
     return name
+
+
+def _normalized(form: Literal["NFC", "NFD"], name: str) -> str:
+    if name.isascii():
+        return name
+    from unicodedata import normalize
+
+    return normalize(form, name)
 
 
 def is_secret_file(path: Path | str) -> bool:

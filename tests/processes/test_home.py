@@ -10,6 +10,7 @@ from kodik_cli.sandbox.backend import Layout, access_to
 from kodik_cli.sandbox.home import Home
 from tests.support.helpers import git, write_files
 from tests.support.jobs import BACKENDS, choose_backend
+from tests.support.model_server import call
 
 
 @pytest.fixture
@@ -148,3 +149,18 @@ def test_a_refused_read_names_its_option(backend, begin, home, command):
 def test_a_version_manager_that_is_a_function_works(backend, begin, home):
     write_files(home, {".nvm/nvm.sh": 'nvm() { echo "switched to $2"; }'})
     assert begin().output("nvm use 20 && nvm use 22") == "switched to 20\nswitched to 22\n"
+
+
+@pytest.mark.slow
+def test_an_attempt_and_its_check_have_the_same_view(backend, cli, server, home, root, monkeypatch):
+    write_files(home, {"notes/a": "classified", "tool/lib/data": "found"})
+    programs(home, {"tool/bin/tool": "cat ~/tool/lib/data"})
+    monkeypatch.setenv("PATH", str(home / "tool/bin"), prepend=os.pathsep)
+    write_files(root, {"a.txt": ""})
+    git(root, "init", "-q")
+    git(root, "add", ".")
+    git(root, "commit", "-qm", "first")
+    command = "(tool; git show -s --format=%s; cat ~/notes/a) > a.txt"
+    server.script(call("shell", command=command), "Done.")
+    cli("ask", "--isolate", "--check", "tool && test -s a.txt && ! cat ~/notes/a 2>&-", "go")
+    assert (root / "a.txt").read_text() == "foundfirst\n"

@@ -4,6 +4,7 @@ import os
 import socket
 import sys
 from pathlib import Path
+from unicodedata import normalize
 
 import pytest
 
@@ -73,3 +74,12 @@ def test_a_file_has_one_spelling_only_where_case_is_ignored(root, monkeypatch):
         )
         found = [in_stored_case(path, root) for path in (typed, root / "Src/New.md")]
     assert found == [root / "src/readme.md", root / "src/New.md"]
+
+
+def test_a_file_has_one_spelling_where_the_form_of_accents_is_ignored(root, monkeypatch):
+    write_files(root, {"cafe\u0301.md": ""})
+    lstat = os.lstat
+    with monkeypatch.context() as disk:
+        disk.setattr(os, "lstat", lambda path: lstat(normalize("NFD", str(path))))
+        found = in_stored_case(root / "caf\u00e9.md", root)
+    assert found.name == "cafe\u0301.md"

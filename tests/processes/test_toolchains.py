@@ -11,6 +11,7 @@ from threading import Thread
 import pytest
 
 from kodik_cli.sandbox import bubblewrap
+from kodik_cli.sandbox.stores import MAVEN
 from kodik_cli.sandbox.tool_settings import clean_copies
 from tests.support.helpers import require, write_files
 from tests.support.jobs import BACKENDS, choose_backend
@@ -71,6 +72,42 @@ def test_a_link_in_a_store_does_not_lead_kodik_outside(backend, begin, home, roo
     begin().output("cd $GRADLE_USER_HOME && rm -r wrapper && ln -s ~/outside wrapper")
     begin().output("true")
     assert os.listdir(home / "outside") == ["kept"]
+
+
+@pytest.mark.parametrize("network", [False, True])
+def test_go_finds_moved_modules_and_the_users_tools(backend, begin, home, root, network):
+    files = {"modules/cache/download/a/@v/v1.zip": "zip ", "go/bin/tool": "tool"}
+    write_files(home, files | {".config/go/env": f"GOMODCACHE={home}/modules\r\n"})
+    write_files(root, {"services/api/go.mod": ""})
+    modules = "${GOMODCACHE:-$HOME/modules}/cache/download"
+    command = f"cat {modules}/a/@v/v1.zip ${{GOPATH:-$HOME/go}}/bin/tool"
+    assert begin(network=network).output(command) == "zip tool"
+
+
+@pytest.mark.parametrize(
+    ("place", "variables"),
+    [
+        ("${user.home}/big", {}),
+        ("${env.DISK}", {"DISK": "~/big"}),
+        ("/elsewhere", {"MAVEN_OPTS": "-Xmx1g -Dmaven.repo.local=~/big"}),
+    ],
+)
+def test_mavens_repository_is_where_its_settings_say(home, monkeypatch, place, variables):
+    example = "<!-- <localRepository>/example</localRepository> -->"
+    write_files(home, {".m2/settings.xml": f"{example}<localRepository>{place}</localRepository>"})
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    assert MAVEN.users("repository") == home / "big"
+
+
+def test_no_token_of_maven_or_gradle_is_read(backend, begin, home, root):
+    settings = "<id>mine</id><password>classified</password>"
+    write_files(
+        home, {".m2/settings.xml": settings, ".gradle/gradle.properties": "a=b\nkey=classified"}
+    )
+    files = "{~,$MAVEN_USER_HOME}/.m2/settings.xml {~/.gradle,$GRADLE_USER_HOME}/gradle.properties"
+    output = begin().run(f"cat {files}").output
+    assert "<id>mine</id>" in output and "a=b" in output and "classified" not in output
 
 
 BUILDER = """
@@ -143,6 +180,7 @@ def test_npm_keeps_its_settings_and_loses_its_tokens(backend, begin, home):
         (".config/pip/pip.conf", "[global]\nindex-url = https://", "me:SECRET@a.test"),
         (".cargo/config.toml", '[registries.a]\nindex = "https://a"\n', "token = 'SECRET'"),
         (".m2/settings.xml", "<username>me</username>", "<password>\nSECRET</password>"),
+        (".gitconfig", '[url "ssh://git@a.test/"]\nsigningKey = A\n', "\ttoken = SECRET"),
         (".gradle/gradle.properties", "org.gradle.daemon=false\n", "nexusPassword=SECRET"),
     ],
 )

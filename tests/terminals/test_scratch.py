@@ -163,6 +163,11 @@ def test_what_the_user_names_is_delivered_and_can_be_taken_back(cli, server, rep
     assert report.read_text() == "earlier\n" and not (folder / "a/b").exists()
 
 
+def test_a_single_call_stays_in_the_sandbox(cli, report):
+    cli("tools", "run", "shell", f'{{"command": "echo a > {report}"}}')
+    assert not report.exists()
+
+
 def test_the_user_goes_on_with_a_file_that_was_handed_over(cli, server, report):
     server.script(call("edit_file", path=str(report), content="one\n"), "Done.")
     cli("ask", "--yes", "go")

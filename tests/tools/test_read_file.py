@@ -120,6 +120,13 @@ def test_folders_and_empty_files(root, tools):
     assert tools("read_file", path="src/empty").content == "[The file is empty.]"
 
 
+def test_a_folder_that_is_a_link_is_named(root, home, tools):
+    write_files(root, {"real/a": ""})
+    (root / "inside").symlink_to("real")
+    (root / "data").symlink_to(home)
+    assert f"data -> {home}/\ninside/\nreal/\n" in tools("read_file", path=".").content
+
+
 @pytest.mark.parametrize(
     ("path", "error"),
     [

@@ -36,7 +36,7 @@ class LocalEmbedder:
         require_extra()
         if self.name != "local/multilingual" and not find_spec("onnxruntime"):
             raise UsageError(
-                f"{self.name} needs onnxruntime, which has no build for this Python. "
+                f"{self.name} needs onnxruntime, which has no build for this Python or machine. "
                 "Use local/multilingual, Python 3.11 to 3.14, or an embedding endpoint."
             )
         if not download and not is_here(self.name, profile):

@@ -159,7 +159,7 @@ class ReadFile(Tool):
 
 
 def _folder(context: ToolContext, path: Path) -> ToolOutput:
-    names, page = list_folder(context.workspace, path), Page(context)
+    names, page = list_folder(context.workspace, path, outward=True), Page(context)
     for name in names[:_FOLDER_ENTRIES]:
         page.add(name)
     entries, left_out = counted(len(names), "entry", "entries"), len(names) - len(page.lines)
