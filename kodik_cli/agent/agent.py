@@ -81,6 +81,8 @@ class Agent:
             around = CallHooks(hooks, tool_context, gate)
         self._dispatcher = Dispatcher(tool_context, toolset, gate, log, id_prefix, around)
         self.gate = gate
+        # Whether it has written in kodik's name, or made up a result.
+        self.has_forged = False
 
     def ask_model(self, *, continues: bool = False) -> Reply:
         """Get and record a reply. One that `continues` another may begin inside a code fence."""
@@ -197,6 +199,7 @@ class Agent:
         cancel.check()
         if not said.is_found:
             return reply
+        self.has_forged = True
         emit(
             Notice("The model began to make up a result, so kodik cut its reply there.", "warning")
         )

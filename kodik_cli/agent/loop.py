@@ -46,7 +46,9 @@ def _until_answer(agent: Agent, supervisor: Supervisor, steer: Callable[[], bool
         text = beginning + reply.message.text
         has_written_call = agent.find_written_call(text) is not None
         is_prose = reply.stop != "pause" and not has_written_call
-        if is_prose and (answer := supervisor.answer_in_prose(agent.dispatch, text)):
+        if is_prose and (
+            answer := supervisor.answer_in_prose(agent.dispatch, text, agent.has_forged)
+        ):
             if not _is_reopened(agent, supervisor, answer):
                 return answer
             beginning, retries = "", 0

@@ -110,7 +110,7 @@ class Supervisor:
             raise DisobedienceError(reason)
         return None
 
-    def answer_in_prose(self, dispatch: Dispatch, text: str) -> str | None:
+    def answer_in_prose(self, dispatch: Dispatch, text: str, is_forged: bool) -> str | None:
         """Return the answer, if a reply with no call has shown that the model needs another way."""
         return None
 
@@ -135,6 +135,8 @@ class MainSupervisor(Supervisor):
         self._has_asked = last.get("status") == "question" and last.get("mode") == self._mode
         self._ending = ToolData()
         self._context, self._has_rewritten = context, False
+        # Whether its last edit failed.
+        self._has_missed = False
         self.investigation: Investigation | None = None
         if self._mode == "debug":
             from kodik_cli.agent import investigation
@@ -178,6 +180,8 @@ class MainSupervisor(Supervisor):
         edited = self._evidence.observe(result)
         self._loose_ends.observe(traits, result.output, edited=edited)
         self._has_asked |= "user" in traits.needs and result.output.ok
+        if traits.kind == "edit":
+            self._has_missed = not result.output.ok
         if data.questions or data.answer:
             self._ending = data
         if self.investigation is None:
@@ -195,18 +199,19 @@ class MainSupervisor(Supervisor):
             return next((text.strip("\n") for text in reversed(texts) if text.strip()), "")
         return self._ending.answer or super().answer_after_calls(reply)
 
-    def answer_in_prose(self, dispatch: Dispatch, text: str) -> str | None:
+    def answer_in_prose(self, dispatch: Dispatch, text: str, is_forged: bool) -> str | None:
         if not self._evidence.check:
             return None
         has_called = any(each.output.ok for each in self._log.this_turn(CallResult))
-        # One sign may be chance: it shows code, it has used no tool, or it was told and goes on.
-        signs = "```" in text, not has_called, self._sent_back["check"] > 0
+        # One sign may be chance.
+        was_told = self._sent_back["check"] > 0
+        signs = "```" in text, is_forged, not has_called, self._has_missed, was_told
         return self.rewrite(dispatch) if sum(signs) > 1 else None
 
     def rewrite(self, dispatch: Dispatch) -> str | None:
-        """Ask a model that has edited nothing for corrected code, once in a turn."""
-        is_due = self._mode == "code" and not (self._evidence.has_edited or self._turn.schema)
-        if not is_due or self._has_rewritten:
+        """Ask a model that makes no edits for corrected code, once in a turn."""
+        can_edit = self._evidence.has_edited and not self._has_missed
+        if can_edit or self._has_rewritten or self._mode != "code" or self._turn.schema:
             return None
         from kodik_cli.agent.rewriting import Rewriter
 

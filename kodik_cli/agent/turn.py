@@ -166,12 +166,12 @@ class Turn(BaseTurn):
         evidence = self._evidence
         if self._prepared.schema or self._prepared.mode != "code":
             return None
+        if not isinstance(error, LimitError) and (
+            answer := self._supervisor.rewrite(self.agent.dispatch)
+        ):
+            return answer
         if not (evidence.has_edited or self._gate.changes.changed_files()):
-            return (
-                None
-                if isinstance(error, LimitError)
-                else self._supervisor.rewrite(self.agent.dispatch)
-            )
+            return None
         checked = evidence.run_check()
         if checked and checked.passed and checked.failed_before:
             self._emit(Notice(str(error), "warning"))

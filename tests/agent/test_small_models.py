@@ -71,6 +71,12 @@ def test_a_model_that_only_talks_is_asked_for_the_code(cli, server, project, whe
     assert "price * 2" not in server.requests[-1].text
 
 
+def test_a_model_whose_edits_keep_failing_is_asked_for_the_code(cli, server, project):
+    miss = call("edit_file", path="app.py", old_string="nowhere", new_string="x")
+    server.script(write("junk", "x"), "Fixed.", miss, "Fixed.", version("price + 1"))
+    assert cli("ask", "fix it", *OPTIONS).json["verified"]
+
+
 def test_rewrites_that_do_not_help_are_taken_back(cli, server, project):
     server.script(version("4"), version("price * 2"), version("0"))
     result = cli("ask", "fix it", *OPTIONS, "--max-steps", "3", code=7).json
