@@ -44,6 +44,7 @@ _MANAGED = {
     "WORKON_HOME": "~/.local/share/virtualenvs",
     "CONDA_ENVS_PATH": "~/.conda/envs",
     "MAMBA_ROOT_PREFIX": "~/micromamba",
+    "ANDROID_HOME": "~/Android/Sdk",
     "GEM_HOME": "~/.gem",
     "NUGET_PACKAGES": "~/.nuget/packages",
     "PLAYWRIGHT_BROWSERS_PATH": "~/.cache/ms-playwright",
@@ -51,14 +52,15 @@ _MANAGED = {
     "CYPRESS_CACHE_FOLDER": "~/.cache/Cypress",
 }
 _ALSO_READ = (
-    *("~/.local/lib", "~/.conda/environments.txt", "~/.m2/toolchains.xml", "~/.mavenrc", "~/.jdks"),
+    *("~/.local/lib", "~/.conda/environments.txt", "~/.mavenrc", "~/.jdks"),
     *("~/.config/git/ignore", "~/.config/git/attributes", "~/.config/husky", "~/.config/ruff"),
     *("~/Library/Java", "~/Library/Caches/ms-playwright", "/etc/resolv.conf"),
 )
 # Tools look for these in every folder above the project.
 _FOUND_ABOVE = (
     *(".tool-versions", ".python-version", ".nvmrc", ".node-version", ".ruby-version"),
-    *("rust-toolchain", "rust-toolchain.toml", ".editorconfig"),
+    *("rust-toolchain", "rust-toolchain.toml", ".editorconfig", ".cargo/config.toml"),
+    *("package.json", "node_modules", "pyproject.toml", "Cargo.toml", "go.work"),
 )
 _PYTHON_PROJECT = ("pyproject.toml", "setup.py")
 _MAX_LINKS = 40
@@ -76,7 +78,8 @@ class Home:
             self._found[key] = _Search(layout, self._environment)
         found = self._found[key]
         # The user has let a tool read these.
-        known = [Path(name) for name in layout.known_files if os.path.realpath(name) == name]
+        outside = (name for name in layout.known_files if found.is_closed(name))
+        known = [Path(name) for name in outside if os.path.realpath(name) == name]
         return layout._replace(
             closed=tuple(found.closed),
             opened=(*map(Path, sorted(found.opened)), *filter(os.path.isfile, known)),
@@ -116,7 +119,8 @@ class _Search:
                 for path in value.split(os.pathsep):
                     self._open_whole(path.removesuffix("*"))
             elif _NAMES_INSTALLATION.fullmatch(name) and (real := self._resolve(value)):
-                self._add_installation(real) if os.path.isdir(real) else self._add_program(real)
+                has_programs = os.path.isdir(f"{real}/bin")
+                self._add_installation(real) if has_programs else self._add_program(real)
         self._add_installation(os.path.realpath(sys.base_prefix))
         self._add_installation(os.path.realpath(sys.prefix))
 
@@ -130,7 +134,7 @@ class _Search:
         self._add_editables(os.path.expanduser("~/.local"))
 
     def _add_project(self, root: Path) -> None:
-        for above in (above for above in root.parents if self._is_closed(str(above))):
+        for above in (above for above in root.parents if self.is_closed(str(above))):
             for name in _FOUND_ABOVE:
                 self._open(f"{above}/{name}")
         repositories = []
@@ -156,12 +160,12 @@ class _Search:
             return
         prefix, name = os.path.split(folder)
         is_installed = name in _PROGRAM_FOLDERS and self._add_installation(prefix)
-        if (is_installed and self._is_closed(prefix)) or self._is_writable(folder):
+        if (is_installed and self.is_closed(prefix)) or self._is_writable(folder):
             return
         self._open_whole(folder)
         with suppress(OSError), os.scandir(folder) as entries:
             for link in (one.path for one in entries if one.is_symlink()):
-                if self._is_closed(os.path.normpath(os.path.join(folder, os.readlink(link)))):
+                if self.is_closed(os.path.normpath(os.path.join(folder, os.readlink(link)))):
                     self._add_program(self._resolve(link))
 
     def _add_program(self, real: str) -> None:
@@ -195,7 +199,7 @@ class _Search:
 
     def _add_editables(self, prefix: str) -> None:
         for source in _editable_sources(prefix):
-            if self._is_closed(real := self._resolve(source, is_checked=True)):
+            if self.is_closed(real := self._resolve(source, is_checked=True)):
                 near = (Path(real), *Path(real).parents[:2])
                 tops = [top for top in near if str(top) not in self._general]
                 if any((top / name).exists() for top in tops for name in _PYTHON_PROJECT):
@@ -215,7 +219,7 @@ class _Search:
     def _open(self, path: str | Path) -> str:
         """Open the path, and return its real one if it was closed."""
         real = self._resolve(path)
-        if not self._is_closed(real) or real in self._general or real in self.opened:
+        if not self.is_closed(real) or real in self._general or real in self.opened:
             return ""
         self.opened.add(real)
         return real
@@ -240,10 +244,10 @@ class _Search:
                 names += target.split("/")[::-1]
             else:
                 return ""
-        self.links.update(filter(self._is_closed, links))
+        self.links.update(filter(self.is_closed, links))
         return "" if names else real
 
-    def _is_closed(self, path: str) -> bool:
+    def is_closed(self, path: str) -> bool:
         return _depth(path, self._closed) > _depth(path, self._writable)
 
     def _is_writable(self, path: str) -> bool:

@@ -79,7 +79,14 @@ CARGO = PackageStore(
     shared=("config.toml", "config", "bin", "env"),
     unpacked=("registry", "git", ".package-cache"),
 )
-MAVEN = PackageStore("maven", "MAVEN_USER_HOME", "~/.m2", ("pom.xml",), ("repository", "wrapper"))
+MAVEN = PackageStore(
+    "maven",
+    "MAVEN_USER_HOME",
+    "~/.m2",
+    ("pom.xml",),
+    ("repository", "wrapper"),
+    ("toolchains.xml",),
+)
 GRADLE = PackageStore(
     "gradle",
     "GRADLE_USER_HOME",

@@ -37,6 +37,10 @@ _GIT_PATH = re.compile(
         | (?:excludes|attributes|ignorerevs|allowedsigners|order)file)
     [ \t]*=[ \t]* (?: "([^"\n]*)" | ([^\n\#;]*) )"""
 )
+# In any other section, `path` names a program or a submodule.
+_OTHER_PATHS = re.compile(
+    r"(?ims)(^[ \t]*\[(?!include)(?:(?!^[ \t]*\[).)*?)(?<![\w-])path(?=[ \t]*=)"
+)
 
 _without_lines = partial(_SECRET_LINE.sub, "")
 _without_fields = partial(_SECRET_FIELD.sub, r'\1\2""')
@@ -86,7 +90,7 @@ def git_paths(repositories: Iterable[Path] = ()) -> Iterator[tuple[str, Path]]:
     files += (folder / "config" for folder in repositories)
     for file in files:
         yield "path", file
-        for setting, quoted, bare in _GIT_PATH.findall(text_of(file)):
+        for setting, quoted, bare in _GIT_PATH.findall(_OTHER_PATHS.sub(r"\1", text_of(file))):
             path = Path(os.path.expanduser((quoted or bare).strip().replace("\0", "")))
             if setting.lower() != "path":
                 yield setting.lower(), path

@@ -111,12 +111,32 @@ def test_what_a_command_could_write_opens_nothing(root, home):
 
 
 def test_variables_lead_to_installations_and_not_to_other_projects(root, home):
-    opened = ["jdk/lib/a", "modules/a.py", "certs/ca.pem", ".rustup/settings.toml", ".nvmrc"]
+    opened = [
+        "jdk/bin/a",
+        "jdk/lib/a",
+        "package.json",
+        "modules/a.py",
+        "certs/ca.pem",
+        ".rustup/settings.toml",
+        ".nvmrc",
+    ]
     closed = ["code/old/lib/a", "modules/.env", "certs/key.pem", "notes/a", ".cargo/credentials"]
     variables = {"JAVA_HOME": "jdk", "PYTHONPATH": "modules", "SSL_CERT_FILE": "certs/ca.pem"}
-    variables |= {"OLDPWD": "code/old", "NOTES_HOME": "notes"}
+    variables |= {"OLDPWD": "code/old", "NOTES_HOME": "notes", "OLD_ROOT": "code/old"}
     environment = {name: str(home / place) for name, place in variables.items()}
     assert visible(root, home, opened + closed, **environment) == opened
+
+
+def test_only_an_include_of_gits_is_a_file_of_settings(root, home):
+    settings = '[mergetool "a"]\n\tpath = ~/a\n[includeIf "gitdir:~/"]\n\tpath = b\n[x]\npath=c'
+    write_files(home, {".gitconfig": settings})
+    assert visible(root, home, ["a", "b", "c"]) == ["b"]
+
+
+def test_a_file_that_a_tool_was_allowed_to_read_is_open_to_commands(backend, begin, home):
+    write_files(home, {"notes/a": "allowed", "notes/b": "classified"})
+    output = begin(known_files={f"{home}/notes/a"}).run("cat ~/notes/[ab]").output
+    assert output.startswith("allowed") and "classified" not in output
 
 
 def test_a_part_of_a_repository_sees_the_rest_unless_that_is_the_home(root, home):
