@@ -155,9 +155,9 @@ class TurnOptions:
     reasoning: str | None = option(
         None, "--reasoning", "first", inherit="first", setting="reasoning"
     )
-    without: tuple[str, ...] = option((), "--without", "union")
-    memory: bool = option(True, "--no-memory", "any", setting="memory")
-    project_context: bool = option(True, "--no-project-context", "any")
+    without: tuple[str, ...] = option((), "--without", "union", inherit="union")
+    memory: bool = option(True, "--no-memory", "any", inherit="any", setting="memory")
+    project_context: bool = option(True, "--no-project-context", "any", inherit="any")
     no_input: bool = option(False, None, "any")
     permissions: Permissions = field(default_factory=Permissions)
     budget: Budget = field(default_factory=Budget)

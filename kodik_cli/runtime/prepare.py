@@ -26,6 +26,7 @@ from kodik_cli.providers.keys import redactor
 from kodik_cli.providers.select import connect
 from kodik_cli.runtime.caller import Program
 from kodik_cli.runtime.combining import lacking
+from kodik_cli.runtime.follow_ups import follow_up
 from kodik_cli.runtime.handle import SessionHandle, Target
 from kodik_cli.sessions.records import Prompt
 from kodik_cli.sessions.request import from_kodik
@@ -151,7 +152,9 @@ def prepare_turn(
     handle, root, *_ = target
     # All that may need trust is read here, so that one warning names what is left out.
     with Trust(handle.profile, root).reporting(emit) as trust:
-        mode = choose_mode(options, handle)
+        mode, limits = choose_mode(options, handle), None
+        if not isinstance(options, ResolvedOptions):
+            options, limits = follow_up(handle, options, mode, emit)
         env, servers, hooks = _load_setup(target, draft.cwd, options, trust, emit)
         profile, workspace, settings, cwd = env.profile, env.workspace, env.settings, env.cwd
         name = _model_name(handle, env, options)
@@ -168,6 +171,8 @@ def prepare_turn(
                 "memory": memory,
             }
             options = resolve_options(options, known, env, emit)
+        if options.budget.cost is not None:
+            model.require_price()
         prompt_context = PromptContext(
             workspace,
             profile,
@@ -179,7 +184,7 @@ def prepare_turn(
             other_agents=settings.other_agents,
         )
         schema = None if options.schema is None else AnswerSchema(options.schema)
-        blank = Prompt("", "", draft.cwd, reasoning=level)
+        blank = Prompt("", "", draft.cwd, reasoning=level, limits=limits)
         turn = PreparedTurn(
             env,
             options,
@@ -278,8 +283,8 @@ def with_message(
     parts = [composed.text, invoked, *served, *map(from_kodik, remarks)]
     redact = redactor(env.settings)
     typed, sent = (redact(valid_unicode(t)) for t in (draft.text, "\n\n".join(filter(None, parts))))
-    level = turn.prompt.reasoning
-    prompt = Prompt(typed, sent, draft.cwd, composed.attachments, images, level)
+    level, limits = turn.prompt.reasoning, turn.prompt.limits
+    prompt = Prompt(typed, sent, draft.cwd, composed.attachments, images, level, limits=limits)
     return replace(turn, prompt=prompt, inline_commands=inline_commands)
 
 

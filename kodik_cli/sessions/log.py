@@ -201,6 +201,17 @@ def latest_record(database: Database, session_id: str, *bodies: Any) -> Record |
     return parse_record(rows[0]) if rows else None
 
 
+def went_without_project(database: Database, session_id: str) -> bool:
+    """Tell whether any turn had `--no-project-context`, even one that a restore took back."""
+    return bool(
+        database.query(
+            "SELECT 1 FROM records WHERE session_id = ? AND kind = ?"
+            " AND NOT json_extract(body, '$.project_context') LIMIT 1",
+            (session_id, Setup.kind),
+        )
+    )
+
+
 def was_approved(database: Database, session_id: str, request_id: str) -> bool | None:
     """Tell whether the request was approved, or return None when it has had no answer."""
     rows = database.query(

@@ -52,6 +52,8 @@ class Prompt:
     reasoning: str | None = None
     # It joined the turn that was running, and opens none.
     steers: bool = False
+    # The options that the next message may take over, by their paths.
+    limits: dict[str, Any] | None = None
 
 
 @value

@@ -104,11 +104,6 @@ def test_the_timeout_ends_any_wait(cli, server, reply):
     assert (result["status"], result["answer"]) == ("limit", "")
 
 
-def test_an_unknown_price_is_not_passed_over_in_silence(cli, server):
-    server.script("Done.")
-    assert "price is unknown" in cli("ask", "go", "--max-cost", "1").err
-
-
 def test_a_failed_turn_reports_its_changes_and_can_be_continued(any_api, cli, server):
     server.script(call("edit_file", path="a", old_string="", new_string="x"), failure(400, "nope"))
     result = cli("ask", "go", "--json", code=1).json

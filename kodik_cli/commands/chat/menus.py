@@ -54,7 +54,8 @@ def changed(permissions: Permissions, text: str) -> Permissions:
         forms = ", ".join(f"{each} {takes}".strip() for each, (takes, _) in GRANTS.items())
         raise UsageError(f"/permissions takes one of these: {forms}.")
     if name == "reset":
-        return Permissions()
+        # Protection is a limit, and only grants are taken back.
+        return Permissions(protect=permissions.protect)
     field = name.replace("-", "_")
     option: dict[str, Any] = {field: [" ".join(words)] if words else True}
     given = getattr(PermissionOptions(**option).permissions(), field)
