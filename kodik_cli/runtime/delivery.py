@@ -8,7 +8,7 @@ from dataclasses import replace
 from kodik_cli.agent.result import Result, TurnResult
 from kodik_cli.cancel import Cancelled, CancelToken
 from kodik_cli.errors import ConflictError, KodikError, LimitError
-from kodik_cli.events import Emit, Finished, Notice, SessionStarted
+from kodik_cli.events import Emit, Finished, Notice, SessionStarted, ignore
 from kodik_cli.messages import Draft
 from kodik_cli.options import TurnOptions
 from kodik_cli.ports import Person
@@ -17,6 +17,7 @@ from kodik_cli.queue.store import NEXT_TURN, Item
 from kodik_cli.runtime.approvals import relaying
 from kodik_cli.runtime.caller import Caller
 from kodik_cli.runtime.control import must_wait, push_through, steering, stop_turn
+from kodik_cli.runtime.follow_ups import follow_up
 from kodik_cli.runtime.handle import SessionHandle, Target
 from kodik_cli.runtime.prepare import choose_mode, load_environment, prepare_turn
 from kodik_cli.runtime.runner import Runner
@@ -51,6 +52,11 @@ def new_item(
     """Return an item with the mode and model that it would have if it were sent now."""
     env = load_environment(target.handle.profile, target.root, draft.cwd, options, emit)
     mode = choose_mode(options, target.handle)
+    handle = target.handle
+    # A message that waits behind other work does not go on from the last turn.
+    if not (handle.open_turn() or handle.queue.items()):
+        # A detached message has been tried already, which said what it keeps.
+        options, _ = follow_up(handle, options, mode, ignore if handle.is_held else emit)
     options = replace(options, mode=mode, model=options.model or env.settings.model)
     draft = replace(draft, text=redactor(env.settings)(valid_unicode(draft.text)))
     return Item.new(key or new_id(), draft, options)

@@ -16,10 +16,13 @@ _UNFINISHED = "unfinished"
 
 
 def follow_up(
-    handle: SessionHandle, own: TurnOptions, mode: str, emit: Emit
+    handle: SessionHandle, own: TurnOptions, mode: str, emit: Emit, *, is_queued: bool = False
 ) -> tuple[TurnOptions, dict[str, Any]]:
-    """Return the message's options, and the limits to record with it for the next one."""
-    earlier, is_unfinished = _earlier_limits(handle)
+    """Return the message's options, and the limits to record with it for the next one.
+
+    One that `is_queued` took over what it should when it was added, but for the session's own.
+    """
+    earlier, is_unfinished = _earlier_limits(handle, is_queued)
     old = TurnOptions().with_values(earlier)
     answering = {p: earlier[p] for p in _FOR_AN_ANSWER if p in earlier and own.get(p) is None}
     whole = own.with_values(inherited(own, old) | answering)
@@ -36,7 +39,7 @@ def follow_up(
     return options, limits
 
 
-def _earlier_limits(handle: SessionHandle) -> tuple[dict[str, Any], bool]:
+def _earlier_limits(handle: SessionHandle, is_queued: bool) -> tuple[dict[str, Any], bool]:
     record = latest_record(handle.database, handle.id, Prompt)
     limits = record.body.limits if record and isinstance(record.body, Prompt) else None
     # An imported check would be a stranger's command, and an apply by hand records no limits.
@@ -44,7 +47,7 @@ def _earlier_limits(handle: SessionHandle) -> tuple[dict[str, Any], bool]:
         is_closed = went_without_project(handle.database, handle.id)
         return {"project_context": False} if is_closed else {}, False
     status = (handle.result_of(record.turn) or {}).get("status")
-    is_unfinished = status != "done" or _UNFINISHED in limits
+    is_unfinished = not is_queued and (status != "done" or _UNFINISHED in limits)
     paths = RULES.keys() & limits if is_unfinished else {"project_context"} & limits.keys()
     if status != "question":
         paths -= {*_FOR_AN_ANSWER}

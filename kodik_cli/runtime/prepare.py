@@ -154,7 +154,7 @@ def prepare_turn(
     with Trust(handle.profile, root).reporting(emit) as trust:
         mode, limits = choose_mode(options, handle), None
         if not isinstance(options, ResolvedOptions):
-            options, limits = follow_up(handle, options, mode, emit)
+            options, limits = follow_up(handle, options, mode, emit, is_queued=bool(joined))
         env, servers, hooks = _load_setup(target, draft.cwd, options, trust, emit)
         profile, workspace, settings, cwd = env.profile, env.workspace, env.settings, env.cwd
         name = _model_name(handle, env, options)

@@ -48,6 +48,14 @@ def test_permissions_never_last_and_limits_end_with_the_work(cli, server, root):
     assert (root / "spec.txt").read_text() == "lax\n"
 
 
+def test_an_answer_that_is_added_to_the_queue_keeps_them_too(cli, server, root):
+    server.script(QUESTION, CHEAT)
+    session = cli("ask", "go", "--protect", "spec.txt", "--json", code=5).json["session_id"]
+    assert "--protect" in cli("queue", "add", "-s", session, "that one").err
+    cli("queue", "run", "-s", session)
+    assert "protected" in server.requests[-1].last and (root / "spec.txt").read_text() == "strict\n"
+
+
 def test_going_without_the_projects_context_lasts_for_the_session(cli, server, root):
     cli("ask", "review", "--no-project-context")
     assert "keeps the session's --no-project-context" in cli("ask", "-c", "more").err

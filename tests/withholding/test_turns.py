@@ -19,11 +19,17 @@ COMMANDS = [
     *("env", "printenv | sort", "export -p", "set | head -200", 'echo "$DEPLOY_TOKEN $PGPASSWORD"'),
     *("grep -rn = .  --exclude-dir=.git", "grep -rih key .", "grep -r -A2 , data api"),
     *("find . -type f -not -path './.git/*' -exec cat {} +", "git ls-files | xargs tail -n 3"),
+    *(
+        "git grep -h , HEAD",
+        "git log --format=%s -p -- deploy",
+        "git show HEAD~2",
+        "git stash show -p",
+    ),
     *("git show HEAD", "git log -p", "git diff HEAD~2", "git log -p --stat -S PASSWORD"),
     *("git grep -n -e = -e , $(git rev-list --all)", "git show HEAD~2:old.env", "git remote -v"),
     *("git show HEAD~2:data/gone.csv", "git config --list", "git blame settings.py", "sh run.sh"),
     *("sh -x run.sh", "cat settings.py deploy/*", "tail app.log", "cd api && grep -r . ."),
-    *("grep -r . ~ --exclude-dir=profile", "cat ~/notes.txt", "head ~/*/*"),
+    *("grep -r . ~ --exclude-dir=profile", "cat ~/notes.txt", "head ~/shop/*", "cat ~/.config/*/*"),
 ]
 
 
@@ -35,7 +41,7 @@ def placeholder(request):
     return re.findall(r"\[withheld:[0-9a-f]{8}\]", request.text)[0]
 
 
-def plant(root, home, monkeypatch, seed):
+def plant(root, home, monkeypatch, seed, is_home_closed):
     """Put secrets where people keep them, and return them."""
     generator, planted = random.Random(seed), []
 
@@ -76,6 +82,9 @@ def plant(root, home, monkeypatch, seed):
     write_files(
         home, {".netrc": f"machine a password {new()}\n", ".aws/credentials": f"key={new()}"}
     )
+    if is_home_closed:
+        others = ("notes.txt", "shop/settings.py", ".config/agent/auth.json")
+        write_files(home, {name: f"{new()}\n" for name in others})
     monkeypatch.setenv("DEPLOY_TOKEN", new())
     monkeypatch.setenv("PGPASSWORD", new(size=6))
     monkeypatch.setenv("CACHE", f"redis://:{new()}@cache")
@@ -83,12 +92,12 @@ def plant(root, home, monkeypatch, seed):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("backend", ["bubblewrap", "landlock", "none"])
+@pytest.mark.parametrize("backend", ["bubblewrap", "landlock", "srt", "none"])
 def test_the_commands_that_models_write_show_no_secret(
     cli, server, root, home, monkeypatch, backend
 ):
     choose_backend(monkeypatch, backend)
-    planted = plant(root, home, monkeypatch, seed=backend)
+    planted = plant(root, home, monkeypatch, seed=backend, is_home_closed=backend != "none")
     reads = [
         call("read_file", path=name) for name in ("settings.py", "deploy/server.txt", "app.log")
     ]
