@@ -280,7 +280,8 @@ class Jobs:
             self._emit(Notice(f"{text} End it with `kodik terminal stop {job.id}`."))
 
     def _launch(self, command: Command) -> Job:
-        with self._lock:
+        # A quick command may be refused a host before it is listed as running.
+        with self._lock, self._refusing:
             if self._closed:
                 raise ToolError("The turn has ended, so no command can start.")
             if exports := self._workspace.exports:
