@@ -111,6 +111,7 @@ class ToolData:
     questions: list[dict[str, Any]] | None = None
     answer: str | None = None
     plan: dict[str, Any] | None = None
+    findings: list[dict[str, Any]] | None = None
     # The answer says why the check cannot be passed.
     gave_up: bool = False
 

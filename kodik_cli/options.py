@@ -16,7 +16,11 @@ T = TypeVar("T")
 # From the least reasoning to the most.
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 EFFORTS: tuple[str, ...] = get_args(Effort)
-MODES = ("code", "plan", "ask", "debug", "educator")
+MODES = ("code", "plan", "ask", "debug", "educator", "review")
+# The worst first.
+SEVERITIES = ("high", "medium", "low")
+# What a review is sent as when the user gives no words.
+REVIEW_MESSAGE = "Review the changes."
 DEFAULT_STEPS = 200
 
 # How the values of several messages become one. A default counts as not given, so `any` and
@@ -172,9 +176,10 @@ class TurnOptions:
         "checks",
         inherit="first",
         setting="check",
-        not_in=("plan", "ask", "educator"),
+        not_in=("plan", "ask", "educator", "review"),
     )
-    schema: dict[str, Any] | None = option(None, "--schema", "first", not_in=("plan",))
+    schema: dict[str, Any] | None = option(None, "--schema", "first", not_in=("plan", "review"))
+    fail_on: str | None = option(None, "--fail-on", "first", not_in=MODES[:-1])
     isolation: Isolation = field(default_factory=Isolation)
     proof: Proof = field(default_factory=Proof)
 

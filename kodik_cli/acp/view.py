@@ -43,6 +43,7 @@ _MODES = {
     "ask": "Explains the code, and changes nothing",
     "debug": "Tests hypotheses, then fixes the fault",
     "educator": "Teaches step by step, and changes nothing",
+    "review": "Reviews the changes, and changes nothing",
 }
 BUILT_IN_COMMANDS = {
     "compact": "Summarise the history",

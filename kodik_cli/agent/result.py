@@ -22,7 +22,7 @@ Status = Literal[
 Result = dict[str, Any]
 EXIT_CODES: dict[Status, int] = {"done": 0, "denied": 4, "question": 5, "unverified": 8}
 OPTIONAL_MEMBERS = (
-    *("plan", "hypotheses", "verified", "verified_by", "data"),
+    *("plan", "hypotheses", "verified", "verified_by", "data", "findings", "unreviewed"),
     *("item", "attempts", "receipt", "conflicts", "failed_servers", "commit", "branch", "outage"),
 )
 _RECEIPT_BYTES = 4000
@@ -116,6 +116,8 @@ class TurnResult:
     # default, which is `...` where null is a value.
     plan: dict[str, Any] | EllipsisType | None = ...
     hypotheses: list[dict[str, Any]] | None = None
+    findings: list[dict[str, Any]] | None = None
+    unreviewed: list[str] | None = None
     verified: bool | None = None
     verified_by: str | EllipsisType | None = ...
     data: Any = ...

@@ -144,7 +144,7 @@ def unfounded_citations(answer: str, workspace: Workspace, log: TurnLog) -> list
     return [
         citation
         for citation, (path, line) in cited.items()
-        if not _was_shown(path.removeprefix("./"), log) or _is_past_the_end(path, line, workspace)
+        if not _was_shown(path.removeprefix("./"), log) or is_past_the_end(path, line, workspace)
     ]
 
 
@@ -172,7 +172,7 @@ def _was_shown(path: str, log: TurnLog) -> bool:
     return False
 
 
-def _is_past_the_end(path: str, line: int, workspace: Workspace) -> bool:
+def is_past_the_end(path: str, line: int, workspace: Workspace) -> bool:
     try:
         file = workspace.resolve(path)
         if not workspace.contains(file) or not os.path.isfile(file):

@@ -18,6 +18,7 @@ from kodik_cli.sessions.request import from_kodik
 from kodik_cli.text import fence
 
 if TYPE_CHECKING:
+    from kodik_cli.agent.code_review import CodeReview
     from kodik_cli.agent.investigation import Investigation
 
 _TOLD_AT = 3
@@ -32,6 +33,7 @@ _REQUEST = r"(?i)\b(?:(?:can|could|would|shall) (?:you|we)|how about|instead|Ð¼Ð
 _CHANCES = {
     "plan": 1,
     "revision": 1,
+    "findings": 1,
     "citations": 1,
     "debug": 2,
     "finish": 1,
@@ -142,6 +144,11 @@ class MainSupervisor(Supervisor):
             from kodik_cli.agent import investigation
 
             self.investigation = investigation.Investigation(context, evidence)
+        self.code_review: CodeReview | None = None
+        if self._mode == "review":
+            from kodik_cli.agent import code_review
+
+            self.code_review = code_review.CodeReview(context)
 
     @property
     def questions(self) -> list[dict[str, Any]]:
@@ -175,6 +182,7 @@ class MainSupervisor(Supervisor):
         return self.investigation.veto(traits) if self.investigation else None
 
     def observe(self, call: ToolCall, traits: Traits, result: CallResult) -> CallResult:
+        result = self.code_review.observe(result) if self.code_review else result
         result, data = super().observe(call, traits, result), result.output.data
         had_edited = self._evidence.has_edited
         edited = self._evidence.observe(result)
@@ -222,6 +230,7 @@ class MainSupervisor(Supervisor):
         rules: dict[str, Callable[[str], str | None]] = {
             "plan": self._missing_plan,
             "revision": self._unsaved_revision,
+            "findings": self._missing_findings,
             "citations": self._bad_citations,
             "debug": lambda _: self.investigation.objection() if self.investigation else None,
             "finish": self._false_finish,
@@ -238,7 +247,7 @@ class MainSupervisor(Supervisor):
                 self._sent_back[rule] += 1
                 self._emit(Notice(f"Sent back: {headline}"))
                 return fault
-            if rule in ("plan", "schema"):
+            if rule in ("plan", "findings", "schema"):
                 raise DisobedienceError(f"{headline} The model was told, and did not mend it.")
             if rule in ("citations", "revision"):
                 self._emit(Notice(headline, "warning"))
@@ -253,6 +262,11 @@ class MainSupervisor(Supervisor):
             "Plan mode must end in a call to generate_plan.\n"
             "Call it now. A question goes through ask_questions or into the plan's open questions."
         )
+
+    def _missing_findings(self, answer: str) -> str | None:
+        if not (self.code_review and self.code_review.is_due and self.code_review.findings is None):
+            return None
+        return "A review must end in a call to report_findings.\nCall it now, even with none."
 
     def _unsaved_revision(self, answer: str) -> str | None:
         if self._mode != "plan" or not self._log.state.plan:

@@ -146,7 +146,9 @@ class Turn(BaseTurn):
                 return
             self.agent.run_inline_commands(self._prepared)
             try:
-                self._result.answer = run_loop(self.agent, self._supervisor, self._steer)
+                self._result.answer = self._begin_review() or run_loop(
+                    self.agent, self._supervisor, self._steer
+                )
             except (UnfinishedError, DisobedienceError, LimitError) as error:
                 if not (answer := self._check and self._answer_unfinished(error)):
                     raise
@@ -160,6 +162,11 @@ class Turn(BaseTurn):
         if not report.ok:
             raise KodikError(report.content)
         self._result.answer = report.content
+
+    def _begin_review(self) -> str | None:
+        review = self._supervisor.code_review
+        spawn = partial(_run_sub_agent, self._context, self.agent.hooks)
+        return review.begin(spawn) if review else None
 
     def _answer_unfinished(self, error: KodikError) -> str | None:
         """Return an answer if the work passes, or can be made to, though the model has stopped."""
@@ -231,6 +238,8 @@ class Turn(BaseTurn):
         if self._prepared.mode == "plan":
             has_ended_well = result.error is None
             result.plan = self._supervisor.plan if has_ended_well else None
+        if self._supervisor.code_review:
+            self._supervisor.code_review.conclude(result)
         if investigation := self._supervisor.investigation:
             investigation.conclude(result)
             return

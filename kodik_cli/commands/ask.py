@@ -27,7 +27,7 @@ from kodik_cli.commands.turn_options import (
 )
 from kodik_cli.errors import UsageError
 from kodik_cli.messages import Draft
-from kodik_cli.options import TurnOptions
+from kodik_cli.options import REVIEW_MESSAGE, TurnOptions
 from kodik_cli.profile.database import Database
 from kodik_cli.runtime.delivery import SendOptions
 from kodik_cli.runtime.handle import SessionHandle, Target
@@ -83,6 +83,8 @@ def ask(
     if run.detach:
         permission = replace(permission, wait_approval=True)
     options = turn_options(invocation, TurnFlags(agent, permission, outcome))
+    if options.mode == "review" and not (words or message.prompt_file):
+        words = [REVIEW_MESSAGE]
 
     def command(slash: str) -> int:
         if run.dry_run or run.ephemeral:

@@ -8,13 +8,14 @@ from typing import Annotated, Any, TypeVar
 
 from kodik_cli.codec import load_json
 from kodik_cli.commands.invocation import Invocation
-from kodik_cli.commands.parameters import Repeated, argument, member, option
+from kodik_cli.commands.parameters import Repeated, argument, member, option, refuse_clashes
 from kodik_cli.encoding import read_text
 from kodik_cli.errors import UsageError
 from kodik_cli.options import (
     DEFAULT_STEPS,
     EFFORTS,
     MODES,
+    SEVERITIES,
     Budget,
     Isolation,
     Permissions,
@@ -26,7 +27,9 @@ from kodik_cli.tools.toolset import require_tool
 from kodik_cli.values import value
 
 Words = Annotated[list[str] | None, argument("WORD", "The message's words and @mentions.")]
-ModeOption = Annotated[str | None, option("--mode MODE", "code, plan, ask, debug or educator.")]
+ModeOption = Annotated[
+    str | None, option("--mode MODE", "code, plan, ask, debug, educator or review.")
+]
 Number = TypeVar("Number", int, float)
 MAX_ATTEMPTS = 100
 
@@ -181,6 +184,9 @@ class OutcomeOptions:
     isolate: bool = member("--isolate", "Work on a copy, and apply it if the check passes.")
     escalate: Repeated = member("--escalate MODEL", "If the attempts fail, try with this model.")
     schema: str | None = member("--schema FILE", "A JSON Schema for the answer.")
+    fail_on: str | None = member(
+        f"--fail-on {'|'.join(SEVERITIES)}", "Review, and exit 8 on a finding at least so bad."
+    )
 
 
 @value
@@ -194,8 +200,16 @@ def turn_options(invocation: Invocation, flags: TurnFlags) -> TurnOptions:
     agent, outcome = flags.agent, flags.outcome
     if agent.reasoning not in (None, *EFFORTS):
         raise UsageError(f"--reasoning takes {', '.join(EFFORTS)}, not {agent.reasoning!r}.")
+    mode = parse_mode(agent.mode) if agent.mode else outcome.fail_on and "review"
+    clashes = {
+        f"--fail-on takes {', '.join(SEVERITIES)}.": outcome.fail_on not in (None, *SEVERITIES),
+        "--fail-on needs Review mode.": bool(outcome.fail_on) and mode != "review",
+        "A review takes no --schema. Use --json.": mode == "review" and outcome.schema is not None,
+    }
+    refuse_clashes(clashes)
     return TurnOptions(
-        mode=agent.mode and parse_mode(agent.mode),
+        mode=mode,
+        fail_on=outcome.fail_on,
         model=agent.model,
         reasoning=agent.reasoning,
         without=tuple(map(require_tool, agent.without or ())),

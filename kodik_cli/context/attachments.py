@@ -100,7 +100,7 @@ def read_git_mention(workspace: Workspace, names: Sequence[str]) -> tuple[str, G
 
 
 def _read(workspace: Workspace, name: str) -> GitOutput:
-    outputs = [read_git(workspace, command, CancelToken()) for command in _commands(name)]
+    outputs = [read_git(workspace, command, CancelToken()) for command in git_commands(name)]
     notes = list(dict.fromkeys(note for output in outputs for note in output.notes))
     if name == "diff":
         status = read_git(workspace, "status --porcelain", CancelToken()).text
@@ -112,7 +112,7 @@ def _read(workspace: Workspace, name: str) -> GitOutput:
     return GitOutput("\n".join([text, *(f"[{note}]" for note in notes)]), notes)
 
 
-def _commands(name: str) -> list[str]:
+def git_commands(name: str) -> list[str]:
     if name in _COMMANDS:
         return _COMMANDS[name]
     if name.startswith("-"):

@@ -10,7 +10,7 @@ from kodik_cli.cancel import Cancelled, CancelToken
 from kodik_cli.errors import ConflictError, KodikError, LimitError
 from kodik_cli.events import Emit, Finished, Notice, SessionStarted, ignore
 from kodik_cli.messages import Draft
-from kodik_cli.options import TurnOptions
+from kodik_cli.options import REVIEW_MESSAGE, TurnOptions
 from kodik_cli.ports import Person
 from kodik_cli.providers.keys import redactor
 from kodik_cli.queue.store import NEXT_TURN, Item
@@ -51,6 +51,7 @@ def new_item(
 ) -> Item:
     """Return an item with the mode and model that it would have if it were sent now."""
     env = load_environment(target.handle.profile, target.root, draft.cwd, options, emit)
+    draft, options = _as_review(target, draft, options)
     mode = choose_mode(options, target.handle)
     handle = target.handle
     # A message that waits behind other work does not go on from the last turn.
@@ -60,6 +61,23 @@ def new_item(
     options = replace(options, mode=mode, model=options.model or env.settings.model)
     draft = replace(draft, text=redactor(env.settings)(valid_unicode(draft.text)))
     return Item.new(key or new_id(), draft, options)
+
+
+def _as_review(target: Target, draft: Draft, options: TurnOptions) -> tuple[Draft, TurnOptions]:
+    """Turn `/review` into a message in Review mode, unless the user has a command so named."""
+    name, *words = draft.text.split(maxsplit=1) or [""]
+    if name.lower() != "/review":
+        return draft, options
+    from kodik_cli.context.slash_commands import load_invocable
+    from kodik_cli.memory.sources import Sources
+
+    env = load_environment(target.handle.profile, target.root, draft.cwd, options, ignore)
+    sources = Sources(env.workspace, env.profile, ignore, other_agents=env.settings.other_agents)
+    own = load_invocable(sources, project=options.project_context, cwd=env.cwd)
+    if any(f":{each}".endswith(":review") for each in own):
+        return draft, options
+    text = " ".join((REVIEW_MESSAGE, *words))
+    return replace(draft, text=text), replace(options, mode="review").usable_in("review")
 
 
 def _title(text: str, draft: Draft) -> str:
@@ -90,6 +108,7 @@ class Sender:
         """Return the message's own result, then the queue's if this process stayed for it."""
         handle = self._target.handle
         try:
+            draft, options = _as_review(self._target, draft, options)
             if sending.detach:
                 options = self._checked(draft, options)
             with handle.queue.lock():

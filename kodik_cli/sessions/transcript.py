@@ -68,10 +68,16 @@ def list_hypotheses(hypotheses: Sequence[dict[str, Any]]) -> str:
     return "\n".join(lines)
 
 
+def list_findings(findings: Sequence[dict[str, Any]]) -> str:
+    """Return a line for each, as compilers print them."""
+    lines = (f"{f['path']}:{f['line']}: {f['severity']}: {f['message']}" for f in findings)
+    return "\n".join(map(_joined, lines)) or "No findings."
+
+
 def report_in(data: ToolData) -> str | None:
     if data.hypotheses:
         return list_hypotheses(data.hypotheses)
-    return data.answer if data.plan else None
+    return data.answer if data.plan or data.findings else None
 
 
 def latest_plan(records: Sequence[Record]) -> ToolData | None:

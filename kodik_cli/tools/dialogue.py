@@ -1,5 +1,6 @@
 """The tools that speak to the user or to a sub-agent: plans, lists, hypotheses and questions."""
 
+import os
 from dataclasses import replace
 from typing import Literal
 
@@ -8,8 +9,9 @@ from pydantic import Field
 from kodik_cli.context.agent_types import BUILT_IN
 from kodik_cli.errors import ToolError
 from kodik_cli.messages import ToolData, ToolOutput
+from kodik_cli.options import SEVERITIES
 from kodik_cli.ports import Question, Traits
-from kodik_cli.sessions.transcript import list_hypotheses
+from kodik_cli.sessions.transcript import list_findings, list_hypotheses
 from kodik_cli.text import counted, fence
 from kodik_cli.tools.base import Arguments, InternalTool
 from kodik_cli.tools.context import ToolContext
@@ -73,6 +75,33 @@ class RecordHypotheses(InternalTool):
         data = self.model_dump()
         listing = list_hypotheses(data["hypotheses"])
         return ToolOutput(f"Recorded; {still_open} open.", summary=listing, data=ToolData(**data))
+
+
+class Finding(Arguments):
+    path: str = Field(min_length=1, description="From the workspace root")
+    line: int = Field(ge=1, description="In the new version")
+    severity: Literal["high", "medium", "low"]
+    message: str = Field(min_length=1)
+
+
+class ReportFindings(InternalTool):
+    """Deliver the review. This ends your turn, and the findings are all that the user sees."""
+
+    traits = Traits("dialogue", modes=("review",), needs=("main_agent",))
+
+    findings: list[Finding]
+
+    def headline(self, context: ToolContext) -> str:
+        return f"Report {counted(len(self.findings), 'finding')}"
+
+    def run(self, context: ToolContext) -> ToolOutput:
+        root = os.path.join(context.workspace.root, "")
+        findings = [
+            each.model_dump() | {"path": os.path.normpath(each.path).removeprefix(root)}
+            for each in sorted(self.findings, key=lambda each: SEVERITIES.index(each.severity))
+        ]
+        data = ToolData(findings=findings, answer=list_findings(findings))
+        return ToolOutput("The review is delivered.", data=data)
 
 
 class Todo(Arguments):

@@ -288,7 +288,9 @@ def _plain_text(entry: TranscriptEntry) -> str:
     parts = [
         entry.content,
         *(f"[attached {describe_attachment(item)}]" for item in attachments),
+        entry.piped,
         *(f"[called {call.name} with {call.arguments}]" for call in entry.calls),
+        entry.delivery and f"[{entry.delivery}]",
     ]
     return valid_unicode("\n".join(part for part in parts if part))
 

@@ -175,6 +175,8 @@ class Renderer:
             return
         if "data" in result and not result["questions"]:
             self._output.write_json(result["data"])
+        elif "findings" in result:
+            self._output.write(text)
         else:
             self._output.markdown(result, text)
         sys.stdout.flush()

@@ -253,6 +253,9 @@ class ScrollbackRenderer(Renderer):
         self.console.bell()
 
     def _print_answer(self, result: dict[str, Any]) -> None:
+        if "findings" in result:
+            self._print("text", [Styled(printable(result["answer"]))])
+            return
         if "data" in result and result["answer"] not in self._streamed:
             text = fence(result["answer"], "json")
         elif result["answer"] and result["answer"] in self._streamed:

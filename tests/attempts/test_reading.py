@@ -29,6 +29,8 @@ def test_work_that_was_not_applied_is_said_to_be_so_everywhere(cli, server):
         ("export", "last"),
     ):
         assert "was not applied" in cli("session", *words).out
+    quoted = cli("tools", "run", "read_session", f'{{"snapshot_id": "{snapshot}"}}').out
+    assert "was not applied" in quoted
 
 
 def test_piped_input_is_shown(kodik, cli, server):

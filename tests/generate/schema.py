@@ -12,7 +12,7 @@ from kodik_cli import errors
 from kodik_cli.agent.result import OPTIONAL_MEMBERS, AttemptResult, Failure, TurnResult
 from kodik_cli.agent.supervisor import DisobedienceError
 from kodik_cli.events import FOR_SCREENS, Event, Finished, event_to_json
-from kodik_cli.tools.dialogue import Asked, GeneratePlan, Hypothesis
+from kodik_cli.tools.dialogue import Asked, Finding, GeneratePlan, Hypothesis
 
 
 class _Kept(TypedDict):
@@ -33,6 +33,7 @@ _LOOSE = {
     "kept": list[_Kept],
     "questions": list[Asked],
     "plan": GeneratePlan | None,
+    "findings": list[Finding],
     "hypotheses": list[Hypothesis],
     "attempts": list[AttemptResult],
 }

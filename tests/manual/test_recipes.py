@@ -45,13 +45,16 @@ def write_program(root, name, text):
 
 def test_the_hook_stops_a_commit_with_bugs_and_no_other(root, server):
     write_program(root, ".git/hooks/pre-commit", recipe("A git hook"))
-    server.script('{"bugs": ["It divides by zero."]}', '{"bugs": []}', failure(400, "no"))
+    bug = {"path": "a.py", "line": 1, "severity": "high", "message": "It divides by zero."}
+    server.script(*(call("report_findings", findings=found) for found in ([bug], [])))
+    server.script(failure(400, "no"))
     with pytest.raises(subprocess.CalledProcessError) as stopped:
         git(root, "commit", "-m", "buggy")
-    assert "It divides by zero." in stopped.value.stderr
-    assert "+x = 1 / 0" in server.requests[0].last
+    assert "a.py:1: high: It divides by zero." in stopped.value.stderr
+    assert "+x = 1 / 0" in server.requests[0].text
     git(root, "commit", "-m", "approved")
-    git(root, "commit", "--allow-empty", "-m", "unreviewed")
+    write_files(root, {"a.py": "x = 1\n"})
+    git(root, "commit", "-am", "unreviewed")
     assert git(root, "log", "--format=%s").split() == ["unreviewed", "approved"]
 
 

@@ -101,7 +101,7 @@ def test_list_filters(known, start, session, root):
     assert titles(session, "bug", "--all", "--mode", "Act") == ["Retry bug", "Retry bug"]
     assert titles(session, "--project", "/projects/shop") == ["Invoices"]
     assert titles(session, "--project", "src") == titles(session)
-    assert "The modes are" in session("list", "--mode", "review", code=2).err
+    assert "The modes are" in session("list", "--mode", "nosuch", code=2).err
     session("list", "--all", "--project", ".", code=2)
 
 

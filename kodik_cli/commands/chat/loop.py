@@ -300,6 +300,9 @@ class ChatLoop:
         state = self.state
         if not line.is_plain:
             refuse_unknown_command(state, line.text)
+            if line.text.lower().startswith("/review"):
+                # The next message is likely to ask for fixes, so the chat keeps its mode.
+                state.options = replace(state.options, mode=state.mode)
         draft, options = self._draft(line.text), replace(state.options, **line.changes or {})
         options = options.usable_in(options.mode or state.mode)
 

@@ -131,6 +131,7 @@ def own_commands(state: ChatState) -> dict[str, str]:
     """Return the user's commands and skills, with their descriptions."""
     project, cwd = state.options.project_context, state.environment().cwd
     words = slash_words(state.sources(), project=project, cwd=cwd)
+    words.setdefault("/review", "review the uncommitted changes, or the branch")
     return {word: about for word, about in words.items() if word not in BUILTINS}
 
 
@@ -141,7 +142,7 @@ def refuse_unknown_command(state: ChatState, text: str) -> None:
         return
     name, sources = word[1:].lower(), state.sources()
     project, cwd = state.options.project_context, state.environment().cwd
-    known = [*load_invocable(sources, project=project, cwd=cwd)]
+    known = ["review", *load_invocable(sources, project=project, cwd=cwd)]
     # A file that could not be loaded gets its own explanation when the message is made ready.
     known += (slash_name(path.stem) for path in sources.problems if "commands" in path.parts)
     if not any(each == name or each.endswith(f":{name}") for each in known):

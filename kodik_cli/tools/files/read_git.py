@@ -15,7 +15,7 @@ _LINE_CHARACTERS = 2000
 class ReadGit(Tool):
     """Read git: status, diff, log, show or blame, with the usual options. No shell or pipes."""
 
-    traits = Traits("read", modes=("plan", "ask", "educator"), parallel=True)
+    traits = Traits("read", modes=("plan", "ask", "educator", "review"), parallel=True)
 
     command: str = Field(max_length=10_000, description='Such as "diff main...HEAD"')
     start_line: int = Field(1, ge=1, description="Of the output, to read on")
