@@ -210,9 +210,11 @@ class _ForwardingLog(TurnLog):
 
     def commit(self, *bodies: Body) -> None:
         with self.lock:
+            # Only this process sees the secret files that the attempt has made.
+            kept = self.withheld(bodies)
             # The turn has one outcome, whatever the number of its attempts.
-            self._services.commit([body for body in bodies if not isinstance(body, Outcome)])
-            super().commit(*bodies)
+            self._services.commit([body for body in kept if not isinstance(body, Outcome)])
+            self._append(kept)
 
     def approve(self, request: ApprovalRequest, remember: tuple[str, ...]) -> Decision | None:
         decision, recorded = self._services.approve(request, remember)

@@ -136,10 +136,12 @@ class TurnLog:
 
     def commit(self, *bodies: Body) -> None:
         with self.lock:
-            kept = self.withheld(bodies)
-            self.session.append(self.turn, *kept)
-            for body in kept:
-                self.state.absorb(body)
+            self._append(self.withheld(bodies))
+
+    def _append(self, bodies: Sequence[Body]) -> None:
+        self.session.append(self.turn, *bodies)
+        for body in bodies:
+            self.state.absorb(body)
 
     def withheld(self, bodies: Sequence[Body]) -> Sequence[Body]:
         if self.filter is None:

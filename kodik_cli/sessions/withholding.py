@@ -45,6 +45,9 @@ class RecordFilter:
         ) -> str:
             files = (root / name for name in chain(granted, opened))
             kept = self.secrets.withhold(text, command=command, opened=files, typed=typed)
+            if text.endswith(_EXPLANATION):
+                # It comes from an attempt, which has nobody to tell.
+                self.secrets.tell_once()
             return kept if kept == text else self._explained(kept)
 
         match body:

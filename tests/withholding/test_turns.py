@@ -220,6 +220,16 @@ def test_a_model_that_is_asked_for_the_code_gets_no_secret_and_loses_none(cli, s
     assert TOKEN not in sent(server)
 
 
+@pytest.mark.slow
+def test_a_secret_that_an_attempt_makes_is_not_in_the_next_turn(cli, server, root):
+    script = 'echo "MAIL_PASSWORD=hunter$((11 * 2))" > new.env; grep -rh = . | cut -d= -f2'
+    server.script(call("shell", command=script))
+    server.respond = lambda request: "Done."
+    assert cli("ask", "go", "--isolate", "--yes").err.count("Secrets were withheld") == 1
+    cli("ask", "-c", "more")
+    assert "[withheld:" in server.requests[-1].text and "hunter22" not in sent(server)
+
+
 def test_code_is_embedded_without_its_secrets(cli, server, root, monkeypatch):
     monkeypatch.setenv("KODIK_EMBEDDING_MODEL", "vectors")
     write_files(root, {"config.py": CONFIG})
