@@ -81,7 +81,7 @@ class EditorBuffers(Buffers):
             paths = []
             for change in changes[done:]:
                 path, before = self._root / change.path, change.before
-                if change.role or change.doubt or not before.known or not (data := _text_at(path)):
+                if change.role or not before.known or not (data := _text_at(path)):
                     continue
                 with suppress(KodikError, OSError, UnicodeError):
                     old = store.get(before.key, change.path) if before.kind == "file" else b""

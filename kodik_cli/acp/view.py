@@ -16,12 +16,9 @@ from kodik_cli.cancel import CancelToken
 from kodik_cli.context.slash_commands import argument_hint, load_invocable
 from kodik_cli.errors import KodikError, UsageError
 from kodik_cli.events import Emit, Event, Metered, Notice, SessionStarted, ignore
-from kodik_cli.mcp.config import load_servers
-from kodik_cli.mcp.listing import cached_listing
 from kodik_cli.memory.sources import Sources
 from kodik_cli.options import EFFORTS, TurnOptions
 from kodik_cli.ports import Person
-from kodik_cli.profile.trusted_files import Trust
 from kodik_cli.providers.listing import list_offers
 from kodik_cli.providers.local import store
 from kodik_cli.providers.select import NoModelError, connect, lacks_model
@@ -36,6 +33,7 @@ from kodik_cli.sessions.records import Outcome, Prompt, Record
 from kodik_cli.sessions.request import build_request
 from kodik_cli.sessions.store import get_session
 from kodik_cli.tools.context import Environment
+from kodik_cli.tools.mcp_message import known_prompts
 
 _MODES = {
     "code": "Edits files and runs commands",
@@ -128,14 +126,8 @@ class Choices:
             for name, each in found.items()
             if each.for_user and name not in BUILT_IN_COMMANDS
         ]
-        trust = Trust(env.profile, env.workspace.root) if self.options.project_context else None
-        others = env.settings.other_agents
-        for server in load_servers(
-            env.profile, self._target.root, trust, ignore, other_agents=others
-        ):
-            listing = cached_listing(env.profile, server)
-            for each in listing.prompts if listing else ():
-                own.append(_command(each.command(server), each.description, each.hint))
+        prompts = known_prompts(env, project=self.options.project_context).items()
+        own += (_command(name, each.description, each.hint) for name, each in prompts)
         return [*(_command(*entry) for entry in BUILT_IN_COMMANDS.items()), *own]
 
 

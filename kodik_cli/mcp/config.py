@@ -74,7 +74,7 @@ class Server:
     def is_defined(self) -> bool:
         """An entry with no program or address may only adjust that of another file."""
         keys = self.keys.keys()
-        return not self.is_off and bool(keys & _TARGETS or not keys & SWITCHES)
+        return not self.is_off and bool(keys & {*_TARGETS, "args", "type"} or not keys & SWITCHES)
 
     def allows(self, tool: str) -> bool:
         def is_among(patterns: object) -> bool:

@@ -95,7 +95,8 @@ class ServerEntry(_Model):
         if isinstance(command, list) and command and isinstance(words, list):
             keys["command"], keys["args"] = command[0], [*command[1:], *words]
         for name, own in (("timeout", "tool"), ("startup_timeout_ms", "startup")):
-            if isinstance(wait := keys.get(name), int | float) and keys.pop(name) > 0:
+            if re.fullmatch(r"[1-9]\d*(\.\d+)?", str(keys.get(name))):
+                wait = float(keys.pop(name))
                 # Most agents count milliseconds, and Cline counts seconds.
                 seconds = wait / 1000 if wait >= 1000 else wait
                 keys.setdefault(f"{own}_timeout_sec", min(seconds, _LONGEST_WAIT))
@@ -195,7 +196,8 @@ def usable_entry(server: Server) -> tuple[ServerEntry, list[str]]:
         fill(word, _BRACED if re.fullmatch("-[a-z]?c", before) else _VARIABLE)
         for before, word in zip(["", *entry.args], entry.args, strict=False)
     ]
-    entry.command, entry.cwd, entry.url = map(fill, (entry.command, entry.cwd, entry.url))
+    for key in ("command", "cwd", "url"):
+        setattr(entry, key, fill(getattr(entry, key).strip()))
     headers = entry.headers | {
         name: f"${{{each}}}" for name, each in entry.env_http_headers.items() if each in os.environ
     }

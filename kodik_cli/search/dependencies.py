@@ -5,6 +5,7 @@ import re
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 
 from kodik_cli.cancel import CancelToken
@@ -56,12 +57,14 @@ def in_dependencies(
     packages = dict.fromkeys([*name.owners[:1], *_imported(name, users, workspace)])
     named = filter(None, (package_path(workspace, each) for each in packages))
     deadline = time.monotonic() + _SECONDS
-    for folders in (*([each] for each in named), stores):
+    # An ordinary word that the project has is not worth a look at every package.
+    for folders in chain(([each] for each in named), [stores] * (name.is_code or not users)):
         files = (path for each in folders for path in _holding(name, each, cancel, deadline))
         paths = (workspace.display(path) for path in files if not workspace.is_denied(path))
         hits = look_up(name, paths, workspace, cancel, wants_uses=False)
         if exact := list(filter(name.is_defined_by, hits)):
-            return exact
+            is_guess = folders is stores and bool(users) and not name.owners
+            return [hit._replace(score=0.5) for hit in exact] if is_guess else exact
     if time.monotonic() > deadline:
         emit(
             Notice(

@@ -90,11 +90,11 @@ def names_in(query: str) -> tuple[list[Name], bool]:
     )
     # After a dot, a letter or two are a file's suffix or the end of "e.g".
     code = [word for word in rest if re.search(r"_|[a-z][A-Z]|[.:#][^\W\d]\w\w", word)]
-    is_asked = len(words) > len(rest) or "`" in query or "(" in query
+    is_quoted = "`" in query or "(" in query
     names = []
     for word in rest if len(rest) == 1 else code[:_MAX_NAMES]:
         *owners, own = re.split(r"\W+", word)
-        names.append(Name(own, tuple(owners), word in code or is_asked or word[0].isupper()))
+        names.append(Name(own, tuple(owners), word in code or is_quoted or word[0].isupper()))
     asks = any(re.fullmatch(_USES, word, re.I) for word in words if word not in rest)
     return names, asks and len(rest) <= len(names) + 1
 
@@ -118,7 +118,7 @@ def look_up(
         if (parsed := parsed + 1) == _MAX_PARSED_FILES:
             break
     exact = list(filter(name.is_defined_by, definitions))
-    # The class may inherit it, so the others are shown where it has none of its own.
+    # A class may have it in a way that is not followed here, so the others are better than none.
     chosen = sorted(exact or definitions, key=lambda hit: "." in hit.defines and not name.owners)
     if not wants_uses:
         return chosen[:_MAX_DEFINITIONS]

@@ -8,6 +8,7 @@ import json
 import math
 import operator
 import os
+import re
 from array import array
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache, partial
@@ -42,6 +43,7 @@ MAX_HITS = 200
 # BM25's weights for a word in the path, in a defined name and in the body.
 _COLUMN_WEIGHTS = "3, 4, 1"
 _MEANING_SHARE = 0.5
+_MAX_BASES = 6
 
 
 class Maker(NamedTuple):
@@ -160,29 +162,55 @@ def search(index: Index, query: str, limit: int, meaning: Meaning | None = None)
     named, wants_uses = names_in(query[:QUERY_CHARACTERS])
     first = [hit for name in named for hit in _about(index, name, weights, wants_uses=wants_uses)]
     others = (hit for hit in _current_hits(index, scores) if not any(map(hit.repeats, first)))
-    return list(islice(chain(first, others), limit))
+    # Some package may define a name by chance, so the project's own best hits go before that.
+    guesses = [hit for hit in first if hit.score < 1]
+    sure = [hit for hit in first if hit.score == 1]
+    return list(islice(chain(sure, islice(others, 2), guesses, others), limit))
 
 
-def _about(index: Index, name: Name, weights: dict[str, float], *, wants_uses: bool) -> list[Hit]:
-    """Find a name's definitions, which by words alone lose to any passage with two uses."""
+def _files_with(index: Index, name: Name, weights: dict[str, float]) -> list[str]:
+    """Return the files that have a name's words, starting with those likely to define it."""
     if not (words := split_words(name.own)):
         return []
     owner = split_words(" ".join(name.owners[-1:]))
     matches = [f'"{words}" AND "{owner}"'] * bool(owner) + [f'names: "{words}"', f'"{words}"']
     chunks = chain.from_iterable(_by_words(index, match, weights) for match in matches)
     sql = "SELECT path FROM chunks JOIN files ON files.id = chunks.file WHERE chunks.id = ?"
-    paths = dict.fromkeys(
-        os.fsdecode(index.database.execute(sql, [c]).fetchone()[0]) for c in chunks
-    )
-    ranked = sorted(paths, key=lambda path: -weights[kind_of(path)])
+    paths = (os.fsdecode(index.database.execute(sql, [chunk]).fetchone()[0]) for chunk in chunks)
+    return sorted(dict.fromkeys(paths), key=lambda path: -weights[kind_of(path)])
+
+
+def _inherited(index: Index, name: Name, weights: dict[str, float]) -> list[Hit]:
+    """Find the method in the nearest of its class's bases that has it."""
+
+    def definitions(wanted: Name) -> list[Hit]:
+        files = _files_with(index, wanted, weights)
+        hits = look_up(wanted, files, index.workspace, index.cancel, wants_uses=False)
+        return list(filter(wanted.is_defined_by, hits))
+
+    classes = list(name.owners[-1:])
+    for owner in islice(classes, _MAX_BASES):
+        for found in definitions(Name(owner, (), True))[:1]:
+            for base in re.findall(r"\b[A-Z]\w*", found.lines[0].partition(owner)[2]):
+                if hits := definitions(name._replace(owners=(base,))):
+                    return hits
+                classes.append(base)
+    return []
+
+
+def _about(index: Index, name: Name, weights: dict[str, float], *, wants_uses: bool) -> list[Hit]:
+    """Find a name's definitions, which by words alone lose to any passage with two uses."""
+    ranked = _files_with(index, name, weights)
     hits = look_up(name, ranked, index.workspace, index.cancel, wants_uses=wants_uses)
     # A test's own helper is seldom what a plain word asks for.
     best = max(weights.values())
     hits = [hit for hit in hits if name.is_code or wants_uses or weights[kind_of(hit.path)] == best]
-    if not (name.is_code and index.is_whole) or any(map(name.is_defined_by, hits)):
+    if any(map(name.is_defined_by, hits)):
         return hits
-    installed = in_dependencies(name, ranked, index.workspace, index.cancel, index.emit)
-    return installed + [hit for hit in hits if not (installed and hit.defines)]
+    found = _inherited(index, name, weights)
+    if not found and index.is_whole and split_words(name.own):
+        found = in_dependencies(name, ranked, index.workspace, index.cancel, index.emit)
+    return found + [hit for hit in hits if not (found and hit.defines)]
 
 
 def _by_words(index: Index, match: str, weights: dict[str, float]) -> dict[int, float]:

@@ -36,8 +36,16 @@ def _faults(arguments: dict[str, Any], schema: dict[str, Any]) -> list[Validatio
     with suppress(Exception):
         # An empty registry keeps a `$ref` from being fetched over the network.
         validator = validators.validator_for(schema)(schema, registry=Registry())
-        return list(validator.iter_errors(arguments))
+        return [each for each in validator.iter_errors(arguments) if not _has_defaults(each)]
     return []
+
+
+def _has_defaults(fault: Any) -> bool:
+    """Servers that are written with zod call an argument required though it has a default."""
+    return fault.validator == "required" and all(
+        name in fault.instance or "default" in fault.schema.get("properties", {}).get(name, ())
+        for name in fault.validator_value
+    )
 
 
 def _mend(parent: Any, key: str | int, fault: ValidationError) -> None:

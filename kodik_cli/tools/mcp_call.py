@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from mcp.types import CallToolResult
-from pydantic import model_validator
+from pydantic import field_validator, model_validator
 
 from kodik_cli.codec import dumps
 from kodik_cli.errors import ToolError
@@ -42,7 +42,12 @@ def tool_class(
         @classmethod
         def _drop_nulls(cls, given: Any) -> object:
             """Keep a null that the schema allows, since it may mean something."""
-            return {"arguments": fit_arguments(given, tool.parameters)}
+            return {"arguments": given}
+
+        @field_validator("arguments")
+        @classmethod
+        def _fit(cls, given: dict[str, Any]) -> dict[str, Any]:
+            return fit_arguments(given, tool.parameters)
 
         def headline(self, context: ToolContext) -> str:
             return f"{server.name}: {tool.name} {dumps(self.arguments) if self.arguments else ''}"

@@ -245,8 +245,9 @@ def test_the_projects_other_folders_are_open(open_editor, server, root, tmp_path
 
 def test_a_line_that_is_too_long_is_refused(open_editor, root):
     editor = open_editor()
-    editor.conversation.append(("editor", {"jsonrpc": "2.0", "id": 77, "method": "_long"}))
-    editor.write(b'{"jsonrpc":"2.0","id":77,"method":"_long","params":"' + b"x" * 70_000_000)
+    request = {"method": "session/list", "params": {}}
+    editor.conversation.append(("editor", {"jsonrpc": "2.0", "id": 77, **request}))
+    editor.write(b'{"jsonrpc":"2.0","id":77,"method":"session/list","params":"' + b"x" * 70_000_000)
     assert "64 MiB" in editor.response(77)["error"]["message"] and editor.new(root)
 
 

@@ -150,6 +150,7 @@ def in_a_file(entry):
         pytest.param("[" * 5000, "not understood", "nested", id="deep"),
         pytest.param(" " * 1_000_001, "not understood", "larger than", id="large"),
         (in_a_file("npx x"), "used", "must be an object"),
+        (in_a_file({"args": ["x"], "enabled": True}), "used", '"command" or "url"'),
         (in_a_file({}), "used", '"command" or "url"'),
         (in_a_file({"command": "x", "args": "-y z"}), "used", "args: Input should be a valid list"),
         (in_a_file({"type": "http", "command": "x"}), "used", 'needs "url"'),

@@ -106,7 +106,7 @@ def test_variables_and_the_home_are_filled_in(root, monkeypatch):
             usable_entry(Server("a", given | more, root, ""))
 
 
-@pytest.mark.parametrize(("timeout", "seconds"), [(600_000, 600), (60, 60)])
+@pytest.mark.parametrize(("timeout", "seconds"), [(600_000, 600), ("60", 60)])
 def test_a_timeout_is_taken_in_its_unit(root, timeout, seconds):
     entry = usable_entry(Server("a", {"command": "a", "timeout": timeout}, root, ""))[0]
     assert (entry.tool_timeout_sec, entry.ignored_keys) == (seconds, [])

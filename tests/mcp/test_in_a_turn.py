@@ -186,8 +186,9 @@ SCHEMA = {
         "code": {"type": "string", "pattern": "^A"},
         "where": {"anyOf": [{"type": "object"}, {"type": "null"}]},
         "sizes": {"type": "array", "items": {"type": "integer"}},
+        "scale": {"default": 1},
     },
-    "required": ["id"],
+    "required": ["id", "scale"],
 }
 
 

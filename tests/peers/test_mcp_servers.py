@@ -61,7 +61,21 @@ def test_every_kind_of_content_arrives(kodik, server):
     kodik("ask", "--allow", "mcp__everything__*", "go")
     assert server.requests[1].images == 1
     assert all("demo://resource" in request.last for request in server.requests[2:4])
-    assert "An error from the MCP server everything" in server.requests[4].last
+    assert "$.a: 'x' is not of type 'number'" in server.requests[4].last
+
+
+def test_instructions_prompts_resources_and_progress_arrive(kodik, server, root):
+    slow = use("mcp__everything__trigger-long-running-operation", duration=3, steps=12)
+    server.script(slow, "Done.")
+    entry = {"command": "mcp-server-everything", "tool_timeout_sec": 2}
+    configure(root / ".mcp.json", everything=entry)
+    kodik("config", "trust")
+    [first, *_] = kodik("mcp", "resources", "--json").json
+    message = f"/everything:args-prompt city=Oslo @everything:{first['uri']}"
+    kodik("ask", "--allow", "mcp__everything__*", message)
+    assert "weather in Oslo" in server.requests[0].last
+    assert f"\n{first['uri']}:\n" in server.requests[0].last
+    assert "completed" in server.requests[1].last and "says this" in server.requests[1].last
 
 
 def test_the_agent_drives_a_page_across_two_turns(kodik, server):

@@ -98,6 +98,11 @@ def test_a_method_is_known_by_its_class_and_told_from_its_uses(cli, root, name, 
     assert [hit["used_in"] for hit in hits if "used_in" in hit] == ["pay"]
 
 
+def test_an_inherited_method_is_found_in_the_base(cli, root):
+    write_files(root, {"a.py": PYTHON, "b.py": "class Bag(Cart): ...\nclass Gift(shop.Bag): ...\n"})
+    assert cli("index", "search", "Gift.save", "--json").json[0]["defines"] == "Cart.save"
+
+
 @pytest.fixture
 def installed(root):
     packages = "env/lib/python3.12/site-packages"
@@ -119,6 +124,8 @@ def test_installed_packages_are_searched(root, workspace, profile, installed):
 
     assert first(query="Client.send") == f"{installed}#L2-L3 defines Client.send"
     assert first(query="formatDay").startswith("web/node_modules/@ui/dates/index.js#L1")
+    write_files(root, {"settings.yml": "format: formatDay\n"})
+    assert first(query="formatDay").startswith("settings.yml")
     assert first(query="how does it retry", path="web-kit").startswith(installed)
 
 
