@@ -32,6 +32,8 @@ class Reporting:
         self._files = [ReportFiles(root, pattern) for pattern in globs]
         self._cargo, self._go, self._line = CargoOutput(), GoOutput(), ""
         shutil.copytree(Path(__file__).with_name("shims"), folder, dirs_exist_ok=True)
+        # The copy has brought along the mode of kodik's own folder.
+        folder.chmod(0o700)
         node, python = environment.get("NODE_OPTIONS", ""), environment.get("PYTHONPATH")
         self.variables = {
             "KODIK_REPORTS": seen_as,

@@ -4,7 +4,7 @@ import pytest
 
 from kodik_cli.codec import decode, dumps
 from kodik_cli.reports.report import Report
-from tests.support.runners import assert_same_output, run_reported
+from tests.support.runners import assert_same_output, require_runner, run_reported
 
 pytestmark = pytest.mark.slow
 
@@ -39,8 +39,12 @@ OUTCOMES = {
 }
 
 
-@pytest.mark.parametrize("command", ["cd t && pytest --junitxml=own.xml", "python -m pytest -n 1"])
+@pytest.mark.parametrize(
+    "command",
+    ["cd t && pytest --junitxml=own.xml", "uv run --no-project --offline python -m pytest -n 1"],
+)
 def test_pytest_reports_each_test_but_not_those_of_a_nested_run(root, command):
+    require_runner("uv" if command.startswith("uv") else "pytest")
     report, process = run_reported(root, command, {"t/test_a.py": SUITE})
     assert report == Report(OUTCOMES, dict.fromkeys(OUTCOMES, "t/test_a.py"), runners=("pytest",))
     assert "kodik" not in process.stdout.partition("FAILURES")[0]
