@@ -23,6 +23,8 @@ from kodik_cli.sandbox.choice import detect_backend
 from kodik_cli.sessions.listing import list_sessions, timestamp
 from kodik_cli.sessions.log import SessionLog, read_records
 from kodik_cli.sessions.state import TurnLog
+from kodik_cli.text import one_line
+from kodik_cli.tools.mcp_message import known_prompts, names_a_server
 from kodik_cli.ui.chat.input import Choice
 from kodik_cli.ui.session_lists import age
 from kodik_cli.workspace.root import Workspace
@@ -130,7 +132,9 @@ BUILTINS = {
 def own_commands(state: ChatState) -> dict[str, str]:
     """Return the user's commands and skills, with their descriptions."""
     project, cwd = state.options.project_context, state.environment().cwd
-    words = slash_words(state.sources(), project=project, cwd=cwd)
+    prompts = known_prompts(state.environment(), project=project).items()
+    words = {f"/{name}": one_line(f"{p.hint}: {p.description}".strip(": ")) for name, p in prompts}
+    words |= slash_words(state.sources(), project=project, cwd=cwd)
     words.setdefault("/review", "review the uncommitted changes, or the branch")
     return {word: about for word, about in words.items() if word not in BUILTINS}
 
@@ -142,6 +146,8 @@ def refuse_unknown_command(state: ChatState, text: str) -> None:
         return
     name, sources = word[1:].lower(), state.sources()
     project, cwd = state.options.project_context, state.environment().cwd
+    if names_a_server(text, state.environment(), project=project):
+        return
     known = ["review", *load_invocable(sources, project=project, cwd=cwd)]
     # A file that could not be loaded gets its own explanation when the message is made ready.
     known += (slash_name(path.stem) for path in sources.problems if "commands" in path.parts)
