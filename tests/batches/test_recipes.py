@@ -1,4 +1,4 @@
-"""The recipes of docs/batches.md, as they stand there."""
+"""The recipes of docs/attempts.md, as they stand there."""
 
 import os
 import subprocess
@@ -32,7 +32,7 @@ def project(root, server, monkeypatch):
 
 
 def recipe(heading, language="bash"):
-    [script] = code_blocks(section("batches.md", heading), language)
+    [script] = code_blocks(section("attempts.md", heading), language)
     return script
 
 

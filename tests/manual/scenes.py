@@ -54,8 +54,8 @@ def hypotheses(*verdicts):
     return call("record_hypotheses", hypotheses=rows)
 
 
-def first_block(page, language):
-    return code_blocks((DOCS / page).read_text(), language)[0]
+def block_with(words, page, language):
+    return next(code for code in code_blocks((DOCS / page).read_text(), language) if words in code)
 
 
 DEBUGGING = (
@@ -72,7 +72,7 @@ DEBUGGING = (
 SANDBOX = ("bwrap",)
 
 SCENES = {
-    "walkthrough.md": Scene((READ, CAUSE, FIX, FIXED), programs=SANDBOX),
+    "start.md": Scene((READ, CAUSE, FIX, FIXED), programs=SANDBOX),
     "modes-and-tools.md": Scene(
         (
             *(READ, PLAN, "Callers need a way to pass the code in."),
@@ -82,13 +82,16 @@ SCENES = {
         ),
         programs=SANDBOX,
     ),
-    "hooks.md": Scene(
-        files={".kodik/hooks.json": first_block("hooks.md", "json")}, programs=(*SANDBOX, "jq")
+    "hooks-and-mcp.md": Scene(
+        files={".kodik/hooks.json": block_with("PreToolUse", "hooks-and-mcp.md", "json")},
+        programs=(*SANDBOX, "jq"),
     ),
-    "commands.md": Scene(
-        files={".kodik/commands/review.md": first_block("commands.md", "markdown")}
+    "instructions.md": Scene(
+        files={
+            ".kodik/commands/review.md": block_with("git diff", "instructions.md", "markdown"),
+            "CLAUDE.md": "Keep prices in whole cents.\n",
+        }
     ),
-    "switching.md": Scene(files={"CLAUDE.md": "Keep prices in whole cents.\n"}),
     "models.md": Scene(
         (
             [thought("Hm."), "one two three four five six seven eight"],
@@ -99,17 +102,9 @@ SCENES = {
     ),
     "attempts.md": Scene((FIX, FIXED), programs=SANDBOX),
     "mentions.md": Scene(),
-    "terminals.md": Scene(),
-    "git.md": Scene(
-        (call("shell", command="git commit --allow-empty -m Release"), "I could not commit."),
-        programs=SANDBOX,
-    ),
     "settings.md": Scene(),
-    "sessions.md": Scene((CAUSE,)),
+    "sessions.md": Scene((CAUSE, "It adds up prices.", "Only check_cart.py does.")),
     "scripting.md": Scene((FIX, FIXED), programs=(*SANDBOX, "jq")),
-    "queue.md": Scene(("It adds up prices.", "Only check_cart.py does.")),
-    "code-search.md": Scene(),
-    "memory-and-rules.md": Scene(),
     "files.md": Scene(files={".kodikignore": "secrets/\n", "secrets/key": "x\n"}),
     "checkpoints.md": Scene(
         (call("shell", command="rm orders.csv"), "I removed orders.csv."),
@@ -117,6 +112,13 @@ SCENES = {
         SANDBOX,
     ),
     "safety.md": Scene(
-        (call("read_file", path=".env"), "I was not allowed to read .env."), {".env": "PORT=80\n"}
+        (
+            call("read_file", path=".env"),
+            "I was not allowed to read .env.",
+            call("shell", command="git commit --allow-empty -m Release"),
+            "I could not commit.",
+        ),
+        {".env": "PORT=80\n"},
+        SANDBOX,
     ),
 }

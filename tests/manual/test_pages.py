@@ -41,7 +41,7 @@ def test_links_resolve(page):
 
 def test_the_readme_leads_to_every_page():
     pages = {f"docs/{page.name}" for page in DOCS.glob("*.md")}
-    assert pages - set(links(REPOSITORY / "README.md")) == set()
+    assert pages - {link.partition("#")[0] for link in links(REPOSITORY / "README.md")} == set()
 
 
 def test_every_setting_is_listed_with_its_default():

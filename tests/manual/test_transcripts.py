@@ -21,5 +21,5 @@ def test_a_page_shows_what_its_commands_print(page, home):
 
 
 def test_the_walkthrough_has_the_reader_save_the_same_project():
-    saved = code_blocks((DOCS / "walkthrough.md").read_text(), "python")
+    saved = code_blocks((DOCS / "start.md").read_text(), "python")
     assert saved == [PROJECT["cart.py"], PROJECT["check_cart.py"]]
