@@ -1,14 +1,15 @@
 """The tools of a defined sub-agent, and the `sub_agent` tool that offers it."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from kodik_cli.cancel import CancelToken
 from kodik_cli.codec import load_json
 from kodik_cli.context.agent_types import BUILT_IN, AgentType
 from kodik_cli.messages import ToolCall
-from kodik_cli.tools.definition import ToolDefinition, ToolSource, builtin_tools
+from kodik_cli.tools.definition import ToolSource, builtin_tools
 from kodik_cli.tools.spellings import real_name
 
 _MCP = "mcp__"
@@ -96,17 +97,18 @@ def narrowed(source: ToolSource, defined: AgentType) -> ToolSource:
         if _is_among(names, denied):
             continue
         is_allowed = allowed is None or _is_among(names, allowed)
-        if tool.expand and (is_allowed or _is_among(allowed or (), names)):
-            kept[name] = _narrowing(tool, defined)
-        elif is_allowed or "deferred_tools" in tool.traits.needs:
-            kept[name] = tool
+        is_wanted = tool.expand and _is_among(allowed or (), names)
+        if is_allowed or is_wanted or "deferred_tools" in tool.traits.needs:
+            expand, renew = (_narrowing(each, defined) for each in (tool.expand, tool.renew))
+            kept[name] = replace(tool, expand=expand, renew=renew)
     return kept
 
 
-def _narrowing(stand_in: ToolDefinition, defined: AgentType) -> ToolDefinition:
-    expand = stand_in.expand
-    assert expand is not None
-    return replace(stand_in, expand=lambda cancel: narrowed(expand(cancel), defined))
+def _narrowing(
+    more: Callable[[CancelToken], ToolSource] | None, defined: AgentType
+) -> Callable[[CancelToken], ToolSource] | None:
+    """Hold the tools that come to light later to the same lists."""
+    return more and (lambda cancel: narrowed(more(cancel), defined))
 
 
 def _is_among(names: Iterable[str], patterns: Collection[str]) -> bool:

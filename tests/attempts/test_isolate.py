@@ -185,7 +185,8 @@ def test_attempts_start_alike_and_a_stronger_model_comes_last(cli, server, root)
     server.script("Yes.")
     cli("ask", "-c", "and?")
     history = json.dumps(server.requests[-1].body)
-    assert "Done." in history and "bad1" not in history and "bad2" not in history
+    assert "Done." in history and "I cannot." not in history.split("Earlier")[0]
+    assert history.count("bad1") == history.count("bad2") == 1
 
 
 def test_the_first_to_pass_stops_the_others(cli, server, root):

@@ -33,7 +33,7 @@ def test_the_files_are_the_same_and_a_pass_holds_on_the_real_tree(
     git(root, "init", "-q")
     git(root, "add", "-A")
     git(root, "commit", "-qm", "start")
-    server.respond = lambda request: work if len(request.body["messages"]) == 2 else "Done."
+    server.respond = lambda request: "Done." if request.step else work
     for number in range(3 if method == "srt" else 8):
         work, check = shell(script := random_commands(chance, 10)), chance.choice(CHECKS)
         twin = shutil.copytree(root, tmp_path / f"twin-{number}", symlinks=True)

@@ -104,9 +104,9 @@ def get_along(server, root):
     fill(root, {f"{number}.txt": "old\n" for number in range(RUNS)} | {".kodik/config.toml": ""})
 
     def respond(request):
-        number, step = re.search(r"task (\d+)", request.text)[1], len(request.body["messages"])
+        number, step = re.search(r"task (\d+)", request.text)[1], request.step
         finish = shell(f"rm {number}.half; echo new > {number}.txt")
-        return {2: write(f"{number}.half", "x"), 4: finish}.get(step, "Done.")
+        return {0: write(f"{number}.half", "x"), 1: finish}.get(step, "Done.")
 
     def run(number):
         check = f"grep new {number}.txt && ! ls *.half"

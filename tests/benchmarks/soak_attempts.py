@@ -73,7 +73,7 @@ def kill_whole_runs(top, kills, chance, totals):
     fill(root, dict.fromkeys([*names, "gone", "kind", ".kodik/config.toml"], "#\n"))
     work = shell("sed -i s/#/new/ *.txt; rm gone kind; ln -s 0.txt kind")
     with ModelServer() as server:
-        server.respond = lambda request: work if len(request.body["messages"]) == 2 else "Done."
+        server.respond = lambda request: "Done." if request.step else work
         home = {"HOME": str(top), "KODIK_HOME": str(top / "profile")}
         variables = {"PATH": os.environ["PATH"], **server.env(), **home}
 

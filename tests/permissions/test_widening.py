@@ -64,7 +64,7 @@ def test_a_folder_is_open_to_tools_and_commands_and_checkpointed(cli, server, ot
 def test_a_workspaces_settings_widen_nothing_before_trust(cli, server, root, other, site):
     settings = (
         f'allow_write = ["~/other"]\nallow_host = ["{site}"]\nnetwork = true\n'
-        'check = "touch checked"\nmax_steps = 300\nmax_cost = 5\ndangerously_allow_all = true\n'
+        'check = "touch checked"\nmax_steps = 300\ndangerously_allow_all = true\n'
     )
     write_files(root, {".kodik/config.toml": settings})
     calls = [
@@ -73,7 +73,7 @@ def test_a_workspaces_settings_widen_nothing_before_trust(cli, server, root, oth
     ]
     server.script(*calls, "No.", *calls, "Done.")
     run = cli("ask", "--json", "go", code=4)
-    assert "allow_write, allow_host, network, check, max_steps, max_cost" in run.err
+    assert "allow_write, allow_host, network, check, max_steps" in run.err
     assert f"--allow-write {other}" in run.err and f"--allow-host {site}" in run.err
     assert not (root / "checked").exists()
     cli("config", "trust")

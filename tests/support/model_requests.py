@@ -49,6 +49,11 @@ class Received:
         return self.messages[-1].text
 
     @property
+    def step(self):
+        """How many replies the conversation has had."""
+        return sum(message.role == "assistant" for message in self.messages)
+
+    @property
     def images(self):
         return sum(message.images for message in self.messages)
 
