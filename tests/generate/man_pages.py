@@ -26,7 +26,7 @@ kodik is a coding agent: it reads a project, edits it and runs its commands, wit
 local model. Its sessions, queue, checkpoints and memory are subcommands with JSON output.
 
 Stdout holds the result alone. Progress, warnings and errors go to stderr. Edits can be taken back
-with `kodik checkpoint`, and on Linux commands run in a sandbox. An action that needs approval is
+with `kodik checkpoint`, and commands run in a sandbox. An action that needs approval is
 asked about on a terminal, and denied when nobody is there.
 
 With no model chosen, kodik takes the first provider whose key is in the environment, else a

@@ -12,6 +12,7 @@ from kodik_cli import errors
 from kodik_cli.agent.result import OPTIONAL_MEMBERS, AttemptResult, Failure, TurnResult
 from kodik_cli.agent.supervisor import DisobedienceError
 from kodik_cli.events import FOR_SCREENS, Event, Finished, event_to_json
+from kodik_cli.hooks.runner import HookError
 from kodik_cli.tools.dialogue import Asked, Finding, GeneratePlan, Hypothesis
 
 
@@ -80,7 +81,11 @@ def _event(kind):
 
 def _error_codes():
     kinds = [kind for kind in vars(errors).values() if isinstance(kind, type)]
-    return (*(kind.code for kind in (*kinds, DisobedienceError)), "stopped")
+    return (
+        *(kind.code for kind in (*kinds, DisobedienceError, HookError)),
+        "stopped",
+        "interrupted",
+    )
 
 
 def _schema(kind):

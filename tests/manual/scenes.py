@@ -41,10 +41,6 @@ PLAN = call(
     steps=["Add a table of codes in coupons.py", "Give total() a coupon argument"],
     risks=["A coupon and percent_off could add up to over 100%"],
 )
-LESSON = call(
-    "check_understanding",
-    questions=[{"question": "What is percent_off in total([5])?", "options": ["0", "None"]}],
-)
 
 
 def hypotheses(*verdicts):
@@ -73,23 +69,25 @@ SANDBOX = ("bwrap",)
 
 SCENES = {
     "start.md": Scene((READ, CAUSE, FIX, FIXED), programs=SANDBOX),
-    "modes-and-tools.md": Scene(
+    "everyday.md": Scene(
         (
             *(READ, PLAN, "Callers need a way to pass the code in."),
-            *DEBUGGING,
-            *(READ, ["A default is used when the caller leaves an argument out.", LESSON]),
-            "Right. Try total([5], 20) next.",
+            *(call("read_file", path=".env"), "I was not allowed to read .env."),
         ),
-        programs=SANDBOX,
+        {".env": "PORT=80\n"},
     ),
+    "unattended.md": Scene(
+        (FIX, FIXED, "It adds up prices.", "Only check_cart.py does.", "Yes."),
+        programs=(*SANDBOX, "jq"),
+    ),
+    "modes-and-tools.md": Scene(DEBUGGING, programs=SANDBOX),
     "hooks-and-mcp.md": Scene(
         files={".kodik/hooks.json": block_with("PreToolUse", "hooks-and-mcp.md", "json")},
         programs=(*SANDBOX, "jq"),
     ),
     "instructions.md": Scene(
         files={
-            ".kodik/commands/review.md": block_with("git diff", "instructions.md", "markdown"),
-            "CLAUDE.md": "Keep prices in whole cents.\n",
+            ".kodik/commands/audit.md": block_with("git diff", "instructions.md", "markdown"),
         }
     ),
     "models.md": Scene(
@@ -100,11 +98,9 @@ SCENES = {
             "Green.",
         )
     ),
-    "attempts.md": Scene((FIX, FIXED), programs=SANDBOX),
     "mentions.md": Scene(),
     "settings.md": Scene(),
-    "sessions.md": Scene((CAUSE, "It adds up prices.", "Only check_cart.py does.")),
-    "scripting.md": Scene((FIX, FIXED), programs=(*SANDBOX, "jq")),
+    "sessions.md": Scene((CAUSE,)),
     "files.md": Scene(files={".kodikignore": "secrets/\n", "secrets/key": "x\n"}),
     "checkpoints.md": Scene(
         (call("shell", command="rm orders.csv"), "I removed orders.csv."),
@@ -112,13 +108,7 @@ SCENES = {
         SANDBOX,
     ),
     "safety.md": Scene(
-        (
-            call("read_file", path=".env"),
-            "I was not allowed to read .env.",
-            call("shell", command="git commit --allow-empty -m Release"),
-            "I could not commit.",
-        ),
-        {".env": "PORT=80\n"},
-        SANDBOX,
+        (call("shell", command="git commit --allow-empty -m Release"), "I could not commit."),
+        programs=SANDBOX,
     ),
 }

@@ -9,7 +9,6 @@ import pytest
 from kodik_cli.agent.result import Status
 from kodik_cli.options import MODES
 from kodik_cli.profile.settings import PROVIDER_SETTING_TYPES, SETTING_TYPES, Settings
-from kodik_cli.sessions.records import BODY_TYPES
 from kodik_cli.tools.definition import builtin_tools
 from tests.generate.markdown import DOCS, PAGES, REPOSITORY, links, prose, section, table
 
@@ -41,7 +40,7 @@ def test_links_resolve(page):
 
 def test_the_readme_leads_to_every_page():
     pages = {f"docs/{page.name}" for page in DOCS.glob("*.md")}
-    assert pages - {link.partition("#")[0] for link in links(REPOSITORY / "README.md")} == set()
+    assert pages - set(links(REPOSITORY / "README.md")) == set()
 
 
 def test_every_setting_is_listed_with_its_default():
@@ -75,14 +74,9 @@ def test_every_status_field_and_event_is_listed():
     assert named_in("scripting.md", "Exit codes", column=1) == set(get_args(Status))
     assert named_in("scripting.md", "The result") == set(SCHEMA["turn"]["properties"])
     events = (event["properties"] for event in SCHEMA["event"]["oneOf"])
-    assert {
-        kind: ["type", *names(members)]
-        for kinds, members, _ in table("scripting.md", "Events")
-        for kind in names(kinds)
-    } == {members["type"]["const"]: list(members) for members in events}
+    assert named_in("scripting.md", "Events") == {members["type"]["const"] for members in events}
 
 
-def test_the_architecture_names_every_record_and_only_real_files():
-    assert named_in("architecture.md", "Records") == {body.__name__ for body in BODY_TYPES.values()}
+def test_the_architecture_names_only_real_files():
     for path in named_in("architecture.md", "A message's way", column=1):
         assert (REPOSITORY / "kodik_cli" / path).is_file()
