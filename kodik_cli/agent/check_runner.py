@@ -5,6 +5,7 @@ import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import NamedTuple
 
 from kodik_cli.atomic import remove_tree
@@ -16,10 +17,13 @@ from kodik_cli.proof.results import CheckResult, CheckStatus
 from kodik_cli.providers.keys import redactor
 from kodik_cli.reports.report import Report
 from kodik_cli.reports.reporting import Reporting
+from kodik_cli.sandbox.hints import is_only_quoted
 from kodik_cli.sessions.store import new_id
 from kodik_cli.text import some_of, tail, valid_unicode
 from kodik_cli.tools.context import Environment
 from kodik_cli.tools.gate import Gate
+
+_LONGEST_SECRET = 8192
 
 
 class CheckRunner(NamedTuple):
@@ -44,7 +48,16 @@ class CheckRunner(NamedTuple):
             (exit_code, output, refusal), report = self._run_reporting(
                 seconds, lambda text: self.emit(CallOutput(call_id, redact(text)))
             )
-        output = redact(valid_unicode(tail(output, self.output_bytes)))
+        if refusal and is_only_quoted(output, self._project_has, has_tests=bool(report.outcomes)):
+            refusal = ""
+        # Receipts, reports and the feedback to other programs are all made of these two.
+        withhold = partial(self.env.withholder().withhold, command=self.command)
+        # What is cut must not be the start of a secret.
+        output = valid_unicode(tail(output, self.output_bytes + _LONGEST_SECRET))
+        output, report = (
+            tail(output and withhold(output), self.output_bytes),
+            report.renamed(withhold),
+        )
         status: CheckStatus = "failed" if exit_code else "passed"
         summary, ending = f"exit {exit_code}" if exit_code else "passed", f"exit code {exit_code}"
         if exit_code is None:
@@ -58,6 +71,14 @@ class CheckRunner(NamedTuple):
         if status != "passed":
             output = f"{output}\n[{ending}]".lstrip("\n")
         return CheckResult(status, self.command, output, report, time.monotonic() - began, refusal)
+
+    def _project_has(self, pattern: str) -> bool:
+        from kodik_cli.workspace.listing import list_files
+        from kodik_cli.workspace.search import Search
+
+        root, files = self.env.workspace.root, list_files(self.env.workspace, None, self.cancel)
+        search = Search(pattern, root, ignore_case=True, cancel=self.cancel)
+        return any(search.counts([f"{root}/{path}" for path in files]))
 
     def _run_reporting(
         self, seconds: float | None, show: Callable[[str], None]

@@ -1,50 +1,38 @@
 """Checking work that was done in the workspace itself.
 
 To run the check on another version of the work, such as one with the old tests, the files are
-swapped for that run. A copy would not have the workspace's dependencies on every machine.
+swapped for that run.
 """
 
 import os
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from glob import escape, iglob
 from itertools import chain
-from pathlib import Path
 
 from kodik_cli.agent.check_runner import CheckRunner
+from kodik_cli.agent.earlier_work import earlier_work
 from kodik_cli.agent.prepared import AgentContext
-from kodik_cli.atomic import remove_tree, write_atomically
-from kodik_cli.cancel import CancelToken
+from kodik_cli.agent.swapping import Swap
 from kodik_cli.checkpoints.snapshots import WorkspaceSnapshots, workspace_snapshots
-from kodik_cli.editing.writing import Writer
-from kodik_cli.events import Emit, ignore
 from kodik_cli.options import Permissions
 from kodik_cli.ports import Effects
-from kodik_cli.profile.blobs import digest_of
 from kodik_cli.profile.database import Database
-from kodik_cli.profile.locks import locked
 from kodik_cli.proof.judge import Judge, KeptResult
 from kodik_cli.proof.results import CheckResult, Judgement
 from kodik_cli.sessions.store import new_id
-from kodik_cli.tools.context import Environment
-from kodik_cli.tree.apply import apply_steps
-from kodik_cli.tree.merge import merge, rebased
+from kodik_cli.tree.merge import rebased
 from kodik_cli.tree.snapshot import Snapshot, differences, is_memory
 from kodik_cli.tree.state import (
     Change,
-    decode_changes,
     display,
-    encode_changes,
     git_folder_of,
     hash_content,
     read_state,
 )
 from kodik_cli.tree.store import Store
 from kodik_cli.workspace.generated import is_cache
-
-_WAY_BACK = "back.json"
-_NEVER = CancelToken()
 
 
 @contextmanager
@@ -65,7 +53,10 @@ class InPlaceCheck:
         self._env, self._root, rules = turn.env, turn.env.workspace.root, turn.options.proof
         how = self._gate, turn.env, turn.result_bytes, cancel, self._emit
         self._runner = CheckRunner(command, rules.reports, *how)
-        self._judge = Judge(command, rules, turn.env.workspace)
+        self.earlier = earlier_work(turn, context.log)
+        self._judge = Judge(command, rules, turn.env.workspace, earlier=self.earlier)
+        # Whether the last run was on another version of the work, and wrote files.
+        self._is_built_from_other = False
         self._snapshots, self.store = snapshots, snapshots.store
         self._changes: dict[str, Change] = {}
         self._look()
@@ -76,7 +67,9 @@ class InPlaceCheck:
         return sorted(self._changes.values())
 
     def before(self) -> CheckResult:
-        return self._judge.check_before(self, self._kept())
+        before = self._judge.check_before(self, self._kept())
+        self._rebuild()
+        return before
 
     def judge(self, permissions: Permissions, allows_test_changes: bool) -> Judgement:
         if self._take_changes():
@@ -85,18 +78,26 @@ class InPlaceCheck:
         judgement = self._judge.judge(
             self, allows_test_changes=allows_test_changes, is_changed=self._is_changed
         )
+        if (again := self._rebuild()) and judgement.passed and not again.passed:
+            self._judge.forget_runs()
+            judgement = again
         self._outside = self._outside_state()
         if judgement.reason != "flaky":
             self._kept().save(self._judge.last_run(self.changes))
         return judgement
 
     def run(self, changes: Sequence[Change], label: str, seconds: float) -> CheckResult:
-        swap = rebased(changes, self.changes, self.store)
-        with swapped(swap, self.store, self._context) if swap else nullcontext():
-            result = self._runner.run(label, seconds)
+        swap, last = rebased(changes, self.changes, self.store), self._snapshot
+        result = run_swapped(swap, self.store, self._context, self._runner, label, seconds)
         self._look()
+        self._is_built_from_other = bool(swap and _differences(last, self._snapshot))
         self._outside = self._outside_state()
         return result
+
+    def _rebuild(self) -> Judgement | None:
+        """See to it that what the check builds, the user gets as built from the work."""
+        is_due = self._is_built_from_other
+        return self._judge.judge_again(self, "Check again, to rebuild") if is_due else None
 
     def _look(self) -> None:
         self._looked_ns = time.time_ns()
@@ -117,8 +118,7 @@ class InPlaceCheck:
         """Take in what the turn has changed since the last look, and tell if more has changed."""
         last, since_ns, tracker = self._snapshot, self._looked_ns, self._gate.changes
         self._look()
-        seen = differences(last, self._snapshot)
-        seen = [each for each in seen if each.role != "cache" and not git_folder_of(each.path)]
+        seen = _differences(last, self._snapshot)
         own = {*tracker.changed_files(), *self._changes} if self._env.settings.checkpoints else None
         has_more = self._outside != self._outside_state()
         for change in seen:
@@ -134,66 +134,27 @@ class InPlaceCheck:
         return has_more or (not seen and _was_installed(self._snapshot, since_ns))
 
 
-@contextmanager
-def swapped(changes: list[Change], source: Store, context: AgentContext) -> Iterator[None]:
-    """Make these changes for a while. The way back is stored first, in case of a kill."""
-    env, gate, emit = context.turn.env, context.gate, context.emit
-    folder = _swap_folder(env)
-    files = (each for each in changes if each.before.has_content or each.after.has_content)
-    effects = Effects(writes=tuple(env.workspace.root / each.path for each in files))
-    back = [Change(each.path, each.after, each.before) for each in changes]
-    folder.parent.mkdir(mode=0o700, exist_ok=True)
-    with locked(folder.with_suffix(".lock")), closing(Store(env.profile, folder)) as store:
-        for path, state in ((c.path, s) for c in changes for s in c[1:3] if s.has_content):
-            store.take(state.key, source, path)
-        store.commit()
-        write_atomically(folder / _WAY_BACK, encode_changes(back), mode=0o600)
-        try:
-            with gate.checkpoint(effects):
-                _write(changes, store, env, emit)
-            yield
-            with gate.checkpoint(effects):
-                _write(back, store, env, emit)
-        finally:
-            _finish_swap(folder, env, emit)
+def run_swapped(
+    swap: list[Change],
+    store: Store,
+    context: AgentContext,
+    runner: CheckRunner,
+    label: str,
+    seconds: float,
+) -> CheckResult:
+    """Run the check with these changes made. The checkpoint sees them come and go."""
+    if not swap:
+        return runner.run(label, seconds)
+    env, effects = context.turn.env, Effects(command=runner.command)
+    with (
+        context.gate.checkpoint(effects),
+        Swap(env.profile, env.workspace.root, context.emit).of(swap, store),
+    ):
+        return runner.run(label, seconds)
 
 
-def recover_swap(env: Environment, emit: Emit) -> None:
-    """Put the work back, if a turn was killed while the check ran on another version of it."""
-    if ((folder := _swap_folder(env)) / _WAY_BACK).exists():
-        with locked(folder.with_suffix(".lock")), suppress(FileNotFoundError):
-            _finish_swap(folder, env, emit)
-
-
-def _swap_folder(env: Environment) -> Path:
-    # A copy has the workspace's path, but what a kill leaves of it must never be written there.
-    if env.profile.origin:
-        return env.profile.write_logs.with_name("swap")
-    return env.profile.swaps / digest_of(os.fsencode(env.workspace.root))[:32]
-
-
-def _finish_swap(folder: Path, env: Environment, emit: Emit) -> None:
-    back = decode_changes((folder / _WAY_BACK).read_bytes())
-    with closing(Store(env.profile, folder)) as store:
-        states = (read_state(str(env.workspace.root / each.path), hash_content) for each in back)
-        _write(
-            [c for c, now in zip(back, states, strict=True) if now == c.before], store, env, emit
-        )
-    remove_tree(folder)
-
-
-def _write(changes: list[Change], store: Store, env: Environment, emit: Emit) -> None:
-    """Give the paths their new states, whatever a run of the check has made of them."""
-    root = env.workspace.root
-    present = [c._replace(before=read_state(str(root / c.path), hash_content)) for c in changes]
-    steps = merge(present, root, store).steps
-    # Python takes a file for the one that it has compiled if the size and the second are the same.
-    times = (
-        os.lstat(s.path).st_mtime for s in steps if s.before.has_content and s.path[-3:] == ".py"
-    )
-    if int(now := time.time()) in set(map(int, times)):
-        time.sleep(1.01 - now % 1)
-    apply_steps(steps, store, Writer(env.workspace, env.profile.write_logs, _NEVER, emit), ignore)
+def _differences(old: Snapshot, new: Snapshot) -> list[Change]:
+    return [c for c in differences(old, new) if c.role != "cache" and not git_folder_of(c.path)]
 
 
 def _was_installed(snapshot: Snapshot, since_ns: int) -> bool:

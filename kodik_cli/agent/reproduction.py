@@ -3,13 +3,13 @@
 import os
 import re
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import ExitStack, closing, nullcontext, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
 from kodik_cli.agent.check_runner import CheckRunner
-from kodik_cli.agent.in_place import swapped
+from kodik_cli.agent.in_place import run_swapped
 from kodik_cli.agent.prepared import AgentContext
 from kodik_cli.checkpoints.journal import Batch
 from kodik_cli.checkpoints.snapshots import WorkspaceSnapshots, workspace_snapshots
@@ -158,5 +158,4 @@ class _Bench(NamedTuple):
 
     def run(self, changes: Sequence[Change], label: str, seconds: float) -> CheckResult:
         swap = rebased(changes, self.changes, self.store)
-        with swapped(swap, self.store, self.context) if swap else nullcontext():
-            return self.runner.run(label, seconds)
+        return run_swapped(swap, self.store, self.context, self.runner, label, seconds)

@@ -51,9 +51,9 @@ class BaseTurn(ABC):
         notes: list[Note] = []
         try:
             if any((profile := self._prepared.env.profile).swaps.glob("*/")) and not profile.origin:
-                from kodik_cli.agent.in_place import recover_swap
+                from kodik_cli.agent.swapping import Swap
 
-                recover_swap(self._prepared.env, self._emit)
+                Swap(profile, self._prepared.env.workspace.root, self._emit).recover()
             self._work()
         except Cancelled as stop:
             seconds = self._options.budget.seconds
@@ -138,7 +138,8 @@ class Turn(BaseTurn):
 
                 check = stack.enter_context(checking_in_place(self._context, self._check))
                 self._judge_work = check.judge
-                self._begin_with(check.before(), is_guarded=bool(self._gate.protection))
+                is_guarded = bool(self._gate.protection)
+                self._begin_with(check.before(), is_guarded=is_guarded, tells=not check.earlier)
             if self._supervisor.investigation:
                 stack.callback(self._supervisor.investigation.close)
             if self._prepared.delegate:

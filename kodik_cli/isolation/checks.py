@@ -9,6 +9,7 @@ from kodik_cli.events import Emit
 from kodik_cli.isolation.copier import Base, Copier
 from kodik_cli.isolation.link import Order, Seed
 from kodik_cli.options import TurnOptions
+from kodik_cli.proof.bench import Earlier
 from kodik_cli.proof.judge import Judge, KeptResult
 from kodik_cli.proof.results import CheckResult
 from kodik_cli.tree.merge import rebased
@@ -28,9 +29,11 @@ class CopyBench(NamedTuple):
     # Whether the base has the changes already.
     has_changes: bool = False
 
-    def new_judge(self) -> Judge:
+    def new_judge(self, earlier: Earlier | None = None) -> Judge:
         assert self.options.check
-        return Judge(self.options.check, self.options.proof, Workspace(self.copier.root))
+        return Judge(
+            self.options.check, self.options.proof, Workspace(self.copier.root), earlier=earlier
+        )
 
     def check_before(self, judge: Judge) -> CheckResult:
         """Run the check on the base, unless an earlier turn has."""

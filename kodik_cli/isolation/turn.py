@@ -4,6 +4,7 @@ import os
 from contextlib import closing, nullcontext
 from dataclasses import replace
 
+from kodik_cli.agent.earlier_work import earlier_work
 from kodik_cli.agent.result import Receipt, TurnResult, Verdict
 from kodik_cli.agent.turn import BaseTurn
 from kodik_cli.cancel import CancelToken
@@ -103,8 +104,9 @@ class _IsolatedTurn(BaseTurn):
         copier.fill_ahead("check", base)
         copier.fill_ahead("attempt", base)
         bench = CopyBench(copier, self._options, base, copier.store, self._cancel, self._emit)
-        before = bench.check_before(judge := bench.new_judge())
-        self._begin_with(before, is_guarded=True, tells=not self._previous)
+        judge = bench.new_judge(earlier_work(self._prepared, self._log))
+        tells = not (self._previous or judge.earlier)
+        self._begin_with(bench.check_before(judge), is_guarded=True, tells=tells)
         return judge
 
     def _seed(self, copier: Copier) -> Seed | None:

@@ -6,7 +6,7 @@ import time
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from kodik_cli.atomic import write_atomically
 from kodik_cli.codec import decode, dumps
@@ -23,13 +23,13 @@ from kodik_cli.proof.accounting import (
     tally,
     with_outcome,
 )
+from kodik_cli.proof.bench import Bench, Earlier
 from kodik_cli.proof.results import CheckResult, Judgement
 from kodik_cli.proof.sides import Sides
 from kodik_cli.text import some_of
 from kodik_cli.tree.patch import patch_of
 from kodik_cli.tree.snapshot import Snapshot, fingerprint_of
 from kodik_cli.tree.state import Change
-from kodik_cli.tree.store import Store
 from kodik_cli.workspace.root import Workspace
 
 # Without --check-timeout. Later runs get this many seconds, or three times what the first took.
@@ -43,28 +43,21 @@ _FLAG = "If that is meant, pass --allow-test-changes"
 Fault = tuple[CheckReason, str]
 
 
-class Bench(Protocol):
-    """Where a piece of work is checked: the workspace itself, or clean copies of it."""
-
-    # The work. Its paths start at the root, and the store has both versions of each file.
-    @property
-    def changes(self) -> Sequence[Change]: ...
-
-    @property
-    def store(self) -> Store: ...
-
-    def run(self, changes: Sequence[Change], label: str, seconds: float) -> CheckResult:
-        """Run the check on the tree as it was before the work, with just these changes."""
-
-
 class Judge:
     """One for a turn, shared by its attempts. It never runs the check twice on a tree in hope."""
 
     def __init__(
-        self, command: str, rules: Proof, workspace: Workspace, scripts: Collection[str] = ()
+        self,
+        command: str,
+        rules: Proof,
+        workspace: Workspace,
+        scripts: Collection[str] = (),
+        earlier: Earlier | None = None,
     ) -> None:
         """`scripts` are further files that judge the work, and are no part of it."""
         self.before: CheckResult | None = None
+        self.earlier = earlier
+        self._kept: KeptResult | None = None
         self._command, self._rules, self._workspace, self._scripts = (
             command,
             rules,
@@ -76,9 +69,11 @@ class Judge:
 
     def check_before(self, bench: Bench, kept: "KeptResult | None" = None) -> CheckResult:
         """Run the check without the work, unless an earlier turn has done so on the same tree."""
-        self.before = self.before or (kept.load() if kept else None)
+        if kept and not (self.before or self.earlier):
+            self.before, self._kept = kept.load(), kept
         if self.before is None:
-            self.before = bench.run((), "Check before", self._rules.timeout or FIRST_TIMEOUT)
+            seconds = self._rules.timeout or FIRST_TIMEOUT
+            self.before = self._whole(bench).run((), "Check before", seconds)
             self._runs[()] = [self.before]
         return self.before
 
@@ -88,13 +83,15 @@ class Judge:
         self._judged.clear()
 
     def last_run(self, changes: Sequence[Change]) -> CheckResult | None:
-        return self._runs.get(tuple(changes), [None])[-1]
+        whole = self.earlier.followed_by(changes) if self.earlier else changes
+        return self._runs.get(tuple(whole), [None])[-1]
 
     def judge(
         self, bench: Bench, *, allows_test_changes: bool, is_changed: bool = False
     ) -> Judgement:
         """`is_changed` says that the work has changed something, whatever its changes show."""
-        before, changes = self.check_before(bench), tuple(bench.changes)
+        before, bench = self.check_before(bench), self._whole(bench)
+        changes = tuple(bench.changes)
         is_repeated = changes in self._judged
         self._judged.add(changes)
         after = self._run(bench, changes, "Check")
@@ -109,6 +106,9 @@ class Judge:
             to_show = sides.altered or sides.added or changes
             patch = patch_of(to_show, self._workspace, bench.store)[0]
         reason, problem = fault or (None, "")
+        if reason == "flaky" and self._kept:
+            # The cause may have been outside the tree, as a server that was down is.
+            self._kept.forget()
         tests, text = tally(before.report, after.report), patch.decode(errors="replace")
         history = is_repeated, not (before.passed or self._rules.allows_old_failures)
         return Judgement(
@@ -116,13 +116,17 @@ class Judge:
         )
 
     def judge_again(self, bench: Bench, label: str) -> Judgement:
-        """Tell whether work that has been judged in full still passes, on another tree."""
-        after = self._run(bench, tuple(bench.changes), label)
+        """Tell whether work that has been judged in full still passes, in a new run."""
+        changes = tuple((whole := self._whole(bench)).changes)
+        after = self._run(whole, changes, label, len(self._runs.get(changes, ())))
         fault = self._failure(None, after)
         if fault and self._rules.allows_old_failures:
             fault = self._failure(self.check_before(bench), after)
         reason, problem = fault or (None, "")
         return Judgement(reason, problem, after.output)
+
+    def _whole(self, bench: Bench) -> Bench:
+        return self.earlier.under(bench) if self.earlier else bench
 
     def _run(
         self, bench: Bench, changes: Sequence[Change], label: str, number: int = 0
@@ -272,6 +276,9 @@ class KeptResult:
             if is_recent and fingerprint == self._fingerprint:
                 return decode(CheckResult, result)
         return None
+
+    def forget(self) -> None:
+        self._file.unlink(missing_ok=True)
 
     def save(self, result: CheckResult | None) -> None:
         if result and result.status in ("passed", "failed") and not result.refusal:

@@ -1,7 +1,7 @@
 """What the test runners in one run of a command have reported."""
 
-from collections.abc import Iterable
-from dataclasses import field
+from collections.abc import Callable, Iterable
+from dataclasses import field, replace
 from typing import Literal
 
 from kodik_cli.values import value
@@ -25,6 +25,14 @@ class Report:
     unfinished: tuple[str, ...] = ()
     # Whether a failure cut the run short.
     stopped_early: bool = False
+
+    def renamed(self, rename: Callable[[str], str]) -> "Report":
+        """Return it with other ids for its tests. Few reports have any that would change."""
+        if not (ids := "\n".join(self.outcomes)) or rename(ids) == ids:
+            return self
+        new = dict(zip(self.outcomes, map(rename, self.outcomes), strict=True))
+        outcomes = {new[test]: outcome for test, outcome in self.outcomes.items()}
+        return replace(self, outcomes=outcomes, files={new[t]: f for t, f in self.files.items()})
 
 
 class Run:

@@ -10,6 +10,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
+from kodik_cli.agent.swapping import Swap
 from kodik_cli.cancel import CancelToken
 from kodik_cli.checkpoints import journal
 from kodik_cli.checkpoints.journal import Batch, Restore
@@ -233,12 +234,11 @@ class Restorer:
     def _alone(self) -> Iterator[SessionLog]:
         session_id = self._session.id
         require_root(self._session.workspace)
-        with (
-            take_over(self._profile, self._database, session_id, self._cancel) as log,
-            self._journal(),
-        ):
-            self._writer().recover()
-            yield log
+        with take_over(self._profile, self._database, session_id, self._cancel) as log:
+            Swap(self._profile, self._session.workspace, self._emit).recover()
+            with self._journal():
+                self._writer().recover()
+                yield log
 
     def _writer(self) -> Writer:
         workspace = Workspace(self._session.workspace)

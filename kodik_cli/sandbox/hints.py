@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from kodik_cli.sandbox.backend import PROTECTED, Access, Layout, Sandbox, access_to, is_within
@@ -26,6 +26,7 @@ _NO_CONNECTION = re.compile(
     r"Connection refused|(Failed to|n't|not|Unable to) connect|ECONNREFUSED",
     re.IGNORECASE,
 )
+_PROXY_REFUSED = re.compile(r"(?i)proxy|tunnel|\b403\b|kodik's sandbox")
 # Failures that name no path, each with its likely cause.
 _CAUSES = {
     r"\b(E401|ENEEDAUTH|ERR_PNPM_FETCH_401)\b|401 Error, Credentials|Could not transfer.*\b401\b": (
@@ -114,6 +115,17 @@ def refusal_in(report: str, hosts: Sequence[str]) -> str:
     options = {"it hides /": "--allow-read", "network": "--network or --allow-host"}
     option = next((options[sign] for sign in options if sign in hint[1]), "--no-sandbox")
     return f"{hint[1]}. To allow it, pass {option}"
+
+
+def is_only_quoted(report: str, project_has: Callable[[str], bool], *, has_tests: bool) -> bool:
+    """Tell whether the signs of a refusal in a failed check's report may be the project's words."""
+    output, _, note = report.rpartition("[The sandbox ")
+    if hosts := re.match(r"refused connections to (\S+?)(:\d+)?[,.] ", note):
+        # A tool that only reports home is refused too, and goes on to the tests.
+        return has_tests and not (hosts[1] in output or _PROXY_REFUSED.search(output))
+    signs = (_READ_ONLY, _REFUSED, _NO_NETWORK, _NO_CONNECTION, *map(re.compile, _CAUSES))
+    found = [sign for sign in signs if sign.search(output[-_EXAMINED:])]
+    return bool(found) and all(project_has(sign.pattern) for sign in found)
 
 
 def closed_path(text: str, layout: Layout) -> Path | None:

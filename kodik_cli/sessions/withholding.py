@@ -20,7 +20,7 @@ from kodik_cli.sessions.records import (
     Prompt,
     Setup,
 )
-from kodik_cli.withholding.withholder import Withholder
+from kodik_cli.withholding.withholder import MARK, Withholder
 from kodik_cli.workspace.root import is_secret_file
 
 _EXPLANATION = (
@@ -68,7 +68,10 @@ class RecordFilter:
                 typed, lead = [*typed, words], sent.removesuffix(added)
                 return replace(body, sent=lead + withhold(added, "", mentioned))
             case Note(text, key):
-                return replace(body, text=withhold(text, None if key else ""))
+                kept = withhold(text, None if key else "")
+                # A check's output comes with its secrets withheld.
+                is_new = not key and MARK in kept and not kept.endswith(_EXPLANATION)
+                return replace(body, text=self._explained(kept) if is_new else kept)
             case Description(text=text):
                 return replace(body, text=withhold(text))
             case Setup(system=system):

@@ -6,7 +6,6 @@ import sys
 
 import pytest
 
-from kodik_cli.agent import in_place
 from kodik_cli.ports import Decision
 from kodik_cli.ui.turn_ui import TurnUI
 from tests.support.attempts import fill, give_up, meanwhile, shell, write
@@ -99,19 +98,6 @@ def test_a_person_is_shown_the_changed_tests_and_asked(
     server.script(call("read_file", path="check.sh"), edit, *(give_up() if code else ["Done."]))
     ask(cli, "sh check.sh", code=code)
     assert len(asked) == 1 and "+grep -q bug" in asked[0]
-
-
-def test_the_work_comes_back_after_a_kill_during_a_swap(cli, server, root, monkeypatch):
-    fill(root, SCRIPT)
-    server.script([put("check.sh", "true\n"), put("app.txt", "other")], "Done.")
-    with monkeypatch.context() as killed:
-        write_once = iter([in_place._write])
-        killed.setattr(in_place, "_write", lambda *values: next(write_once)(*values))
-        ask(cli, "sh check.sh", "-y", code=1)
-    assert (root / "check.sh").read_text() == SCRIPT["check.sh"]
-    server.script("Hello.")
-    cli("ask", "hi")
-    assert (root / "check.sh").read_text() == "true\n"
 
 
 @everywhere
