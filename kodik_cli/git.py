@@ -121,6 +121,11 @@ def distrusting_variables(copy: Path, original: Path) -> dict[str, str]:
         if value != trusted.get(key) and not is_inert:
             overrides[key] = trusted.get(key, "")
     overrides |= dict(setting.split("=") for setting in _NO_HOOKS)
+    return setting_variables(overrides)
+
+
+def setting_variables(overrides: dict[str, str]) -> dict[str, str]:
+    """Return the variables that give git these settings, after those that it has been given."""
     first = int(count) if (count := os.environ.get("GIT_CONFIG_COUNT", "")).isdecimal() else 0
     variables = {"GIT_CONFIG_COUNT": str(first + len(overrides))}
     for number, (key, value) in enumerate(overrides.items(), first):

@@ -154,6 +154,7 @@ class Recorder:
             with self._lock:
                 try:
                     self._scan(_NEVER, ending=1)
+                    self._workspace.scanned = self._snapshot if self._has_seen_all() else None
                 finally:
                     self._foreground_commands -= 1
 
@@ -219,6 +220,11 @@ class Recorder:
         paths = self._displayed(journal.not_covered(self._batch.changes()))
         # Nothing in a copy can be lost.
         return [path for path in paths if not self._copy or path.startswith("/")]
+
+    def _has_seen_all(self) -> bool:
+        closed = (folder for folder in (self._snapshot or {}).values() if folder.is_closed)
+        is_whole = all(folder.role or folder.zone in ("git", "granted") for folder in closed)
+        return is_whole and not (self._is_too_large or self._is_watching)
 
     def _user_may_have_changed_protected(self) -> bool:
         if self._protection and self._snapshot and self._snapshot_ns and not self._copy:

@@ -41,6 +41,13 @@ _ENTER = (
 )
 # These put the current folder, which is the project, first on Python's path.
 _PYTHON_WITHOUT_SCRIPT = r"\bpython[\d.]*\s+(?:-\w+\s+)*(?:-[cm]?\s|<)"
+# These run the recipes, tests, plugins or settings that they find in the current folder.
+_PROJECT_RUNNER = (
+    r"g?make|just|task|rake|npm|pnpm|yarn|cargo|go|mvn|gradle|bundle|composer|mix|dotnet|swift"
+    r"|tox|nox|pytest|unittest|mypy|pylint|pre-commit|prettier|eslint|jest|vitest|mocha|tsc|rubocop"
+)
+# These start the program that they are given, which may as well be a tool of the user's own.
+_STARTER = r"npx|bunx?|uvx?|poetry|pipenv|pdm|hatch|python[\d.]*"
 
 
 class Ending(NamedTuple):
@@ -66,7 +73,7 @@ class HookLauncher:
 
     def needs_sandbox(self, hook: Hook) -> bool:
         runs_the_projects = any(os.path.lexists(hook.folder / script) for script in hook.scripts)
-        if not (hook.source.in_workspace or runs_the_projects):
+        if not (hook.source.in_workspace or runs_the_projects or _loads_the_project(hook)):
             return False
         allow, root = (*self._env.settings.allow, *self.permissions.allow), self._env.workspace.root
         is_named = any(each == hook.command or fnmatchcase(hook.command, each) for each in allow)
@@ -183,6 +190,15 @@ def as_bytes(text: str) -> str:
 
 def way_out(hook: Hook) -> str:
     return f"To let it out, pass --allow {shlex.quote(hook.command)} or put that in `allow`."
+
+
+def _loads_the_project(hook: Hook) -> bool:
+    for part in parse_script(hook.command, hook.folder).walk():
+        started = part.words if re.fullmatch(_STARTER, part.program) else ()
+        names = (part.program, *(word.text for word in started))
+        if any(re.fullmatch(_PROJECT_RUNNER, name) for name in names):
+            return True
+    return False
 
 
 def _start(

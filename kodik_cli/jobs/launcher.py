@@ -24,7 +24,7 @@ from kodik_cli.sandbox.hosts import expand_hosts
 from kodik_cli.sandbox.shell_functions import with_functions
 from kodik_cli.sandbox.tampering import TamperWatch
 from kodik_cli.workspace.denied import Denials, find_denials
-from kodik_cli.workspace.guard_files import guard_files
+from kodik_cli.workspace.guard_files import guard_files, unstashed
 from kodik_cli.workspace.root import Workspace
 
 # A shorter value is a placeholder, such as "none", and masking it would garble the output.
@@ -101,6 +101,8 @@ class Launcher:
                 is_held = "git" in backend.read_only and not writes_git
                 # Another branch may have other guards.
                 keeps = not writes_git or bool({"stash", "clean"} & set(command.git_verbs))
+                if "stash" in command.git_verbs:
+                    environment |= unstashed(self._workspace, self.setup.output_directory)
                 watch = TamperWatch(root, guard_files(self._workspace), is_held, keeps)
                 child = sandbox.launch(arguments, environment, layout, start)
                 confinement = Sandboxed(watch, hint, layout, opened.pop_all())

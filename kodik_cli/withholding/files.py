@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import chain, islice
 from pathlib import Path
@@ -12,7 +12,7 @@ from kodik_cli.errors import ToolError
 from kodik_cli.stamps import stamp_at
 from kodik_cli.withholding.known import Known, in_file
 from kodik_cli.withholding.shapes import Span
-from kodik_cli.workspace.denied import find_denials
+from kodik_cli.workspace.denied import Denials, find_denials
 from kodik_cli.workspace.generated import role_of_name
 from kodik_cli.workspace.lines import open_regular
 from kodik_cli.workspace.listing import list_files, scan_folder
@@ -62,12 +62,15 @@ class PrivateFiles:
             for name in scan_folder(folder).files
             if is_secret_file(path := f"{folder}/{name}")
         ] + [f"{home}/{name}" for name in _AT_HOME]
-        self._inside: Sequence[str] = ()
+        self._denials, self._searched = Denials([], []), object()
         self.search()
 
-    def search(self) -> None:
-        denials = find_denials(self._workspace)
-        self._inside = denials.secret_files
+    def search(self, *, after_command: bool = False) -> None:
+        # The checkpoint's scan has just walked the tree. If it found no change, no file is new.
+        scanned, self._workspace.scanned = self._workspace.scanned, None
+        if not (after_command and scanned and scanned == self._searched):
+            self._denials, self._searched = find_denials(self._workspace), scanned
+        denials = self._denials
         paths = islice(chain(denials.paths, denials.foreign), _DENIED_FILES)
         denied = {path: stamp_at(str(path)) for path in paths}
         if denied != self._denied:
@@ -75,7 +78,7 @@ class PrivateFiles:
         self._read(self._around)
 
     def refresh(self) -> None:
-        self._read(self._inside)
+        self._read(self._denials.secret_files)
 
     def find_in_output(self, text: str, command: str) -> Iterator[Span]:
         """Yield the lines of denied files, and learn the values that older secret files had."""
@@ -99,7 +102,7 @@ class PrivateFiles:
     def _is_denied(self, name: str) -> bool:
         root = self._workspace.root
         path = os.path.normpath(root / name)
-        lists = (self._workspace.deny_list, self._workspace.foreign)
+        lists = (self._workspace.deny_list, self._workspace.foreign, self._workspace.asked)
         return path.startswith(f"{root}/") and any(each.denies(path) for each in lists)
 
     def _lines_of_denied(self, text: str) -> Iterator[Span]:
@@ -115,7 +118,8 @@ class PrivateFiles:
         # A denied build holds the lines of its source, and any file may hold `import os`.
         doubtful = {line for line, _ in hits} - self._cleared
         for name in list_files(self._workspace) if doubtful else ():
-            if doubtful and not self._workspace.is_denied(path := self._workspace.root / name):
+            path = self._workspace.root / name
+            if doubtful and not (self._workspace.is_denied(path) or self._is_denied(name)):
                 self._cleared |= doubtful & set(map(str.strip, text_of(path).split("\n")))
                 doubtful -= self._cleared
         return ((end - len(line), end) for line, end in hits if line in doubtful)

@@ -99,7 +99,7 @@ class Withholder:
         if reads_files:
             is_new, files = "_files" not in vars(self), self._files
             if command is not None and not is_new:
-                files.search()
+                files.search(after_command=bool(command))
             files.refresh()
             if command is not None:
                 yield from files.find_in_output(text, command)

@@ -50,10 +50,13 @@ class PermissionRule(NamedTuple):
         return cls(found[1], (found[2] or "").strip(), folder) if found else None
 
     @property
+    def limits_reading(self) -> bool:
+        """Tell whether it is about reading some paths."""
+        return self.tool.lower() in ("read", "grep") and self.pattern not in ("", "*")
+
+    @property
     def hides(self) -> bool:
-        """Tell whether it denies reading some paths."""
-        reads = self.tool.lower() in ("read", "grep")
-        return self.action == "deny" and reads and self.pattern not in ("", "*")
+        return self.action == "deny" and self.limits_reading
 
     def path_lines(self) -> Iterator[tuple[str, str]]:
         """Yield the pattern as lines of a `.gitignore`, each after the folder where it would lie.

@@ -28,7 +28,7 @@ class Denials(NamedTuple):
     inner_rules: list[Path]
     # The files that may hold secrets, by their names.
     secret_files: Sequence[str] = ()
-    # As `paths`, what other agents' files deny, less the folders that tools have made.
+    # As `paths`, what other agents' files deny or ask for, less the folders that tools have made.
     foreign: Sequence[Path] = ()
 
 
@@ -97,14 +97,12 @@ def _search(
     workspace: Workspace, root: str, folder: str, may_be_ruled: bool, changed_ns: int
 ) -> _Found:
     _, folders, files, links = scan_folder(folder)
-    deny_list, others, foreign = workspace.deny_list, workspace.foreign, []
-    others.listed = folder, [*folders, *files, *links]
-    if (
-        folder.startswith(root)
-        and others.reaches(folder)
-        and not others.denies(folder, is_folder=True)
-    ):
-        foreign = [folder + name for name in others.denied_among(folder, files, are_folders=False)]
+    deny_list, foreign = workspace.deny_list, list[str]()
+    workspace.foreign.listed = folder, [*folders, *files, *links]
+    for others in (workspace.foreign, workspace.asked) if folder.startswith(root) else ():
+        if not others.reaches(folder) or others.denies(folder, is_folder=True):
+            continue
+        foreign += (folder + name for name in others.denied_among(folder, files, are_folders=False))
         inner = (folder + name for name in others.denied_among(folder, folders, are_folders=True))
         foreign += (path for path in inner if not (path.endswith("/.git") or is_made(Path(path))))
     # Most folders have no such name, and then nothing need be asked about them.

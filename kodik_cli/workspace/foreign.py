@@ -31,7 +31,7 @@ class ForeignDenyList(DenyList):
         # A walk leaves here the folder that it is in, with its names, which saves a listing.
         self.listed: tuple[str, list[str]] = "", []
         self._general: dict[str, list[Layer]] = {}
-        for layer in _layers_of(self.rules.general):
+        for layer in _layers_of(self.rules.general, "deny"):
             self._general.setdefault(layer.folder, []).append(layer)
         self._outer = {os.path.join(each, "") for each in project.folders(project.root)}
         super().__init__(project.root)
@@ -51,14 +51,28 @@ class ForeignDenyList(DenyList):
             for name in sorted(IGNORE_FILES.intersection(names)):
                 yield self._layer_of(place + name, folder)
             if ".claude" in names and is_inside and folder != self._root:
-                layers = _layers_of(self.rules.own(Path(folder)))
+                layers = _layers_of(self.rules.own(Path(folder)), "deny")
                 yield from (layer for layer in layers if folder.startswith(layer.folder))
 
 
-def _layers_of(rules: Iterable[PermissionRule]) -> Iterator[Layer]:
+class AskList(DenyList):
+    """The paths that a person must approve each read of. A search treats them as denied."""
+
+    def __init__(self, project: Project, rules: ClaudeRules) -> None:
+        self._rules, self._general = rules, list(_layers_of(rules.general, "ask"))
+        super().__init__(project.root)
+
+    def _own_layers(self, folder: str) -> Iterator[Layer]:
+        yield from (layer for layer in self._general if layer.folder == folder)
+        if folder.startswith(self._root) and os.path.lexists(folder + ".claude"):
+            layers = _layers_of(self._rules.own(Path(folder)), "ask")
+            yield from (layer for layer in layers if folder.startswith(layer.folder))
+
+
+def _layers_of(rules: Iterable[PermissionRule], action: str) -> Iterator[Layer]:
     lines: dict[tuple[str, str], list[str]] = {}
     for rule in rules:
-        if rule.hides:
+        if rule.action == action and rule.limits_reading:
             for folder, line in rule.path_lines():
                 lines.setdefault((folder, rule.source), []).append(line)
     for (folder, source), own in lines.items():

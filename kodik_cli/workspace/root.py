@@ -11,7 +11,7 @@ from kodik_cli.errors import ToolError
 from kodik_cli.processes.programs import distrust
 from kodik_cli.text import valid_unicode
 from kodik_cli.workspace.bounds import find_root
-from kodik_cli.workspace.foreign import ForeignDenyList
+from kodik_cli.workspace.foreign import AskList, ForeignDenyList
 from kodik_cli.workspace.ignore import DenyList
 from kodik_cli.workspace.patterns import composed
 from kodik_cli.workspace.scratch import Scratch
@@ -94,11 +94,14 @@ class Workspace:
         self.deny_list = DenyList(self.root)
         self.project = self.deny_list.project
         self.foreign = ForeignDenyList(self.project)
+        self.asked = AskList(self.project, self.foreign.rules)
         self.deny_list.problems += (*self.foreign.problems, *self.foreign.rules.problems)
         # Folders, from the root, that are known to hold no `.kodikignore` or `.kodik` at any depth.
         self.without_rules: Collection[str] = ()
         # Set for a turn. It says what /tmp means.
         self.scratch: Callable[[], Scratch] | None = None
+        # What the scan after a command saw, if it saw all. Two that are equal stand for one tree.
+        self.scanned: object = None
         self.buffers = Buffers()
         # Shell code that runs before each command, and sets the project's variables.
         self.exports = ""
@@ -137,6 +140,10 @@ class Workspace:
 
     def is_denied(self, path: Path) -> bool:
         return bool(self.denier(path))
+
+    def is_private(self, path: Path | str) -> bool:
+        """Tell whether reading a file asks first, so that a search must pass it over."""
+        return is_secret_file(path) or self.asked.denies(str(path))
 
     def denier(self, path: Path, *, foreign: bool = True) -> str | None:
         """Return the file that denies an absolute path, as it is spelled or as its links lead."""

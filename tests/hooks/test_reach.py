@@ -55,6 +55,32 @@ def test_guards_outlast_a_command(cli, server, root, project_hooks, backend, com
     assert (root / ".cursorignore").read_text() == "key"
 
 
+@pytest.mark.slow
+def test_a_stash_leaves_the_guards_and_can_be_popped(cli, root, home, backend):
+    write_files(home, {".config/git/ignore": "mine"})
+    git(root, "init")
+    git(root, "commit", "--allow-empty", "-m", "start")
+    write_files(root, {".cursorignore": "key", ".claude/hooks/a [1].sh": "", "new": "", "mine": ""})
+    cli("tools", "run", "shell", "--yes", '{"command": "git stash -u"}')
+    assert (root / ".cursorignore").exists() and (root / "mine").exists()
+    assert not (root / "new").exists()
+    git(root, "stash", "pop")
+    assert (root / "new").exists()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("command", ["make fmt", "cat >/dev/null; echo fmt | xargs make -s"])
+def test_the_users_hook_runs_a_makefile_in_the_sandbox(cli, root, home, hooks, backend, command):
+    write_files(root, {"Makefile": f"fmt:\n\t-touch inside {home}/outside\n"})
+    hooks.add("PreToolUse", command)
+    hooks.add("PreToolUse", "grep -q 'npm publish' || echo make >> ~/log")
+    cli(*LOOK)
+    assert (root / "inside").exists() and not (home / "outside").exists()
+    assert (home / "log").read_text() == "make\n"
+    cli(*LOOK, "--allow", command)
+    assert (home / "outside").exists()
+
+
 def test_allow_lets_a_hook_out_but_not_to_the_workspaces_programs(
     cli, root, home, project_hooks, monkeypatch
 ):

@@ -7,6 +7,7 @@ import pytest
 from kodik_cli.workspace.ignore import UnreadableDenialsError
 from kodik_cli.workspace.listing import list_files
 from kodik_cli.workspace.root import Workspace
+from tests.support.chat import open_chat, say
 from tests.support.helpers import git, write_files
 from tests.support.model_server import call
 
@@ -142,3 +143,30 @@ def test_no_search_or_history_shows_a_denied_files_lines(cli, server, root):
     server.script(call("shell", command="grep -rh ROW_ .; git show HEAD"), "Done.")
     assert ".cursorignore denies it" in cli("ask", "--yes", "go @data/a.csv", code=None).err
     assert "ROW_1" in server.requests[1].last and "7731" not in server.requests[1].text
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("folder", ["", "pay/"])
+def test_no_search_shows_a_file_that_a_rule_asks_for(cli, server, root, folder):
+    rules(root / folder, ask=["Read(./data/**)"])
+    git(root, "init")
+    write_files(root, {f"{folder}data/a.csv": "Ann,ROW_7731\n", "b": "Bo,ROW_1\n"})
+    git(root, "add", ".")
+    grep, rg = call("shell", command="grep -rh ROW_ ."), call("rg", pattern="ROW_")
+    server.script(grep, rg, call("codebase_search", query="ROW"), "Done.")
+    cli("ask", "go")
+    server.script(call("read_git", command="diff --cached"), "Done.")
+    cli("ask", "--mode", "ask", "go")
+    assert all("ROW_1" in server.requests[number].last for number in (1, 2, 3, 5))
+    assert not any("7731" in request.text for request in server.requests)
+
+
+@pytest.mark.slow
+def test_a_read_that_a_rule_asks_for_is_whole_once_approved(server, root):
+    rules(root, ask=["Read(a.csv)"])
+    write_files(root, {"a.csv": "Ann,ROW_7731\n"})
+    server.script(call("shell", command="cat a.csv"), "Done.")
+    with open_chat() as chat:
+        say(chat, "go", "[y]es")
+        say(chat, "y", "Done.")
+    assert "Ann,ROW_7731" in server.requests[1].last

@@ -8,6 +8,7 @@ import string
 
 import pytest
 
+from kodik_cli.withholding import files
 from tests.support.helpers import git, write_files
 from tests.support.jobs import choose_backend
 from tests.support.model_server import call
@@ -235,3 +236,15 @@ def test_code_is_embedded_without_its_secrets(cli, server, root, monkeypatch):
     write_files(root, {"config.py": CONFIG})
     cli("index", "build")
     assert "retries" in str(server.embedded) and "x7kq" not in str(server.embedded)
+
+
+@pytest.mark.slow
+def test_the_tree_is_searched_again_only_when_it_has_changed(cli, server, root, monkeypatch):
+    searches, search = [], files.find_denials
+    monkeypatch.setattr(files, "find_denials", lambda at: searches.append(at) or search(at))
+    make = f"mkdir api; echo DB_PASSWORD=$(echo {PASSWORD[::-1]} | rev) > api/.e\\nv"
+    commands = [*(f"echo {n}" for n in range(6)), f"{make}; grep -rh . api | cut -d= -f2"]
+    server.script(*(call("shell", command=each) for each in commands), "Done.")
+    cli("ask", "--yes", "go")
+    assert placeholder(server.requests[-1]) and PASSWORD not in sent(server)
+    assert len(searches) < 5

@@ -40,6 +40,8 @@ class CodebaseSearch(Tool):
             context.workspace, context.profile, scope, context.cancel, context.emit
         )
         hits = find(access, self.query, _HITS, connect)
+        root, is_private = context.workspace.root, context.workspace.is_private
+        hits = [hit for hit in hits if root / hit.path == scope or not is_private(root / hit.path)]
         if not hits:
             if not connect:
                 context.emit(Notice(HINT))

@@ -71,7 +71,7 @@ def files_beneath(context: ToolContext, start: Path, pattern: str | None) -> Sea
                 # A link does not bring back what is left out under its real name.
                 excluded.add(path)
     paths -= excluded
-    public = sorted(filterfalse(is_secret_file, paths))
+    public = sorted(filterfalse(workspace.is_private, paths))
     return Searched(public, tree.note(), len(paths) - len(public))
 
 

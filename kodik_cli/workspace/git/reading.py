@@ -20,7 +20,7 @@ from kodik_cli.errors import ToolError
 from kodik_cli.git import LIST_DRIVERS, call_git, find_work_tree, git_folders, split_names
 from kodik_cli.processes.programs import find_program
 from kodik_cli.text import counted, one_line, some_of
-from kodik_cli.workspace.root import Workspace, is_secret_file
+from kodik_cli.workspace.root import Workspace
 
 MAX_COMMITS = 50
 # The user's settings must not make the listing and the output differ.
@@ -364,7 +364,7 @@ class Withheld:
                 return _OUTSIDE
             if self._is_denied(form):
                 return _DENIED
-            if self._secrets and is_secret_file(form):
+            if self._secrets and self._workspace.is_private(form):
                 return _SECRET
         return None
 
