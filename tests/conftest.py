@@ -39,6 +39,7 @@ def home(tmp_path_factory, monkeypatch, request):
     monkeypatch.setenv("HOME", str(home))
     monkeypatch.setenv("KODIK_HOME", str(home / "profile"))
     monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
+    monkeypatch.setenv("PYTHON_KEYRING_BACKEND", "keyring.backends.fail.Keyring")
     yield home
     # Each profile holds megabytes in reserve against a full disk.
     shutil.rmtree(home, ignore_errors=True)

@@ -13,7 +13,7 @@ from kodik_cli.acp.editor import Editor
 from kodik_cli.acp.updates import Updates
 from kodik_cli.agent.meter import count
 from kodik_cli.cancel import CancelToken
-from kodik_cli.context.slash_commands import argument_hint, load_invocable
+from kodik_cli.context.slash_commands import REVIEW, argument_hint, load_invocable
 from kodik_cli.errors import KodikError, UsageError
 from kodik_cli.events import Emit, Event, Metered, Notice, SessionStarted, ignore
 from kodik_cli.memory.sources import Sources
@@ -126,6 +126,7 @@ class Choices:
             for name, each in found.items()
             if each.for_user and name not in BUILT_IN_COMMANDS
         ]
+        own += [] if "review" in found else [_command("review", REVIEW, "what to look at")]
         prompts = known_prompts(env, project=self.options.project_context).items()
         own += (_command(name, each.description, each.hint) for name, each in prompts)
         return [*(_command(*entry) for entry in BUILT_IN_COMMANDS.items()), *own]

@@ -115,7 +115,8 @@ class CodeReview:
             self._context.emit(Notice(f"Not reviewed: {some_of(result.unreviewed)}.", "warning"))
         if least := self._context.turn.options.fail_on:
             failing = SEVERITIES[: SEVERITIES.index(least) + 1]
-            if result.unreviewed or any(each["severity"] in failing for each in self.findings):
+            # No model may ever see a withheld file, so a gate that waited for that would stay shut.
+            if self._unshown or any(each["severity"] in failing for each in self.findings):
                 result.status, result.exit_code = "unverified", EXIT_CODES["unverified"]
 
     def _delegate(

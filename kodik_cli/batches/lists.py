@@ -13,6 +13,7 @@ from kodik_cli.encoding import MARKS, decode_text
 from kodik_cli.errors import UsageError
 from kodik_cli.profile.blobs import digest_of
 from kodik_cli.text import did_you_mean, one_line
+from kodik_cli.workspace.patterns import composed
 
 MAX_BYTES = 16 * 1024**2
 MAX_TASKS = 20_000
@@ -138,7 +139,7 @@ def _with_ids(entries: list[Entry]) -> Iterator[Entry]:
     repeats: Counter[str] = Counter()
     for entry in entries:
         repeats[entry.text] += not entry.id
-        name = entry.id or slug(entry.text)
+        name = entry.id or slug(composed(entry.text))
         if not entry.id and name in taken:
             name += "-" + digest_of(os.fsencode(f"{repeats[entry.text]} {entry.text}"))[:8]
         taken.add(name)

@@ -223,7 +223,7 @@ class Recorder:
 
     def _has_seen_all(self) -> bool:
         closed = (folder for folder in (self._snapshot or {}).values() if folder.is_closed)
-        is_whole = all(folder.role or folder.zone in ("git", "granted") for folder in closed)
+        is_whole = all(each.zone in ("cache", "dependencies", "git", "granted") for each in closed)
         return is_whole and not (self._is_too_large or self._is_watching)
 
     def _user_may_have_changed_protected(self) -> bool:

@@ -8,6 +8,8 @@ from importlib.metadata import version
 from typing import Annotated
 
 from kodik_cli import __version__
+from kodik_cli.batches.standing import report_of
+from kodik_cli.batches.store import Batch
 from kodik_cli.checkpoints.cleanup import describe_store
 from kodik_cli.commands.invocation import Invocation
 from kodik_cli.commands.parameters import option
@@ -83,6 +85,7 @@ def _installation(invocation: Invocation) -> list[dict[str, str]]:
         "search": partial(_search, invocation),
         "sandbox": sandbox.describe,
         "attempts": lambda: describe_attempts(invocation.profile, invocation.workspace.root),
+        "batches": partial(_batches, invocation),
         "kept": partial(_kept, invocation),
         "linters": partial(_linters, invocation),
         "editors": _editors,
@@ -179,6 +182,16 @@ def _model(invocation: Invocation) -> Finding:
     sight = "sees images" if model.vision else "text only"
     found = f"{model.name}, a window of {model.window:,} tokens, {sight}"
     return True, f"{found}. `kodik models test` tries it."
+
+
+def _batches(invocation: Invocation) -> Finding:
+    known = Batch.all(invocation.profile, invocation.database, invocation.workspace.root)
+    reports = [report_of(batch) for batch in known if batch.began_at]
+    left = (each["name"] for each in reports if each["counts"]["pending"] and not each["running"])
+    if names := some_of(left):
+        return False, f"Stopped with tasks to do: {names}. `kodik batch retry NAME` goes on."
+    running = sum(each["running"] for each in reports)
+    return True, f"{len(reports)} in this workspace, {running} running"
 
 
 def _kept(invocation: Invocation) -> Finding:

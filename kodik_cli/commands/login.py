@@ -68,10 +68,11 @@ def login(
     account, model, answer = (_ask_until_it_works if asks else _try_once)(
         invocation, account, model
     )
-    account.store(model, invocation.profile)
+    is_in_keyring = account.store(model, invocation.profile)
     name, path = f"{provider}/{model}", invocation.profile.config_file
     said = one_line(masker(account.endpoint.secrets)(answer), 60)
-    kept = f" The key is in {path}, which only you can read." if account.api_key else ""
+    place = "the system's keyring" if is_in_keyring else f"{path}, which only you can read"
+    kept = f" The key is in {place}." if account.api_key else ""
     data = {"provider": provider, "model": name, "key_stored": bool(account.api_key)}
     output.done(data, f'{name} answered "{said}", and is now your model.{kept}')
     del invocation.settings

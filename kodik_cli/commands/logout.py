@@ -4,7 +4,7 @@ from kodik_cli.commands.invocation import Invocation
 from kodik_cli.commands.parameters import argument
 from kodik_cli.commands.tree import Verbs
 from kodik_cli.errors import NotFoundError, UsageError
-from kodik_cli.providers.accounts import remove_key, stored_keys
+from kodik_cli.providers.accounts import forget_key, keeps_a_key, stored_keys
 
 verbs = Verbs()
 
@@ -26,6 +26,8 @@ def logout(
         raise UsageError(f"Name the provider. {there}")
     if (provider := provider or stored[0]) not in stored:
         raise NotFoundError(f"No key is stored for {provider}. {there}")
-    if remove_key(provider, invocation.profile):
+    if entry := forget_key(provider, invocation.profile):
+        output.warn(f"The system's keyring is locked or away, and may still hold {entry}.")
+    if keeps_a_key(provider, invocation.profile):
         output.warn(f"{provider} still has a key, from the environment or another setting.")
     output.done({"provider": provider, "removed": True}, f"Removed the key of {provider}.")

@@ -66,12 +66,13 @@ def watch_all(
     """
     from kodik_cli.commands.overview import Overview
     from kodik_cli.ui.board import Board
+    from kodik_cli.ui.hangup import cancel_on_hangup
 
     output = invocation.output
     with invocation.cancel.child() as cancel:
         overview = Overview(invocation, limit, cancel)
         if sys.stdin.isatty() and is_terminal(sys.stdout) and not (output.json or output.no_input):
-            with cancel_on_signals(invocation.cancel):
+            with cancel_on_signals(invocation.cancel), cancel_on_hangup(invocation.cancel):
                 Board(overview).run(cancel)
             invocation.cancel.check()
         else:

@@ -21,6 +21,8 @@ from kodik_cli.memory.sources import Sources, parse
 
 # Every front end takes these for its own.
 _RESERVED = ("compact", "newtask")
+# Describes `/review`, unless the user has a command so named.
+REVIEW = "Review the uncommitted changes, or the branch"
 
 # A block that opens with ```!, any other block, which is only an example, or !`command`.
 _INLINE = re.compile(
@@ -81,7 +83,7 @@ def load_invocable(sources: Sources, *, project: bool, cwd: Path | None) -> dict
 
 def slash_words(sources: Sources, *, project: bool, cwd: Path) -> dict[str, str]:
     """Return each `/name` that the user may type, with its arguments and description."""
-    return {
+    return {"/review": REVIEW} | {
         f"/{name}": ": ".join(filter(None, (argument_hint(each), each.description)))
         for name, each in load_invocable(sources, project=project, cwd=cwd).items()
         if each.for_user

@@ -33,6 +33,7 @@ class ProviderSettings:
     api_key: str | None = field(default=None, repr=False)
     api_key_env: str | None = None
     api_key_command: str | None = None
+    api_key_keyring: str | None = None
     api: Api | None = None
     api_version: str | None = None
     context_window: int | None = None

@@ -20,6 +20,7 @@ from kodik_cli.providers.select import connect
 from kodik_cli.values import value
 
 _ANSWER_SECONDS = 120
+_KEY_SETTINGS = ("api_key", "api_key_keyring")
 
 
 class RefusedKeyError(ProviderError):
@@ -53,7 +54,7 @@ class Account:
                     "Give this one a new name: kodik login NAME --base-url URL"
                 )
             # The key of the old address must not reach the new one.
-            return ({"api_key": None} if own.api_key else {}) | changes
+            return {name: None for name in _KEY_SETTINGS if getattr(own, name)} | changes
         return changes
 
     @property
@@ -91,27 +92,46 @@ class Account:
             ready = connect(f"{self.provider}/{model}", self.settings, profile, cancel, ignore)
             return ready.complete(request, cancel, ignore).message.text
 
-    def store(self, model: str, profile: Profile) -> None:
-        if self.api_key and profile.config_file.exists():
-            profile.config_file.chmod(0o600)
+    def store(self, model: str, profile: Profile) -> bool:
+        """Store it all, and tell whether the key went to the system's keyring."""
+        changes, entry = self.changes, None
+        if self.api_key:
+            from kodik_cli.providers.system_keyring import save
+
+            if entry := save(self.provider, self.api_key):
+                changes |= {"api_key": None, "api_key_keyring": entry}
+            elif profile.config_file.exists():
+                profile.config_file.chmod(0o600)
         # The old key goes first and the new one last, so that a kill leaves none with a wrong host.
-        if "api_key" in self.changes:
-            write_setting(profile, None, f"providers.{self.provider}.api_key", None)
-        for name in ("base_url", "api", "api_key"):
-            if text := self.changes.get(name):
+        if changes.keys() & _KEY_SETTINGS:
+            forget_key(self.provider, profile)
+        for name in ("base_url", "api", *_KEY_SETTINGS):
+            if text := changes.get(name):
                 write_setting(profile, None, f"providers.{self.provider}.{name}", text)
         write_setting(profile, None, "model", f"{self.provider}/{model}")
+        return bool(entry)
 
 
 def stored_keys(profile: Profile) -> list[str]:
-    """Return the providers whose key is in the profile."""
+    """Return the providers whose key is in the profile, or in the keyring for it."""
     providers = load_settings(profile, None, ignore, {}).providers
-    return [name for name, own in providers.items() if own.api_key]
+    return [name for name, own in providers.items() if own.api_key or own.api_key_keyring]
 
 
-def remove_key(provider: str, profile: Profile) -> bool:
-    """Remove a stored key, and tell whether the provider still has one from elsewhere."""
-    write_setting(profile, None, f"providers.{provider}.api_key", None)
+def forget_key(provider: str, profile: Profile) -> str | None:
+    """Remove a stored key. Return its entry if the keyring could not be made to drop that."""
+    own = load_settings(profile, None, ignore, {}).providers.get(provider, ProviderSettings())
+    for name in _KEY_SETTINGS:
+        write_setting(profile, None, f"providers.{provider}.{name}", None)
+    if entry := own.api_key_keyring:
+        from kodik_cli.providers.system_keyring import remove
+
+        return None if remove(entry) else entry
+    return None
+
+
+def keeps_a_key(provider: str, profile: Profile) -> bool:
+    """Tell whether the provider has a key from elsewhere. If not, its model is chosen no more."""
     try:
         has_key = named_endpoint(provider, load_settings(profile, None, ignore, {})).has_key
     except UsageError:

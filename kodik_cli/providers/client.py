@@ -144,6 +144,10 @@ class Client:
         if command := self.endpoint.key_command:
             key = key_from(command, self.endpoint.setting("api_key_command"), cancel)
             self.endpoint = replace(self.endpoint, key=key)
+        elif entry := self.endpoint.key_entry:
+            from kodik_cli.providers.system_keyring import load
+
+            self.endpoint = replace(self.endpoint, key=cancel.wait_for(lambda: load(entry)))
         endpoint = self.endpoint
         request = http.make_request(endpoint.url(path), endpoint.headers(self.model, beta), content)
         with (

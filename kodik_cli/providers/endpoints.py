@@ -81,12 +81,16 @@ class Endpoint:
 
     @property
     def key_command(self) -> str | None:
-        return None if self.own.api_key else self.own.api_key_command
+        return None if self.own.api_key or self.key_entry else self.own.api_key_command
+
+    @property
+    def key_entry(self) -> str | None:
+        return None if self.own.api_key else self.own.api_key_keyring
 
     @property
     def has_key(self) -> bool:
-        """Tell whether there is a key, which a command or a header may supply."""
-        return bool(self.key_command or any(self.secrets))
+        """Tell whether there is a key, which a command, the keyring or a header may supply."""
+        return bool(self.key_command or self.key_entry or any(self.secrets))
 
     @property
     def secrets(self) -> list[str | None]:
@@ -102,6 +106,8 @@ class Endpoint:
 
     @property
     def how_to_set_key(self) -> str:
+        if self.key_entry:
+            return "another with `kodik login`"
         if self.provider is None:
             return "KODIK_API_KEY or the setting api_key"
         if self.key_command:
@@ -175,8 +181,11 @@ def adhoc_endpoint(base_url: str, settings: Settings) -> Endpoint:
     preset = next(known, Preset())
     address = checked_address(base_url, settings.api, preset, "base_url")
     stored = settings.providers.get(CUSTOM, ProviderSettings())
-    key = settings.api_key or (stored.api_key if same_server(stored.base_url, address) else None)
-    return _with_key(Endpoint(None, address, settings.api, key, preset))
+    if settings.api_key or not same_server(stored.base_url, address):
+        stored = ProviderSettings()
+    key, own = settings.api_key or stored.api_key, ProviderSettings()
+    own = own if key else replace(own, api_key_keyring=stored.api_key_keyring)
+    return _with_key(Endpoint(None, address, settings.api, key, preset, own))
 
 
 def named_endpoint(provider: str, settings: Settings) -> Endpoint:
@@ -222,7 +231,7 @@ def _address_in_environment(preset: Preset) -> str | None:
 
 
 def _with_key(endpoint: Endpoint) -> Endpoint:
-    if endpoint.key_command:
+    if endpoint.key_command or endpoint.key_entry:
         return endpoint
     key = endpoint.key or _variable(endpoint.preset.key_variable)
     token = None if key else _variable(endpoint.preset.token_variable)

@@ -11,7 +11,7 @@ from kodik_cli.providers.presets import PRESETS
 _SHORTEST_KEY = 8
 # Stands for the key in a provider's `headers`.
 KEY_MARK = "{key}"
-# All that `api_key_command` has printed in this process.
+# All that `api_key_command` has printed in this process, or the keyring has given.
 printed_keys: list[str] = []
 
 

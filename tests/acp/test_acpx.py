@@ -34,12 +34,12 @@ copy(b"agent ", agent.stdout, sys.stdout.buffer)
 
 @pytest.fixture
 def acpx(root, tmp_path, server):
-    log = tmp_path / "conversation"
+    program, log = require("acpx"), tmp_path / "conversation"
     write_files(tmp_path, {"tap.py": TAP})
     agent = shlex.join([sys.executable, str(tmp_path / "tap.py"), str(log), KODIK, "acp"])
 
     def run(*arguments, code=0):
-        command = [require("acpx"), "--agent", agent, "--ttl", "1", *arguments]
+        command = [program, "--agent", agent, "--ttl", "1", *arguments]
         done = subprocess.run(
             command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=TIMEOUT
         )

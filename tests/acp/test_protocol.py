@@ -155,7 +155,7 @@ def test_modes_models_and_commands(open_editor, server, root):
     [offered] = wait_until(lambda: editor.updates(session, "available_commands_update"))
     assert editor.received()[1]["result"] == made
     commands = {each["name"]: each["description"] for each in offered["availableCommands"]}
-    assert commands["greet"] == "Say hello" and "compact" in commands
+    assert commands["greet"] == "Say hello" and {"compact", "review"} <= {*commands}
 
     editor.call("session/set_mode", sessionId=session, modeId="plan")
     for key, value in (("model", "bigger"), ("reasoning", "low")):

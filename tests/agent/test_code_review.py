@@ -90,6 +90,12 @@ def test_files_that_nobody_saw_are_named_and_fail_the_gate(cli, server, root):
     assert "SECRET" not in server.requests[-1].text
 
 
+def test_a_file_that_no_model_may_see_is_named_and_passes_the_gate(cli, server, root):
+    write_files(root, {"a.py": "changed\n", ".env": "SECRET=1\n"})
+    server.script(report())
+    assert review(cli, "--fail-on", "high", "--json").json["unreviewed"] == [".env"]
+
+
 def test_a_large_change_is_split_among_sub_agents(cli, server, root, monkeypatch):
     monkeypatch.setenv("KODIK_CONTEXT_WINDOW", "20000")
     write_files(root, {f"{name}.py": f"{name}_line = 1\n" * 700 for name in ("p", "q", "r")})

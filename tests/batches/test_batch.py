@@ -218,3 +218,15 @@ def test_what_cannot_work_is_refused_before_anything_runs(cli, root, server, rep
         assert words in cli(*listed(root, "a", task), *options.split(), code=code).err
     assert not server.requests and cli("batch", "list", "--json").json == []
     cli("batch", "status", code=3)
+
+
+@pytest.mark.slow
+def test_doctor_names_a_batch_that_has_tasks_left(cli, root, server, begun):
+    def line():
+        checks = cli("doctor", "--json").json["checks"]
+        return next((it["status"], it["detail"]) for it in checks if it["name"] == "batches")
+
+    cli(*listed(root, "touch a", "touch b"), "--max-steps", "1", code=7)
+    assert line()[0] == "warning" and "tasks" in line()[1]
+    cli("batch", "retry", "--max-steps", "20")
+    assert line() == ("ok", "1 in this workspace, 0 running")

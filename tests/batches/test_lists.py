@@ -115,3 +115,7 @@ def test_a_line_is_one_path_in_a_mention_and_no_mention_elsewhere(root, workspac
     assert mentioned("type @{}, then @src/{}.txt.") == [line, f"src/{line}.txt"]
     assert mentioned('type @"{}"') == [line]
     assert mentioned("see {}") == []
+
+
+def test_an_id_does_not_depend_on_how_accents_are_saved():
+    assert [read(text)[0].id for text in ("caf\xe9 a", "cafe\u0301 a")] == ["café-a"] * 2

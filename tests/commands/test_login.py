@@ -2,14 +2,17 @@
 
 import io
 import stat
+from pathlib import Path
 
+import keyring
 import pytest
 
 from kodik_cli.profile.config_edit import write_setting
+from kodik_cli.providers import system_keyring
 from tests.support.chat import DOWN, ENTER, say
 from tests.support.cli import KODIK
 from tests.support.local_servers import dead_address, local_servers
-from tests.support.model_server import ModelServer, failure
+from tests.support.model_server import ModelServer, call, failure
 from tests.support.terminal import Terminal
 
 
@@ -45,6 +48,62 @@ def test_a_piped_key_is_tried_stored_privately_and_used(
     assert 'work/scripted answered "Hello, [redacted]"' in run.err
     assert stat.S_IMODE(profile.config_file.stat().st_mode) == 0o600
     assert cli("ask", "hi").out == "Done.\n"
+
+
+class Ring(keyring.backend.KeyringBackend):
+    priority = 5
+
+    def __init__(self):
+        self.entries = {}
+
+    def set_password(self, service, entry, key):
+        self.entries[entry] = key
+
+    def get_password(self, service, entry):
+        return self.entries.get(entry)
+
+    def delete_password(self, service, entry):
+        del self.entries[entry]
+
+
+@pytest.fixture
+def ring(monkeypatch):
+    monkeypatch.setattr(keyring.core, "_keyring_backend", ring := Ring())
+    return ring
+
+
+@pytest.mark.parametrize("is_ad_hoc", [False, True])
+def test_a_key_goes_to_a_keyring(vendor, log_in, cli, profile, ring, monkeypatch, is_ad_hoc):
+    Path("notes").write_text(f"mine is {vendor.key}")
+    vendor.script("Hello.", "Hello.", call("read_file", path="notes"), "Done.")
+    if is_ad_hoc:
+        monkeypatch.setenv("KODIK_BASE_URL", vendor.url)
+    for _ in range(2):
+        assert "system's keyring" in log_in(vendor.key, "--base-url", vendor.url).err
+    assert [*ring.entries.values()] == [vendor.key]
+    assert vendor.key not in profile.config_file.read_text()
+    assert cli("ask", "look").out == "Done.\n"
+    assert "mine is [withheld" in vendor.requests[-1].last
+    cli("logout")
+    assert not ring.entries and "keyring" not in profile.config_file.read_text()
+
+
+def test_a_key_in_a_keyring_stays_with_its_address(vendor, log_in, cli, ring):
+    vendor.script("Hello.")
+    log_in(vendor.key, "work", "--base-url", vendor.url)
+    with ModelServer(key=vendor.key) as other:
+        assert "401" in log_in("", "work", "--base-url", other.url, code=1).err
+    ring.entries.clear()
+    system_keyring.load.cache_clear()
+    assert "Unlock it" in cli("ask", "hi", code=2).err
+    assert "may still hold work-" in cli("logout").err
+
+
+def test_a_keyring_that_keeps_plain_files_is_passed_over(vendor, log_in, profile, ring):
+    ring.priority = 0.5
+    vendor.script("Hello.")
+    log_in(vendor.key, "--base-url", vendor.url)
+    assert not ring.entries and vendor.key in profile.config_file.read_text()
 
 
 def test_a_refused_key_changes_nothing(vendor, log_in, profile):

@@ -151,6 +151,7 @@ def test_skills_and_who_may_invoke_them(prompt_context, workspace, profile, home
     assert "- lore: Facts\n- release: Cut a release" in text_of(here.pieces())
     assert "deploy" not in text_of(here.pieces())
     assert slash_words(here.sources, project=True, cwd=workspace.root) == {
+        "/review": "Review the uncommitted changes, or the branch",
         "/release": "Cut a release",
         "/deploy": "Ship",
     }

@@ -1,6 +1,8 @@
 import json
 from pathlib import Path
 
+import pytest
+
 from tests.agent.test_compaction import work
 from tests.support.chat import CTRL_D, ENTER, open_chat
 from tests.support.cli import TIMEOUT
@@ -167,3 +169,26 @@ def test_a_hook_does_not_outlive_a_killed_kodik(kodik, server, root, hooks):
     running.kill()
     stat = Path("/proc", (root / "pid").read_text().strip(), "cmdline")
     wait_until(lambda: not stat.exists() or not stat.read_bytes())
+
+
+def test_a_hook_hears_of_the_summary(cli, server, hooks):
+    hooks.add("PostCompact", matcher="manual")
+    hooks.add("PostCompact", matcher="auto")
+    server.script("Look. " * 3000, "Short.", "The summary.")
+    cli("ask", "go")
+    cli("ask", "-c", "more")
+    cli("session", "compact")
+    [(trigger, summary)] = hooks.seen("trigger", "compact_summary")
+    assert trigger == "manual" and "The summary." in summary
+
+
+@pytest.mark.slow
+def test_a_hook_hears_that_a_person_must_approve(server, root, hooks):
+    write_files(root, {".env": "A=1", "a": ""})
+    hooks.add("Notification", matcher="permission_prompt")
+    server.script(call("read_file", path="a"), call("read_file", path=".env"), "Done.")
+    with open_chat() as chat:
+        chat.type("go" + ENTER)
+        chat.wait_for("[y]es")
+        [(kind, message)] = hooks.seen("notification_type", "message")
+    assert kind == "permission_prompt" and ".env" in message

@@ -90,3 +90,22 @@ def test_a_narrow_table_becomes_paragraphs_with_whole_ids(capsys, monkeypatch):
 def test_keys_with_modifiers_are_never_typed_as_codes():
     typed = "a\x1b[32;2u\x1b[27;5;49~\x1b[99;5u\x1b[27;3;98~\x1b[9;2u\x1b[13;5u\x1b[13u\x1b[A"
     assert plain_keys(typed) == "a \x03\x1bb\x1b[Z\n\r\x1b[A"
+
+
+def test_kittys_keys_are_read_in_any_layout_and_with_locks():
+    keys = {
+        "27u": "\x1b",
+        "13;130u": "\n",
+        "1089::99;5u": "\x03",
+        "98:66;4u": "\x1bB",
+        "57414u": "\r",
+        "57400;129u": "1",
+        "57419u": "\x1b[A",
+        "57441u": "",
+        "127;5u": "\x7f",
+        "1;129A": "\x1b[A",
+        "1;133D": "\x1b[1;5D",
+        "3;65~": "\x1b[3~",
+        "12;40R": "\x1b[12;40R",
+    }
+    assert {code: plain_keys(f"\x1b[{code}") for code in keys} == keys

@@ -36,6 +36,7 @@ from kodik_cli.sessions.records import Prompt
 from kodik_cli.ui.chat.input import Choice, Waiting
 from kodik_cli.ui.chat.prompt import ChatPrompt
 from kodik_cli.ui.chat.renderer import Asking, ChatPerson, ChatRenderer
+from kodik_cli.ui.hangup import cancel_on_hangup
 from kodik_cli.ui.turn_ui import cancel_on_signals
 from kodik_cli.workspace.root import Workspace
 
@@ -128,7 +129,11 @@ class ChatLoop:
             self._enter(_Line(first, is_plain=not first.startswith("/"), steers=False))
         cancel = self._invocation.cancel
         # A terminal that is closed ends the chat's turn and commands in good order too.
-        with cancel_on_signals(cancel), cancel.on_cancel(self._prompt.leave):
+        with (
+            cancel_on_signals(cancel),
+            cancel_on_hangup(cancel),
+            cancel.on_cancel(self._prompt.leave),
+        ):
             try:
                 self._prompt.run()
             finally:

@@ -135,7 +135,6 @@ def own_commands(state: ChatState) -> dict[str, str]:
     prompts = known_prompts(state.environment(), project=project).items()
     words = {f"/{name}": one_line(f"{p.hint}: {p.description}".strip(": ")) for name, p in prompts}
     words |= slash_words(state.sources(), project=project, cwd=cwd)
-    words.setdefault("/review", "review the uncommitted changes, or the branch")
     return {word: about for word, about in words.items() if word not in BUILTINS}
 
 

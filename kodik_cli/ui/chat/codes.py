@@ -9,10 +9,20 @@ from contextlib import contextmanager, suppress
 
 from kodik_cli.text import one_line, printable
 
-# The first pair saves and restores the title. The second has keys such as Shift-Enter reported.
-_ENTER, _LEAVE = "\x1b[22;0t\x1b[>4;1m", "\x1b[>4m\x1b[23;0t"
-# A key with modifiers, as xterm and as the CSI u protocol spell it.
-_MODIFIED = re.compile(r"\x1b\[(?:27;(\d{1,3});(\d{1,6})~|(\d{1,6})(?:;(\d{1,3}))?u)")
+# The first pair saves and restores the title. The others have keys such as Shift-Enter reported,
+# in xterm's way and in kitty's.
+_ENTER, _LEAVE = "\x1b[22;0t\x1b[>4;1m\x1b[>5u", "\x1b[<u\x1b[>4m\x1b[23;0t"
+# A key with modifiers, as xterm and as the CSI u protocol spell it. The latter may add
+# the character with Shift, and the one on that key in the US layout.
+_MODIFIED = re.compile(
+    r"\x1b\[(?:27;(\d{1,3});(\d{1,6})~|(\d{1,6})(?::(\d{0,6})(?::(\d{1,6}))?)?(?:;(\d{1,3}))?u)"
+)
+# An arrow or the like, for which kitty counts Caps Lock and Num Lock among the modifiers.
+_LOCKED = re.compile(r"\x1b\[(\d{1,2});(\d{2,3})([A-H~])")
+# kitty numbers the keypad's keys from 57399, among other keys that have no character.
+_NO_CHARACTER = range(57344, 63744)
+_MOVES = (f"\x1b[{end}" for end in ("D", "C", "A", "B", "5~", "6~", "H", "F", "2~", "3~"))
+_KEYPAD = dict(enumerate((*"0123456789./*-+\r=,", *_MOVES), 57399))
 _SHIFT, _ALT, _CONTROL = 1, 2, 4
 
 
@@ -50,16 +60,22 @@ def plain_keys(typed: str) -> str:
     """Spell keys with modifiers as an old terminal would. Any Enter with one is a new line."""
 
     def plain(key: re.Match[str]) -> str:
-        character, held = chr(int(key[2] or key[3])), (int(key[1] or key[4] or 1) - 1) & 7
+        held = (int(key[1] or key[6] or 1) - 1) & 7
+        code = int((held & _CONTROL and key[5]) or key[4] or key[2] or key[3])
+        character = _KEYPAD.get(code, "") if code in _NO_CHARACTER else chr(code)
         if character == "\r" and held:
             return "\n"
         if character == "\t" and held & _SHIFT:
             return "\x1b[Z"
-        if held & _CONTROL:
+        if held & _CONTROL and character != "\x7f":
             character = chr(ord(character) & 31) if "A" <= character <= "z" else ""
         return "\x1b" + character if held & _ALT and character else character
 
-    return _MODIFIED.sub(plain, typed)
+    def unlocked(key: re.Match[str]) -> str:
+        held, number = (int(key[2]) - 1) & 7, key[1] if key[3] == "~" else ""
+        return f"\x1b[{key[1]};{held + 1}{key[3]}" if held else f"\x1b[{number}{key[3]}"
+
+    return _LOCKED.sub(unlocked, _MODIFIED.sub(plain, typed))
 
 
 def _command(body: str) -> str:
