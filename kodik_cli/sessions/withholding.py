@@ -96,5 +96,5 @@ class RecordFilter:
             from kodik_cli.shell.script import parse_script
 
             for operand in named_paths(parse_script(data.command, workspace.root)):
-                if operand.opened and not operand.changed and is_secret_file(operand.path):
+                if operand.opened and not operand.changed and workspace.is_private(operand.path):
                     yield operand.path
