@@ -301,8 +301,10 @@ class _Running:
     def _commit_message(self, result: TurnResult) -> str:
         receipt, judge = result.to_json().get("receipt") or {}, self._group.judge
         receipt |= {"failed_before": not judge.before.passed} if judge and judge.before else {}
-        task = self._turn.prepared.prompt.typed
-        return commit_message(task, describe_receipt(receipt), self._turn.handle.id)
+        # A commit gets pushed, so even a secret that the user has typed stays out of it.
+        withhold = (prepared := self._turn.prepared).env.withholder().withhold
+        task, proof = withhold(prepared.prompt.typed), withhold(describe_receipt(receipt))
+        return commit_message(task, proof, self._turn.handle.id)
 
     def _notes(self) -> list[Note]:
         earlier = [each.in_words() for each in self._group.ended[-_TOLD_ATTEMPTS:]]

@@ -173,6 +173,11 @@ class Judge:
             ), original
         if self._rules.needs_failing_test and not self._is_proved(work):
             problem = "no new or changed test fails on the old code and passes on the new"
+            if before.report.stopped_early:
+                problem += (
+                    ". On the old code the check stops at a test that failed already, so have it "
+                    "run every test, or leave out --prove"
+                )
             return ("unproven", problem), after
         return None, after
 

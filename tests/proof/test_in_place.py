@@ -12,7 +12,7 @@ from kodik_cli.tree.state import Change, read_state
 from kodik_cli.tree.store import Store
 from tests.proof.test_turns import SCRIPT, ask, everywhere, put
 from tests.support.attempts import fill, give_up
-from tests.support.helpers import wait_until
+from tests.support.helpers import git, wait_until
 
 pytestmark = pytest.mark.slow
 UNTESTED = {"app.txt": "bug\n", "check.sh": "true\n"}
@@ -35,6 +35,29 @@ def test_a_follow_up_proves_the_last_turns_fix_and_then_starts_afresh(cli, serve
     ask(cli, "sh check.sh", "-y", "--prove", code=8)
     assert cli("ask", "-c", "add a test", "-y", "--json").json["verified"]
     assert ask(cli, "sh check.sh", "-c", "-y", "--prove", code=8)["receipt"]["reason"] == "unproven"
+
+
+def test_without_checkpoints_a_follow_up_cannot_pass_on_weakened_tests(cli, server, root):
+    fill(root, SCRIPT)
+    cli("config", "set", "checkpoints", "false")
+    server.script(put("check.sh", "true\n"), *give_up(), "Done.")
+    assert ask(cli, "sh check.sh", "-y", code=8)["receipt"]["reason"] == "tests_changed"
+    assert "no checkpoint" in cli("ask", "-c", "go on", code=2).err
+    cli("ask", "-c", "go on", "--allow-test-changes")
+
+
+def test_a_typed_token_stays_out_of_the_commit(cli, server, root):
+    token = "ghp_" + "a1B2c3" * 6
+    fill(root, SCRIPT)
+    git(root, "init")
+    git(root, "config", "user.name", "Tester")
+    git(root, "config", "user.email", "tester@example.invalid")
+    git(root, "add", ".")
+    git(root, "commit", "-m", "Start")
+    server.script(FIX, "Done.")
+    cli("ask", f"use {token}", "-y", "--commit", "--check", f"TOKEN={token} sh check.sh")
+    message = str(git(root, "log", "-1"))
+    assert message.count("[withheld:") == 2 and token not in message
 
 
 def test_what_the_check_builds_is_left_as_built_from_the_work(cli, server, root):
