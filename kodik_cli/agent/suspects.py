@@ -15,7 +15,7 @@ from kodik_cli.text import fence
 from kodik_cli.workspace.generated import is_disposable
 from kodik_cli.workspace.lines import read_blocks
 from kodik_cli.workspace.listing import list_files
-from kodik_cli.workspace.root import Workspace, is_secret_file
+from kodik_cli.workspace.root import Workspace
 from kodik_cli.workspace.search import Search
 
 _PLACE = re.compile(r"""([^\s'"():]{1,300}\.\w{1,5})(?::|", line )(\d{1,7})""")
@@ -157,7 +157,7 @@ class Finder:
         with suppress(OSError, ToolError):
             real = Path(os.path.realpath(workspace.root / path))
             is_open = workspace.contains(real) and not (
-                workspace.is_denied(real) or is_secret_file(real)
+                workspace.is_denied(real) or workspace.is_private(real)
             )
             is_own = is_open and real.is_file() and not is_disposable(real, workspace.root)
             if is_own and real.stat().st_size < _LARGEST_FILE:

@@ -21,7 +21,7 @@ from kodik_cli.profile.paths import Origin, Profile
 from kodik_cli.text import byte_size, valid_unicode
 from kodik_cli.values import value
 from kodik_cli.workspace.git.worktrees import project_of
-from kodik_cli.workspace.root import Workspace, is_secret_file
+from kodik_cli.workspace.root import Workspace
 
 Scope = Literal["project", "global"]
 _LARGEST_FILE = 4_000_000
@@ -138,7 +138,12 @@ class Sources:
         base = self.profile.base
         in_profile = base.is_relative_to(top) and real.is_relative_to(base)
         in_git = ".git" in str(real.relative_to(top)).lower().split("/")
-        if in_profile or in_git or is_secret_file(real) or self.workspace.is_denied(real):
+        if (
+            in_profile
+            or in_git
+            or self.workspace.is_private(real)
+            or self.workspace.is_denied(real)
+        ):
             return "a file that is denied or may hold secrets"
         return None
 

@@ -21,7 +21,7 @@ from kodik_cli.tools.base import Tool
 from kodik_cli.tools.context import ToolContext
 from kodik_cli.tools.edit.syntax import CHECKS, Problem, first_error
 from kodik_cli.workspace.listing import list_files, require_path
-from kodik_cli.workspace.root import Workspace, is_secret_file
+from kodik_cli.workspace.root import Workspace
 
 _PYTHON = (".py", ".pyi")
 _TYPESCRIPT = (".ts", ".tsx", ".mts", ".cts")
@@ -352,7 +352,7 @@ class _Report:
 
     def _is_wanted(self, path: Path) -> bool:
         real = Path(os.path.realpath(path))
-        is_private = self._workspace.is_denied(path) or is_secret_file(real)
+        is_private = self._workspace.is_denied(path) or self._workspace.is_private(real)
         return not is_private and any(map(real.is_relative_to, self._targets))
 
     def _harmless_lines(self, output: str) -> str:

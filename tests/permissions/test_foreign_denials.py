@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from kodik_cli.agent.suspects import Finder
 from kodik_cli.workspace.ignore import UnreadableDenialsError
 from kodik_cli.workspace.listing import list_files
 from kodik_cli.workspace.root import Workspace
@@ -159,6 +160,24 @@ def test_no_search_shows_a_file_that_a_rule_asks_for(cli, server, root, folder):
     cli("ask", "--mode", "ask", "go")
     assert all("ROW_1" in server.requests[number].last for number in (1, 2, 3, 5))
     assert not any("7731" in request.text for request in server.requests)
+
+
+def test_neither_an_import_nor_a_lint_shows_a_file_that_a_rule_asks_for(cli, server, root):
+    rules(root, ask=["Read(./data/**)"])
+    write_files(root, {"data/a.md": "ROW_7731", "b.md": "ROW_1", "AGENTS.md": "@data/a.md @b.md"})
+    write_files(root, {"data/bad.json": "{", "bad.json": "{"})
+    server.script("Done.")
+    cli("ask", "go")
+    assert "ROW_1" in server.requests[0].text and "7731" not in server.requests[0].text
+    problems = run_tool(cli, "read_lints", 0, paths=["."]).out
+    assert "bad.json" in problems and "data/" not in problems
+
+
+def test_a_failure_leads_to_no_source_that_a_rule_asks_for(root, cancel):
+    rules(root, ask=["Read(a.py)"])
+    write_files(root, {"a.py": "def pin(): 7731\n", "b.py": "def add(): 1\n"})
+    found = Finder(Workspace(root), cancel).find("a.py:1 b.py:1", {})
+    assert [each.name for each in found.code] == ["add"]
 
 
 @pytest.mark.slow
