@@ -1,4 +1,8 @@
-"""The tools that find and call the tools which a request only names."""
+"""The tools that find and call the tools which a request only names.
+
+A found tool never joins the request's list: a change there would void the provider's cache and the
+model's signed reasoning.
+"""
 
 import re
 from collections.abc import Mapping
