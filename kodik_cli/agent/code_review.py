@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from kodik_cli.agent.prepared import AgentContext
-from kodik_cli.agent.result import EXIT_CODES, TurnResult
+from kodik_cli.agent.result import TurnResult
 from kodik_cli.agent.review import is_past_the_end
 from kodik_cli.agent.review_scope import FileChange, Scope, find_scope
 from kodik_cli.errors import UsageError
@@ -117,7 +117,7 @@ class CodeReview:
             failing = SEVERITIES[: SEVERITIES.index(least) + 1]
             # No model may ever see a withheld file, so a gate that waited for that would stay shut.
             if self._unshown or any(each["severity"] in failing for each in self.findings):
-                result.status, result.exit_code = "unverified", EXIT_CODES["unverified"]
+                result.set_status("unverified")
 
     def _delegate(
         self, parts: Sequence[list[_Piece]], spawn: Callable[[str, str], ToolOutput]

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from kodik_cli.agent.checking import Evidence
 from kodik_cli.agent.prepared import AgentContext
 from kodik_cli.agent.reproduction import OldCode, Reproduction
-from kodik_cli.agent.result import EXIT_CODES, TurnResult, Verdict, receipt_of
+from kodik_cli.agent.result import TurnResult, Verdict, receipt_of
 from kodik_cli.encoding import decode_text
 from kodik_cli.events import Notice
 from kodik_cli.messages import ToolOutput
@@ -156,7 +156,7 @@ class Investigation:
             for gap in self._gaps():
                 emit(Notice(gap, "warning"))
             if marked or (verdict.doubt and self._needs_proof()):
-                result.status, result.exit_code = "unverified", EXIT_CODES["unverified"]
+                result.set_status("unverified")
         elif marked:
             emit(Notice(f"{MARKER} lines stay in {', '.join(marked)} for the next turn."))
         # What comes before a question and before any verdict is a test that reproduces the fault.

@@ -136,6 +136,9 @@ class TurnResult:
     def set_verdict(self, verdict: Verdict) -> None:
         self.verified, self.verified_by = not verdict.doubt, verdict.command
 
+    def set_status(self, status: Status) -> None:
+        self.status, self.exit_code = status, EXIT_CODES[status]
+
     def fail(self, cause: BaseException) -> "TurnResult":
         self.answer = ""
         if isinstance(cause, Exception):

@@ -15,7 +15,7 @@ from kodik_cli.git import find_work_tree, split_names
 from kodik_cli.messages import Attachment
 from kodik_cli.tools.context import Environment
 from kodik_cli.workspace.generated import is_cache
-from kodik_cli.workspace.git.query import query_git
+from kodik_cli.workspace.git.query import commit_of, query_git
 from kodik_cli.workspace.git.reading import Withheld, read_git
 
 _BASES = ("origin/HEAD", "origin/main", "origin/master", "main", "master", "@{upstream}")
@@ -75,7 +75,7 @@ def _local_scope(env: Environment, cancel: CancelToken) -> Scope:
         text, notes = read_git(workspace, command := f"diff {shlex.quote(revisions)} -- .", cancel)
         return list(_split(text, root)), _names(root, command) if notes else []
 
-    has_commit = _exists(root, "HEAD")
+    has_commit = bool(commit_of(root, "HEAD"))
     files, withheld = compare("HEAD") if has_commit else ([], [])
     listing = query_git(root, "ls-files", "-z", "--exclude-standard", "-o" if has_commit else "-oc")
     closed = Withheld(workspace, top, secrets=True)
@@ -89,16 +89,12 @@ def _local_scope(env: Environment, cancel: CancelToken) -> Scope:
     if files or withheld or not has_commit:
         return _scope("the uncommitted changes", files, withheld)
     branch = os.fsdecode(query_git(root, "branch", "--show-current") or b"").strip()
-    base = next((name for name in _BASES if name != branch and _exists(root, name)), "HEAD")
+    base = next((name for name in _BASES if name != branch and commit_of(root, name)), "HEAD")
     return _scope(f"this branch against {base}", *compare(f"{base}...HEAD"))
 
 
 def _scope(name: str, files: list[FileChange], changed: list[str]) -> Scope:
     return Scope(name, files, sorted({*changed} - {each.path for each in files}))
-
-
-def _exists(root: Path, revision: str) -> bool:
-    return bool(query_git(root, "rev-parse", "--verify", "--quiet", f"{revision}^{{commit}}"))
 
 
 def _names(root: Path, command: str) -> list[str]:

@@ -1,6 +1,5 @@
 """Complete snapshots of a workspace, for the base of an attempt. They record nothing."""
 
-import shutil
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
@@ -16,7 +15,7 @@ from kodik_cli.profile.paths import Profile
 from kodik_cli.tree.policy import PROJECT_BOUNDS, Required, ScanPolicy, bounds_for
 from kodik_cli.tree.scan import Scan, TooLargeError
 from kodik_cli.tree.snapshot import Snapshot
-from kodik_cli.tree.store import Store
+from kodik_cli.tree.store import Store, temporary_store
 from kodik_cli.workspace.root import Workspace
 
 _NEVER = CancelToken()
@@ -99,9 +98,7 @@ def workspace_snapshots(
             with store.lock(cancel, emit):
                 recover(database, store, workspace, cancel, emit)
         else:
-            profile.create()
-            store = Store(profile, profile.tasks / f"{turn}.store")
-            stack.callback(shutil.rmtree, store.directory, ignore_errors=True)
+            store = stack.enter_context(temporary_store(profile, turn))
         snapshots = WorkspaceSnapshots(database, store, workspace, turn, cancel, emit)
         yield stack.enter_context(closing(snapshots))
 

@@ -26,6 +26,7 @@ from kodik_cli.profile.paths import Profile
 from kodik_cli.profile.trusted_files import Trust
 from kodik_cli.shell.script import parse_script
 from kodik_cli.text import counted, one_line
+from kodik_cli.workspace.bounds import is_direct
 from kodik_cli.workspace.project import HOOK_FOLDERS, Project
 
 # Stands for the root while a command is read, since the real name might need quoting.
@@ -67,7 +68,7 @@ def _with_neighbours(root: Path, script: Path) -> list[Path]:
     if folder is None:
         return [script]
     # A walk of the folder misses what lies behind a link, or does not look like code.
-    is_walked = _CODE.search(script.name) and (root / script).resolve() == root / script
+    is_walked = _CODE.search(script.name) and is_direct(root / script)
     return [folder] if is_walked else [folder, script]
 
 

@@ -34,6 +34,7 @@ from kodik_cli.tools.context import Environment, ToolContext
 from kodik_cli.tools.definition import WRITING_MODES
 from kodik_cli.tools.gate import Gate
 from kodik_cli.tools.hook_views import AGENT_ALIASES
+from kodik_cli.workspace.bounds import is_direct
 from kodik_cli.workspace.diff import Diff
 from kodik_cli.workspace.root import Workspace
 
@@ -225,8 +226,7 @@ class KnownFiles:
 def _read(path: Path) -> bytes | None:
     """Read a file, but not through a link, which may since lead to one that is off limits."""
     with suppress(OSError):
-        is_plain = os.path.realpath(path) == str(path) and path.is_file()
-        if is_plain and path.stat().st_size <= _LARGEST_FILE:
+        if is_direct(path) and path.is_file() and path.stat().st_size <= _LARGEST_FILE:
             return path.read_bytes()
     return None
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from kodik_cli.agent.meter import Meter
 from kodik_cli.agent.prepared import PreparedTurn
-from kodik_cli.agent.result import EXIT_CODES, TurnResult, Verdict, receipt_of
+from kodik_cli.agent.result import TurnResult, Verdict, receipt_of
 from kodik_cli.agent.turn import TakeSteering
 from kodik_cli.cancel import Cancelled, CancelToken
 from kodik_cli.checkpoints.protected import Protected
@@ -30,6 +30,7 @@ from kodik_cli.isolation.resuming import mark_followed
 from kodik_cli.messages import Usage
 from kodik_cli.options import Permissions, TurnOptions
 from kodik_cli.ports import ApprovalRequest, Decision, Person, Question
+from kodik_cli.profile.config import BANS
 from kodik_cli.profile.locks import try_lock
 from kodik_cli.proof.judge import Judge
 from kodik_cli.proof.results import Judgement
@@ -49,7 +50,6 @@ from kodik_cli.tree.snapshot import fingerprint_of
 from kodik_cli.tree.state import Change
 
 _TOLD_ATTEMPTS = 4
-_BANS = ("block", "disabled_tools", "protect")
 
 
 class TurnContext(NamedTuple):
@@ -294,7 +294,7 @@ class _Running:
                 Verdict(options.check if work_done.passed else None, work_done.problem)
             )
             if not work_done.passed:
-                result.status, result.exit_code = "unverified", EXIT_CODES["unverified"]
+                result.set_status("unverified")
                 self.emit(Notice(f"The work is unverified: {work_done.problem}.", "warning"))
         return result
 
@@ -403,7 +403,7 @@ def _worker_options(turn: PreparedTurn, model: str) -> TurnOptions:
     options, settings = turn.options, turn.env.settings
     check = options.check if turn.mode in WRITING_MODES else None
     # Bans also come from the folders above the workspace, which a copy may not lie in.
-    bans = {f"KODIK_{key.upper()}": dumps(getattr(settings, key)) for key in _BANS}
+    bans = {f"KODIK_{key.upper()}": dumps(getattr(settings, key)) for key in BANS}
     variables = options.environment | bans
     return replace(options, mode=turn.mode, model=model, check=check, environment=variables)
 

@@ -38,8 +38,7 @@ def combined_work(handle: SessionHandle, root: Path, sessions: Sequence[str]) ->
             commits.append(attempt.facts.commit)
             with attempt.open_store() as source:
                 for change in attempt.changes():
-                    for state in (each for each in change[1:3] if each.has_content):
-                        store.take(state.key, source, change.path)
+                    store.take_both(change, source)
                     store.commit()
                     changes[change.path] = _joined(changes.get(change.path, change), change, store)
         store.commit()

@@ -2,24 +2,22 @@
 
 import json
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 from dataclasses import replace
 from io import BytesIO
 from pathlib import Path
 from typing import Any
 
 from kodik_cli.agent.result import receipt_of
-from kodik_cli.atomic import remove_tree
 from kodik_cli.cancel import CancelToken
 from kodik_cli.checkpoints.protected import Protected
 from kodik_cli.codec import dumps
 from kodik_cli.errors import NotFoundError, UsageError
 from kodik_cli.events import Emit
-from kodik_cli.git import call_git, find_work_tree, split_names
+from kodik_cli.git import find_work_tree, split_names
 from kodik_cli.isolation.checks import CopyBench
 from kodik_cli.isolation.copier import Copier
 from kodik_cli.options import TurnOptions
-from kodik_cli.processes.programs import find_program
 from kodik_cli.profile.database import Database
 from kodik_cli.profile.paths import Profile
 from kodik_cli.runtime.handle import SessionHandle
@@ -27,9 +25,9 @@ from kodik_cli.runtime.prepare import load_environment, resolve_options
 from kodik_cli.sessions.store import new_id
 from kodik_cli.text import some_of
 from kodik_cli.tree.state import ABSENT, Change, State, read_state
-from kodik_cli.tree.store import Store
+from kodik_cli.tree.store import Store, temporary_store
 from kodik_cli.workspace.generated import is_cache
-from kodik_cli.workspace.git.query import query_git, run_git
+from kodik_cli.workspace.git.query import commit_of, query_git, run_git
 
 _LINK, _SUBMODULE = 0o120000, 0o160000
 
@@ -50,7 +48,10 @@ def verify_changes(
         raise UsageError("Give the command that must pass, with --check.")
     # One id for all such runs gives their long outputs one folder, which bounds itself.
     handle = SessionHandle(profile, database, "verify")
-    with closing(Copier(handle, root, cancel, emit)) as copier, _own_store(profile) as store:
+    with (
+        closing(Copier(handle, root, cancel, emit)) as copier,
+        temporary_store(profile, new_id()) as store,
+    ):
         base, changes = copier.take_base(options), sorted(_changes_since(commit, root, store))
         store.commit()
         bench = CopyBench(copier, options, base, store, cancel, emit, changes, has_changes=True)
@@ -70,22 +71,11 @@ def verify_changes(
 def _commit(root: Path, revision: str) -> str:
     if not find_work_tree(root):
         raise UsageError(f"{root} is in no git repository, so nothing tells what has changed.")
-    name = query_git(root, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}")
-    if not name:
+    if not (commit := commit_of(root, revision)):
         raise NotFoundError(
             f"git has no commit {revision!r}. A shallow clone may have to fetch it."
         )
-    return name.decode().strip()
-
-
-@contextmanager
-def _own_store(profile: Profile) -> Iterator[Store]:
-    folder = profile.tasks / f"{new_id()}.store"
-    try:
-        with closing(Store(profile, folder)) as store:
-            yield store
-    finally:
-        remove_tree(folder)
+    return commit
 
 
 def _changes_since(commit: str, root: Path, store: Store) -> Iterator[Change]:
@@ -114,9 +104,8 @@ def _changes_since(commit: str, root: Path, store: Store) -> Iterator[Change]:
 
 
 def _blobs(root: Path, names: list[str]) -> Iterator[bytes]:
-    program, asked = find_program("git", root), "".join(f"{name}\n" for name in names)
-    assert program
-    answer = BytesIO(call_git(program, root, ["cat-file", "--batch"], stdin=asked.encode()).stdout)
+    asked = "".join(f"{name}\n" for name in names).encode()
+    answer = BytesIO(query_git(root, "cat-file", "--batch", stdin=asked) or b"")
     for name in names:
         *_, size = answer.readline().split() or [b""]
         if not size.isdigit():

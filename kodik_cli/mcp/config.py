@@ -142,16 +142,12 @@ def profile_file(profile: Profile) -> Path:
     return profile.root / "mcp.json"
 
 
-def _home(variable: str, folder: str = "") -> Path:
-    return Path(os.environ.get(variable) or os.path.expanduser(f"~/{folder}"))
-
-
 def server_files(profile: Profile, root: Path | None, *, other_agents: bool) -> dict[Path, bool]:
     """Return the files that exist, and for each whether it is the workspace's."""
     users = (
-        _home("CODEX_HOME", ".codex") / "config.toml",
-        _home("HOME") / ".cursor/mcp.json",
-        _home("CLAUDE_CONFIG_DIR") / ".claude.json",
+        Path(in_home(".codex/config.toml")),
+        Path(in_home(".cursor/mcp.json")),
+        Path(os.environ.get("CLAUDE_CONFIG_DIR") or os.path.expanduser("~"), ".claude.json"),
     )
     paths = dict.fromkeys([*users * other_agents, profile_file(profile)], False)
     for name in WORKSPACE_FILES * other_agents:

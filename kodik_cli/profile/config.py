@@ -35,11 +35,11 @@ NARROWEST = {
 GRANTING = ("allow", "allow_write", "allow_host")
 
 # Lists that forbid add up, so that no layer can lift another's ban.
-_ACCUMULATING = ("block", "disabled_tools", "protect")
-_HARMLESS = (*_ACCUMULATING, "compact_at", "context_window", "vision", "stall_timeout")
+BANS = ("block", "disabled_tools", "protect")
+_HARMLESS = (*BANS, "compact_at", "context_window", "vision", "stall_timeout")
 _LIMITS = ("max_cost", "max_steps")
 _PERMISSION_VARIABLES = tuple(
-    f"KODIK_{key.upper()}" for key in (*_ACCUMULATING, *GRANTING, *NARROWEST, *_LIMITS, "check")
+    f"KODIK_{key.upper()}" for key in (*BANS, *GRANTING, *NARROWEST, *_LIMITS, "check")
 )
 
 
@@ -71,7 +71,7 @@ def narrowest_variables(sets: Sequence[Mapping[str, str]]) -> dict[str, str]:
     for name in {name for variables in sets for name in variables}:
         key = name.removeprefix("KODIK_").lower()
         values = [parse_setting(key, each[name], name) for each in sets if each.get(name)]
-        if key in _ACCUMULATING:
+        if key in BANS:
             merged[name] = dumps([pattern for value in values for pattern in value])
         elif key in NARROWEST and NARROWEST[key] in values:
             merged[name] = str(NARROWEST[key])
@@ -135,7 +135,7 @@ def load_choices(
     sources = ("profile", "workspace", "workspace", "environment")
     for source, layer in zip(sources, (own, outer, shared, environment), strict=True):
         for key, value in layer.items():
-            if key in _ACCUMULATING and key in choices:
+            if key in BANS and key in choices:
                 value = tuple(dict.fromkeys((*choices[key].value, *value)))
             choices[key] = Choice(value, source)
     return choices
@@ -151,7 +151,7 @@ def bans_in(folders: Iterable[Path]) -> dict[str, tuple[str, ...]]:
     bans: dict[str, tuple[str, ...]] = {}
     for folder in folders:
         values = read_config(workspace_config_file(folder), ignore)
-        for key in values.keys() & _ACCUMULATING:
+        for key in values.keys() & BANS:
             bans[key] = (*bans.get(key, ()), *values[key])
     return bans
 

@@ -40,8 +40,8 @@ class Earlier(NamedTuple):
     def under(self, bench: Bench) -> Bench:
         """Return a bench whose work begins with this."""
         with closing(Store(self.profile)) as kept:
-            for path, state in ((c.path, s) for c in self.changes for s in c[1:3] if s.has_content):
-                bench.store.take(state.key, kept, path)
+            for change in self.changes:
+                bench.store.take_both(change, kept)
         bench.store.commit()
         return _Continued(bench, self.changes, self.followed_by(bench.changes), bench.store)
 

@@ -12,6 +12,8 @@ from functools import partial
 from itertools import accumulate
 from typing import TYPE_CHECKING
 
+from kodik_cli.editing.grammars import parse
+
 if TYPE_CHECKING:
     from tree_sitter import Node
 
@@ -61,13 +63,6 @@ def _splice_spans(find: Callable[[bytes], Iterable[_Span]], code: bytes, tests: 
     return rest + blocks + code[ends[-1] :]
 
 
-def _parse_rust(source: bytes) -> "Node":
-    import tree_sitter_rust
-    from tree_sitter import Language, Parser
-
-    return Parser(Language(tree_sitter_rust.language())).parse(source).root_node
-
-
 def _rust_docs(source: bytes) -> _Docs:
     def within(parent: "Node", path: tuple[object, ...]) -> _Docs:
         spans: dict[bytes, _Span] = {}
@@ -84,12 +79,12 @@ def _rust_docs(source: bytes) -> _Docs:
                 if node.type != "function_item" and (body := node.child_by_field_name("body")):
                     yield from within(body, item)
 
-    return within(_parse_rust(source), ())
+    return within(parse(".rs", source).root_node, ())
 
 
 def _rust_tests(source: bytes) -> Iterable[_Span]:
     start, is_test = None, False
-    for node in _parse_rust(source).children:
+    for node in parse(".rs", source).root_node.children:
         if node.type == "attribute_item":
             start = node.start_byte if start is None else start
             is_test |= bool(re.match(rb"#\[(cfg\((all\()?test\b|(\w+::)*test\b)", node.text or b""))

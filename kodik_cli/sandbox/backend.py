@@ -16,6 +16,7 @@ from kodik_cli.processes.process import Watchdog
 from kodik_cli.processes.programs import system_program
 from kodik_cli.sandbox.gateway import PrivateNetwork
 from kodik_cli.sandbox.hosts import Host
+from kodik_cli.workspace.bounds import is_direct
 
 Access = Literal["hidden", "read", "write"]
 # "outside": the modes and owners of files outside the workspace, as well as their content.
@@ -218,8 +219,3 @@ def _try(backend: type[Sandbox], folder: Path) -> str:
                 return child.communicate(timeout=_SECONDS)[0].decode(errors="replace")
             finally:
                 child.kill()
-
-
-def is_direct(path: Path) -> bool:
-    """Tell whether no link is on the way. A command could lead one to what the sandbox hides."""
-    return os.path.realpath(path) == str(path)

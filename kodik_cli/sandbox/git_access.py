@@ -17,7 +17,8 @@ from typing import Literal, NamedTuple
 from kodik_cli.errors import ToolError
 from kodik_cli.git import LIST_DRIVERS, call_git, git_folders, split_names, text_of, work_trees
 from kodik_cli.processes.programs import system_program
-from kodik_cli.sandbox.backend import Layout, is_direct
+from kodik_cli.sandbox.backend import Layout
+from kodik_cli.workspace.bounds import is_direct
 
 # A sparse checkout drops the first from a file that is there, and a reset overrides the second.
 _MARKS = ("skip-worktree", "assume-unchanged")

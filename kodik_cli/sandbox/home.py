@@ -14,6 +14,7 @@ from kodik_cli.processes.programs import system_program
 from kodik_cli.sandbox.backend import PROTECTED, Layout, existing
 from kodik_cli.sandbox.stores import STORES, go_settings, project_folders, users_caches
 from kodik_cli.sandbox.tool_settings import XDG_FOLDERS, git_paths, located, settings_files
+from kodik_cli.workspace.bounds import is_direct
 
 # Everybody's homes. Under WSL there are also those of Windows, and the sockets that it shares.
 _HOMES = ("/home", "/root", "/Users", "/mnt/c/Users", "/mnt/wsl", "/mnt/wslg")
@@ -79,7 +80,7 @@ class Home:
         found = self._found[key]
         # The user has let a tool read these.
         outside = (name for name in layout.known_files if found.is_closed(name))
-        known = [Path(name) for name in outside if os.path.realpath(name) == name]
+        known = [Path(name) for name in outside if is_direct(name)]
         return layout._replace(
             closed=tuple(found.closed),
             opened=(*map(Path, sorted(found.opened)), *filter(os.path.isfile, known)),

@@ -11,9 +11,9 @@ from pathlib import Path
 
 from kodik_cli.atomic import write_atomically
 from kodik_cli.git import text_of
-from kodik_cli.sandbox.backend import is_direct
 from kodik_cli.sandbox.tool_settings import located
 from kodik_cli.values import value
+from kodik_cli.workspace.bounds import is_direct
 
 # Each variable moves a cache, and the path says where that is when the variable is not set.
 CACHES = {

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from kodik_cli.atomic import remove_tree
-from kodik_cli.sandbox.backend import Layout, existing, is_direct, is_within
+from kodik_cli.sandbox.backend import Layout, existing, is_within
 from kodik_cli.sandbox.stores import (
     CACHES,
     CARGO,
@@ -26,6 +26,7 @@ from kodik_cli.sandbox.stores import (
     users_cache,
 )
 from kodik_cli.sandbox.tool_settings import CleanCopy, clean_copies, git_paths, located
+from kodik_cli.workspace.bounds import is_direct
 
 _QUIET = {
     # uv warns whenever it cannot link from its cache.

@@ -13,7 +13,7 @@ import sys
 import time
 import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from io import BytesIO
 from pathlib import Path
 from typing import BinaryIO
@@ -27,7 +27,7 @@ from kodik_cli.profile.database import Database
 from kodik_cli.profile.disk import WORKING_BYTES, free_bytes
 from kodik_cli.profile.locks import locked
 from kodik_cli.profile.paths import Profile
-from kodik_cli.tree.state import Content, hash_content
+from kodik_cli.tree.state import Change, Content, hash_content
 
 _FICLONE = 0x40049409
 
@@ -146,6 +146,12 @@ class Store:
         if self.lacking([digest]):
             with source.open(digest, path) as content:
                 self.put(content.read() if isinstance(content, BytesIO) else content)
+
+    def take_both(self, change: Change, source: "Store") -> None:
+        """Take what the file held before the change and after it."""
+        for state in (change.before, change.after):
+            if state.has_content:
+                self.take(state.key, source, change.path)
 
     def has_room_for(self, size: int) -> bool:
         return size + self._unsaved_bytes < free_bytes(self.directory) - 2 * WORKING_BYTES
@@ -283,6 +289,18 @@ class Store:
                         database.query(f"PRAGMA user_version={int.from_bytes(os.urandom(3)) + 1}")
                         database.query("CREATE TABLE contents (digest TEXT PRIMARY KEY, data BLOB)")
         return self._opened
+
+
+@contextmanager
+def temporary_store(profile: Profile, name: str) -> Iterator[Store]:
+    """Offer a private store, which goes when the block ends."""
+    profile.create()
+    folder = profile.tasks / f"{name}.store"
+    try:
+        with closing(Store(profile, folder)) as store:
+            yield store
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def _is_damage(error: sqlite3.DatabaseError) -> bool:

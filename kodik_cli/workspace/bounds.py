@@ -1,4 +1,4 @@
-"""Where a workspace begins, and which larger projects it lies in."""
+"""Where a workspace begins, which projects it lies in, and whether a link leads elsewhere."""
 
 import os
 from pathlib import Path
@@ -35,6 +35,11 @@ def below_home(folder: Path) -> list[Path]:
     """Return its parents, the nearest first, less the home and all that is above the home."""
     home = Path(os.path.realpath(os.path.expanduser("~")))
     return [parent for parent in folder.parents if not home.is_relative_to(parent)]
+
+
+def is_direct(path: Path | str) -> bool:
+    """Tell whether no link is on the way. A command could lead one to what is off limits."""
+    return os.path.realpath(path) == str(path)
 
 
 def _is_marked(folder: Path) -> bool:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from kodik_cli.atomic import write_atomically
 from kodik_cli.git import setting_variables
+from kodik_cli.workspace.bounds import is_direct
 from kodik_cli.workspace.ignore import Repository
 from kodik_cli.workspace.patterns import read_patterns
 from kodik_cli.workspace.project import HOOK_FILES, HOOK_FOLDERS
@@ -24,7 +25,7 @@ def guard_files(workspace: Workspace) -> list[Path]:
     own = (root / name for name in (*HOOK_FILES, ".kodik/config.toml"))
     met = (*map(Path, workspace.deny_list.files + foreign.files), *foreign.rules.files)
     inside = (path for path in dict.fromkeys((*own, *met)) if workspace.contains(path))
-    return [path for path in inside if os.path.isfile(path) and _is_direct(path)]
+    return [path for path in inside if os.path.isfile(path) and is_direct(path)]
 
 
 def unstashed(workspace: Workspace, folder: Path) -> dict[str, str]:
@@ -49,12 +50,12 @@ class KeptFiles:
         self._kept: dict[Path, tuple[bytes, int]] = {}
         for path in _with_scripts(root, guards):
             with suppress(OSError):
-                if path.is_file() and _is_direct(path) and path.stat().st_size <= _LARGEST_FILE:
+                if path.is_file() and is_direct(path) and path.stat().st_size <= _LARGEST_FILE:
                     self._kept[path] = path.read_bytes(), path.stat().st_mode & 0o777
 
     def put_back(self) -> list[Path]:
         """Write those that are gone, and return them. A change may be the user's own, and stays."""
-        gone = [path for path in self._kept if not os.path.lexists(path) and _is_direct(path)]
+        gone = [path for path in self._kept if not os.path.lexists(path) and is_direct(path)]
         for path in gone:
             with suppress(OSError):
                 write_atomically(path, self._kept[path][0], mode=self._kept[path][1])
@@ -64,7 +65,3 @@ class KeptFiles:
 def _with_scripts(root: Path, guards: Iterable[Path]) -> list[Path]:
     scripts = (path for folder in HOOK_FOLDERS for path in (root / folder).glob("*"))
     return [*guards, *islice(scripts, _MAX_SCRIPTS)]
-
-
-def _is_direct(path: Path) -> bool:
-    return os.path.realpath(path) == str(path)

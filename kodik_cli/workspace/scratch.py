@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 
 from kodik_cli.atomic import write_atomically
+from kodik_cli.workspace.bounds import is_direct
 
 TMP = Path("/tmp")
 
@@ -49,7 +50,7 @@ class Scratch:
             name = real.relative_to(self.folder)
             try:
                 # A command could have made it a link to something that the sandbox hides.
-                if os.path.isfile(real) and os.path.realpath(real) == str(real):
+                if os.path.isfile(real) and is_direct(real):
                     _copy(real, TMP.resolve() / name, recording, replaces=replaces)
             except OSError as error:
                 reason = f"The machine's /tmp did not take the file ({error.strerror})"
@@ -73,7 +74,7 @@ class Scratch:
 def _copy(real: Path, target: Path, recording: Recording, *, replaces: bool) -> None:
     status = real.stat()
     # Anybody can put a link in /tmp.
-    if os.path.realpath(target) != str(target):
+    if not is_direct(target):
         raise FileExistsError(0, "a link is on its way")
     if target.exists():
         # The sandbox leaves an empty file where it mounted the machine's.

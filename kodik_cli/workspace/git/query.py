@@ -31,16 +31,24 @@ _MANAGERS = {
 _CALLS_KODIK = r"(?m)^[^#\n]*?(?<![\w.-])kodik(?:_cli)?[ \t]+[-\w\"'\\]"
 
 
-def query_git(root: Path, *arguments: str, emptied: Sequence[str] = ()) -> bytes | None:
+def query_git(
+    root: Path, *arguments: str, emptied: Sequence[str] = (), stdin: bytes = b""
+) -> bytes | None:
     """Do as `run_git`, with one process fewer, for a command that reads no file's content."""
     program = find_program("git", root)
     if program is None:
         return None
     try:
-        result = call_git(program, root, arguments, emptied=emptied)
+        result = call_git(program, root, arguments, emptied=emptied, stdin=stdin)
     except OSError:
         return None
     return None if result.returncode else result.stdout
+
+
+def commit_of(root: Path, revision: str) -> str | None:
+    """Return the id of the commit that the revision names, if it names one."""
+    name = query_git(root, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}")
+    return name.decode().strip() if name else None
 
 
 def commit_since(root: Path, moment: float) -> str | None:
