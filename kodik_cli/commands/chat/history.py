@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from subprocess import DEVNULL, TimeoutExpired, run
 
-from kodik_cli.commands import checkpoint, session
+from kodik_cli.commands import checkpoint, session_changes
 from kodik_cli.commands.chat.menus import REWIND_FLAGS, message_choices
 from kodik_cli.commands.chat.state import ChatState
 from kodik_cli.commands.invocation import Invocation
@@ -65,7 +65,7 @@ class HistoryCommands:
                 checkpoint.undo(invocation, state.session().id, force=bool(flags))
                 state.switch_to(state.target)
             case ["/rename", _, *_]:
-                session.rename(invocation, state.session().id, [text])
+                session_changes.rename(invocation, state.session().id, [text])
                 state.measure()
             case ["/export", *_] if not flags:
                 self._export(text)
