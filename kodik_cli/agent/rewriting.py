@@ -32,6 +32,7 @@ Rewrite = tuple[Span, str]
 class Rewriter:
     def __init__(self, context: AgentContext, dispatch: Dispatch, evidence: Evidence) -> None:
         self._context, self._dispatch, self._evidence = context, dispatch, evidence
+        self._instruction = prompt_text("rewrite")
 
     def run(self) -> str | None:
         """Return the turn's answer, or None if the failure leads to no code to ask about."""
@@ -44,7 +45,11 @@ class Rewriter:
         tried: set[tuple[Rewrite, ...]] = set()
         kept: dict[str, None] = {}
         for number in range(_TRIES):
-            rewrites = tuple(rewrites_in(self._ask(best, suspects, number), suspects.code))
+            reply = self._ask(best, suspects, number)
+            if "```" not in reply:
+                # A very small model stops once it has given its reason.
+                self._instruction = "Write the corrected function in one code block."
+            rewrites = tuple(rewrites_in(reply, suspects.code))
             if not rewrites or rewrites in tried:
                 continue
             tried.add(rewrites)
@@ -82,7 +87,7 @@ class Rewriter:
             *(f"A test, in {each.path}:\n{fence(each.text)}" for each in suspects.tests[:1]),
             f"The tests fail:\n{fence(tail(failure.output, _FAILURE_BYTES))}",
             *(f"The code, in {each.path}:\n{fence(each.text)}" for each in code),
-            prompt_text("rewrite"),
+            self._instruction,
         ]
         # This request is not made of the session's records, so its secrets are still in it.
         [note] = log.withheld([Note("\n\n".join(parts))])
