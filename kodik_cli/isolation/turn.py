@@ -58,6 +58,8 @@ class _IsolatedTurn(BaseTurn):
         handle, root = self._place.handle, self._prepared.env.workspace.root
         # Also when nothing is applied, so that a restore knows that this turn changed nothing.
         batch = Batch.begin(handle.database, handle.id, self._log.turn)
+        if self._log.filter and not self._place.caller.program:
+            self._log.filter.secrets.is_still = True
         try:
             with closing(Copier(handle, root, self._cancel, self._emit)) as copier:
                 self._attempt(copier, batch)
