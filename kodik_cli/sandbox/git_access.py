@@ -247,6 +247,7 @@ class GitView:
             found = [each for top in names for each in self._exclusions(top, names[top])]
         else:
             found = [each for top in names for each in self._index(top, names[top])]
+            # The LFS filter writes even during `git status`.
             found += [each for top in work_trees(root) for each in self._lfs_store(top)]
         return [each for each in found if is_direct(each.path)]
 
