@@ -125,6 +125,10 @@ class Reproduction(NamedTuple):
         judge = Judge(self.command, rules, turn.env.workspace, [*self._scripts(changes, old)])
         judge.before = before
         judgement = judge.judge(bench, allows_test_changes=rules.allows_test_changes)
+        if judgement.passed and rules.needs_failing_test:
+            # The last run was on the old code, and the user is not to get what it has built.
+            again = judge.judge_again(bench, "Check again, to rebuild")
+            return judgement if again.passed else again
         if judgement.reason == "unproven" and before.passed:
             return replace(judgement, problem=f"{name} succeeds without the fix too")
         return judgement

@@ -166,6 +166,14 @@ def test_leaving_debug_mode_names_the_instrumentation(debug, cli):
     assert "left instrumentation in app.sh" in cli("ask", "-c", "--mode", "code", "never mind").err
 
 
+@pytest.mark.slow
+def test_a_proof_on_the_old_code_does_not_leave_its_build(debug, root):
+    write_files(root, {".gitignore": "dist\n", "dist/app.sh": "", "tests/all.sh": "true\n"})
+    steps = SETTLED, edit("true", "sh check.sh", "tests/all.sh"), FIX
+    debug(*steps, options=["--check", "cp app.sh dist; sh tests/all.sh"])
+    assert "n=2" in (root / "dist/app.sh").read_text()
+
+
 def test_the_users_check_verifies_a_fix(debug):
     run = debug(SETTLED, FIX, options=["--check", "sh check.sh"])
     assert run.json["verified_by"] == "sh check.sh" and "Sent back" not in run.err
