@@ -3,7 +3,6 @@
 import ipaddress
 import os
 import re
-import sys
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -11,6 +10,8 @@ from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from kodik_cli.errors import UsageError
+from kodik_cli.sandbox.stores import CARGO, go_settings
+from kodik_cli.sandbox.tool_settings import located
 
 REGISTRIES = "registries"
 _ENTRY = re.compile(r"(?P<name>\[[^\]]+\]|[^:]+)(?::(?P<port>[0-9]{1,5}))?")
@@ -115,7 +116,7 @@ def registry_hosts() -> list[Host]:
 
 def _pip() -> Iterator[str]:
     shared = os.environ.get("XDG_CONFIG_DIRS", "/etc/xdg").split(":")
-    folders = [*shared, "~/Library/Application Support", _config_home()]
+    folders = [*shared, "~/Library/Application Support", located("~/.config")]
     files = ["/etc/pip.conf", "~/.pip/pip.conf", *(f"{folder}/pip/pip.conf" for folder in folders)]
     text = _read(*files, os.environ.get("PIP_CONFIG_FILE", ""))
     main = _variables("PIP_INDEX_URL") or _values(text, "index[-_]url")[-1:]
@@ -126,21 +127,20 @@ def _pip() -> Iterator[str]:
 
 def _uv() -> Iterator[str]:
     yield from _variables("UV_INDEX", "UV_DEFAULT_INDEX", "UV_INDEX_URL", "UV_EXTRA_INDEX_URL")
-    text = _read("/etc/uv/uv.toml", f"{_config_home()}/uv/uv.toml")
+    text = _read("/etc/uv/uv.toml", located("~/.config/uv/uv.toml"))
     yield from _values(text, "url|index|(?:extra-)?index-url")
 
 
 def _npm() -> Iterator[str]:
-    own = _variables("npm_config_userconfig", "NPM_CONFIG_USERCONFIG") or ["~/.npmrc"]
-    text = _read("/etc/npmrc", "/usr/local/etc/npmrc", f"{_config_home()}/pnpm/rc", own[0])
+    own = located("~/.config/pnpm/rc"), located("~/.npmrc", "npm_config_userconfig")
+    text = _read("/etc/npmrc", "/usr/local/etc/npmrc", *own)
     main = _variables("npm_config_registry", "NPM_CONFIG_REGISTRY")
     yield from main or _values(text, "registry")[-1:] or ["https://registry.npmjs.org"]
     yield from _values(text, r"@[^\s=]+:registry")
 
 
 def _cargo() -> Iterator[str]:
-    home = os.environ.get("CARGO_HOME") or "~/.cargo"
-    text = _read(f"{home}/config", f"{home}/config.toml")
+    text = _read(CARGO.users("config"), CARGO.users("config.toml"))
     yield from _values(text, "index|registry")
     yield from _variables(*filter(re.compile(r"CARGO_REGISTRIES_\w+_INDEX").fullmatch, os.environ))
     if not _values(text, "replace-with"):
@@ -148,8 +148,7 @@ def _cargo() -> Iterator[str]:
 
 
 def _go() -> Iterator[str]:
-    folder = "~/Library/Application Support" if sys.platform == "darwin" else _config_home()
-    text = _read(os.environ.get("GOENV") or f"{folder}/go/env")
+    text = _read(go_settings())
     yield from _variables("GOPROXY") or _values(text, "GOPROXY") or ["https://proxy.golang.org"]
 
 
@@ -170,11 +169,7 @@ def _variables(*names: str) -> list[str]:
     return [os.environ[name] for name in names if os.environ.get(name)]
 
 
-def _config_home() -> str:
-    return os.environ.get("XDG_CONFIG_HOME") or "~/.config"
-
-
-def _read(*paths: str) -> str:
+def _read(*paths: str | Path) -> str:
     texts = []
     for path in filter(None, paths):
         with suppress(OSError):
