@@ -7,8 +7,8 @@ from typing import Any
 from kodik_cli.agent.prepared import AgentContext
 from kodik_cli.atomic import remove_tree
 from kodik_cli.events import Notice
-from kodik_cli.isolation.attempting import TurnContext
 from kodik_cli.isolation.attempts import Attempts
+from kodik_cli.isolation.group import TurnContext
 from kodik_cli.isolation.turn import run_isolated
 from kodik_cli.messages import ToolOutput
 from kodik_cli.options import Isolation, Proof

@@ -12,11 +12,12 @@ from kodik_cli.checkpoints.journal import Batch
 from kodik_cli.checkpoints.protected import Protected
 from kodik_cli.events import Emit, Notice
 from kodik_cli.isolation.applying import ClashError, hand_over
-from kodik_cli.isolation.attempting import Attempting, Ended, TurnContext
+from kodik_cli.isolation.attempting import Attempting
 from kodik_cli.isolation.attempts import Attempt
 from kodik_cli.isolation.checks import CopyBench
 from kodik_cli.isolation.commits import OverlapError
 from kodik_cli.isolation.copier import Base, Copier
+from kodik_cli.isolation.group import Ended, Group, TurnContext
 from kodik_cli.isolation.handing_over import combined_work
 from kodik_cli.isolation.link import Seed
 from kodik_cli.isolation.resuming import mark_followed, resume
@@ -77,9 +78,9 @@ class _IsolatedTurn(BaseTurn):
             mark_followed(self._place.handle, self._place.log.turn, self._previous)
         base, seed = copier.take_base(self._options), self._seed(copier)
         judge = self._check_before(copier, base) if self._check else None
-        attempting = Attempting(self._place, copier, self._meter, base, seed, judge)
-        self._ended = attempting.ended
-        self._chosen = chosen = attempting.run()
+        group = Group(self._place, copier, self._meter, base, seed, judge)
+        self._ended = group.ended
+        self._chosen = chosen = Attempting(group).run()
         self._result = replace(chosen.result, changed_files=[])
         self._deliver_tmp(chosen.attempt)
         if not chosen.passed:

@@ -118,7 +118,7 @@ class Runner:
             steering = partial(self._take_steering, prepared, log, cancel, emit)
             isolated = None
             if options.isolation.on or (self._handle.directory / "attempts").exists():
-                from kodik_cli.isolation.attempting import TurnContext
+                from kodik_cli.isolation.group import TurnContext
                 from kodik_cli.isolation.turn import run_isolated
 
                 # The log's state will be that of all the attempts, so the next turn reads it anew.
