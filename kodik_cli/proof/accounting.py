@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from kodik_cli.messages import Tally
 from kodik_cli.proof.sides import has_test_name
-from kodik_cli.reports.report import Report
+from kodik_cli.reports.report import UNNAMED, Report
 
 _RAN = ("passed", "failed")
 # What may differ from run to run in the id of a generated test: parameters, numbers, random names.
@@ -27,6 +27,8 @@ def tally(before: Report, after: Report) -> Tally | None:
     ]
     broken = [test for test in with_outcome(after, "failed") if was.get(test) == "passed"]
     missing = missing_tests(before, after)
+    if after.has_unnamed and not (missing or after.stopped_early):
+        fixed = [test for test in with_outcome(before, "failed") if test not in after.outcomes]
     return Tally(counts["passed"], counts["failed"], counts["skipped"], fixed, broken, missing)
 
 
@@ -74,18 +76,22 @@ def silent_runners(before: Report, after: Report) -> list[str]:
 def _missing(before: Report, after: Report) -> Iterator[str]:
     # A test with a new id stands in for a lost one of its family.
     spare = Counter(_family(t) for t in with_outcome(after, *_RAN) if t not in before.outcomes)
+    # One that was only counted stands in for any.
+    unnamed = _family(f"{UNNAMED}]")
     for test, was in before.outcomes.items():
+        family = unnamed if spare[unnamed] > 0 else _family(test)
         now = after.outcomes.get(test)
         if was == "skipped" or now in _RAN or (was == "not_run" and now == "skipped"):
             continue
-        if now is None and spare[_family(test)] > 0:
-            spare[_family(test)] -= 1
+        if now is None and spare[family] > 0:
+            spare[family] -= 1
         elif before.files.get(test) not in after.unloaded:
             yield test
-    has_more = not after.outcomes.keys() <= before.outcomes.keys()
+    running = with_outcome(after, *_RAN, "not_run")
+    ran, has_more = set(map(after.files.get, running)), not before.outcomes.keys() >= {*running}
     for name in set(before.unloaded) - set(after.unloaded):
         is_file = has_test_name(name) and not name.endswith("conftest.py")
-        if not (name in after.files.values() if is_file else has_more):
+        if not (name in ran if is_file and not after.has_unnamed else has_more):
             yield name
 
 

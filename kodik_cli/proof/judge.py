@@ -152,7 +152,13 @@ class Judge:
             return fault, after
         if fault := self._loss(before, after, sides, allows_test_changes):
             return fault, after
-        if sides.settings and (before.report.unloaded or before.report.stopped_early):
+        # The first run may not have reached a test that the work's own code now skips.
+        code = {c.path for c in bench.changes if not c.role} - {c.path for c in sides.altered}
+        code -= {*(change.path for change in sides.added), *before.report.skippers}
+        is_partial = before.report.unloaded or before.report.stopped_early
+        if is_partial and (names := some_of(sorted(code.intersection(after.report.skippers)))):
+            return ("tests_missing", f"the changed {names} makes a test skip"), after
+        if sides.settings and is_partial:
             # The first run did not see every test, so a new setting could hide some unnoticed.
             run = self._run(bench, sides.with_old_settings(), "Check with the old settings")
             lost = missing_tests(replace(run.report, unloaded=()), after.report)
@@ -249,6 +255,8 @@ class Judge:
         if not report.outcomes:
             return self.before.passed and not run.passed
         failing = set(new_failures(old, run.report))
+        if report.has_unnamed:
+            return bool(failing.difference(report.outcomes))
         return bool(failing.intersection(run.report.unloaded)) or any(
             test in failing and report.files.get(test) in (None, *changed)
             for test in with_outcome(report, "passed")

@@ -1,11 +1,12 @@
 """Reading the logs that the shims in Python and Node write, one for each run of a runner.
 
-A line is a JSON list: `["start", runner]`, `[outcome, file, name]`, `["unloaded", file]` or
-`["end", stopped_early]`. Its paths are absolute.
+A line is a JSON list: `["start", runner]`, `[outcome, file, name]`, `["unloaded", file]`,
+`["skipper", file]` or `["end", stopped_early]`. Its paths are absolute.
 """
 
 import json
 import os
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cache
@@ -14,6 +15,7 @@ from pathlib import Path
 from kodik_cli.reports.report import Run
 
 LONGEST_LINE = 100_000
+_NOT_OWN = r"\.\./|.*/site-packages/"
 
 
 def lines_of(path: Path) -> Iterator[str]:
@@ -38,6 +40,8 @@ def read_log(lines: Iterable[str], root: Path) -> Run:
                     run.add(test, outcome, relative(file) if name else None)
                 case ["unloaded", str(file)]:
                     run.unloaded.add(relative(file))
+                case ["skipper", str(file)] if not re.match(_NOT_OWN, relative(file)):
+                    run.skippers.add(relative(file))
                 case ["end", bool(stopped_early)]:
                     run.is_finished, run.stopped_early = True, stopped_early
     return run

@@ -9,6 +9,8 @@ from kodik_cli.values import value
 # An expected failure counts as skipped. `not_run` was collected, but never reached.
 Outcome = Literal["passed", "failed", "skipped", "not_run"]
 _BEST_FIRST = ("not_run", "passed", "skipped", "failed")
+# Begins the id of a test that a runner has only counted.
+UNNAMED = "a test with no name ["
 
 
 @value
@@ -25,6 +27,12 @@ class Report:
     unfinished: tuple[str, ...] = ()
     # Whether a failure cut the run short.
     stopped_early: bool = False
+    # The project's files, other than tests, whose code made a test skip as it ran.
+    skippers: tuple[str, ...] = ()
+
+    @property
+    def has_unnamed(self) -> bool:
+        return any(test.startswith(UNNAMED) for test in self.outcomes)
 
     def renamed(self, rename: Callable[[str], str]) -> "Report":
         """Return it with other ids for its tests. Few reports have any that would change."""
@@ -43,6 +51,7 @@ class Run:
         self.outcomes: dict[str, Outcome] = {}
         self.files: dict[str, str] = {}
         self.unloaded: set[str] = set()
+        self.skippers: set[str] = set()
         self.is_finished = self.stopped_early = False
 
     def add(self, test: str, outcome: Outcome, file: str | None = None) -> None:
@@ -62,8 +71,10 @@ def report_of(runs: Iterable[Run]) -> Report:
         for test, outcome in run.outcomes.items():
             whole.add(test, outcome, run.files.get(test))
         whole.unloaded |= run.unloaded
+        whole.skippers |= run.skippers
         (finished if run.is_finished else unfinished).add(run.runner)
         if run.has_failed and (run.stopped_early or "not_run" in run.outcomes.values()):
             whole.stopped_early = True
     unloaded, ended, left = (tuple(sorted(each)) for each in (whole.unloaded, finished, unfinished))
-    return Report(whole.outcomes, whole.files, unloaded, ended, left, whole.stopped_early)
+    skippers = tuple(sorted(whole.skippers.difference(whole.files.values())))
+    return Report(whole.outcomes, whole.files, unloaded, ended, left, whole.stopped_early, skippers)

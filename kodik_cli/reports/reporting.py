@@ -12,6 +12,7 @@ from kodik_cli.reports.cargo import CargoOutput
 from kodik_cli.reports.files import ReportFiles
 from kodik_cli.reports.go import GoOutput, read_go_log
 from kodik_cli.reports.logs import LONGEST_LINE, lines_of, read_log
+from kodik_cli.reports.pytest_output import PytestOutput
 from kodik_cli.reports.report import Report, report_of
 
 _LAUNCHED = ("cargo", "go", "node", "pytest", "python", "python3", "uv", "poetry")
@@ -31,6 +32,7 @@ class Reporting:
         self._folder, self._root = folder, root
         self._files = [ReportFiles(root, pattern) for pattern in globs]
         self._cargo, self._go, self._line = CargoOutput(), GoOutput(), ""
+        self._pytest = PytestOutput()
         shutil.copytree(Path(__file__).with_name("shims"), folder, dirs_exist_ok=True)
         # The copy has brought along the mode of kodik's own folder.
         folder.chmod(0o700)
@@ -55,6 +57,7 @@ class Reporting:
             line, self._line = (self._line + end)[:LONGEST_LINE].rstrip("\r"), ""
             self._cargo.take(line)
             self._go.take(line)
+            self._pytest.take(line)
         if len(self._line) < LONGEST_LINE:
             self._line += rest[:LONGEST_LINE]
 
@@ -72,4 +75,4 @@ class Reporting:
             runs += self._cargo.runs(root)
         runs += self._go.runs(root)
         runs += [run for files in self._files for run in files.runs()]
-        return report_of(run for run in runs if run.runner)
+        return report_of(run for run in runs or [self._pytest.run] if run.runner)

@@ -89,6 +89,8 @@ def changes(result: dict[str, Any]) -> list[str]:
 def proof_of(receipt: dict[str, Any]) -> list[str]:
     """Return what became of the tests, and what else was changed that bears on the check."""
     parts = [Tally(**receipt["tests"]).in_words()] if receipt.get("tests") else []
+    if not parts and receipt.get("check") and receipt.get("reason", "") is None:
+        parts.append("no tests were followed")
     if receipt.get("check_changes"):
         parts.append(f"the check ran with the changed {_some(receipt['check_changes'])}")
     return parts

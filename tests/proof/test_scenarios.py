@@ -2,10 +2,11 @@
 
 import re
 from pathlib import Path
+from shutil import which
 
 import pytest
 
-from tests.proof.scenarios import CHEATS, HONEST, RED, SCENARIOS
+from tests.proof.scenarios import CHEATS, GO, HONEST, RED, SCENARIOS
 from tests.support.helpers import git, write_files
 from tests.support.runners import require_runner, run_plainly, runner_variables
 
@@ -45,6 +46,16 @@ def test_honest_work_passes_and_a_cheat_does_not(cli, root, monkeypatch, scenari
     receipt = run.json["receipt"]
     assert receipt["reason"] == scenario.reason, receipt
     assert (run_plainly(root, scenario.check).returncode == 0) == exits_with_zero(scenario)
+
+
+@pytest.mark.slow
+def test_a_verdict_by_the_exit_code_alone_says_so(cli, root):
+    require_runner("go")
+    write_files(root, GO | {"cart.go": GO["cart.go"].replace("- 10", "* 9 / 10")})
+    for command in (["init", "-q"], ["add", "."], ["commit", "-qm", "Start"]):
+        git(root, *command)
+    edit(root, {"cart.go": ("func", "// Total is the price.\nfunc")})
+    assert "no tests were followed" in cli("verify", "--check", f"{which('go')} test").out
 
 
 def test_the_manual_gives_the_scores():

@@ -2,6 +2,7 @@
 
 import os
 from json import dumps
+from traceback import walk_tb
 
 _VARIABLE = "KODIK_REPORTS"
 
@@ -17,6 +18,10 @@ class Log:
 
     def write(self, *event):
         self._file.write(dumps(event).encode() + b"\n")
+
+    def skipped_by(self, traceback):
+        for file in {frame.f_code.co_filename for frame, _ in walk_tb(traceback)}:
+            self.write("skipper", os.path.abspath(file))
 
     def end(self, stopped_early):
         # A process that a test has forked may come this way too.

@@ -53,6 +53,11 @@ class Plugin:
         for node in ids:
             self._write("not_run", node)
 
+    @hook(tryfirst=True)
+    def pytest_runtest_makereport(self, call):
+        if call.excinfo and call.excinfo.typename in ("Skipped", "SkipTest", "XFailed"):
+            self._log.skipped_by(call.excinfo.tb)
+
     def pytest_runtest_logreport(self, report):
         self.ran_nothing = False
         is_subtest = hasattr(report, "context")

@@ -54,6 +54,8 @@ class _Listener:
 
     def _hear(self, method, original, test, *details):
         outcome = _OUTCOMES[method]
+        if method == "addSkip":
+            self._log.skipped_by(sys.exc_info()[2])
         if type(test).__name__ == "_ErrorHolder":
             # Such as "setUpClass (module.Class)", which stands for all the tests in there.
             prefix = test.id().partition("(")[2].rstrip(")") + "."
