@@ -27,12 +27,12 @@ from kodik_cli.tree.patch import patch_of
 def run_apart(
     handle: SessionHandle, approver: Approver, parent: AgentContext, name: str, goal: str
 ) -> ToolOutput:
-    turn, env = parent.turn, parent.turn.env
+    turn, env, root = parent.turn, parent.turn.env, parent.turn.env.workspace.root
     own = SessionHandle(handle.profile, handle.database, new_id(), is_kept=handle.is_kept)
     own.mcp_servers = handle.mcp_servers
     prompt = Prompt(goal, goal, str(env.cwd))
     with handle.database.transaction():
-        create_session(handle.database, own.id, env.workspace.root, f"{name}: {goal}", turn.mode)
+        create_session(handle.database, own.id, root, f"{name}: {goal}", turn.mode)
         log = TurnLog(SessionLog(handle.database, own.id), new_id())
         log.commit(prompt)
     isolation = Isolation(on=True, applies=False, setup=turn.options.isolation.setup)
@@ -47,9 +47,10 @@ def run_apart(
     parent.gate.denied += result.denied
     report = result.error.message if result.error else result.answer
     for each in filter(lambda attempt: attempt.changed_files, result.attempts or ()):
-        attempt = Attempts(own.profile, own.id, env.workspace.root).find(str(each.number))
+        attempt = Attempts(own.profile, own.id, root).find(str(each.number))
+        shown = [c for c in attempt.changes() if not env.workspace.is_private(root / c.path)]
         with attempt.open_store() as store:
-            patch, _ = patch_of(attempt.changes(), env.workspace, store)
+            patch, _ = patch_of(shown, env.workspace, store)
         told = f"{name} changed {some_of(each.changed_files)} in a copy, and not in the workspace."
         if own.is_kept:
             told += f" `kodik attempt apply {each.number} -s {own.id}` brings that in."

@@ -155,6 +155,17 @@ def test_an_isolated_one_leaves_an_attempt(cli, server, root):
     assert (root / "a").read_text() == "NEW\n"
 
 
+@pytest.mark.slow
+def test_an_isolated_ones_patch_goes_without_a_file_that_a_rule_asks_for(cli, server, root):
+    define(root, "isolation: worktree\ntools: Bash")
+    rules = '{"permissions": {"ask": ["Read(a.csv)"]}}'
+    script = "echo NEW | tee -a *.csv"
+    files = {"a.csv": "Ann,ROW_7731\n", "b.csv": "Bo,ROW_1\n", "add.sh": script}
+    write_files(root, {".claude/settings.json": rules, **files})
+    delegate(cli, server, "--yes", replies=(call("Bash", command="sh add.sh"), "Report."))
+    assert "ROW_1" in server.requests[-1].last and "7731" not in server.requests[-1].text
+
+
 def test_a_packages_own_count_when_kodik_starts_in_it(cli, root, monkeypatch):
     define(root / "pay", "")
     write_files(root, {"pay/.claude/commands/go.md": "Go."})
