@@ -100,6 +100,8 @@ class PreparedTurn:
     # Those of the message's `/command`, which run before the model is asked.
     inline_commands: tuple[str, ...] = ()
     hooks: "Hooks | None" = None
+    # kodik's own words at the end of the prompt.
+    remarks: str = ""
     mcp: "McpServers | None" = None
     # Runs the named sub-agent on a copy, toward a goal. A turn that is in a copy has none.
     run_apart: "Callable[[AgentContext, str, str], ToolOutput] | None" = None

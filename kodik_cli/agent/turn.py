@@ -90,8 +90,8 @@ class BaseTurn(ABC):
         """Return the log that gets the outcome."""
         return self._log
 
-    def _begin_with(self, before: "CheckResult", *, is_guarded: bool, tells: bool = True) -> None:
-        """Take in how the check ran without the work. With `tells`, the model hears of it."""
+    def _begin_with(self, before: "CheckResult", *, is_guarded: bool, tells: bool) -> list[Note]:
+        """Take in how the check ran without the work. With `tells`, return notes of that."""
         from kodik_cli.agent.briefing import briefing
 
         rules, self._failed_before = self._options.proof, not before.passed
@@ -99,8 +99,8 @@ class BaseTurn(ABC):
         if before.passed and is_guarded and not rules.needs_failing_test:
             text = "The check passed before any work, so it cannot show that the task was done."
             self._emit(Notice(text, "warning"))
-        if tells and (text := briefing(before, self._prepared, self._cancel)):
-            self._log.commit(Note(text))
+        text = briefing(before, self._prepared, self._cancel) if tells else ""
+        return [Note(text)] if text else []
 
 
 class Turn(BaseTurn):
@@ -138,8 +138,9 @@ class Turn(BaseTurn):
 
                 check = stack.enter_context(checking_in_place(self._context, self._check))
                 self._judge_work = check.judge
-                is_guarded = bool(self._gate.protection)
-                self._begin_with(check.before(), is_guarded=is_guarded, tells=not check.earlier)
+                is_guarded, tells = bool(self._gate.protection), not check.earlier
+                if notes := self._begin_with(check.before(), is_guarded=is_guarded, tells=tells):
+                    self._log.commit(*notes)
             if self._supervisor.investigation:
                 stack.callback(self._supervisor.investigation.close)
             if self._prepared.delegate:
@@ -191,6 +192,12 @@ class Turn(BaseTurn):
     def _judge_now(self, permissions: Permissions, allows_test_changes: bool) -> "Judgement":
         assert self._judge_work
         return self._judge_work(permissions, allows_test_changes)
+
+    @property
+    def was_alone(self) -> bool:
+        """Tell whether nothing of the turn's can have written between its calls, or after them."""
+        prepared = self._prepared
+        return not (prepared.hooks or prepared.mcp or self._gate.had_background_commands())
 
     def _steer(self) -> bool:
         """Take in steering messages, if the model can be asked again. Tell whether any came."""

@@ -36,6 +36,7 @@ from kodik_cli.tree.scan import Scan, TooLargeError
 from kodik_cli.tree.snapshot import Snapshot, differences, generation_of, roots_of
 from kodik_cli.tree.state import Change, Doubt, Keep, display, hash_content
 from kodik_cli.tree.store import Store
+from kodik_cli.workspace.denied import bears_on_search
 from kodik_cli.workspace.generated import Role
 from kodik_cli.workspace.root import Workspace
 
@@ -352,6 +353,8 @@ class Recorder:
         last_change, began_ns = journal.last_change(self._database), time.time_ns()
         policy = self._policy()
         snapshot, seen = self._look(last, policy, cancel)
+        if self._workspace.without_rules and any(bears_on_search(each.path) for each in seen):
+            self._workspace.without_rules = ()
         if seen and self._is_watching:
             self._record(seen, last)
         # A copy starts afresh each time, so only its first snapshot is of use again.

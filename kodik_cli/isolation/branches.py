@@ -56,4 +56,4 @@ class Branches:
             session.move_head(self._tips.get(number, self._fork))
         self._followed = number
         if bodies := self._waiting.pop(number, None):
-            self._log.commit(*bodies)
+            self._log.relay(bodies)

@@ -28,7 +28,7 @@ from kodik_cli.tree.snapshot import Folder, Snapshot
 from kodik_cli.tree.state import State, folders_above
 from kodik_cli.tree.store import Store
 from kodik_cli.values import value
-from kodik_cli.workspace.denied import RULE_NAMES
+from kodik_cli.workspace.denied import bears_on_search
 from kodik_cli.workspace.generated import Tracked, is_cache
 
 T = TypeVar("T")
@@ -78,7 +78,7 @@ class Copy(ABC):
         """Make it hold the snapshot, with a git state of its own."""
         remove_tree(self.folder / "tmp")
         self.checkout.refresh(snapshot, store, self._selection(store), cancel)
-        self.without_rules = self.checkout.folders_without(RULE_NAMES)
+        self.without_rules = self.checkout.folders_without(bears_on_search)
         gaps = self.checkout.gaps()
         repositories = [path for path in gaps if os.path.basename(path) == ".git"]
         borrowed = self._freeze(repositories)

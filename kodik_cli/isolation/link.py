@@ -21,7 +21,7 @@ from kodik_cli.ports import ApprovalRequest, Decision, Question
 from kodik_cli.profile.paths import Profile
 from kodik_cli.proof.results import Judgement
 from kodik_cli.runtime.caller import Program
-from kodik_cli.sessions.records import Body, Prompt, Record
+from kodik_cli.sessions.records import Body, Note, Prompt, Record
 from kodik_cli.sessions.store import Session
 from kodik_cli.text import one_line
 from kodik_cli.tree.state import Change
@@ -49,6 +49,8 @@ class Task(NamedTuple):
     mcp_servers: dict[str, dict[str, Any]]
     has_person: bool
     agent: str
+    # What the model is told after the message. The worker withholds their secrets.
+    notes: Sequence[Note] = ()
 
 
 class Order(NamedTuple):
@@ -89,6 +91,9 @@ class Services(Protocol):
     def check_budget(self) -> None: ...
 
     def spend(self, usage: Usage, unreported_tokens: int) -> None: ...
+
+    def keep_as_checked(self) -> None:
+        """Say that nothing has written since the work was last judged."""
 
     def judge(self, permissions: Permissions, allows_test_changes: bool) -> Judgement:
         """Judge what the attempt would deliver now, on clean copies."""

@@ -13,6 +13,7 @@ from kodik_cli.events import CallBegan, CallEnded, Event, Notice, Reasoning, Tex
 from kodik_cli.isolation.attempts import Attempt
 from kodik_cli.isolation.checks import CopyBench
 from kodik_cli.isolation.copies import Copy
+from kodik_cli.isolation.delivery import Delivered
 from kodik_cli.isolation.group import Ended, Group
 from kodik_cli.isolation.handing_over import commit_message
 from kodik_cli.isolation.link import Child, Order
@@ -32,7 +33,6 @@ from kodik_cli.sessions.transcript import describe_receipt
 from kodik_cli.text import one_line, some_of, valid_unicode
 from kodik_cli.tools.definition import WRITING_MODES
 from kodik_cli.tree.snapshot import fingerprint_of
-from kodik_cli.tree.state import Change
 
 _TOLD_ATTEMPTS = 4
 
@@ -48,7 +48,8 @@ class RunningAttempt:
         # Those that its work was last judged with.
         self._permissions: Permissions | None = None
         # What it delivered when the check last passed.
-        self._passed: list[Change] | None = None
+        self._passed: Delivered | None = None
+        self._is_unchanged = False
 
     def work(self, child: Child, program: ProgramWorker | None) -> Ended:
         """Run the worker to its end, and seal the attempt."""
@@ -62,11 +63,9 @@ class RunningAttempt:
             # What the last attempt delivered stays so.
             attempt.edits.write_bytes(b"".join(os.fsencode(c.path) + b"\0" for c in seed.changes))
         where = attempt.tmp if has_several else None, attempt.edits
-        task, notes = self._group.task, self._notes()
-        records = [*task.records, *(task.records[-1]._replace(body=note) for note in notes)]
-        task = task._replace(records=records)
+        task = self._group.task._replace(notes=[*self._group.task.notes, *self._notes()])
         order = Order(copier.profile, session_id, self._copy, options, seed, task, *where)
-        self.commit([*self._group.steered, *notes])
+        self.commit(self._group.steered)
         if options.check:
             copier.fill_ahead("check", self._group.base)
         try:
@@ -78,10 +77,11 @@ class RunningAttempt:
             result = TurnResult(session_id, options.mode, model=options.model, usage=self._usage)
             result.fail(error)
         child.close()
-        delivered = attempt.read(self._copy, copier.store)
         verified = bool(options.check and result.verified)
+        passed = self._passed if verified else None
+        delivered = (self._is_unchanged and passed) or attempt.read(self._copy, copier.store)
         # A command in the background may have gone on writing after the check.
-        is_as_checked = verified and delivered.changes == self._passed
+        is_as_checked = passed and delivered.changes == passed.changes
         fingerprint = fingerprint_of(self._group.base.snapshot) if is_as_checked else ""
         facts = {"status": result.status, "verified": verified, "usage": result.usage}
         message = self._commit_message(result) if options.isolation.commits else ""
@@ -198,6 +198,9 @@ class RunningAttempt:
         self._usage += usage
         self._attempt.update(usage=self._usage)
 
+    def keep_as_checked(self) -> None:
+        self._is_unchanged = True
+
     def judge(self, permissions: Permissions, allows_test_changes: bool) -> Judgement:
         judge, base = self._group.judge, self._group.base
         assert judge
@@ -210,7 +213,7 @@ class RunningAttempt:
             bench = CopyBench(*how, delivered.changes)
             checked = judge.judge(bench, allows_test_changes=allows_test_changes)
         if checked.passed:
-            self._passed = delivered.changes
+            self._passed = delivered
             return checked
         self._copier.fill_ahead("check", base)
         remark = "It ran on a fresh copy of the workspace with your changes, and an empty /tmp"

@@ -54,13 +54,12 @@ class _IsolatedTurn(BaseTurn):
         self._ended: list[Ended] = []
         self._chosen: Ended | None = None
         self._applied_files: list[str] = []
+        self._notes: list[Note] = []
 
     def _work(self) -> None:
         handle, root = self._place.handle, self._prepared.env.workspace.root
         # Also when nothing is applied, so that a restore knows that this turn changed nothing.
         batch = Batch.begin(handle.database, handle.id, self._log.turn)
-        if self._log.filter and not self._place.caller.program:
-            self._log.filter.secrets.is_still = True
         try:
             with closing(Copier(handle, root, self._cancel, self._emit)) as copier:
                 self._attempt(copier, batch)
@@ -79,6 +78,7 @@ class _IsolatedTurn(BaseTurn):
         base, seed = copier.take_base(self._options), self._seed(copier)
         judge = self._check_before(copier, base) if self._check else None
         group = Group(self._place, copier, self._meter, base, seed, judge)
+        group.task = group.task._replace(notes=self._notes)
         self._ended = group.ended
         self._chosen = chosen = Attempting(group).run()
         self._result = replace(chosen.result, changed_files=[])
@@ -108,8 +108,8 @@ class _IsolatedTurn(BaseTurn):
         copier.fill_ahead("attempt", base)
         bench = CopyBench(copier, self._options, base, copier.store, self._cancel, self._emit)
         judge = bench.new_judge(earlier_work(self._prepared, self._log))
-        tells = not (self._previous or judge.earlier)
-        self._begin_with(bench.check_before(judge), is_guarded=True, tells=tells)
+        tells = not (self._previous or judge.earlier or self._place.caller.program)
+        self._notes = self._begin_with(bench.check_before(judge), is_guarded=True, tells=tells)
         return judge
 
     def _seed(self, copier: Copier) -> Seed | None:

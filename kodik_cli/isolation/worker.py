@@ -42,7 +42,7 @@ from kodik_cli.tools.gate import Gate
 from kodik_cli.tree.apply import apply_steps
 from kodik_cli.tree.merge import merge
 from kodik_cli.tree.store import Store
-from kodik_cli.workspace.denied import RULE_NAMES
+from kodik_cli.workspace.denied import bears_on_search
 from kodik_cli.workspace.root import Workspace
 
 _OUTPUT_BYTES = 8000
@@ -71,9 +71,8 @@ class _CopyProfile(Profile):
     def __init__(self, order: Order, reached_at: Path) -> None:
         vars(self).update(vars(order.profile))
         folder, self._tmp = order.copy.folder, order.tmp
-        seeded = (change.path.lower() for change in (order.seed.changes if order.seed else ()))
-        has_new_rules = any(RULE_NAMES.intersection(path.split("/")) for path in seeded)
-        known = () if has_new_rules else order.copy.without_rules
+        seeded = (change.path for change in (order.seed.changes if order.seed else ()))
+        known = () if any(map(bears_on_search, seeded)) else order.copy.without_rules
         self.origin = Origin(order.copy.root, reached_at, folder / "snapshot", order.edits, known)
         self.write_logs = folder / "writing"
 
@@ -156,18 +155,14 @@ class _Worker:
         prepared = replace(prepared, delegate=task.agent)
         person = _RemotePerson(services) if task.has_person else None
         steer, meter = partial(log.take_steering, prepared), _SharedMeter(services, self._emit)
+        how = person, log.approve, steer, cancel, self._emit, meter, services.judge
         try:
-            result = Turn(
-                prepared,
-                log,
-                person,
-                log.approve,
-                steer,
-                cancel,
-                self._emit,
-                meter,
-                services.judge,
-            ).run()
+            turn = Turn(prepared, log, *how)
+            log.commit(*map(self._copy.inward, task.notes))
+            result = turn.run()
+            # In Code mode, the check is the last thing that a finished turn does.
+            if (result.status, result.mode) == ("done", "code") and turn.was_alone:
+                services.keep_as_checked()
         finally:
             for child in sub_sessions(self._database, session_id):
                 services.keep_transcript(child, read_records(self._database, child.id))

@@ -139,6 +139,8 @@ class Jobs:
         self._refusing = threading.Lock()
         self._refused: set[str] = set()
         self._closed = self._has_warned = False
+        # Whether any command has outlived the wait for it.
+        self.had_background = False
 
     @property
     def setup(self) -> JobSetup:
@@ -182,6 +184,7 @@ class Jobs:
             end_jobs([job])
             raise
         with self._lock:
+            self.had_background |= job.process.alive()
             if job.process.alive() and not job.keep:
                 self._make_terminal(job)
         return job

@@ -280,12 +280,12 @@ def with_message(
         commands = () if invoked else joined or [draft.text]
         served, more = requested(turn.mcp, draft.text, commands, turn.result_bytes, files, emit)
         images += more
-    parts = [composed.text, invoked, *served, *map(from_kodik, remarks)]
+    parts = [composed.text, invoked, *served, own := "\n\n".join(map(from_kodik, remarks))]
     redact = redactor(env.settings)
     typed, sent = (redact(valid_unicode(t)) for t in (draft.text, "\n\n".join(filter(None, parts))))
     level, limits = turn.prompt.reasoning, turn.prompt.limits
     prompt = Prompt(typed, sent, draft.cwd, composed.attachments, images, level, limits=limits)
-    return replace(turn, prompt=prompt, inline_commands=inline_commands)
+    return replace(turn, prompt=prompt, inline_commands=inline_commands, remarks=own)
 
 
 def resolve_options(

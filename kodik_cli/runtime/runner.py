@@ -84,7 +84,7 @@ class Runner:
             handle.publish_options(prepared.options)
             with handle.queue.taking(items, turn):
                 log = self._log = self._open_log(turn)
-                log.filter = RecordFilter(prepared.env.withholder(self._emit))
+                log.filter = RecordFilter(prepared.env.withholder(self._emit), prepared.remarks)
                 log.commit(prepared.prompt)
                 log.session.set_mode(prepared.mode)
         return log

@@ -138,6 +138,14 @@ class TurnLog:
         with self.lock:
             self._append(self.withheld(bodies))
 
+    def relay(self, bodies: Sequence[Body]) -> None:
+        """Record what another process has withheld the secrets from."""
+        with self.lock:
+            self._append(bodies)
+            if self.filter:
+                for body in bodies:
+                    self.filter.relay(body)
+
     def _append(self, bodies: Sequence[Body]) -> None:
         self.session.append(self.turn, *bodies)
         for body in bodies:

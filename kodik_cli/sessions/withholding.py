@@ -9,7 +9,7 @@ from itertools import chain
 from os.path import isabs
 from pathlib import Path
 
-from kodik_cli.messages import ToolData
+from kodik_cli.messages import ToolData, ToolOutput
 from kodik_cli.sessions.records import (
     ApprovalGiven,
     Body,
@@ -30,8 +30,9 @@ _EXPLANATION = (
 
 
 class RecordFilter:
-    def __init__(self, secrets: Withholder) -> None:
-        self.secrets = secrets
+    def __init__(self, secrets: Withholder, remarks: str = "") -> None:
+        """`remarks` are kodik's own words on the options, which end the turn's message."""
+        self.secrets, self._remarks = secrets, remarks
         self._commands: set[str] = set()
         self._is_approved = False
         self._has_explained = False
@@ -45,9 +46,6 @@ class RecordFilter:
         ) -> str:
             files = (root / name for name in chain(granted, opened))
             kept = self.secrets.withhold(text, command=command, opened=files, typed=typed)
-            if text.endswith(_EXPLANATION):
-                # It comes from an attempt, which has nobody to tell.
-                self.secrets.tell_once()
             return kept if kept == text else self._explained(kept)
 
         match body:
@@ -63,6 +61,9 @@ class RecordFilter:
                 self._is_approved = False
                 if content != output.content:
                     return replace(body, output=replace(output, content=content))
+            case Prompt(words, sent) if sent == f"{words}\n\n{self._remarks}":
+                # No file has gone into it, so it need not wait for a search of the workspace.
+                return body
             case Prompt(words, sent) if added := sent.removeprefix(words):
                 mentioned = (each.target for each in body.attachments if each.kind == "file")
                 typed, lead = [*typed, words], sent.removesuffix(added)
@@ -79,6 +80,12 @@ class RecordFilter:
                 kept = self.secrets.withhold(system, reads_files=False)
                 return body if kept == system else replace(body, system=self._explained(kept))
         return body
+
+    def relay(self, body: Body) -> None:
+        """Tell the user if secrets were withheld from an attempt's record, as it cannot."""
+        match body:
+            case Note(text) | CallResult(output=ToolOutput(text)) if text.endswith(_EXPLANATION):
+                self.secrets.tell_once()
 
     def _explained(self, text: str) -> str:
         self.secrets.tell_once()

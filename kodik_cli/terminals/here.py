@@ -94,7 +94,15 @@ def output_of(command: str, screen: TerminalText) -> TerminalText | None:
             # A line that starts with a space is hidden from bash's history, so it may be the last.
             hidden = at.string[: at.end()] + " " if before == _PROMPT_END else "\n"
             start = max(n for n, line in enumerate(lines) if n == start or line.startswith(hidden))
+            # A shell may break a long command itself, and then the terminal does not join its rows.
+            rest = (
+                first.removeprefix(at.string[at.end() :].rstrip())
+                if lines[start] == at.string
+                else ""
+            )
             lines, is_cut = lines[start + 1 :], False
+            while lines and (row := lines[0].strip()) and rest.lstrip().startswith(row):
+                lines, rest = lines[1:], rest.lstrip().removeprefix(row)
             break
     else:
         # Either the output has pushed its command out of reach, or this is another terminal.

@@ -164,6 +164,9 @@ class Gate:
         jobs = self._jobs.kept() if self._jobs else []
         return [{"terminal_id": job.id, "command": job.command} for job in jobs]
 
+    def had_background_commands(self) -> bool:
+        return self._jobs is not None and self._jobs.had_background
+
     def runs_commands(self) -> bool:
         """Tell whether a command such as a test run could start with nobody there to approve it."""
         settings, permissions = self._env.settings, self._options

@@ -176,12 +176,14 @@ class Checkout:
         listings = self._listings.items()
         return [os.path.join(path, name) for path, each in listings for name in each.gaps]
 
-    def folders_without(self, names: frozenset[str]) -> list[str]:
-        """Return the outermost folders that surely have none of these lower-case names beneath."""
+    def folders_without(self, is_sought: Callable[[str], bool]) -> list[str]:
+        """Return the outermost folders that surely have no sought path beneath."""
         having = {""}
         for path, each in self._listings.items():
             has_gaps = each.gaps and not all(map(is_cache, each.gaps))
-            if has_gaps or not names.isdisjoint(map(str.lower, (*each.files, *each.folders))):
+            if has_gaps or any(
+                is_sought(f"{path}/{name}") for name in (*each.files, *each.folders)
+            ):
                 having.update((path, *folders_above(path)))
         inner = (
             os.path.join(path, name) for path in having for name in self._listings[path].folders

@@ -36,8 +36,6 @@ class Withholder:
         self._lock = threading.RLock()
         self._values: dict[str, str] = {}
         self._has_told = False
-        # Set while commands work in a copy, whose own process looks for the files that they make.
-        self.is_still = False
 
     def withhold(
         self,
@@ -100,7 +98,7 @@ class Withholder:
         known = self._in_variables
         if reads_files:
             is_new, files = "_files" not in vars(self), self._files
-            if command is not None and not (is_new or self.is_still):
+            if command is not None and not is_new:
                 files.search(after_command=bool(command))
             files.refresh()
             if command is not None:

@@ -10,6 +10,7 @@ from weakref import WeakKeyDictionary
 
 from kodik_cli.stamps import is_fresh
 from kodik_cli.workspace.bounds import below_home
+from kodik_cli.workspace.foreign import IGNORE_FILES
 from kodik_cli.workspace.generated import role_of_folder, role_of_name
 from kodik_cli.workspace.ignore import IGNORE_FILE
 from kodik_cli.workspace.listing import scan_folder
@@ -18,6 +19,7 @@ from kodik_cli.workspace.root import Workspace, is_secret_file
 # Outside the root, and where no rule is in force, the search ends after so many folders.
 MAX_FOLDERS = 20_000
 RULE_NAMES = frozenset((IGNORE_FILE, ".kodik"))
+_MARKS = RULE_NAMES | IGNORE_FILES | {".claude"}
 
 
 class Denials(NamedTuple):
@@ -49,6 +51,11 @@ class _Found(NamedTuple):
 _known: WeakKeyDictionary[Workspace, dict[str, _Found]] = WeakKeyDictionary()
 
 
+def bears_on_search(path: str) -> bool:
+    """Tell whether the search must find what is at this path: rules, or a secret file."""
+    return path.rpartition("/")[2].lower() in _MARKS or is_secret_file(path)
+
+
 def find_denials(workspace: Workspace) -> Denials:
     """Search the workspace, and around it up to the outermost `.kodikignore` below the home."""
     root, deny_list = os.path.join(workspace.root, ""), workspace.deny_list
@@ -64,7 +71,8 @@ def find_denials(workspace: Workspace) -> Denials:
     secret_files: list[str] = []
     foreign: list[str] = []
     for seen, (folder, may_be_ruled) in enumerate(pending):
-        if folder in without_rules and not may_be_ruled:
+        is_plain = folder in without_rules and not may_be_ruled
+        if is_plain and not (workspace.foreign.reaches(folder) or workspace.asked.reaches(folder)):
             continue
         if seen >= MAX_FOLDERS and not (folder.startswith(root) and deny_list.reaches(folder)):
             continue

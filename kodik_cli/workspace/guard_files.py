@@ -34,7 +34,9 @@ def unstashed(workspace: Workspace, folder: Path) -> dict[str, str]:
     `git stash -u` then leaves them. One that was stashed and put back would make the pop fail.
     """
     guards = _with_scripts(workspace.root, guard_files(workspace))
-    if not (guards and (repository := Repository.around(workspace.root))):
+    # A sandbox keeps git from removing this, even if it is empty.
+    guards = [*guards, workspace.root / ".kodik"]
+    if not (repository := Repository.around(workspace.root)):
         return {}
     names = (os.path.relpath(path, repository.top) for path in guards)
     lines = ["/" + re.sub(r"[][*?\\ ]", r"\\\g<0>", name) for name in names]

@@ -1,5 +1,7 @@
 """One session, from the editor and from a shell."""
 
+from pathlib import Path
+
 import pytest
 
 from tests.support.helpers import wait_until
@@ -159,6 +161,8 @@ def test_a_mention_finds_a_file_of_the_sessions_tmp(open_editor, server, root, p
     editor = open_editor()
     editor.prompt(session := editor.new(root), "hello")
     profile.scratch(session).mkdir(parents=True, exist_ok=True)
-    (profile.scratch(session) / "own-notes.txt").write_text("notes\n")
-    editor.prompt(session, "see @/tmp/own-notes.txt")
-    assert str(profile.scratch(session) / "own-notes.txt") in server.requests[-1].last
+    (notes := profile.scratch(session) / f"kodik-test-{session}.txt").write_text("notes\n")
+    editor.prompt(session, f"see @/tmp/{notes.name}")
+    # A file that the message names is delivered to the machine's /tmp.
+    Path("/tmp", notes.name).unlink(missing_ok=True)
+    assert str(notes) in server.requests[-1].last

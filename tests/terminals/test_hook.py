@@ -151,6 +151,12 @@ def test_the_output_lies_between_two_prompts(screen, output):
     assert (found and found.text) == output
 
 
+def test_the_later_rows_of_a_long_command_are_no_output():
+    start = "make build TARGET=release JOBS=4 VERBOSE=1"
+    screen = TerminalText(f"$ {start}\n&& make\ntest\ntest\n$ kodik ask @last", False)
+    assert output_of(f"{start} && make test", screen).text == "test"
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("shell", SHELLS)
 def test_the_key_turns_words_into_a_command_and_runs_nothing(server, open_pane, root, shell):

@@ -231,6 +231,19 @@ def test_a_secret_that_an_attempt_makes_is_not_in_the_next_turn(cli, server, roo
     assert "[withheld:" in server.requests[-1].text and "hunter22" not in sent(server)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("rules", [{}, {".cursorignore": "notes.txt\n"}])
+def test_an_attempt_knows_the_private_files_of_every_folder(cli, server, root, rules):
+    files = {"api/deep/.env": "MAIL_PASSWORD=hunter22\n", "web/notes.txt": "the merger is in May\n"}
+    write_files(root, files | rules | {"lib/a.py": ""})
+    made = 'echo "DB_PASSWORD=swordfish$((3 * 3))" > lib/.env'
+    server.script(call("shell", command=f"{made}; grep -rh . . | cut -d= -f2"))
+    server.respond = lambda request: "Done."
+    cli("ask", "go", "--isolate", "--yes")
+    assert "hunter22" not in sent(server) and "swordfish9" not in sent(server)
+    assert ("merger" in sent(server)) == (not rules)
+
+
 def test_code_is_embedded_without_its_secrets(cli, server, root, monkeypatch):
     monkeypatch.setenv("KODIK_EMBEDDING_MODEL", "vectors")
     write_files(root, {"config.py": CONFIG})
