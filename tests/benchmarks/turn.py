@@ -167,7 +167,7 @@ def measure_work(bench):
     }
     took = typical({name: partial(bench.own_seconds, *turn) for name, turn in turns.items()}, 15)
     return [
-        report("one read, one edit and three commands / Codex", took["task"], took["codex"], 0.7),
+        report("one read, one edit and three commands / Codex", took["task"], took["codex"], 0.6),
         report("turn with a read / turn with none", took["read"], took["plain"], 1.15),
         report("plain turn / 0.1.0, slow model", took["plain"], took["0.1.0"], NO_WORSE),
     ]
