@@ -3,7 +3,7 @@
 from kodik_cli.agent.prepared import PreparedTurn
 from kodik_cli.agent.suspects import Finder, within
 from kodik_cli.cancel import CancelToken
-from kodik_cli.proof.accounting import with_outcome
+from kodik_cli.proof.accounting import failures
 from kodik_cli.proof.results import CheckResult
 from kodik_cli.text import fence, tail
 
@@ -13,7 +13,7 @@ _NAMED_TESTS = 20
 
 def briefing(before: CheckResult, turn: PreparedTurn, cancel: CancelToken) -> str:
     rules, parts = turn.options.proof, []
-    failed = [*with_outcome(before.report, "failed"), *before.report.unloaded]
+    failed = failures(before.report)
     if failed and rules.allows_old_failures:
         more = f"\nand {rest} more" if (rest := len(failed) - _NAMED_TESTS) > 0 else ""
         names = fence("\n".join(failed[:_NAMED_TESTS]) + more)

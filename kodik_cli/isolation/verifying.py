@@ -15,6 +15,7 @@ from kodik_cli.codec import dumps
 from kodik_cli.errors import NotFoundError, UsageError
 from kodik_cli.events import Emit
 from kodik_cli.git import find_work_tree, split_names
+from kodik_cli.isolation.attempts import changed_files
 from kodik_cli.isolation.checks import CopyBench
 from kodik_cli.isolation.copier import Copier
 from kodik_cli.options import TurnOptions
@@ -58,7 +59,7 @@ def verify_changes(
         before = (judge := bench.new_judge()).check_before(bench)
         before.require_unrefused(options.proof)
         work = judge.judge(bench, allows_test_changes=options.proof.allows_test_changes)
-    files = [each.path for each in changes if each.before.has_content or each.after.has_content]
+    files = changed_files(changes)
     protected = Protected.of(options.permissions.protect, env.settings)
     if harmed := some_of(filter(protected.covers, files)):
         work = replace(work, reason="failed", problem=f"the protected {harmed} changed", output="")

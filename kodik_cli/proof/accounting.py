@@ -52,6 +52,11 @@ def with_outcome(report: Report, *outcomes: str) -> list[str]:
     return [test for test, outcome in report.outcomes.items() if outcome in outcomes]
 
 
+def failures(report: Report) -> list[str]:
+    """Return the tests that fail, and the files that do not load."""
+    return [*with_outcome(report, "failed"), *report.unloaded]
+
+
 def new_failures(before: Report, after: Report) -> list[str]:
     """Return the tests that fail and the files that do not load, less those that did so before."""
     old = Counter(map(_family, with_outcome(before, "failed")))

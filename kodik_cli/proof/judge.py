@@ -16,6 +16,7 @@ from kodik_cli.profile.blobs import digest_of
 from kodik_cli.profile.paths import Profile
 from kodik_cli.proof.accounting import (
     could_be_renamed,
+    failures,
     file_of,
     missing_tests,
     new_failures,
@@ -192,7 +193,7 @@ class Judge:
         name, report = f"`{self._command}`", after.report
         if after.status == "timed_out":
             return "timed_out", f"{name} did not end in time. --check-timeout gives it longer"
-        failed = [*with_outcome(report, "failed"), *report.unloaded]
+        failed = failures(report)
         if (
             failed
             and before
