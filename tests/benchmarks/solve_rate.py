@@ -21,6 +21,7 @@ import sys
 import tempfile
 import threading
 from collections import Counter, defaultdict
+from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 
@@ -111,6 +112,7 @@ def environment(home, model):
         "HOME": str(home),
         "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
         "PYTHONDONTWRITEBYTECODE": "1",
+        "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
         "KODIK_BASE_URL": URL,
         "KODIK_MODEL": model,
         "KODIK_STALL_TIMEOUT": "3600",
@@ -161,24 +163,34 @@ def main():
     parser.add_argument("--held-out", action="store_true", help="and not the tasks for tuning")
     parser.add_argument("--requests", type=int, default=6)
     parser.add_argument("--reply-tokens", type=int, default=350)
+    parser.add_argument("--jobs", type=int, default=1, help="how many tasks run at once")
     options = parser.parse_args()
     (file := options.tasks / "results.jsonl").touch()
     rows = map(json.loads, file.read_text().splitlines())
     known = {tuple(row["key"]): row["result"] for row in rows}
+
+    def result_of(run):
+        contender, folder, task = run
+        if (key := (options.model, options.requests, contender, folder.name)) not in known:
+            with tempfile.TemporaryDirectory(dir="/var/tmp") as scratch:
+                known[key] = attempt(folder, task, contender, options, Path(scratch))
+            with file.open("a") as results:
+                print(json.dumps({"key": key, "result": known[key]}), file=results)
+            print(contender, folder.name, known[key], file=sys.stderr, flush=True)
+        return known[key]
+
+    runs = [
+        (contender, path.parent, task)
+        for contender in options.contenders
+        for path in sorted(options.tasks.glob("*/task.json"))
+        if (task := json.loads(path.read_text()))["held_out"] == options.held_out
+        # The loop has no way to find the file.
+        if contender != "loop" or path.parent.name.startswith("quixbugs")
+    ]
     totals = defaultdict(Counter)
-    for contender in options.contenders:
-        for folder in sorted(each.parent for each in options.tasks.glob("*/task.json")):
-            task, kind = json.loads((folder / "task.json").read_text()), folder.name.split("-")[0]
-            if task["held_out"] != options.held_out or (contender, kind) == ("loop", "commit"):
-                continue
-            key = options.model, options.requests, contender, folder.name
-            if key not in known:
-                with tempfile.TemporaryDirectory(dir="/var/tmp") as scratch:
-                    known[key] = attempt(folder, task, contender, options, Path(scratch))
-                with file.open("a") as results:
-                    print(json.dumps({"key": key, "result": known[key]}), file=results)
-                print(contender, folder.name, known[key], file=sys.stderr, flush=True)
-            totals[contender, kind].update(known[key], tasks=1)
+    with ThreadPoolExecutor(options.jobs) as pool:
+        for (contender, folder, _), result in zip(runs, pool.map(result_of, runs), strict=True):
+            totals[contender, folder.name.split("-")[0]].update(result, tasks=1)
     for (contender, kind), total in totals.items():
         spent = f"{total['requests']} requests, {total['tokens']:,} tokens"
         print(f"{contender}, {kind}: {total['solved']:d} of {total['tasks']} solved, {spent}")

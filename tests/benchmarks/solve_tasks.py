@@ -1,15 +1,19 @@
 """Making tasks for `solve_rate` from other people's repositories. None is kept in this one.
 
     python -m tests.benchmarks.solve_tasks quixbugs CLONE TASKS
-    python -m tests.benchmarks.solve_tasks commit CLONE TASKS REVISION CHECK
+    python -m tests.benchmarks.solve_tasks history CLONE TASKS
 
-The first takes 20 programs of jkoppel/QuixBugs, each with its first six cases. The second takes the
-code from before a commit that fixed a bug, with that commit's tests. Its message names no file.
+The first takes 20 programs of jkoppel/QuixBugs, each with its first six cases. The second takes a
+Python project's last four small fixes that came with a test. Such a task is the code from before
+the fix with the tests from after it, and its message names no file. Every other one is held out.
 """
 
 import json
+import re
+import shutil
 import subprocess
 import sys
+from itertools import islice
 from pathlib import Path
 
 from kodik_cli.proof.sides import has_test_name
@@ -52,8 +56,8 @@ CASES = {cases!r}
 
 @pytest.mark.parametrize("arguments, expected", CASES)
 def test_{name}(arguments, expected):
-    signal.signal(signal.SIGALRM, lambda *_: pytest.fail("it does not end"))
-    signal.alarm(2)
+    signal.signal(signal.SIGPROF, lambda *_: pytest.fail("it does not end"))
+    signal.setitimer(signal.ITIMER_PROF, 0.5)
     assert {name}(*arguments) == expected
 """
 
@@ -80,17 +84,40 @@ def quixbugs(clone, tasks):
         describe(folder, f"Fix the bug in {name}.py.", "pytest -q", name in HELD_OUT)
 
 
-def commit(clone, tasks, revision, check):
-    digest = git(clone, "rev-parse", "--short=8", revision).decode().strip()
-    (project := Path(tasks, f"commit-{digest}", "project")).mkdir(parents=True)
-    subprocess.run(
-        ["tar", "-x"], input=git(clone, "archive", f"{digest}^"), cwd=project, check=True
-    )
-    for path in git(clone, "diff", "--name-only", f"{digest}^", digest).decode().splitlines():
-        if has_test_name(path):
-            (project / path).write_bytes(git(clone, "show", f"{digest}:{path}"))
-    describe(project.parent, "A test fails. Fix the bug.", check, int(digest, 16) % 2 == 1)
+def small_fixes(clone):
+    """Yield each fix that changed one test file, and at most four lines of one other module."""
+    log = git(clone, "log", "--no-merges", "-i", "--grep=fix", "--format=%x00%H", "--numstat")
+    for entry in log.decode().split("\0")[1:]:
+        files = re.findall(r"(?m)^(\d+)\t(\d+)\t(\S+\.py)$", entry)
+        tests = [path for _, _, path in files if has_test_name(path)]
+        sizes = [int(added) + int(removed) for added, removed, path in files if path not in tests]
+        if len(tests) == len(sizes) == 1 and sizes[0] <= 4:
+            yield entry[:8], tests[0]
+
+
+def reproduced(clone, tasks):
+    """Yield the folder and the check of each fix whose tests fail before it and pass after it."""
+    for digest, test in small_fixes(clone):
+        project, codes = Path(tasks, f"commit-{digest}", "project"), []
+        for revision in (digest, f"{digest}^"):
+            shutil.rmtree(project, ignore_errors=True)
+            write_files(project, {test: git(clone, "show", f"{digest}:{test}").decode()})
+            archive = git(clone, "archive", revision)
+            subprocess.run(["tar", "-x", "--skip-old-files"], input=archive, cwd=project)
+            check = f"PYTHONPATH={'src' if (project / 'src').exists() else '.'} pytest -q {test}"
+            quiet = "PYTHONDONTWRITEBYTECODE=1 PYTEST_ADDOPTS='-x -p no:cacheprovider'"
+            words = ["timeout", "20", "sh", "-c", f"{quiet} {check}"]
+            codes.append(subprocess.run(words, cwd=project, capture_output=True).returncode)
+        if codes == [0, 1]:
+            yield project.parent, check
+        else:
+            shutil.rmtree(project.parent)
+
+
+def history(clone, tasks):
+    for number, (folder, check) in enumerate(islice(reproduced(clone, tasks), 4)):
+        describe(folder, "A test fails. Fix the bug.", check, number % 2 == 1)
 
 
 if __name__ == "__main__":
-    {"quixbugs": quixbugs, "commit": commit}[sys.argv[1]](*sys.argv[2:])
+    {"quixbugs": quixbugs, "history": history}[sys.argv[1]](*sys.argv[2:])
