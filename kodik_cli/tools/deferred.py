@@ -23,7 +23,7 @@ _MAX_NAMES = 150
 
 
 class ToolSearch(InternalTool):
-    """Get a deferred tool's schema, by name or purpose. Deferred:"""
+    """Find a tool's schema. Deferred:"""
 
     traits = Traits("dialogue", needs=("deferred_tools",), lists_deferred=True)
 

@@ -110,7 +110,7 @@ class Todo(Arguments):
 
 
 class TodoWrite(InternalTool):
-    """Replace your task list. Keep one for work of several steps."""
+    """Replace your task list for multi-step work."""
 
     traits = Traits("dialogue", modes=WRITING_MODES, deferred="small_window", needs=("main_agent",))
 
@@ -142,8 +142,7 @@ class GiveUp(InternalTool):
 
 
 class SubAgent(InternalTool):
-    """Hand a self-contained job to an agent that sees only `goal` and returns a report.
-    Several calls in one reply run in parallel."""
+    """Delegate to an agent that sees only goal. Calls run in parallel."""
 
     traits = Traits(
         "dialogue", deferred="small_window", parallel=True, keeps_result=True, needs=("main_agent",)
@@ -170,7 +169,7 @@ class Asked(Arguments):
 
 
 class AskQuestions(InternalTool):
-    """Ask the user what only they can decide. Offer options where you can."""
+    """Ask what only the user can decide."""
 
     traits = Traits("dialogue", keeps_result=True, needs=("user", "main_agent"))
 

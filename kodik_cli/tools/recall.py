@@ -49,7 +49,7 @@ _ID_NAMED = 6
 
 
 class Memory(InternalTool):
-    """Facts kept across sessions. Saving under an existing name replaces it."""
+    """Facts kept across sessions; save overwrites."""
 
     traits = Traits("dialogue", deferred="small_window", needs=("memory", "main_agent"))
 

@@ -9,8 +9,6 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from pydantic import Field
-
 from kodik_cli.editing.writing import Writer
 from kodik_cli.errors import ToolError
 from kodik_cli.events import Notice
@@ -186,16 +184,15 @@ def offer_for(
 
 
 class Shell(Tool):
-    """Run bash in the workspace root; no stdin unless tty. cd and variables do not persist."""
+    """Run a new bash in the workspace root. No stdin unless tty. Backgrounded after 2 min.
+    unsandboxed: only if blocked. keep: outlive the turn."""
 
     traits = Traits("command", modes=WRITING_MODES)
 
     command: str
-    block_until_ms: int = Field(
-        120_000, description="Default 120000; then it runs in the background"
-    )
-    unsandboxed: bool = Field(False, description="Only if the sandbox blocked it")
-    keep: bool = Field(False, description="Outlive the turn")
+    block_until_ms: int = 120_000
+    unsandboxed: bool = False
+    keep: bool = False
     tty: bool = False
 
     # As they were when the call was approved.
@@ -248,13 +245,13 @@ class Shell(Tool):
 
 
 class CommandStatus(Tool):
-    """Get a background command's new output, waiting up to wait_ms; or type into it, or kill it."""
+    """Read a background command's output, type (\\n is Enter) or kill it."""
 
     traits = Traits("command", modes=WRITING_MODES, deferred="small_window")
 
     terminal_id: str
     wait_ms: int = 2000
-    input: str = Field("", description="Keys; \\n is Enter")
+    input: str = ""
     kill: bool = False
 
     def headline(self, context: ToolContext) -> str:

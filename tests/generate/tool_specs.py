@@ -53,6 +53,8 @@ def _lean(schema, definitions):
         schema = definitions[schema.pop("$ref").rpartition("/")[2]] | schema
     for noise in _NOISE:
         schema.pop(noise, None)
+    if schema.get("minItems") == 1:
+        del schema["minItems"]
     if "items" in schema:
         schema["items"] = _lean(schema["items"], definitions)
     if "properties" in schema:

@@ -71,9 +71,8 @@ class Edit(Arguments):
 
 
 class EditFile(Edit, EditingTool):
-    """Replace old_string, copied exactly but without line numbers, with new_string.
-    It must match once, unless replace_all. An empty old_string writes the whole file.
-    """
+    """Replace old_string (exact, no line numbers, unique unless replace_all).
+    Empty old_string writes the whole file."""
 
     traits = Traits("edit", modes=WRITING_MODES)
 
@@ -122,7 +121,7 @@ def _as_list(value: object) -> object:
 
 
 class EditFiles(EditingTool):
-    """Several edit_file edits, in order; all or none."""
+    """Several edits in order, all or none."""
 
     traits = Traits("edit", modes=WRITING_MODES, deferred="small_window")
 

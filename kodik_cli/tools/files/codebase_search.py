@@ -20,7 +20,7 @@ _LINE_WIDTH = 160
 
 
 class CodebaseSearch(Tool):
-    """Find code by a question, a name or "uses of NAME", in dependencies too. Exact text: rg."""
+    """Find code by question, name or 'uses of NAME', in dependencies too."""
 
     traits = Traits("read", deferred="small_window")
 

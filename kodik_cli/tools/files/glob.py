@@ -20,7 +20,7 @@ _MAX_PATHS = 200
 
 
 class Glob(Tool):
-    """Find files by name: "*.py" at any depth, "src/**/*.{ts,tsx}". Skips git-ignored ones."""
+    """Find files not git-ignored; *.py matches at any depth."""
 
     traits = Traits("read")
 

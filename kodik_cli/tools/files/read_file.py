@@ -122,14 +122,12 @@ def _output_text(output: Cell) -> str:
 
 
 class ReadFile(Tool):
-    """Read text, an image, PDF, DOCX or notebook, or list a folder. Lines come as NUMBER|text."""
+    """Read text, image, PDF, DOCX, notebook or folder. ranges: lines or pages, like 10-50."""
 
     traits = Traits("read")
 
     path: str
-    ranges: Annotated[list[str], BeforeValidator(spelled_ranges)] = Field(
-        default=[], description='Lines, cells or pages, from 1: ["10-50"]. Default: all.'
-    )
+    ranges: Annotated[list[str], BeforeValidator(spelled_ranges)] = Field(default=[])
     encoding: str = ""
 
     def headline(self, context: ToolContext) -> str:

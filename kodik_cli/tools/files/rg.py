@@ -76,15 +76,15 @@ def files_beneath(context: ToolContext, start: Path, pattern: str | None) -> Sea
 
 
 class Rg(Tool):
-    """Search files for a regex, by line. Skips git-ignored files."""
+    """Regex search in files not git-ignored. glob: *.py or !tests/**"""
 
     traits = Traits("read")
 
     pattern: str = Field(min_length=1, max_length=10_000)
     path: str | None = None
-    glob: str | None = Field(None, max_length=2000, description='"*.py", or "!tests/**"')
+    glob: str | None = Field(None, max_length=2000)
     ignore_case: bool = False
-    context: int = Field(0, ge=0, description="Lines around")
+    context: int = Field(0, ge=0)
     files_only: bool = False
 
     def headline(self, context: ToolContext) -> str:
