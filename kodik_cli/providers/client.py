@@ -36,17 +36,19 @@ _KEEP_ALIVE_FACTOR = 3
 LOOKUP_SECONDS = 10
 _ERROR_BYTES = 64 * 1024
 _LARGEST_BODY = 256 * 1024 * 1024
-
 # Long enough to type a passphrase.
-_SECONDS = 120
-_current: dict[str, str] = {}
+_KEY_SECONDS = 120
+
+# A command runs once in a process, and again once its key is refused.
+_command_keys: dict[str, str] = {}
 _lock = threading.Lock()
 
 
 class Client:
-    def __init__(self, endpoint: Endpoint, model: str = "") -> None:
-        self.endpoint = endpoint
-        self.model = model
+    def __init__(self, endpoint: Endpoint, model: str = "", name: str = "") -> None:
+        self.endpoint, self.model = endpoint, model
+        # As `-m` takes it.
+        self.name = name or endpoint.qualify(model)
 
     def fetch(
         self,
@@ -110,8 +112,7 @@ class Client:
             except (Refusal, http.NetworkError) as failure:
                 if stale_key and isinstance(failure, Refusal) and failure.status in (401, 403):
                     # Such keys often last an hour.
-                    with _lock:
-                        _current.pop(stale_key, None)
+                    _command_keys.pop(stale_key, None)
                     stale_key = None
                     continue
                 wait = _wait_before_retry(failure, retries_made)
@@ -142,7 +143,8 @@ class Client:
         beta: str | None = None,
     ) -> Iterator[tuple[http.Connection, Iterator[bytes]]]:
         if command := self.endpoint.key_command:
-            key = key_from(command, self.endpoint.setting("api_key_command"), cancel)
+            with _lock:
+                key = _command_keys.get(command) or _key_from(command, self.endpoint, cancel)
             self.endpoint = replace(self.endpoint, key=key)
         elif entry := self.endpoint.key_entry:
             from kodik_cli.providers.system_keyring import load
@@ -263,29 +265,22 @@ def _wait_before_retry(failure: ProviderError, retries_made: int) -> float | Non
     return asked if retries_made < _RETRIES else max(asked, backoff(retries_made))
 
 
-def key_from(command: str, setting: str, cancel: CancelToken) -> str:
-    """Return the command's key. It runs once in a process, and again once the key is refused."""
-    with _lock:
-        if command not in _current:
-            _current[command] = key = _run(command, setting, cancel)
-            printed_keys.append(key)
-        return _current[command]
-
-
-def _run(command: str, setting: str, cancel: CancelToken) -> str:
+def _key_from(command: str, endpoint: Endpoint, cancel: CancelToken) -> str:
+    subject = f"The command in {endpoint.setting('api_key_command')}"
     # Not in the workspace, whose files could stand in for what the command means to run.
     folder = Path.home() if Path.home().is_dir() else Path("/")
     try:
         shell = ["/bin/sh", "-c", command]
-        child = run(shell, timeout=_SECONDS, cancel=cancel, environment=os.environ, cwd=folder)
+        child = run(shell, timeout=_KEY_SECONDS, cancel=cancel, environment=os.environ, cwd=folder)
     except TimeoutError:
-        raise UsageError(f"The command in {setting} did not end within {_SECONDS} s.") from None
+        raise UsageError(f"{subject} did not end within {_KEY_SECONDS} s.") from None
     if child.returncode:
         said = one_line(child.stderr.decode(errors="replace")[-400:], 400).rstrip(".")
-        ending = f"exited with {child.returncode}: {said or 'no message'}"
-        raise UsageError(f"The command in {setting} {ending}.")
+        raise UsageError(f"{subject} exited with {child.returncode}: {said or 'no message'}.")
     # Password managers print notes below the secret.
     key = child.stdout.decode("utf-8-sig", "replace").strip().partition("\n")[0].strip()
     if not (key and key.isascii() and key.isprintable()):
-        raise UsageError(f"The command in {setting} must print the key on its first line.")
+        raise UsageError(f"{subject} must print the key on its first line.")
+    printed_keys.append(key)
+    _command_keys[command] = key
     return key

@@ -3,14 +3,12 @@
 import re
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 from urllib.parse import quote
 
 from kodik_cli.cancel import CancelToken
-from kodik_cli.messages import AssistantMessage, Request
-from kodik_cli.profile.settings import Api
 from kodik_cli.providers.client import Client
-from kodik_cli.providers.families import family_of
+from kodik_cli.providers.families import ModelFacts, family_of
 from kodik_cli.providers.refusals import Refusal
 from kodik_cli.providers.wire.base import Json
 
@@ -18,9 +16,6 @@ from kodik_cli.providers.wire.base import Json
 # starts at the first size and doubles with the work, up to the second.
 _FIRST_WINDOW = 16_384
 _LARGEST_WINDOW = 65_536
-_REPLY_TOKENS = 8192
-_IMAGE_TOKENS = 1500
-_BYTES_PER_TOKEN = 3
 
 _WINDOW_FIELDS = (
     "max_input_tokens",
@@ -36,68 +31,13 @@ _SMALL_MODELS = ("flash", "-mini", "haiku", "small")
 _LOADING_SECONDS = 300
 
 
-class Windows(NamedTuple):
-    least: int
-    most: int
-
-
-def windows_of(shown: dict[str, Any], running: int | None) -> Windows:
-    """Read the windows from /api/show's answer. One that its owner chose is never made smaller."""
-    details = shown.get("model_info")
-    details = details if isinstance(details, dict) else {}
-    lengths = (
-        size for name, size in details.items() if re.fullmatch(r"[^.]+\.context_length", name)
-    )
-    ceiling = next((size for size in lengths if type(size) is int and size > 0), None)
-    if ceiling and shown.get("remote_host"):
-        return Windows(ceiling, ceiling)
-    in_modelfile = re.search(r"^num_ctx\s+(\d+)", str(shown.get("parameters")), re.MULTILINE)
-    least = max(_FIRST_WINDOW, running or 0, int(in_modelfile[1]) if in_modelfile else 0)
-    most = max(least, _LARGEST_WINDOW)
-    return Windows(min(least, ceiling or least), min(most, ceiling or most))
-
-
-def window_for(request: Request, windows: Windows) -> int:
-    """Return a window that holds the request and a reply, if any does."""
-    texts = [request.system, *(str(vars(tool)) for tool in request.tools)]
-    needed = _REPLY_TOKENS
-    for message in request.messages:
-        texts.append(message.text)
-        if isinstance(message, AssistantMessage):
-            texts += (call.arguments for call in message.calls)
-        else:
-            needed += _IMAGE_TOKENS * len(message.images)
-    needed += sum(len(text.encode(errors="replace")) for text in texts) // _BYTES_PER_TOKEN
-    window = windows.least
-    while window < needed:
-        window *= 2
-    return min(window, windows.most)
-
-
-class Abilities(NamedTuple):
-    """Holds what a server says of a model. None means that it does not say."""
-
-    window: int | None = None
-    vision: bool | None = None
-    max_output: int | None = None
-    # The kind of server, when it is one that cuts a long request short without a word.
-    truncating_server: str | None = None
-    # The protocol that suits the server, where the user has named none.
-    api: Api | None = None
-    # The window to start with, on a server that lets kodik choose.
-    least_window: int | None = None
-    levels: str | None = None
-    # The model behind a deployment's name.
-    model: str | None = None
-
-
-def discover(client: Client, cancel: CancelToken) -> Abilities:
+def discover(client: Client, cancel: CancelToken) -> ModelFacts:
     """Ask the server. Raise `NetworkError`, or a `Refusal` if it may know better another time."""
     endpoint = client.endpoint
     if endpoint.api == "ollama":
         # A proxy in front of Ollama may pass on nothing but /v1.
         is_chosen = endpoint.own.api or not endpoint.provider
-        return _ask_ollama(client, cancel) or Abilities(api=None if is_chosen else "chat")
+        return _ask_ollama(client, cancel) or ModelFacts(api=None if is_chosen else "chat")
     if endpoint.preset.price_list == "azure":
         return _ask_azure(client, cancel)
     if endpoint.preset.price_list == "google" and (native := _ask_gemini(client, cancel)).window:
@@ -110,15 +50,15 @@ def discover(client: Client, cancel: CancelToken) -> Abilities:
     probes = {"llamacpp": _ask_llamacpp, "ollama": _ask_ollama, "lmstudio": _ask_lmstudio}
     for name in [endpoint.provider] if endpoint.provider in probes else probes:
         if running := probes[name](client, cancel):
-            return running._replace(window=running.window or listed.window)
+            return replace(running, window=running.window or listed.window)
     return listed
 
 
-def abilities_in(entry: Any) -> Abilities:
+def abilities_in(entry: Any) -> ModelFacts:
     modalities = _dig(entry, "architecture.input_modalities")
     flags = [_dig(entry, field) for field in _VISION_FIELDS]
     flags.append("image" in modalities if isinstance(modalities, list) else None)
-    return Abilities(
+    return ModelFacts(
         _first_count(entry, *_WINDOW_FIELDS),
         next((flag for flag in flags if isinstance(flag, bool)), None),
         _first_count(entry, "max_tokens", "top_provider.max_completion_tokens", "outputTokenLimit"),
@@ -153,8 +93,7 @@ def seeing_models(client: Client, cancel: CancelToken) -> Iterator[str]:
 
 def _catalogue_entry(client: Client, cancel: CancelToken) -> Any:
     # Anthropic lists dated names, and resolves an alias only when asked for it.
-    path = f"models/{_quoted(client.model)}"
-    if client.endpoint.api == "messages" and (entry := _optional(client, path, cancel)):
+    if client.endpoint.api == "messages" and (entry := _own_entry(client, cancel)):
         return entry
     try:
         entries = client.list_models(cancel)
@@ -165,13 +104,13 @@ def _catalogue_entry(client: Client, cancel: CancelToken) -> Any:
     return next((entry for entry in entries if entry["id"] == client.model), None)
 
 
-def _ask_llamacpp(client: Client, cancel: CancelToken) -> Abilities | None:
+def _ask_llamacpp(client: Client, cancel: CancelToken) -> ModelFacts | None:
     properties = _optional(client, "/props", cancel)
     window = _first_count(properties, "default_generation_settings.n_ctx")
-    return Abilities(window, _dig(properties, "modalities.vision") is True) if window else None
+    return ModelFacts(window, _dig(properties, "modalities.vision") is True) if window else None
 
 
-def _ask_ollama(client: Client, cancel: CancelToken) -> Abilities | None:
+def _ask_ollama(client: Client, cancel: CancelToken) -> ModelFacts | None:
     endpoint = client.endpoint
     try:
         shown = client.fetch("/api/show", cancel, {"model": client.model})
@@ -182,60 +121,77 @@ def _ask_ollama(client: Client, cancel: CancelToken) -> Abilities | None:
     if not (capabilities := _list_at(shown, "capabilities")):
         return None
     levels = (family_of(client.model).levels or "none high") if "thinking" in capabilities else ""
-    found = Abilities(vision="vision" in capabilities, truncating_server="Ollama", levels=levels)
+    found = ModelFacts(vision="vision" in capabilities, truncating_server="Ollama", levels=levels)
     running = _ollama_window(client, cancel)
     if endpoint.api == "ollama" or (endpoint.provider and not endpoint.own.api):
-        least, most = windows_of(shown, running)
-        return found._replace(window=most, least_window=least, api="ollama")
+        least, most = _ollama_windows(shown, running)
+        return replace(found, window=most, least_window=least, api="ollama")
     # On /v1 only a loaded model has its real window. The first request would load it anyway.
     if not running:
         client.fetch("/api/generate", cancel, {"model": client.model}, _LOADING_SECONDS)
-    return found._replace(window=running or _ollama_window(client, cancel))
+    return replace(found, window=running or _ollama_window(client, cancel))
 
 
-def _ask_gemini(client: Client, cancel: CancelToken) -> Abilities:
+def _ollama_windows(shown: Json, running: int) -> tuple[int, int]:
+    """Return the least window and the largest. One that its owner chose is never made smaller."""
+    details = shown.get("model_info")
+    sizes = details.items() if isinstance(details, dict) else ()
+    lengths = (size for name, size in sizes if re.fullmatch(r"[^.]+\.context_length", name))
+    ceiling = next((size for size in lengths if type(size) is int and size > 0), None)
+    if ceiling and shown.get("remote_host"):
+        return ceiling, ceiling
+    in_modelfile = re.search(r"^num_ctx\s+(\d+)", str(shown.get("parameters")), re.MULTILINE)
+    least = max(_FIRST_WINDOW, running, int(in_modelfile[1]) if in_modelfile else 0)
+    most = max(least, _LARGEST_WINDOW)
+    return min(least, ceiling or least), min(most, ceiling or most)
+
+
+def _ask_gemini(client: Client, cancel: CancelToken) -> ModelFacts:
     """Ask the native catalogue, since the compatible one lacks the limits."""
     endpoint = client.endpoint
     preset = replace(endpoint.preset, key_header=("x-goog-api-key", "{}"))
     native = replace(endpoint, base_url=endpoint.base_url.removesuffix("/openai"), preset=preset)
-    return abilities_in(_optional(Client(native), f"models/{_quoted(client.model)}", cancel))
+    return abilities_in(_own_entry(Client(native, client.model), cancel))
 
 
-def _ask_azure(client: Client, cancel: CancelToken) -> Abilities:
+def _ask_azure(client: Client, cancel: CancelToken) -> ModelFacts:
     """Ask which model a deployment runs, which only an old version of the API tells."""
     root = client.endpoint.base_url.partition("?")[0].partition("/openai/")[0]
     dated = replace(client.endpoint, base_url=f"{root}/openai?api-version=2023-03-15-preview")
-    entries = _list_at(_optional(Client(dated), "deployments", cancel), "data")
-    model = _dig(next((one for one in entries if _dig(one, "id") == client.model), None), "model")
-    return Abilities(model=model if isinstance(model, str) else None)
+    deployments = _optional(Client(dated), "deployments", cancel)
+    model = _dig(_entry(deployments, "data", "id", client.model), "model")
+    return ModelFacts(model=model if isinstance(model, str) else None)
 
 
-def _quoted(name: str) -> str:
-    return quote(name, safe="", errors="replace")
+def _own_entry(client: Client, cancel: CancelToken) -> Any:
+    return _optional(client, f"models/{quote(client.model, safe='', errors='replace')}", cancel)
 
 
 def _ollama_capabilities(client: Client, model: str, cancel: CancelToken) -> list[Any]:
     return _list_at(_optional(client, "/api/show", cancel, {"model": model}), "capabilities")
 
 
-def _ollama_window(client: Client, cancel: CancelToken) -> int | None:
-    for loaded in _list_at(_optional(client, "/api/ps", cancel), "models"):
-        if _dig(loaded, "name") in (client.model, f"{client.model}:latest"):
-            return _first_count(loaded, "context_length")
-    return None
+def _ollama_window(client: Client, cancel: CancelToken) -> int:
+    names = client.model, f"{client.model}:latest"
+    loaded = _entry(_optional(client, "/api/ps", cancel), "models", "name", *names)
+    return _first_count(loaded, "context_length")
 
 
-def _ask_lmstudio(client: Client, cancel: CancelToken) -> Abilities | None:
+def _ask_lmstudio(client: Client, cancel: CancelToken) -> ModelFacts | None:
     if not (entry := _lmstudio_entry(client, client.model, cancel)):
         return None
     instance = next(iter(_list_at(entry, "loaded_instances")), None)
     window = _first_count(instance, "config.context_length")
-    return Abilities(window, abilities_in(entry).vision, truncating_server="LM Studio")
+    return ModelFacts(window, abilities_in(entry).vision, truncating_server="LM Studio")
 
 
 def _lmstudio_entry(client: Client, model: str, cancel: CancelToken) -> Any:
-    entries = _list_at(_optional(client, "/api/v1/models", cancel), "models")
-    return next((entry for entry in entries if _dig(entry, "key") == model), None)
+    return _entry(_optional(client, "/api/v1/models", cancel), "models", "key", model)
+
+
+def _entry(document: Any, path: str, key: str, *names: str) -> Any:
+    """Return the item of the list at `path` whose `key` is one of the names."""
+    return next((one for one in _list_at(document, path) if _dig(one, key) in names), None)
 
 
 def _optional(client: Client, path: str, cancel: CancelToken, body: Json | None = None) -> Any:
@@ -256,6 +212,6 @@ def _list_at(document: Any, path: str) -> list[Any]:
     return found if isinstance(found, list) else []
 
 
-def _first_count(document: Any, *paths: str) -> int | None:
+def _first_count(document: Any, *paths: str) -> int:
     values = (_dig(document, path) for path in paths)
-    return next((value for value in values if type(value) is int and value > 0), None)
+    return next((value for value in values if type(value) is int and value > 0), 0)

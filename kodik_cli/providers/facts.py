@@ -3,8 +3,11 @@
 import json
 import re
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
+from typing import TypeVar
 
 from kodik_cli.atomic import write_atomically
 from kodik_cli.cancel import CancelToken
@@ -13,14 +16,13 @@ from kodik_cli.events import Emit, Notice
 from kodik_cli.messages import Usage
 from kodik_cli.profile.blobs import digest_of
 from kodik_cli.profile.paths import Profile
-from kodik_cli.profile.settings import Api, Settings
+from kodik_cli.profile.settings import Settings
 from kodik_cli.providers.client import Client
 from kodik_cli.providers.endpoints import Endpoint
-from kodik_cli.providers.families import family_of
+from kodik_cli.providers.families import ModelFacts, Rates, family_of
 from kodik_cli.values import value
 
-# For each kind of token, pairs of a prompt size and the dollars a million cost above that size.
-Rates = dict[str, list[tuple[int, float]]]
+T = TypeVar("T")
 
 _CRAMPED_WINDOW = 16_000
 # Gateways put the maker before the name, and Bedrock a version after it.
@@ -28,21 +30,32 @@ _CLOSED_MODEL = r"(?:^|[/.])((?:claude-|gpt-\d|gemini-\d).*?)(?:-v\d:\d)?$"
 # The price list takes these for the model that they used to mean.
 _NEWER_THAN_LISTED = {"mistral-large-latest": "mistral-large-4"}
 # A server of one's own may be restarted with another window at any time.
-_FRESH_SECONDS = {"own": 60, "guessed": 3600, "hosted": 7 * 24 * 3600}
+_OWN_SECONDS = 60
+_GUESS_SECONDS = 3600
+# Servers are upgraded and accounts verified, so neither a fact nor a refusal stands for ever.
+_FRESH_SECONDS = 7 * 24 * 3600
+_PRICE_KINDS = {"input": "input", "output": "output", "cached": "cache_read"}
 
 
 @value
-class ListedFacts:
-    window: int | None = None
-    rates: Rates | None = None
+class Lessons:
+    # The optional parameters to leave out, as paths into the body.
+    refused: Sequence[str] = ()
+    # The reasoning levels that the server named.
+    levels: str | None = None
+    max_output: int | None = None
+    # The chat template writes `<think>` itself, so that a reply has only the closing tag.
+    starts_in_thought: bool = False
+    # The level that the user was last told the model lacks.
+    lacking_level: str | None = None
 
 
-def look_up(endpoint: Endpoint, model: str) -> ListedFacts:
+def look_up(endpoint: Endpoint, model: str) -> ModelFacts:
     preset = endpoint.preset
     # Only its maker runs such a model, so whoever else offers it is a gateway to that.
     closed = None if preset.self_hosted else re.search(_CLOSED_MODEL, model)
     if not (preset.price_list or closed) and (preset.self_hosted or endpoint.is_loopback):
-        return ListedFacts()
+        return ModelFacts()
     from genai_prices import Usage as Tokens
     from genai_prices import calc_price
     from genai_prices.types import TieredPrices
@@ -56,7 +69,7 @@ def look_up(endpoint: Endpoint, model: str) -> ListedFacts:
     with suppress(LookupError):
         found = found or (calc_price(Tokens(), closed[1]) if closed else None)
     if found is None:
-        return ListedFacts()
+        return ModelFacts()
     rates: Rates = {}
     for kind in ("input", "output", "cache_read", "cache_write"):
         price = getattr(found.model_price, f"{kind}_mtok", None)
@@ -65,13 +78,7 @@ def look_up(endpoint: Endpoint, model: str) -> ListedFacts:
             rates[kind] = [(0, float(price.base)), *tiers]
         elif price is not None:
             rates[kind] = [(0, float(price))]
-    return ListedFacts(found.model.context_window, rates if "input" in rates else None)
-
-
-def rates_of(price: dict[str, float]) -> Rates:
-    """Read the rates from the setting `price`."""
-    kinds = {"input": "input", "output": "output", "cached": "cache_read"}
-    return {kinds[name]: [(0, dollars)] for name, dollars in price.items()}
+    return ModelFacts(found.model.context_window or 0, rates=rates if "input" in rates else None)
 
 
 def cost_of(usage: Usage, cache_writes: int, rates: Rates) -> float:
@@ -86,25 +93,6 @@ def cost_of(usage: Usage, cache_writes: int, rates: Rates) -> float:
         "output": usage.output_tokens,
     }
     return sum(count * rate(kind) for kind, count in tokens.items()) / 1_000_000
-
-
-@value
-class ModelFacts:
-    """Holds what is known of a model. `Abilities` explains the facts that a server can tell."""
-
-    window: int
-    vision: bool = False
-    max_output: int | None = None
-    truncating_server: str | None = None
-    rates: Rates | None = None
-    api: Api | None = None
-    least_window: int | None = None
-    levels: str | None = None
-    model: str | None = None
-    # Nobody knew the window.
-    is_guess: bool = False
-    # The setting `max_output_tokens`.
-    chosen_output: int | None = None
 
 
 class FactFinder:
@@ -122,25 +110,35 @@ class FactFinder:
         subject = ascii((endpoint.base_url, endpoint.api, own.api, client.model, self._is_told))
         name = f"{digest_of(subject.encode())[:32]}.json"
         self._file = profile.cache / "facts" / name
-        self.lessons_file = profile.cache / "lessons" / name
+        self._lessons_file = profile.cache / "lessons" / name
 
     def find(self, cancel: CancelToken, emit: Emit, *, offline: bool) -> ModelFacts:
         facts = self._cached() or self._gather(cancel, emit, offline)
-        price = self._client.endpoint.own.price
+        price = self._client.endpoint.own.price or {}
+        rates = {_PRICE_KINDS[name]: [(0, dollars)] for name, dollars in price.items()}
         dearer_above = family_of(facts.model or self._client.model).dearer_above
         return replace(
             facts,
             window=self._window or min(facts.window, dearer_above or facts.window),
-            least_window=None if self._window else facts.least_window,
+            least_window=0 if self._window else facts.least_window,
             vision=facts.vision if self._vision is None else self._vision,
-            rates=rates_of(price) if price else facts.rates,
+            rates=rates or facts.rates,
             chosen_output=self._output,
         )
 
     def correct_window(self, window: int) -> None:
         """Remember what a server said when it refused a request."""
         if facts := self._cached():
-            self._store(replace(facts, window=window, is_guess=False))
+            self.keep(replace(facts, window=window, is_guess=False))
+
+    def lessons(self) -> Lessons:
+        return _recall(Lessons, self._lessons_file, _FRESH_SECONDS) or Lessons()
+
+    def keep(self, known: ModelFacts | Lessons) -> None:
+        file = self._lessons_file if isinstance(known, Lessons) else self._file
+        with suppress(OSError):
+            self._profile.create()
+            write_atomically(file, json.dumps(vars(known)).encode(), durable=False)
 
     def _gather(self, cancel: CancelToken, emit: Emit, offline: bool) -> ModelFacts:
         facts = self._listed(self._client.model)
@@ -155,22 +153,19 @@ class FactFinder:
                 # The request that follows will meet the same fault, and explain it.
                 return facts
             facts = self._listed(found.model) if found.model else facts
-            said = {name: value for name, value in found._asdict().items() if value is not None}
+            said = {k: v for k, v in vars(found).items() if v != getattr(ModelFacts, k)}
             facts = replace(facts, **said, is_guess=facts.is_guess and not found.window)
             self._comment(facts, emit)
-        self._store(facts)
+        self.keep(facts)
         return facts
 
     def _listed(self, model: str) -> ModelFacts:
         """Return what is known without asking the server."""
-        endpoint = self._client.endpoint
-        preset, listing = endpoint.preset, look_up(endpoint, model)
+        preset, facts = self._client.endpoint.preset, look_up(self._client.endpoint, model)
         # What a server of one's own gives a model has little to do with what the model could take.
-        window = listing.window or (None if preset.self_hosted else family_of(model).window)
-        is_guess = not (window or self._is_told)
-        return ModelFacts(
-            window or preset.window, preset.vision, rates=listing.rates, is_guess=is_guess
-        )
+        window = facts.window or (None if preset.self_hosted else family_of(model).window)
+        is_guess, window = not (window or self._is_told), window or preset.window
+        return ModelFacts(window, preset.vision, rates=facts.rates, is_guess=is_guess)
 
     def _comment(self, facts: ModelFacts, emit: Emit) -> None:
         endpoint, server = self._client.endpoint, facts.truncating_server
@@ -183,18 +178,16 @@ class FactFinder:
             emit(Notice(f"{text} {how_to_widen(server, endpoint)}", "warning"))
 
     def _cached(self) -> ModelFacts | None:
-        with suppress(OSError, ValueError, TypeError):
-            age = time.time() - self._file.stat().st_mtime
-            facts = ModelFacts(**json.loads(self._file.read_bytes()))
-            kind = "own" if self._is_own else "guessed" if facts.is_guess else "hosted"
-            if age < _FRESH_SECONDS[kind]:
-                return facts
-        return None
+        facts = _recall(ModelFacts, self._file, _OWN_SECONDS if self._is_own else _FRESH_SECONDS)
+        is_guess = facts and facts.is_guess
+        return _recall(ModelFacts, self._file, _GUESS_SECONDS) if is_guess else facts
 
-    def _store(self, facts: ModelFacts) -> None:
-        with suppress(OSError):
-            self._profile.create()
-            write_atomically(self._file, json.dumps(vars(facts)).encode(), durable=False)
+
+def _recall(kind: type[T], file: Path, seconds: float) -> T | None:
+    with suppress(OSError, ValueError, TypeError):
+        if time.time() - file.stat().st_mtime < seconds:
+            return kind(**json.loads(file.read_bytes()))
+    return None
 
 
 def how_to_widen(server: str, endpoint: Endpoint) -> str:

@@ -1,10 +1,37 @@
-"""What differs by model family, whoever serves the model. What differs by server is a preset."""
+"""What can be known of a model, and what differs by family. What differs by server is a preset."""
 
 import re
 from dataclasses import replace
 from typing import Literal
 
+from kodik_cli.profile.settings import Api
 from kodik_cli.values import value
+
+# For each kind of token, pairs of a prompt size and the dollars a million cost above that size.
+Rates = dict[str, list[tuple[int, float]]]
+
+
+@value
+class ModelFacts:
+    """Holds what one source or all of them say of a model. A default means that nothing is said."""
+
+    window: int = 0
+    vision: bool | None = None
+    max_output: int = 0
+    # The kind of server, when it is one that cuts a long request short without a word.
+    truncating_server: str | None = None
+    rates: Rates | None = None
+    # The protocol that suits the server, where the user has named none.
+    api: Api | None = None
+    # The window to start with, on a server that lets kodik choose.
+    least_window: int = 0
+    levels: str | None = None
+    # The model behind a deployment's name.
+    model: str | None = None
+    # Nobody knew the window.
+    is_guess: bool = False
+    # The setting `max_output_tokens`.
+    chosen_output: int | None = None
 
 
 @value

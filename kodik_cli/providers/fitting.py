@@ -1,18 +1,15 @@
 """Fitting a conversation to what one model takes, and fitting it again after each refusal."""
 
 import hashlib
-import json
 import os
 import re
-import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from base64 import b64encode
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import lru_cache
 from itertools import islice
-from pathlib import Path
-from typing import TypeVar
+from urllib.parse import urlsplit
 
-from kodik_cli.atomic import write_atomically
 from kodik_cli.messages import (
     AssistantMessage,
     Image,
@@ -23,17 +20,12 @@ from kodik_cli.messages import (
     UserMessage,
 )
 from kodik_cli.options import EFFORTS
+from kodik_cli.profile.blobs import BlobStore
 from kodik_cli.providers.client import Client
-from kodik_cli.providers.facts import ModelFacts
-from kodik_cli.providers.families import family_of
+from kodik_cli.providers.facts import Lessons
+from kodik_cli.providers.families import ModelFacts, family_of
 from kodik_cli.providers.refusals import Refusal
-from kodik_cli.providers.wire.base import Json, Target, Wire, body_of, encode, has, wire_of
-from kodik_cli.values import value
-
-WithImages = TypeVar("WithImages", UserMessage, ToolMessage)
-
-# Servers are upgraded and accounts verified, so a refusal does not stand for ever.
-_FRESH_SECONDS = 7 * 24 * 3600
+from kodik_cli.providers.wire.base import Target, Wire, body_of, encode, wire_of, without
 
 _USUAL_OUTPUT = 16_384
 _LONGEST_OUTPUT = 128_000
@@ -43,14 +35,62 @@ _ROUTED_OUTPUT = 32_000
 _LEAST_OUTPUT = 1024
 # Each remedy changes the request, but a server may name a new fault for ever.
 _MAX_REMEDIES = 12
+# Below this an image is no longer worth sending, and is hardly what a gateway objects to.
+_LEAST_IMAGE_BYTES = 20_000
+# For an estimate of the window that a request needs.
+_REPLY_TOKENS = 8192
+_IMAGE_TOKENS = 1500
+_BYTES_PER_TOKEN = 3
 
 
-def sendable(
-    messages: Iterable[Message],
-    *,
-    issuer: str | None,
-    short_ids: bool,
-    can_show: Callable[[Image], bool],
+class Images:
+    """What a model gets of the history's images, which would repeat a refused one for ever."""
+
+    def __init__(self, blobs: BlobStore) -> None:
+        self.base64_of = lru_cache(maxsize=32)(lambda image: b64encode(self.read(image)).decode())
+        self._blobs = blobs
+        self._refused: set[str] = set()
+        # The smaller copies are only in memory.
+        self._copies: dict[Image, Image] = {}
+        self._data: dict[str, bytes] = {}
+
+    def shown(self, image: Image) -> Image | None:
+        can_show = image.digest not in self._refused and self._blobs.path(image.digest).exists()
+        return self._copies.get(image, image) if can_show else None
+
+    def read(self, image: Image) -> bytes:
+        return self._data.get(image.digest) or self._blobs.get(image.digest)
+
+    def give_way(self, refusal: Refusal, images: list[Image]) -> str | None:
+        images = list(filter(self.shown, images))
+        is_too_large = refusal.status == 413 and not refusal.exceeds_allowance
+        if is_too_large and (shrunk := self.shrink(images)):
+            return f"with {', '.join(image.name for image in shrunk)} made smaller"
+        if not (images and refusal.blames_image):
+            return None
+        # Servers do not say which, but size is the usual cause. After that guess, all must go.
+        if not self._refused:
+            images = [max(images, key=lambda one: self._blobs.path(one.digest).stat().st_size)]
+        self._refused.update(image.digest for image in images)
+        return f"without {', '.join(image.name for image in images)}"
+
+    def shrink(self, images: list[Image]) -> list[Image]:
+        """Cut the largest to a third and the others to that size, since a 413 states no limit."""
+        from kodik_cli.media.images import fit_image
+
+        sizes = {image: len(self.read(self._copies.get(image, image))) for image in images}
+        limit, shrunk = max(sizes.values(), default=0) // 3, []
+        for image in (image for image, size in sizes.items() if _LEAST_IMAGE_BYTES <= limit < size):
+            picture = fit_image(self.read(image), image.media_type, limit)
+            if len(picture.data) <= limit:
+                copy = Image(f"{image.digest}-{limit}", picture.media_type, image.name)
+                self._data[copy.digest], self._copies[image] = picture.data, copy
+                shrunk.append(image)
+        return shrunk
+
+
+def _sendable(
+    messages: Iterable[Message], issuer: str, images: Images | None, *, short_ids: bool
 ) -> Iterator[Message]:
     """Leave out empty messages, illegal ids, foreign reasoning and images that cannot be taken.
 
@@ -75,12 +115,22 @@ def sendable(
                 calls = tuple(map(with_legal_id, message.calls))
                 is_same = calls == message.calls and replay is message.replay
                 yield message if is_same else AssistantMessage(message.text, calls, replay)
-        elif isinstance(message, UserMessage):
-            yield _with_content(message, can_show)
-        else:
+            continue
+        if isinstance(message, ToolMessage):
             name = renamed.get(message.call_id, message.call_id)
-            result = message if name == message.call_id else replace(message, call_id=name)
-            yield _with_content(result, can_show)
+            message = message if name == message.call_id else replace(message, call_id=name)
+        yield message if message.text.strip() and not message.images else _shown(message, images)
+
+
+def _shown(message: UserMessage | ToolMessage, images: Images | None) -> Message:
+    shown, lines = [], [message.text] if message.text.strip() else []
+    for image in message.images:
+        if copy := images and images.shown(image):
+            shown.append(copy)
+        else:
+            lines.append(f"[The image {image.name} cannot be shown.]")
+    text = "\n".join(lines) or ("(image)" if shown else "(empty)")
+    return replace(message, text=text, images=tuple(shown))
 
 
 def with_new_ids(calls: list[ToolCall], history: Iterable[Message]) -> tuple[ToolCall, ...]:
@@ -91,17 +141,6 @@ def with_new_ids(calls: list[ToolCall], history: Iterable[Message]) -> tuple[Too
         named.append(replace(call, id=f"call_{os.urandom(8).hex()}") if call.id in used else call)
         used.add(call.id)
     return tuple(named)
-
-
-def _with_content(message: WithImages, can_show: Callable[[Image], bool]) -> WithImages:
-    if not message.images and message.text.strip():
-        return message
-    shown = tuple(filter(can_show, message.images))
-    notes: list[str] = [
-        f"[The image {one.name} cannot be shown.]" for one in message.images if one not in shown
-    ]
-    text = "\n".join([message.text, *notes] if message.text.strip() else notes)
-    return replace(message, text=text or ("(image)" if shown else "(empty)"), images=shown)
 
 
 class BodyEncoder:
@@ -141,31 +180,6 @@ def _joined(*parts: bytes) -> bytes:
     return b",".join(filter(None, parts))
 
 
-@value
-class Lessons:
-    # The optional parameters to leave out, as paths into the body.
-    refused: Sequence[str] = ()
-    # The reasoning levels that the server named.
-    levels: str | None = None
-    max_output: int | None = None
-    # The chat template writes `<think>` itself, so that a reply has only the closing tag.
-    starts_in_thought: bool = False
-    # The level that the user was last told the model lacks.
-    lacking_level: str | None = None
-
-
-def load_lessons(file: Path | None) -> Lessons:
-    with suppress(OSError, ValueError, TypeError):
-        if file and time.time() - file.stat().st_mtime < _FRESH_SECONDS:
-            return Lessons(**json.loads(file.read_bytes()))
-    return Lessons()
-
-
-def save_lessons(file: Path, lessons: Lessons) -> None:
-    with suppress(OSError):
-        write_atomically(file, json.dumps(vars(lessons)).encode(), durable=False)
-
-
 def nearest_level(wanted: str | None, levels: str | None) -> str | None:
     """Return the nearest level, the higher of two, or None for a model that has no levels."""
     if wanted not in EFFORTS or levels is None:
@@ -175,91 +189,69 @@ def nearest_level(wanted: str | None, levels: str | None) -> str | None:
     return min(offered, key=lambda level: abs(EFFORTS.index(level) - place), default=None)
 
 
-def levels_left(refusal: Refusal, sent: str, levels: str | None) -> str | None:
-    """Return the levels left after one was refused, or None if something else was refused."""
-    if not refusal.objects_to(r"\w*effort|reasoning|think\w*"):
-        return None
-    # "None" is Python's word in a validation error, and no level.
-    words = set(re.findall(r"\w+", refusal.wording))
-    named = [level for level in EFFORTS if level in words or level.upper() in words]
-    if not named:
-        return None
-    known = EFFORTS if levels is None else levels.split()
-    others = [level for level in named if level != sent]
-    return " ".join(others or [level for level in known if level != sent])
-
-
-def refused_parameter(
-    refusal: Refusal, body: Json, optional: Mapping[str, str], own: Json
-) -> str | None:
-    """Find the refused path by servers' words for it in `optional`. It is never one of `own`."""
-    for path, words in optional.items():
-        if refusal.objects_to(words) and has(body, path) and not has(own, path):
-            return path
-    return None
-
-
 class Fitting:
     def __init__(
-        self, request: Request, client: Client, facts: ModelFacts, lessons: Lessons, issuer: str
+        self, request: Request, client: Client, facts: ModelFacts, lessons: Lessons, images: Images
     ) -> None:
         self.lessons = lessons
-        self.issuer = _issuer_in(request.messages, issuer)
         self.dropped_reasoning = False
-        self.request = request
-        self._client = client
+        self._request = request
+        self._model, self._endpoint = client.model, client.endpoint
         self._facts = facts
+        self._images = images
         self._family = family_of(facts.model or client.model)
         self._affordable: int | None = None
         self._remedies = 0
         self._refused_levels: set[str | None] = set()
+        host = urlsplit(self._endpoint.base_url).hostname
+        self._signer = f"{self._endpoint.api} {host} {client.name}"
+        # The name under which this model signed last.
+        self.issuer = self._signer
+        for message in request.messages:
+            replay = message.replay if isinstance(message, AssistantMessage) else None
+            if replay and replay.issuer.partition("\n")[0] == self._signer:
+                self.issuer = replay.issuer
         # Ollama's, which kodik chooses.
-        self.window = facts.window
-        if client.endpoint.api == "ollama":
-            from kodik_cli.providers.discovery import Windows, window_for
-
-            least = facts.least_window or facts.window
-            self.window = window_for(request, Windows(least, facts.window))
+        is_chosen = self._endpoint.api == "ollama"
+        self.window = _window_for(request, facts) if is_chosen else facts.window
 
     @property
     def level(self) -> str | None:
-        return nearest_level(self.request.reasoning, self._levels)
+        return nearest_level(self._request.reasoning, self._levels)
 
-    def fitted(
-        self, can_show: Callable[[Image], bool], base64_of: Callable[[Image], str]
-    ) -> tuple[Request, Target]:
-        endpoint = self._client.endpoint
-        quirks = endpoint.preset.quirks
-        messages = sendable(
-            self.request.messages,
-            issuer=self.issuer,
-            short_ids="short_ids" in quirks,
-            can_show=can_show,
-        )
+    def fitted(self) -> tuple[Request, Target]:
+        quirks, images = self._endpoint.preset.quirks, self._images if self._facts.vision else None
+        history = self._request.messages
+        messages = _sendable(history, self.issuer, images, short_ids="short_ids" in quirks)
         target = Target(
-            self._client.model,
+            self._model,
             quirks,
             self._max_output,
-            base64_of,
+            self._images.base64_of,
             self._family,
             self.window,
             tuple(self.lessons.refused),
-            endpoint.own.body,
+            self._endpoint.own.body,
         )
-        return replace(self.request, messages=tuple(messages), reasoning=self.level), target
+        return replace(self._request, messages=tuple(messages), reasoning=self.level), target
 
-    def give_way(self, refusal: Refusal, request: Request, target: Target) -> str | None:
+    def give_way(self, refusal: Refusal) -> str | None:
         """Change what the refusal objects to, and say how. None if nothing can be changed."""
         self._remedies += 1
-        if self._remedies > _MAX_REMEDIES:
-            return None
+        remedy = self._change_request(refusal) if self._remedies <= _MAX_REMEDIES else None
+        if remedy or not self._facts.vision:
+            return remedy
+        messages = (one for one in self._request.messages if not isinstance(one, AssistantMessage))
+        return self._images.give_way(refusal, [image for one in messages for image in one.images])
+
+    def _change_request(self, refusal: Refusal) -> str | None:
         if refusal.is_overflow:
             return self._widen()
         return (
             self._drop_reasoning(refusal)
             or self._lower_output(refusal)
             or self._change_level(refusal)
-            or self._drop_parameter(refusal, request, target)
+            or self._drop_parameter(refusal)
         )
 
     @property
@@ -275,7 +267,7 @@ class Fitting:
         return min(filter(None, (*limits, self._affordable)), default=None)
 
     def _usual_output(self) -> int | None:
-        endpoint, facts = self._client.endpoint, self._facts
+        endpoint, facts = self._endpoint, self._facts
         # Most servers want room in the window for the whole limit. Claude stops when it is full.
         share = facts.window // 4
         if endpoint.api != "messages":
@@ -293,7 +285,7 @@ class Fitting:
         if self.dropped_reasoning or not refusal.is_stale_reasoning:
             return None
         # Replies are stored with the new name, so later turns too send back only what is newer.
-        self.issuer = f"{_first_name(self.issuer)}\n{os.urandom(4).hex()}"
+        self.issuer = f"{self._signer}\n{os.urandom(4).hex()}"
         self.dropped_reasoning = True
         return "without the earlier reasoning"
 
@@ -309,30 +301,41 @@ class Fitting:
         return f"with a reply of at most {limit:,} tokens"
 
     def _change_level(self, refusal: Refusal) -> str | None:
-        if not (sent := self.level) or (left := levels_left(refusal, sent, self._levels)) is None:
+        # "None" is Python's word in a validation error, and no level.
+        words, sent = set(re.findall(r"\w+", refusal.wording)), self.level
+        named = [level for level in EFFORTS if level in words or level.upper() in words]
+        if not (sent and named and refusal.objects_to(r"\w*effort|reasoning|think\w*")):
             return None
         self._refused_levels.add(sent)
-        levels = " ".join(level for level in left.split() if level not in self._refused_levels)
-        self.lessons = replace(self.lessons, levels=levels, lacking_level=self.request.reasoning)
+        known = EFFORTS if self._levels is None else self._levels.split()
+        offered = known if named == [sent] else named
+        levels = " ".join(level for level in offered if level not in self._refused_levels)
+        self.lessons = replace(self.lessons, levels=levels, lacking_level=self._request.reasoning)
         return f"with the reasoning level {self.level}" if self.level else "with no reasoning level"
 
-    def _drop_parameter(self, refusal: Refusal, request: Request, target: Target) -> str | None:
-        wire = wire_of(self._client.endpoint.api)
-        body = body_of(wire, request, target)
-        if not (path := refused_parameter(refusal, body, wire.OPTIONAL, target.extra or {})):
-            return None
-        self.lessons = replace(self.lessons, refused=[*self.lessons.refused, path])
-        return f"without {path}"
+    def _drop_parameter(self, refusal: Refusal) -> str | None:
+        """Drop one that the body has, and that the user's own `body` did not put there."""
+        wire, own = wire_of(self._endpoint.api), self._endpoint.own.body
+        body = body_of(wire, *self.fitted())
+        for path in (path for path, words in wire.OPTIONAL.items() if refusal.objects_to(words)):
+            if without(body, path) != body and without(own, path) == own:
+                self.lessons = replace(self.lessons, refused=[*self.lessons.refused, path])
+                return f"without {path}"
+        return None
 
 
-def _first_name(issuer: str) -> str:
-    return issuer.partition("\n")[0]
-
-
-def _issuer_in(messages: Iterable[Message], issuer: str) -> str:
-    """Return the name under which this model signed last."""
-    for message in messages:
-        replay = message.replay if isinstance(message, AssistantMessage) else None
-        if replay and _first_name(replay.issuer) == _first_name(issuer):
-            issuer = replay.issuer
-    return issuer
+def _window_for(request: Request, facts: ModelFacts) -> int:
+    """Return a window that holds the request and a reply, if any does."""
+    texts = [request.system, *(str(vars(tool)) for tool in request.tools)]
+    needed = _REPLY_TOKENS
+    for message in request.messages:
+        texts.append(message.text)
+        if isinstance(message, AssistantMessage):
+            texts += (call.arguments for call in message.calls)
+        else:
+            needed += _IMAGE_TOKENS * len(message.images)
+    needed += sum(len(text.encode(errors="replace")) for text in texts) // _BYTES_PER_TOKEN
+    window = facts.least_window or facts.window
+    while window < needed:
+        window *= 2
+    return min(window, facts.window)

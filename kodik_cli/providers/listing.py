@@ -37,29 +37,25 @@ def choose_model(
         return endpoint, usual
     endpoints = list(addressable_endpoints(settings))
     keyed = [one for one in endpoints if one.has_key and not one.preset.self_hosted]
-    # Such a variable as GOOGLE_API_KEY is often set for something else, so it counts last.
-    if choice := _first_with_default([one for one in keyed if not one.has_token], emit):
-        return choice
     servers = [] if offline else [one for one in endpoints if one.preset.self_hosted]
-    for endpoint, models in zip(servers, running_models(servers, cancel), strict=True):
-        if models:
-            name = endpoint.qualify(models[0])
-            emit(Notice(f"Using {name}, since its server is running. -m picks another."))
-            return endpoint, models[0]
-    if choice := _first_with_default(keyed, emit):
-        return choice
+    for endpoint, model in _candidates(keyed, servers, cancel):
+        if model:
+            why = "its server is running" if endpoint.preset.self_hosted else "its key is set"
+            emit(Notice(f"Using {endpoint.qualify(model)}, since {why}. -m picks another."))
+            return endpoint, model
     if keyed:
         raise _needs_name(keyed[0])
     return None
 
 
-def _first_with_default(keyed: list[Endpoint], emit: Emit) -> tuple[Endpoint, str] | None:
-    for endpoint in keyed:
-        if model := endpoint.preset.default_model:
-            name = endpoint.qualify(model)
-            emit(Notice(f"Using {name}, since its key is set. -m picks another."))
-            return endpoint, model
-    return None
+def _candidates(
+    keyed: list[Endpoint], servers: list[Endpoint], cancel: CancelToken
+) -> Iterator[tuple[Endpoint, str | None]]:
+    # Such a variable as GOOGLE_API_KEY is often set for something else, so it counts last.
+    yield from ((one, one.preset.default_model) for one in keyed if not one.has_token)
+    for server, models in zip(servers, running_models(servers, cancel), strict=True):
+        yield server, usual_model(server, models)
+    yield from ((one, one.preset.default_model) for one in keyed)
 
 
 def addressable_endpoints(settings: Settings) -> Iterator[Endpoint]:
@@ -84,14 +80,11 @@ def running_models(servers: list[Endpoint], cancel: CancelToken) -> list[list[st
 
 
 def _first_listed(endpoint: Endpoint, cancel: CancelToken, offline: bool) -> str:
-    if offline:
-        raise _needs_name(endpoint)
-    require_key(endpoint)
-    client = Client(endpoint)
-    with client.explaining(cancel):
-        models = chat_models(client, cancel, LOOKUP_SECONDS)
-    if model := usual_model(endpoint, models):
-        return model
+    if not offline:
+        require_key(endpoint)
+        with (client := Client(endpoint)).explaining(cancel):
+            if model := usual_model(endpoint, chat_models(client, cancel, LOOKUP_SECONDS)):
+                return model
     raise _needs_name(endpoint)
 
 
@@ -163,7 +156,7 @@ def _served(endpoint: Endpoint, cancel: CancelToken, timeout: float) -> list[Off
         entries = client.list_models(cancel, timeout)
     abilities = {entry["id"]: abilities_in(entry) for entry in entries}
     return [
-        Offer(endpoint.qualify(name), endpoint.label, found.window, found.vision)
+        Offer(endpoint.qualify(name), endpoint.label, found.window or None, found.vision)
         for name, found in sorted(abilities.items())
     ]
 

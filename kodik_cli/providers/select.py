@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from kodik_cli.providers.model import HttpModel
 
 # A CPU reads a long prompt in silence, for many times as long as a server would.
-_EMBEDDED_TIMEOUT_FACTOR = 6
+_EMBEDDED_SLOWNESS = 6
 _WAYS_TO_CHOOSE = """No model is chosen. Run `kodik login`, or do one of these:
 - Export a key, such as ANTHROPIC_API_KEY or OPENAI_API_KEY.
 - Start Ollama, LM Studio, llama.cpp or vLLM.
@@ -75,18 +75,10 @@ def connect(
         endpoint, model = choice
     if not offline:
         require_key(endpoint)
-    client = Client(endpoint, model)
-    finder = FactFinder(client, settings, profile)
+    finder = FactFinder(Client(endpoint, model), settings, profile)
     facts = finder.find(cancel, emit, offline=offline)
-    return HttpModel(
-        endpoint.qualify(model),
-        Client(replace(endpoint, api=facts.api), model) if facts.api else client,
-        facts,
-        BlobStore(profile.blobs),
-        settings.stall_timeout,
-        remember_window=finder.correct_window,
-        lessons_file=finder.lessons_file,
-    )
+    client = Client(replace(endpoint, api=facts.api or endpoint.api), model)
+    return HttpModel(client, facts, BlobStore(profile.blobs), settings.stall_timeout, finder)
 
 
 def vision_helpers(
@@ -118,26 +110,22 @@ def _embedded(
     name: str, settings: Settings, profile: Profile, cancel: CancelToken, emit: Emit, offline: bool
 ) -> "HttpModel":
     from kodik_cli.providers.client import Client
-    from kodik_cli.providers.facts import ModelFacts
+    from kodik_cli.providers.families import ModelFacts
     from kodik_cli.providers.local.server import ensure_server
     from kodik_cli.providers.local.store import DEFAULT_WINDOW
     from kodik_cli.providers.model import HttpModel
 
-    def client_for(base_url: str, key: str | None, model: str) -> Client:
-        api = "chat" if settings.api == "ollama" else settings.api
-        return Client(Endpoint("local", base_url, api, key), model)
+    api = "chat" if settings.api == "ollama" else settings.api
+    # Every attempt asks for the server's present address, so this one is never dialled.
+    unstarted = Endpoint("local", "http://127.0.0.1/v1", api)
 
     def reconnect(cancel: CancelToken, emit: Emit) -> Client:
         server = ensure_server(name, settings, profile, cancel, emit)
-        return client_for(server.base_url, server.api_key, server.model)
+        return Client(Endpoint("local", server.base_url, api, server.api_key), name, name)
 
-    if offline:
-        window = settings.context_window or DEFAULT_WINDOW
-    else:
+    window = settings.context_window or DEFAULT_WINDOW
+    if not offline:
         window = ensure_server(name, settings, profile, cancel, emit).window
-    # Every attempt asks for the server's present address, so this one is never dialled.
-    unstarted = client_for("http://127.0.0.1/v1", None, name)
-    blobs = BlobStore(profile.blobs)
-    timeout = settings.stall_timeout * _EMBEDDED_TIMEOUT_FACTOR
     facts = ModelFacts(window, chosen_output=settings.max_output_tokens)
-    return HttpModel(name, unstarted, facts, blobs, timeout, reconnect=reconnect)
+    client, timeout = Client(unstarted, name, name), settings.stall_timeout * _EMBEDDED_SLOWNESS
+    return HttpModel(client, facts, BlobStore(profile.blobs), timeout, reconnect=reconnect)

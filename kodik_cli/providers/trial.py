@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from io import BytesIO
 from secrets import randbelow
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 from urllib.parse import urlsplit
 
 from PIL import Image as Picture
@@ -15,28 +15,17 @@ from kodik_cli import __version__
 from kodik_cli.cancel import CancelToken
 from kodik_cli.errors import ProviderError
 from kodik_cli.events import Emit, Event, Notice, Reasoning, Text
-from kodik_cli.messages import (
-    Image,
-    Message,
-    Reply,
-    Request,
-    ToolMessage,
-    ToolSpec,
-    Usage,
-    UserMessage,
-)
+from kodik_cli.messages import Image, Reply, Request, ToolMessage, ToolSpec, Usage, UserMessage
 from kodik_cli.profile.blobs import BlobStore
 from kodik_cli.profile.paths import Profile
 from kodik_cli.profile.settings import Settings
-from kodik_cli.providers.fitting import Lessons
+from kodik_cli.providers.facts import Lessons
 from kodik_cli.providers.keys import masker, redactor
-from kodik_cli.providers.model import HttpModel
 from kodik_cli.providers.select import connect
 from kodik_cli.providers.wire.base import parse_arguments
 
 # What is "absent" was not refused, and kodik can work without it.
-Status = Literal["ok", "failed", "absent", "skipped"]
-Finding = tuple[Status, str]
+Finding = tuple[Literal["ok", "failed", "absent", "skipped"], str]
 
 _SYSTEM = "You are being tested. Do as the user asks, and answer briefly."
 _TOOL = ToolSpec(
@@ -49,21 +38,12 @@ _FILLER_LINES = 450
 _FILLER = "This line only makes the request long enough to be cached.\n"
 
 
-class Check(NamedTuple):
-    name: str
-    status: Status
-    detail: str
-
-
 def try_model(
     name: str | None, settings: Settings, profile: Profile, cancel: CancelToken, emit: Emit
 ) -> dict[str, Any]:
     """A report with no key in it, and of the address only the host."""
-    trial = _Trial(cancel, emit)
-    model = connect(name, settings, profile, cancel, trial.listen)
-    # The report is to show today's refusals, and not what earlier ones taught.
-    model.keep(Lessons())
-    checks = trial.run(model, BlobStore(profile.blobs))
+    trial = _Trial(name, settings, profile, cancel, emit)
+    checks, model = trial.run(), trial.model
     endpoint = model.endpoint
     redact, mask = redactor(settings), masker(endpoint.secrets, shortest=4)
     host = urlsplit(endpoint.base_url).netloc
@@ -72,12 +52,12 @@ def try_model(
         return mask(redact(text)).replace(endpoint.base_url.partition("?")[0], host)
 
     return {
-        "ok": all(check.status != "failed" for check in checks),
+        "ok": all(status != "failed" for status, _ in checks.values()),
         "model": model.name,
         "api": endpoint.api,
         "host": host,
         "window": model.window,
-        "checks": [check._replace(detail=clean(check.detail))._asdict() for check in checks],
+        "checks": [{"name": k, "status": v[0], "detail": clean(v[1])} for k, v in checks.items()],
         "refused": list(model.lessons.refused),
         "notices": list(map(clean, trial.notices)),
         "requests": trial.requests,
@@ -89,7 +69,14 @@ def try_model(
 
 
 class _Trial:
-    def __init__(self, cancel: CancelToken, emit: Emit) -> None:
+    def __init__(
+        self,
+        name: str | None,
+        settings: Settings,
+        profile: Profile,
+        cancel: CancelToken,
+        emit: Emit,
+    ) -> None:
         self.notices: list[str] = []
         self.usage = Usage()
         self.requests = 0
@@ -99,36 +86,35 @@ class _Trial:
         self._events: list[Event] = []
         # The exchange that the checks of tools and of caching share.
         self._steps: list[tuple[Request, Reply]] = []
+        self._blobs = BlobStore(profile.blobs)
+        self.model = connect(name, settings, profile, cancel, self._listen)
+        # The report is to show today's refusals, and not what earlier ones taught.
+        self.model.keep(Lessons())
 
-    def listen(self, event: Event) -> None:
+    def _listen(self, event: Event) -> None:
         self._events.append(event)
         if isinstance(event, Notice):
             self.notices.append(event.text)
         if not isinstance(event, Text | Reasoning):
             self._emit(event)
 
-    def run(self, model: HttpModel, blobs: BlobStore) -> list[Check]:
-        first = _check("streaming", lambda: self._streaming(model))
-        probes: dict[str, Callable[[], Finding]] = {
-            "tool_call": lambda: self._tool_call(model),
-            "tool_result": lambda: self._tool_result(model),
-            "reasoning": lambda: self._reasoning(model),
-            "image": lambda: self._image(model, blobs),
-            "caching": lambda: _caching(self._steps),
-        }
-        if first.status == "failed":
-            return [first, *(Check(name, "skipped", "No reply came.") for name in probes)]
-        return [first, *(_check(name, probe) for name, probe in probes.items())]
+    def run(self) -> dict[str, Finding]:
+        probes = self.tool_call, self.tool_result, self.reasoning, self.image, self.caching
+        found = {"streaming": _check(self.streaming)}
+        is_dead = found["streaming"][0] == "failed"
+        for probe in probes:
+            found[probe.__name__] = ("skipped", "No reply came.") if is_dead else _check(probe)
+        return found
 
-    def _send(self, model: HttpModel, request: Request) -> Reply:
+    def _send(self, request: Request) -> Reply:
         self._events.clear()
         self.requests += 1
-        reply = model.complete(request, self._cancel, self.listen)
+        reply = self.model.complete(request, self._cancel, self._listen)
         self.usage += reply.usage
         return reply
 
-    def _streaming(self, model: HttpModel) -> Finding:
-        reply = self._send(model, _asking("Count from one to twenty, in words."))
+    def streaming(self) -> Finding:
+        reply = self._send(_asking("Count from one to twenty, in words."))
         pieces = sum(isinstance(event, Text) for event in self._events)
         if not reply.message.text.strip():
             return "failed", f"The reply had no text, and stopped with {reply.stop!r}."
@@ -136,16 +122,20 @@ class _Trial:
             return "absent", "The reply came in one piece."
         return "ok", f"The reply came in {pieces} pieces."
 
-    def _tool_call(self, model: HttpModel) -> Finding:
+    def tool_call(self) -> Finding:
         # Ollama counts no cached tokens, and may read slowly.
-        lines = 0 if model.endpoint.api == "ollama" else min(_FILLER_LINES, model.window // 50)
+        lines = (
+            0
+            if self.model.endpoint.api == "ollama"
+            else min(_FILLER_LINES, self.model.window // 50)
+        )
         request = replace(
             _asking("Call read_file with the path code.txt. Then repeat what the tool returns."),
             system=_FILLER * lines + _SYSTEM,
             tools=(_TOOL,),
             cache_key=f"test{randbelow(10**9)}",
         )
-        reply = self._send(model, request)
+        reply = self._send(request)
         if not (calls := reply.message.calls):
             return "failed", f"The model made no call. It said: {_excerpt(reply)}"
         if calls[0].name != _TOOL.name or "path" not in (parse_arguments(calls[0]) or {}):
@@ -153,54 +143,53 @@ class _Trial:
         self._steps.append((request, reply))
         return "ok", f"The model called {_TOOL.name}."
 
-    def _tool_result(self, model: HttpModel) -> Finding:
+    def tool_result(self) -> Finding:
         if not self._steps:
             return "skipped", "There was no call to answer."
         (request, reply), number = self._steps[0], str(100 + randbelow(900))
         content = f"The lucky number is {number}."
         results = (ToolMessage(call.id, call.name, content) for call in reply.message.calls)
-        messages: tuple[Message, ...] = (*request.messages, reply.message, *results)
-        reply = self._send(model, request := replace(request, messages=messages))
+        messages = (*request.messages, reply.message, *results)
+        reply = self._send(request := replace(request, messages=messages))
         self._steps.append((request, reply))
         if number not in reply.message.text:
             return "failed", f"The result was {number}, and the model said: {_excerpt(reply)}"
         return "ok", "The model used the result."
 
-    def _reasoning(self, model: HttpModel) -> Finding:
+    def reasoning(self) -> Finding:
         question = "How many primes lie between 100 and 160? Think it through first."
-        reply = self._send(model, replace(_asking(question), reasoning="medium"))
+        reply = self._send(replace(_asking(question), reasoning="medium"))
         if any(isinstance(event, Reasoning) for event in self._events):
             return "ok", "The reasoning was streamed."
         if reply.message.replay:
             return "ok", "The reasoning came sealed, to be sent back."
         return "absent", "The reply showed no reasoning."
 
-    def _image(self, model: HttpModel, blobs: BlobStore) -> Finding:
-        if not model.vision:
+    def image(self) -> Finding:
+        if not self.model.vision:
             detail = "The model is taken to be text only. The setting vision corrects that."
             return "skipped", detail
         Picture.new("RGB", (224, 224), (0, 160, 0)).save(square := BytesIO(), "PNG")
-        image = Image(blobs.put(square.getvalue()), "image/png", "square.png")
-        reply = self._send(model, _asking("Name the colour of this image, in English.", image))
+        image = Image(self._blobs.put(square.getvalue()), "image/png", "square.png")
+        reply = self._send(_asking("Name the colour of this image, in English.", image))
         if "green" not in reply.message.text.lower():
             return "failed", f"The image was green, and the model said: {_excerpt(reply)}"
         return "ok", "The model named the image's colour."
 
+    def caching(self) -> Finding:
+        if len(self._steps) < 2:
+            return "skipped", "No request repeated an earlier one."
+        usage = self._steps[-1][1].usage
+        if not (cached := usage.cached_tokens):
+            return "absent", "The server reported no cached tokens."
+        return "ok", f"{cached:,} of {usage.input_tokens:,} tokens came from the cache."
 
-def _check(name: str, probe: Callable[[], Finding]) -> Check:
+
+def _check(probe: Callable[[], Finding]) -> Finding:
     try:
-        return Check(name, *probe())
+        return probe()
     except ProviderError as error:
-        return Check(name, "failed", str(error).replace("\n", " "))
-
-
-def _caching(steps: list[tuple[Request, Reply]]) -> Finding:
-    if len(steps) < 2:
-        return "skipped", "No request repeated an earlier one."
-    usage = steps[-1][1].usage
-    if not usage.cached_tokens:
-        return "absent", "The server reported no cached tokens."
-    return "ok", f"{usage.cached_tokens:,} of {usage.input_tokens:,} tokens came from the cache."
+        return "failed", str(error).replace("\n", " ")
 
 
 def _asking(text: str, *images: Image) -> Request:

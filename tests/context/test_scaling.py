@@ -6,9 +6,9 @@ import pytest
 from PIL import Image as Pillow
 
 from kodik_cli.media.images import SENT_BYTES, as_picture
-from kodik_cli.messages import Image, UserMessage
+from kodik_cli.messages import Image
 from kodik_cli.profile.blobs import BlobStore
-from kodik_cli.providers.model import Shrinker
+from kodik_cli.providers.fitting import Images
 from tests.support.helpers import write_files
 from tests.support.images import PNG, picture
 from tests.support.tools import Toolbox
@@ -64,12 +64,12 @@ def test_read_file_says_that_it_scaled(root, workspace, profile):
     assert opened(BlobStore(profile.blobs).get(output.images[0].digest)).size == (2000, 10)
 
 
-def test_for_a_gateway_the_large_images_shrink_until_nothing_is_left_to_gain():
-    blobs = {"large": picture("png", (600, 600), noisy=True), "small": PNG}
-    large, small = (Image(name, "image/png", name) for name in blobs)
-    shrinker = Shrinker(blobs.get)
-    assert shrinker.shrink([large, small]) == [large]
-    copy, same = shrinker.apply(UserMessage("look", (large, small))).images
-    assert same == small and len(shrinker.read(copy)) <= len(blobs["large"]) // 3
-    assert opened(shrinker.read(copy)).get_format_mimetype() == copy.media_type
-    assert not all(shrinker.shrink([large, small]) for _ in range(3))
+def test_for_a_gateway_the_large_images_shrink_until_nothing_is_left_to_gain(profile):
+    blobs, noise = BlobStore(profile.blobs), picture("png", (600, 600), noisy=True)
+    large, small = (Image(blobs.put(data), "image/png", "a.png") for data in (noise, PNG))
+    images = Images(blobs)
+    assert images.shrink([large, small]) == [large]
+    copy, same = map(images.shown, (large, small))
+    assert same == small and len(images.read(copy)) <= len(noise) // 3
+    assert opened(images.read(copy)).get_format_mimetype() == copy.media_type
+    assert not all(images.shrink([large, small]) for _ in range(3))

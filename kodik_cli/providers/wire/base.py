@@ -5,14 +5,14 @@ import re
 import time
 from abc import ABC, abstractmethod
 from codecs import BOM_UTF8
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from importlib import import_module
 from typing import Any, NoReturn, Protocol, cast
 
 from kodik_cli.codec import TooDeepError, load_json
 from kodik_cli.errors import ProviderError
 from kodik_cli.events import CallGrowing, Emit, Reasoning, Text
-from kodik_cli.messages import Image, Request, StopReason, ToolCall, Usage
+from kodik_cli.messages import AssistantMessage, Image, Request, StopReason, ToolCall, Usage
 from kodik_cli.profile.settings import Api
 from kodik_cli.providers.families import Family
 from kodik_cli.providers.presets import Quirk
@@ -34,18 +34,8 @@ LONGEST_REPLY = 1_000_000
 CACHED = {"cache_control": {"type": "ephemeral"}}
 
 
-def has(document: Any, path: str) -> bool:
-    """Look for a path such as `input.status`, through objects and every item of a list."""
-    name, _, rest = path.partition(".")
-    if isinstance(document, list):
-        return any(has(item, path) for item in document)
-    if not (isinstance(document, dict) and name in document):
-        return False
-    return not rest or has(document[name], rest)
-
-
 def without(document: Any, path: str) -> Any:
-    """Return a copy that lacks the path, since parts of a body belong to the session's records."""
+    """Leave out a path such as `input.status`, in a copy: parts of a body belong to records."""
     name, _, rest = path.partition(".")
     if isinstance(document, list):
         return [without(item, path) for item in document]
@@ -66,7 +56,8 @@ def merged(document: Any, extra: Any) -> Any:
 class EventParser:
     """Yields each event's data. Its name is not needed: every protocol repeats it there."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, has_bare_lines: bool = False) -> None:
+        self._has_bare_lines = has_bare_lines
         # Lines that belong to no event: the whole body, when it is not a stream after all.
         self.stray = bytearray()
         self._unfinished = bytearray()
@@ -95,6 +86,8 @@ class EventParser:
     def _take_line(self) -> list[bytes]:
         line = bytes(self._unfinished).rstrip(b"\r\n").removeprefix(BOM_UTF8)
         self._unfinished.clear()
+        if self._has_bare_lines and line.startswith(b"{"):
+            return [line]
         name, _, value = line.partition(b":")
         if not line:
             data = bytes(self._data).strip()
@@ -105,17 +98,6 @@ class EventParser:
         elif name not in (b"", b"event", b"id", b"retry") and len(self.stray) < _MAX_STRAY_BYTES:
             self.stray += line + b"\n"
         return []
-
-
-class LineParser(EventParser):
-    """Parses a stream with one JSON object on each line, and nothing around it."""
-
-    def _take_line(self) -> list[bytes]:
-        if not self._unfinished.startswith(b"{"):
-            return super()._take_line()
-        line = bytes(self._unfinished)
-        self._unfinished.clear()
-        return [line]
 
 
 @value
@@ -145,7 +127,8 @@ class Target:
 class ReplyReader(ABC):
     """Gathers one reply, passing its text on as it comes."""
 
-    Parser = EventParser
+    # The stream has one JSON object on each line, and nothing around it.
+    has_bare_lines = False
 
     def __init__(self, emit: Emit, *, in_thought: bool = False, has_notes: bool = False) -> None:
         self.has_notes = has_notes
@@ -169,7 +152,7 @@ class ReplyReader(ABC):
         self._length = 0
         self._growing, self._unreported = CallGrowing("", 1), ""
         self._emit = emit
-        self._parser = self.Parser()
+        self._parser = EventParser(has_bare_lines=self.has_bare_lines)
         self.begin()
 
     @property
@@ -213,7 +196,7 @@ class ReplyReader(ABC):
         written = max(int(usage.get(output_name) or 0), rest)
         cached = int(details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens") or 0)
         self.cache_writes = int(details.get("cache_write_tokens") or 0)
-        self.usage = Usage(read, written, cached, stated_cost(usage))
+        self.usage = Usage(read, written, cached, _stated_cost(usage))
 
     def count(self, piece: str) -> None:
         """Count all that the model writes, so that neither a stall nor a loop goes unseen."""
@@ -295,7 +278,7 @@ def body_of(wire: Wire, request: Request, target: Target) -> Json:
     return merged(body, target.extra) if target.extra else body
 
 
-def stated_cost(usage: Json) -> float | None:
+def _stated_cost(usage: Json) -> float | None:
     """Return the stated cost. With the user's vendor key, OpenRouter's `cost` is only its fee."""
     cost = usage.get("cost")
     if not isinstance(cost, int | float):
@@ -305,6 +288,19 @@ def stated_cost(usage: Json) -> float | None:
         parts = (part or 0 for name, part in details.items() if name.startswith("upstream_"))
         cost += details.get("upstream_inference_cost") or sum(parts)
     return float(cost)
+
+
+def layout(
+    message: AssistantMessage, call_type: str, text_of: Callable[[Json], str], said: Json
+) -> Iterator[tuple[Json, ToolCall | None]]:
+    """Yield a reply's parts as they came, or else `said` and the calls. A call's is a stub."""
+    parts = message.replay.data if message.replay else []
+    stubs = sum(part["type"] == call_type for part in parts)
+    if (stubs, "".join(map(text_of, parts))) != (len(message.calls), message.text):
+        parts = [said] if message.text.strip() else []
+        parts += [{"type": call_type}] * len(message.calls)
+    calls = iter(message.calls)
+    return ((part, next(calls) if part["type"] == call_type else None) for part in parts)
 
 
 def typed(part: Json) -> Json:

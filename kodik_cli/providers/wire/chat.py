@@ -1,19 +1,11 @@
 """OpenAI's Chat Completions, as OpenAI and its many imitators speak it."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import Any
 
 from kodik_cli.events import Notice
-from kodik_cli.messages import (
-    AssistantMessage,
-    Image,
-    Request,
-    StopReason,
-    ToolCall,
-    ToolMessage,
-    UserMessage,
-)
+from kodik_cli.messages import AssistantMessage, Image, Request, ToolCall, ToolMessage, UserMessage
 from kodik_cli.providers.refusals import Refusal
 from kodik_cli.providers.wire.base import (
     CACHED,
@@ -42,43 +34,22 @@ OPTIONAL = {
     "messages.tool_calls.extra_content": "extra_content",
 }
 
-_STOPS: dict[str, StopReason] = {
-    **dict.fromkeys(
-        ("length", "max_tokens", "model_length", "model_context_window_exceeded"), "length"
-    ),
-    **dict.fromkeys(
-        ("content_filter", "sensitive", "safety", "recitation", "prohibited_content", "refusal"),
-        "refusal",
-    ),
-}
-_ENDS = (
-    "stop",
-    "tool_calls",
-    "function_call",
-    "tool_use",
-    "end_turn",
-    "stop_sequence",
-    "eos",
-    "eos_token",
-)
+# What servers give as the reason why a reply ended.
+_ENDS = {"stop", "stop_sequence", "end_turn", "eos", "eos_token"}
+_CALLS = {"tool_calls", "function_call", "tool_use"}
+_CUTS = {"length", "max_tokens", "model_length", "model_context_window_exceeded"}
+_REFUSALS = {"content_filter", "sensitive", "safety", "recitation", "prohibited_content", "refusal"}
 # The server gave up halfway, and what came is no reply.
-_FAILURES = (
-    "error",
-    "network_error",
-    "insufficient_system_resource",
-    "aborted",
-    "abort",
-    "function_call_filter",
-    "malformed_function_call",
-)
+_FAILURES = {"error", "network_error", "insufficient_system_resource", "aborted", "abort"}
+_BAD_CALLS = {"function_call_filter", "malformed_function_call"}
 _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 
 
 class _Call:
-    def __init__(self) -> None:
-        self.id = ""
-        self.name = ""
+    def __init__(self, name: str = "") -> None:
+        self.id, self.name = "", name
         self.arguments: list[str] = []
+        # What came with it and must go back with it, such as Gemini's signature.
         self.extra: Json | None = None
         # A later fragment had the name too: it may have opened another call to the same tool.
         self.is_named_again = False
@@ -88,64 +59,14 @@ class _Call:
         is_closed = bool(self.arguments) and self.arguments[-1].rstrip().endswith("}")
         return is_closed and parse_arguments(ToolCall("", "", "".join(self.arguments))) is not None
 
-
-class CallGatherer:
-    def __init__(self, count: Callable[[str], None]) -> None:
-        """Start with no calls. `count` is told all that the model writes."""
-        self._count = count
-        self._calls: list[_Call] = []
-        self._call_at: dict[int | None, _Call] = {}
-        self._call_by_id: dict[str, _Call] = {}
-
-    def calls(self) -> list[ToolCall]:
-        named = (call for call in self._calls if call.name)
-        return [ToolCall(call.id, call.name, "".join(call.arguments) or "{}") for call in named]
-
-    def extras(self) -> list[Json | None]:
-        """Return what came with each call and must go back with it, such as Gemini's signature."""
-        return [call.extra for call in self._calls if call.name]
-
-    def read(self, fragment: Json) -> None:
-        function = fragment.get("function") or {}
-        call = self._call_for(fragment, function)
-        call.id = str(fragment.get("id") or call.id)
-        self._call_by_id.setdefault(call.id, call)
-        if (name := str(function.get("name") or call.name)) != call.name:
-            self._count(name)
-            call.name = name
-        call.extra = fragment.get("extra_content") or call.extra
-        if arguments := function.get("arguments"):
-            call.arguments.append(piece := arguments_text(arguments))
-            self._count(piece)
-
-    def _call_for(self, fragment: Json, function: Json) -> _Call:
-        """Find a fragment's call. Servers may leave out the index or the id, or reuse one index."""
-        index, given = fragment.get("index"), fragment.get("id")
-        call = self._call_at.get(index)
-        if call and given and call.id and given != call.id:
-            call = self._call_by_id.get(str(given))
-        elif call and call.name and function.get("name") and not given and index is None:
-            call = None
-        elif call and call.name and not given:
-            call = self._same_or_next(call, function)
-        if call is None:
-            self._calls.append(call := _Call())
-        self._call_at[index] = self._call_at[None] = call
-        return call
-
-    def _same_or_next(self, call: _Call, function: Json) -> _Call | None:
+    def same_or_next(self, function: Json) -> "_Call":
         """Tell a new call by a new name or a second object, where index and id do not show it."""
-        name = function.get("name")
-        if name and name != call.name:
-            return None if call.is_whole or not call.arguments else call
-        call.is_named_again |= bool(name)
-        arguments = function.get("arguments")
+        name, arguments = function.get("name"), function.get("arguments")
+        if name and name != self.name:
+            return _Call() if self.is_whole or not self.arguments else self
+        self.is_named_again |= bool(name)
         opens = arguments and arguments_text(arguments).lstrip().startswith("{")
-        if not (opens and call.is_named_again and call.is_whole):
-            return call
-        self._calls.append(following := _Call())
-        following.name = call.name
-        return following
+        return _Call(self.name) if opens and self.is_named_again and self.is_whole else self
 
 
 def build_body(request: Request, target: Target) -> Json:
@@ -242,7 +163,10 @@ def _assistant(message: AssistantMessage, target: Target) -> Json:
 
 class Reader(ReplyReader):
     def begin(self) -> None:
-        self._calls = CallGatherer(self.write_call)
+        # In the order in which they began.
+        self._calls: dict[_Call, None] = {}
+        self._call_by_id: dict[str, _Call] = {}
+        self._call_at: dict[int | None, _Call] = {}
         self._reasoning: dict[str, list[str]] = {}
         self._details: list[Json] = []
         # Mistral's, which is a part of the content.
@@ -250,14 +174,15 @@ class Reader(ReplyReader):
         self._refused = False
 
     def calls(self) -> list[ToolCall]:
-        return self._calls.calls()
+        named = (call for call in self._calls if call.name)
+        return [ToolCall(call.id, call.name, "".join(call.arguments) or "{}") for call in named]
 
     def replay(self) -> Json:
         # Reasoning goes back in the field that it came in.
         fields: Json = {name: "".join(pieces) for name, pieces in self._reasoning.items()}
         if self._details:
             fields = {"reasoning_details": self._details}
-        extras = self._calls.extras()
+        extras = [call.extra for call in self._calls if call.name]
         thinking = self._thinking.copy()
         if thinking:
             parts = [{"type": "text", "text": thinking.pop("text", "")}]
@@ -283,14 +208,16 @@ class Reader(ReplyReader):
         for choice in (event.get("choices") or ())[:1]:
             # Gemini puts its own reason after a colon.
             reason = (said := str(choice.get("finish_reason") or "")).partition(":")[0].lower()
-            if reason in _FAILURES or choice.get("error"):
+            if reason in _FAILURES or reason in _BAD_CALLS or choice.get("error"):
                 raise Refusal(choice.get("error") or f"it ended with the reason {said}")
             self._read_delta(choice.get("delta") or choice.get("message") or {})
-            if reason and not self.stop and reason not in (*_STOPS, *_ENDS):
+            if reason and not self.stop and reason not in _ENDS | _CALLS | _CUTS | _REFUSALS:
                 text = f"The reply ended with the reason {one_line(said)}, so it may be incomplete."
                 self._emit(Notice(text, "warning"))
-            if reason:
-                self.stop = "refusal" if self._refused else _STOPS.get(reason, self.stop or "end")
+            if reason in _REFUSALS or (reason and self._refused):
+                self.stop = "refusal"
+            elif reason:
+                self.stop = "length" if reason in _CUTS else self.stop or "end"
 
     def _read_delta(self, delta: Json) -> None:
         if name := next(filter(delta.get, ("reasoning_content", "reasoning")), None):
@@ -303,9 +230,30 @@ class Reader(ReplyReader):
             self._refused = True
             self.say(delta["refusal"])
         for fragment in delta.get("tool_calls") or ():
-            self._calls.read(fragment)
+            self._read_call(fragment)
         if delta.get("function_call"):
-            self._calls.read({"function": delta["function_call"]})
+            self._read_call({"function": delta["function_call"]})
+
+    def _read_call(self, fragment: Json) -> None:
+        function, index = fragment.get("function") or {}, fragment.get("index")
+        given = str(fragment.get("id") or "")
+        # Servers may leave out the index or the id, or reuse one index.
+        call = self._call_at.get(index) or _Call()
+        if given and call.id not in ("", given):
+            call = self._call_by_id.get(given) or _Call()
+        elif call.name and not given:
+            is_new = function.get("name") and index is None
+            call = _Call() if is_new else call.same_or_next(function)
+        self._calls.setdefault(call)
+        self._call_at[index] = self._call_at[None] = call
+        self._call_by_id.setdefault(given, call)
+        call.id, call.extra = given or call.id, fragment.get("extra_content") or call.extra
+        if (name := str(function.get("name") or call.name)) != call.name:
+            self.write_call(name)
+            call.name = name
+        if arguments := function.get("arguments"):
+            call.arguments.append(piece := arguments_text(arguments))
+            self.write_call(piece)
 
     def _read_content(self, content: Any) -> None:
         if not isinstance(content, list):

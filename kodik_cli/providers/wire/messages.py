@@ -1,7 +1,7 @@
 """Anthropic's Messages."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from kodik_cli.events import Reasoning, Text
@@ -23,6 +23,7 @@ from kodik_cli.providers.wire.base import (
     Target,
     call_of,
     extend,
+    layout,
     parse_arguments,
     typed,
 )
@@ -71,7 +72,7 @@ def build_body(request: Request, target: Target) -> Json:
         ]
     if request.system:
         body["system"] = [{"type": "text", "text": request.system} | CACHED]
-    body["messages"] = _messages(request, target)
+    body["messages"] = list(_messages(request, target))
     # Writing to the cache costs extra, which only a later request of the session earns back.
     if request.cache_key:
         _mark_for_cache(body["messages"])
@@ -91,8 +92,7 @@ def _thinking(effort: str | None, target: Target) -> Json:
     return {"thinking": thinking} | ({"output_config": {"effort": effort}} if effort else {})
 
 
-def _messages(request: Request, target: Target) -> list[Json]:
-    messages: list[Json] = []
+def _messages(request: Request, target: Target) -> Iterator[Json]:
     for _, run in groupby(request.messages, type):
         results: list[Json] = []
         # A failed result takes only text, so its images follow the last result.
@@ -105,12 +105,11 @@ def _messages(request: Request, target: Target) -> list[Json]:
                         lead = f"The images from the failed call {message.call_id}:"
                         images_after += _blocks(lead, message.images, target)
                 case AssistantMessage():
-                    messages.append({"role": "assistant", "content": _assistant(message)})
+                    yield {"role": "assistant", "content": list(_assistant(message))}
                 case UserMessage(text=text, images=images):
-                    messages.append({"role": "user", "content": _blocks(text, images, target)})
+                    yield {"role": "user", "content": _blocks(text, images, target)}
         if results:
-            messages.append({"role": "user", "content": results + images_after})
-    return messages
+            yield {"role": "user", "content": results + images_after}
 
 
 def _blocks(text: str, images: Sequence[Image], target: Target) -> list[Json]:
@@ -128,27 +127,13 @@ def _result(message: ToolMessage, target: Target) -> Json:
     return result if message.ok else result | {"is_error": True}
 
 
-def _assistant(message: AssistantMessage) -> list[Json]:
-    calls, blocks = iter(message.calls), []
-    for block in _layout(message):
-        if block["type"] == "tool_use":
-            call = next(calls)
-            sent = {"id": call.id, "name": call.name, "input": parse_arguments(call) or {}}
-            blocks.append({"type": "tool_use", **sent})
+def _assistant(message: AssistantMessage) -> Iterator[Json]:
+    said = {"type": "text", "text": message.text}
+    for block, call in layout(message, "tool_use", lambda block: block.get("text", ""), said):
+        if call:
+            yield block | {"id": call.id, "name": call.name, "input": parse_arguments(call) or {}}
         elif block["type"] != "text" or block["text"].strip():
-            blocks.append(block)
-    return blocks
-
-
-def _layout(message: AssistantMessage) -> list[Json]:
-    """The reply's blocks in order, with a placeholder for each call."""
-    if message.replay:
-        blocks: list[Json] = message.replay.data
-        calls = sum(block["type"] == "tool_use" for block in blocks)
-        text = "".join(block.get("text", "") for block in blocks)
-        if (calls, text) == (len(message.calls), message.text):
-            return blocks
-    return [{"type": "text", "text": message.text}, *[{"type": "tool_use"}] * len(message.calls)]
+            yield block
 
 
 def _mark_for_cache(messages: list[Json]) -> None:

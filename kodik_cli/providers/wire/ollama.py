@@ -1,14 +1,7 @@
 """Ollama's own chat protocol. Unlike its `/v1`, it sets the window and keeps a model's sampling."""
 
 from kodik_cli.messages import AssistantMessage, Message, Request, ToolCall, ToolMessage, Usage
-from kodik_cli.providers.wire.base import (
-    Json,
-    LineParser,
-    ReplyReader,
-    Target,
-    arguments_text,
-    parse_arguments,
-)
+from kodik_cli.providers.wire.base import Json, ReplyReader, Target, call_of, parse_arguments
 
 PATH = "/api/chat"
 HISTORY = "messages"
@@ -49,7 +42,7 @@ def _call(call: ToolCall) -> Json:
 
 
 class Reader(ReplyReader):
-    Parser = LineParser
+    has_bare_lines = True
 
     def begin(self) -> None:
         self._calls: list[ToolCall] = []
@@ -69,7 +62,7 @@ class Reader(ReplyReader):
         self.say(message.get("content"))
         for call in message.get("tool_calls") or ():
             name, arguments = call["function"]["name"], call["function"].get("arguments")
-            self._calls.append(ToolCall(str(call.get("id") or ""), name, arguments_text(arguments)))
+            self._calls.append(call_of(call.get("id"), name, arguments))
             self.count(name + self._calls[-1].arguments)
         if event.get("done"):
             counts = (int(event.get(name) or 0) for name in ("prompt_eval_count", "eval_count"))

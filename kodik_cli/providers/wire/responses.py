@@ -18,6 +18,7 @@ from kodik_cli.providers.wire.base import (
     ReplyReader,
     Target,
     call_of,
+    layout,
     typed,
     valid_arguments,
     without,
@@ -65,10 +66,8 @@ def _items(message: Message, target: Target) -> Iterator[Json]:
         case UserMessage(text=text, images=images):
             yield {"type": "message", "role": "user", "content": _parts(text, images, target)}
         case AssistantMessage():
-            calls = iter(message.calls)
-            for item in _layout(message):
-                if item["type"] == "function_call":
-                    call = next(calls)
+            for item, call in layout(message, "function_call", _text_of, _said(message.text)):
+                if call:
                     sent = {"call_id": call.id, "name": call.name, "status": "completed"}
                     yield item | sent | {"arguments": valid_arguments(call)}
                 elif item["type"] == "message" and "id" not in item:
@@ -84,17 +83,6 @@ def _parts(text: str, images: Sequence[Image], target: Target) -> list[Json]:
     return [{"type": "input_text", "text": text}, *parts]
 
 
-def _layout(message: AssistantMessage) -> list[Json]:
-    """The reply's items in order, with a placeholder for each call."""
-    if message.replay:
-        items: list[Json] = message.replay.data
-        calls = sum(item["type"] == "function_call" for item in items)
-        if (calls, "".join(map(_text_of, items))) == (len(message.calls), message.text):
-            return items
-    said = [_said(message.text)] if message.text.strip() else []
-    return said + [{"type": "function_call"}] * len(message.calls)
-
-
 def _said(text: str) -> Json:
     content = [{"type": "output_text", "text": text, "annotations": []}]
     return {"type": "message", "role": "assistant", "status": "completed", "content": content}
@@ -103,11 +91,6 @@ def _said(text: str) -> Json:
 def _text_of(item: Json) -> str:
     parts = item.get("content") or () if item["type"] == "message" else ()
     return "".join(part.get("text") or part.get("refusal") or "" for part in parts)
-
-
-def _can_go_back(thought: Json) -> bool:
-    """With only an id and a summary, the server would look for an item that it never stored."""
-    return bool(thought.get("encrypted_content") or thought.get("content"))
 
 
 class Reader(ReplyReader):
@@ -125,8 +108,10 @@ class Reader(ReplyReader):
 
     def replay(self) -> list[Json]:
         thoughts = [item for item in self._items if item["type"] == "reasoning"]
+        # With only an id and a summary, the server would look for an item that it never stored.
+        bodies = (item.get("encrypted_content") or item.get("content") for item in thoughts)
         # An id refers to the reasoning before it, so it goes back only when that does.
-        keeps_thoughts = bool(thoughts) and all(map(_can_go_back, thoughts))
+        keeps_thoughts = bool(thoughts) and all(bodies)
         names = ("id", "phase") if keeps_thoughts else ("phase",)
         items = []
         for item in self._items:
