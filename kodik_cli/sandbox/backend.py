@@ -73,7 +73,7 @@ class Layout(NamedTuple):
     hosts: tuple[Host, ...] = ()
     # Folders that a back end makes for commands to write in, which may lie in a hidden one.
     own: tuple[Path, ...] = ()
-    # The homes, which are hidden until the user grants a part, and what toolchains need of them.
+    # Homes and other disks, hidden until the user grants a part, and what toolchains need of them.
     closed: tuple[Path, ...] = ()
     opened: tuple[Path, ...] = ()
     # The links in them that lead to what is open.
@@ -107,7 +107,7 @@ class Layout(NamedTuple):
         return rules
 
     def is_closed(self, path: Path) -> bool:
-        """Tell whether only the closed home hides a real path, so that a grant would open it."""
+        """Tell whether a real path is hidden only until the user grants it."""
         is_inside = is_within(path, self.closed) and not is_within(path, self.hidden + self.denied)
         return is_inside and access_to(path, self.rules()) == "hidden"
 

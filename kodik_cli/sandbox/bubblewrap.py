@@ -51,7 +51,7 @@ class Bubblewrap(Sandbox):
 
     @staticmethod
     def left_open() -> str:
-        return "bubblewrap. Left open: files and unix sockets outside the home, /run and /tmp."
+        return "bubblewrap. Left open: unix sockets in the system's folders, but not /run."
 
     def launch(
         self, arguments: list[str], environment: dict[str, str], layout: Layout, start: Spawn

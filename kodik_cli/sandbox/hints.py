@@ -100,7 +100,7 @@ def sandbox_hint(
         return f"The sandbox may have caused this: {cause}. {_ASK}"
     # A command may not say that it missed a file. To name one proves no refusal, though.
     closed = (exit_code or backend.masks) and closed_path(f"{text}\n{command}", layout)
-    return f"The sandbox keeps the home closed: {_CLOSED.format(closed)}. {_ASK}" if closed else ""
+    return f"The sandbox is closed by default: {_CLOSED.format(closed)}. {_ASK}" if closed else ""
 
 
 def refusal_in(report: str, hosts: Sequence[str]) -> str:
@@ -129,7 +129,7 @@ def is_only_quoted(report: str, project_has: Callable[[str], bool], *, has_tests
 
 
 def closed_path(text: str, layout: Layout) -> Path | None:
-    """Return a path of the closed home that the text names, unless a write to it was refused."""
+    """Return a closed path that the text names, unless a write to it was refused."""
     lines = (line for line in text[-_EXAMINED:].split("\n") if not _READ_ONLY.search(line))
     rest = "\n".join(lines).replace("\0", "")
     words = dict.fromkeys(_QUOTED.findall(rest) + _OUTSIDE.findall(rest))

@@ -1,4 +1,4 @@
-"""Closing the home to commands, all but the toolchains that their environment leads to."""
+"""Closing all but the system to commands, and opening the toolchains of their environment."""
 
 import os
 import pwd
@@ -16,8 +16,13 @@ from kodik_cli.sandbox.stores import STORES, go_settings, project_folders, users
 from kodik_cli.sandbox.tool_settings import XDG_FOLDERS, git_paths, located, settings_files
 from kodik_cli.workspace.bounds import is_direct
 
-# Everybody's homes. Under WSL there are also those of Windows, and the sockets that it shares.
-_HOMES = ("/home", "/root", "/Users", "/mnt/c/Users", "/mnt/wsl", "/mnt/wslg")
+# In each of these places, the folders that are the system's. The rest hold homes, disks and data.
+_SYSTEM_FOLDERS = {
+    "/": r"s?bin|lib(x?32|64)?|usr|etc|opt|var|run|dev|proc|sys|tmp|boot|nix|gnu|snap"
+    r"|System|Library|Applications|private",
+    "/var": r"lib|cache|log|run|lock|opt|snap|db|select|folders|empty",
+    "/run": r"(?!media$|user$).*",
+}
 _SYSTEM = ("/usr/bin", "/usr/sbin", "/bin", "/sbin")
 _PROGRAM_FOLDERS = ("bin", "sbin", "shims", "condabin")
 # The folder above `bin` is an installation if it has one of these. `~/.docker` has none.
@@ -270,12 +275,20 @@ def _own_homes() -> list[Path]:
 def _closed(layout: Layout) -> list[Path]:
     granted = existing((layout.root, *layout.writable, *layout.readable))
     own, closed = _own_homes(), []
-    for home in dict.fromkeys((*own, *existing(map(Path, _HOMES)))):
+    for home in dict.fromkeys(own):
         # A service's home may be `/`, `/bin` or `/dev/null`.
         if home.is_dir() and not any(Path(one).is_relative_to(home) for one in (*_SYSTEM, "/tmp")):
-            closed += _settings_in(home) if home in own and home in granted else [home]
-    moved = existing(map(located, XDG_FOLDERS))
-    return closed + [one for one in moved if not any(map(one.is_relative_to, (*own, *granted)))]
+            closed += _settings_in(home) if home in granted else [home]
+    others = (*_beside_the_system(), *existing(map(located, XDG_FOLDERS)))
+    return closed + [one for one in others if not any(map(one.is_relative_to, (*own, *granted)))]
+
+
+def _beside_the_system() -> Iterator[Path]:
+    for place, systems in _SYSTEM_FOLDERS.items():
+        with suppress(OSError), os.scandir(os.path.realpath(place)) as entries:
+            for entry in entries:
+                if entry.is_dir(follow_symlinks=False) and not re.fullmatch(systems, entry.name):
+                    yield Path(entry.path)
 
 
 def _settings_in(home: Path) -> list[Path]:

@@ -33,7 +33,7 @@ _EXECUTE, _WRITE_FILE, _READ_FILE, _READ_DIR = 1, 2, 4, 8
 _MAKE_DEVICES = 1 << 6 | 1 << 11
 _TRUNCATE = 1 << 14
 _FILE_RIGHTS = _EXECUTE | _WRITE_FILE | _READ_FILE | _TRUNCATE
-_RIGHTS: dict[Access, int] = {"hidden": 0, "read": _EXECUTE | _READ_FILE, "write": ~_MAKE_DEVICES}
+_RIGHTS: dict[Access, int] = {"read": _EXECUTE | _READ_FILE | _READ_DIR, "write": ~_MAKE_DEVICES}
 _SCOPE_SOCKETS_AND_SIGNALS = 0b11
 
 _DEVICES = ("null", "zero", "full", "random", "urandom", "tty", "ptmx", "pts", "shm")
@@ -125,8 +125,7 @@ class Landlock(Sandbox):
 
     @staticmethod
     def left_open() -> str:
-        gaps = ["files outside the home, and the names of those in it", "paths in .kodikignore"]
-        gaps += [".git and .kodik (changes are reported)", "chmod"]
+        gaps = ["paths in .kodikignore", ".git and .kodik (changes are reported)", "chmod"]
         closed_from = {"truncating files": 3, "signals to your processes": 6}
         gaps += (gap for gap, version in closed_from.items() if abi() < version)
         return f"Landlock, ABI {abi()}. Left open: {'; '.join(gaps)}."
@@ -169,16 +168,14 @@ def _confine(rules: dict[Path, Access], *, network: bool) -> None:
     attributes = struct.pack("QQQ", handled, 0, scope)
     ruleset = _system_call(_CREATE_RULESET, attributes, len(attributes), 0)
     with closing_descriptor(ruleset):
-        # Tools list the folders above the workspace, and a right reaches all that is beneath.
-        _grant(ruleset, "/", _READ_DIR)
-        for path, access in _grants(rules):
-            _grant(ruleset, path, _RIGHTS[access] & handled)
+        for path, rights in _grants(rules):
+            _grant(ruleset, path, rights & handled)
         _drop_privileges()
         _system_call(_RESTRICT_SELF, ruleset, 0)
         _close_sockets(network=network)
 
 
-def _grants(rules: dict[Path, Access]) -> Iterator[tuple[str, Access]]:
+def _grants(rules: dict[Path, Access]) -> Iterator[tuple[str, int]]:
     # Landlock only grants, so a folder above a hidden path is granted entry by entry.
     above = {parent for path in rules if rules[path] == "hidden" for parent in path.parents}
     special = {str(path) for path in (*above, *rules)}
@@ -186,11 +183,15 @@ def _grants(rules: dict[Path, Access]) -> Iterator[tuple[str, Access]]:
         access = access_to(path, rules)
         if access == "hidden":
             continue
+        rights = _RIGHTS[access]
         if path not in above:
-            yield str(path), access
+            yield str(path), rights
             continue
+        if path in rules and path.name:
+            # What was opened by name has to be listed, though that shows the names beneath it.
+            yield str(path), _READ_DIR
         with suppress(OSError), os.scandir(path) as entries:
-            yield from ((entry.path, access) for entry in entries if entry.path not in special)
+            yield from ((entry.path, rights) for entry in entries if entry.path not in special)
 
 
 def _grant(ruleset: int, path: str, rights: int) -> None:

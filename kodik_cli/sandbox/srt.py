@@ -75,7 +75,7 @@ class Srt(Sandbox):
 
     @staticmethod
     def left_open() -> str:
-        return "srt. Left open: files outside the home; paths in .kodikignore."
+        return "srt. Left open: paths in .kodikignore."
 
     def launch(
         self, arguments: list[str], environment: dict[str, str], layout: Layout, start: Spawn
