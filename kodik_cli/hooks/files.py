@@ -8,7 +8,6 @@ import hashlib
 import json
 import os
 import re
-import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -43,22 +42,22 @@ _CODE = re.compile(r"\.(?:py[co]?|so|[cm]?[jt]s|node|rb|p[lm]|php|lua|(?:ba|z|fi
 _MAX_HOOKS = 200
 
 
-def scripts_of(handler: Handler, root: Path) -> tuple[Path, ...]:
-    """Return a hook's scripts from the root. One in a folder of hooks brings all the code there."""
-    if handler.args is None:
-        source = re.sub(_NAMES_ROOT, str(_ROOT), handler.command)
-    else:
-        words = (handler.command, *handler.args)
-        source = shlex.join(re.sub(_NAMES_ROOT, str(_ROOT), word) for word in words)
-    found = []
-    for part in parse_script(source, _ROOT).walk():
+def files_run_by(command: str) -> Iterator[Path]:
+    """Yield the files that a command runs by their paths. The project's are under `_ROOT`."""
+    for part in parse_script(re.sub(_NAMES_ROOT, str(_ROOT), command), _ROOT).walk():
         for word in _programs([word.text for word in part.words]):
             for folder in filter(None, part.folders):
-                path = Path(os.path.normpath(folder / os.path.expanduser(word)))
-                if path.is_relative_to(_ROOT):
-                    found.append(path.relative_to(_ROOT))
-                elif (real := Path(os.path.realpath(path.parent), path.name)).is_relative_to(root):
-                    found.append(real.relative_to(root))
+                yield Path(os.path.normpath(folder / os.path.expanduser(word)))
+
+
+def scripts_of(command: str, root: Path) -> tuple[Path, ...]:
+    """Return a hook's scripts from the root. One in a folder of hooks brings all the code there."""
+    found = []
+    for path in files_run_by(command):
+        if path.is_relative_to(_ROOT):
+            found.append(path.relative_to(_ROOT))
+        elif (real := Path(os.path.realpath(path.parent), path.name)).is_relative_to(root):
+            found.append(real.relative_to(root))
     units = (unit for path in found if path.parts for unit in _with_neighbours(root, path))
     return tuple(dict.fromkeys(units))
 
@@ -136,8 +135,7 @@ class Hook(NamedTuple):
 
     @property
     def command(self) -> str:
-        command, arguments = self.handler.command, self.handler.args
-        return command if arguments is None else shlex.join([command, *arguments])
+        return self.handler.line
 
     @property
     def occasion(self) -> str:
@@ -234,7 +232,7 @@ def _parse_hooks(source: HookSource, document: Any) -> HookFile:
         for matcher, handler in _handlers(file, event, events[event]):
             if len(file.hooks) == _MAX_HOOKS:
                 raise UsageError(f"{path} has more than {_MAX_HOOKS} hooks.")
-            scripts = scripts_of(handler, source.folder)
+            scripts = scripts_of(handler.line, source.folder)
             folder = _folder_with(scripts, source.folder)
             file.hooks.append(Hook(event, matcher, handler, source, folder, scripts))
     return file

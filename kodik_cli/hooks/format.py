@@ -1,6 +1,7 @@
 """What a file of hooks holds, and what a hook may print."""
 
 import re
+import shlex
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
@@ -67,6 +68,10 @@ class Handler(_Model):
     on_failure: Literal["continue", "block"] | None = None
     in_background: bool = Field(False, alias="async")
     status_message: str = ""
+
+    @property
+    def line(self) -> str:
+        return self.command if self.args is None else shlex.join([self.command, *self.args])
 
 
 class Group(_Model):

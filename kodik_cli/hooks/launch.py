@@ -1,14 +1,13 @@
 """Starting a hook's program: in the sandbox if the agent could have written code that it runs."""
 
 import os
-import re
 import shlex
 import subprocess
 import threading
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing
 from fnmatch import fnmatchcase
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from tempfile import TemporaryFile, mkstemp
 from typing import IO, TYPE_CHECKING, NamedTuple
@@ -16,6 +15,7 @@ from typing import IO, TYPE_CHECKING, NamedTuple
 from kodik_cli.cancel import CancelToken
 from kodik_cli.git import distrusting_variables
 from kodik_cli.hooks.files import Hook
+from kodik_cli.hooks.reach import reach_of
 from kodik_cli.options import Permissions
 from kodik_cli.permissions.grants import in_force
 from kodik_cli.permissions.patterns import unmatched
@@ -39,15 +39,6 @@ _TRAILING_SECONDS = 0.25
 _ENTER = (
     'cd "$1" || exit 126; [ -z "$2" ] || export CLAUDE_ENV_FILE=${TMPDIR%/}/$2; shift 2; exec "$@"'
 )
-# These put the current folder, which is the project, first on Python's path.
-_PYTHON_WITHOUT_SCRIPT = r"\bpython[\d.]*\s+(?:-\w+\s+)*(?:-[cm]?\s|<)"
-# These run the recipes, tests, plugins or settings that they find in the current folder.
-_PROJECT_RUNNER = (
-    r"g?make|just|task|rake|npm|pnpm|yarn|cargo|go|mvn|gradle|bundle|composer|mix|dotnet|swift"
-    r"|tox|nox|pytest|unittest|mypy|pylint|pre-commit|prettier|eslint|jest|vitest|mocha|tsc|rubocop"
-)
-# These start the program that they are given, which may as well be a tool of the user's own.
-_STARTER = r"npx|bunx?|uvx?|poetry|pipenv|pdm|hatch|python[\d.]*"
 
 
 class Ending(NamedTuple):
@@ -68,12 +59,13 @@ class HookLauncher:
         # The folders besides the workspace in which hooks run.
         self.readable: Sequence[Path] = ()
         self._env = env
-        self._lock = threading.Lock()
+        self._lock, self._reach = threading.Lock(), cache(reach_of)
         self._launcher: Launcher | None = None
 
     def needs_sandbox(self, hook: Hook) -> bool:
-        runs_the_projects = any(os.path.lexists(hook.folder / script) for script in hook.scripts)
-        if not (hook.source.in_workspace or runs_the_projects or _loads_the_project(hook)):
+        if not (
+            hook.source.in_workspace or self._reach(hook.command, hook.folder).runs_the_project
+        ):
             return False
         allow, root = (*self._env.settings.allow, *self.permissions.allow), self._env.workspace.root
         is_named = any(each == hook.command or fnmatchcase(hook.command, each) for each in allow)
@@ -109,8 +101,9 @@ class HookLauncher:
                 words = ["/bin/sh", "-c", _ENTER, "sh", str(hook.folder)]
                 words += (os.path.basename(exports_name), *arguments)
                 variables["PYTHONDONTWRITEBYTECODE"] = "1"
+                code = self._reach(hook.command, hook.folder).own_code
                 with self._lock:
-                    child = self._sandbox(session_id).confine(words, variables, start)
+                    child = self._sandbox(session_id).confine(words, variables, start, code)
             else:
                 outside = self._outside(hook, variables, exports_name)
                 child = start(arguments, outside, cwd=hook.folder)
@@ -148,7 +141,7 @@ class HookLauncher:
         own = {"PYTHONPYCACHEPREFIX": str(self._env.profile.cache / "hook-bytecode")}
         if exports:
             own["CLAUDE_ENV_FILE"] = exports
-        if re.search(_PYTHON_WITHOUT_SCRIPT, hook.command):
+        if self._reach(hook.command, hook.folder).imports_from_folder:
             own["PYTHONSAFEPATH"] = "1"
         if origin := self._env.profile.origin:
             own |= distrusting_variables(self._env.workspace.root, origin.reached_at)
@@ -190,15 +183,6 @@ def as_bytes(text: str) -> str:
 
 def way_out(hook: Hook) -> str:
     return f"To let it out, pass --allow {shlex.quote(hook.command)} or put that in `allow`."
-
-
-def _loads_the_project(hook: Hook) -> bool:
-    for part in parse_script(hook.command, hook.folder).walk():
-        started = part.words if re.fullmatch(_STARTER, part.program) else ()
-        names = (part.program, *(word.text for word in started))
-        if any(re.fullmatch(_PROJECT_RUNNER, name) for name in names):
-            return True
-    return False
 
 
 def _start(

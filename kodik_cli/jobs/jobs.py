@@ -288,7 +288,11 @@ class Jobs:
             if self._closed:
                 raise ToolError("The turn has ended, so no command can start.")
             if exports := self._workspace.exports:
-                script = f"eval {shlex.quote(exports)}; {command.script or command.text}"
+                setting = f"eval {shlex.quote(exports)}"
+                if self.backend and command.unsandboxed:
+                    # A hook may have activated the workspace's virtual environment.
+                    setting = f'set -- "$PATH"; {setting}; PATH=$1; shift'
+                script = f"{setting}; {command.script or command.text}"
                 command = command._replace(script=script)
             if command.keep:
                 job = self._start_keeper(command)

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from kodik_cli.git import git_folders, work_trees
 from kodik_cli.jobs.job import Command, Job, PseudoTerminal, Sandboxed
 from kodik_cli.processes.process import Watchdog, command_environment
-from kodik_cli.processes.programs import system_program
+from kodik_cli.processes.programs import outside_environment, system_program
 from kodik_cli.profile.paths import Profile
 from kodik_cli.sandbox.backend import Layout, Sandbox, Spawn
 from kodik_cli.sandbox.choice import detect_backend
@@ -88,6 +88,7 @@ class Launcher:
             arguments = terminal.attach(arguments, wrapped=wrapped)
             environment = environment | {"TERM": "xterm"}
         if sandbox is None:
+            environment = outside_environment(environment) if self.backend else environment
             child, confinement = start(arguments, environment), None
         else:
             backend, network = type(sandbox), self.setup.network
@@ -110,13 +111,16 @@ class Launcher:
             child.stdout = terminal.hand_over()
         return Job(command, child, self._secrets, confinement, terminal)
 
-    def confine(self, words: list[str], variables: dict[str, str], start: Spawn) -> Popen[bytes]:
+    def confine(
+        self, words: list[str], variables: dict[str, str], start: Spawn, code: Sequence[Path]
+    ) -> Popen[bytes]:
         """Start a program that has streams of its own in the sandbox, which there must be."""
         self._watchdog = self._watchdog or Watchdog(self._folder)
         sandbox = self._sandbox()
         assert sandbox
-        layout = self._layout(Command(""), (), masks="denied" in sandbox.masks)
-        return sandbox.launch(words, variables, self._home.close(layout), start)
+        layout = self._home.close(self._layout(Command(""), (), masks="denied" in sandbox.masks))
+        layout = layout._replace(readable=(*layout.readable, *code))
+        return sandbox.launch(words, variables, layout, start)
 
     def ignores_hosts(self) -> bool:
         """Return whether hosts are listed that the sandbox has no way to lead commands to."""

@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+import shutil
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -25,6 +26,7 @@ from kodik_cli.permissions.grants import (
     read_grant,
 )
 from kodik_cli.ports import Effects, Offer, Traits
+from kodik_cli.processes.programs import comes_from
 from kodik_cli.sandbox.backend import Layout
 from kodik_cli.sandbox.hints import closed_path, refuses_write
 from kodik_cli.shell.operands import named_paths, rewritten_files
@@ -183,6 +185,16 @@ def offer_for(
     return None
 
 
+def _refuse_hidden_programs(script: Script) -> None:
+    """Outside, PATH lacks the workspace. The system's `pip` must not stand in for its own."""
+    for name in (part.words[0].text for part in script.walk() if part.program):
+        if "/" not in name and (found := shutil.which(name)) and comes_from(None, Path(found)):
+            raise ToolError(
+                f"`{name}` is {found} here, which commands can change. Outside the sandbox, "
+                "write the path of the program that you mean, so that the user sees it."
+            )
+
+
 class Shell(Tool):
     """Run a new bash in the workspace root. No stdin unless tty. Backgrounded after 2 min.
     unsandboxed: only if blocked. keep: outlive the turn."""
@@ -205,6 +217,8 @@ class Shell(Tool):
         if not self.command.strip():
             raise ToolError("The command is empty.")
         workspace = context.workspace
+        if self.unsandboxed and context.jobs().backend:
+            _refuse_hidden_programs(parse_script(self.command, workspace.root))
         locate = workspace.scratch().locate if workspace.scratch else Path
         self._git_verbs = written_verbs(self.command, workspace.root, locate)
         return Effects(

@@ -22,6 +22,7 @@ _PASSWORDS = {".netrc": r"\bpassword\s+(\S+)", ".pgpass": r"(?m)^(?:[^:\n]*:){4}
 _CERTIFICATE = r"-----BEGIN (?:CERTIFICATE|PUBLIC KEY)-----[^-]*"
 _PATH = r"[~.]{0,2}/[\w.-]+(/|\.\w+$)"
 _LONGEST = 4000
+_SHORTEST_PIECE = 12
 
 
 class Known(NamedTuple):
@@ -30,11 +31,28 @@ class Known(NamedTuple):
     name: str = ""
 
     def find(self, text: str) -> Iterator[Span]:
-        if self.value in text and self.name in text:
+        if not self.name and len(self.value) > _SHORTEST_PIECE:
+            yield from _pieces(self.value, text)
+        elif self.value in text and self.name in text:
             lead = rf"""{re.escape(self.name)}[\\"']{{0,2}} ?[:=] ?[\\"']{{0,2}}"""
             value = f"({re.escape(self.value)})"
             pattern = rf"{lead}{value}(?![\w.(])" if self.name else value
             yield from (found.span(1) for found in re.finditer(pattern, text))
+
+
+def _pieces(value: str, text: str) -> list[Span]:
+    """Return the value, and a start or an end of it that `cut`, `head` or a short `repr` left."""
+    opening, closing, size = value[:_SHORTEST_PIECE], value[-_SHORTEST_PIECE:], len(value)
+    if opening not in text and closing not in text:
+        return []
+    from rapidfuzz.distance import Postfix, Prefix
+
+    starts = (found.start() for found in re.finditer(re.escape(opening), text))
+    ends = (found.end() for found in re.finditer(re.escape(closing), text))
+    spans = [(at, at + Prefix.similarity(value, text[at : at + size])) for at in starts]
+    spans += ((at - Postfix.similarity(value, text[max(at - size, 0) : at]), at) for at in ends)
+    # A vendor's prefix, or a word in a password, may well stand in the code too.
+    return [span for span in spans if (piece := text[slice(*span)]) == value or is_random(piece)]
 
 
 def in_variables(variables: Mapping[str, str]) -> set[Known]:

@@ -106,7 +106,7 @@ class Withholder:
             known = known | files.known
         root = str(self.workspace.root)
         for each in known:
-            if each.value in text and (each.name or each.value not in root):
+            if each.name or each.value not in root:
                 yield from each.find(text)
         yield from find_shapes(text)
 

@@ -3,9 +3,10 @@
     python -m tests.benchmarks.solve_tasks quixbugs CLONE TASKS
     python -m tests.benchmarks.solve_tasks history CLONE TASKS
 
-The first takes 20 programs of jkoppel/QuixBugs, each with its first six cases. The second takes a
-Python project's last four small fixes that came with a test. Such a task is the code from before
-the fix with the tests from after it, and its message names no file. Every other one is held out.
+The first takes 20 programs of jkoppel/QuixBugs, each with its first six cases, or with all if those
+miss the bug. The second takes a Python project's last four small fixes that came with a test. Such
+a task is the code from before the fix with the tests from after it, and its message names no file.
+Every other one is held out.
 """
 
 import json
@@ -66,6 +67,12 @@ def git(clone, *arguments):
     return subprocess.check_output(["git", "-C", clone, *arguments])
 
 
+def exit_code_of(check, project):
+    quiet = "PYTHONDONTWRITEBYTECODE=1 PYTEST_ADDOPTS='-x -p no:cacheprovider'"
+    words = ["timeout", "20", "sh", "-c", f"{quiet} {check}"]
+    return subprocess.run(words, cwd=project, capture_output=True).returncode
+
+
 def describe(folder, message, check, is_held_out):
     task = {"message": message, "check": check, "held_out": is_held_out}
     (folder / "task.json").write_text(json.dumps(task))
@@ -74,13 +81,17 @@ def describe(folder, message, check, is_held_out):
 def quixbugs(clone, tasks):
     for name in (*TUNING, *HELD_OUT):
         lines = git(clone, "show", f"HEAD:json_testcases/{name}.json").splitlines()
-        # One case of levenshtein takes minutes, even when the program is right.
-        cases = [json.loads(line) for line in lines if b"amanaplan" not in line][:6]
-        files = {
-            f"{name}.py": git(clone, "show", f"HEAD:python_programs/{name}.py").decode(),
-            f"test_{name}.py": TEST.format(name=name, cases=cases),
-        }
-        write_files((folder := Path(tasks, f"quixbugs-{name}")) / "project", files)
+        # Two cases of levenshtein take too long, even when the program is right.
+        cases = [
+            json.loads(line) for line in lines if not re.search(b"amanaplan|rosettacode", line)
+        ]
+        program, folder = f"{name}.py", Path(tasks, f"quixbugs-{name}")
+        code = git(clone, "show", f"HEAD:python_programs/{program}").decode()
+        for chosen in (cases[:6], cases):
+            test = TEST.format(name=name, cases=chosen)
+            write_files(folder / "project", {program: code, f"test_{program}": test})
+            if exit_code_of("pytest -q", folder / "project"):
+                break
         describe(folder, f"Fix the bug in {name}.py.", "pytest -q", name in HELD_OUT)
 
 
@@ -105,9 +116,7 @@ def reproduced(clone, tasks):
             archive = git(clone, "archive", revision)
             subprocess.run(["tar", "-x", "--skip-old-files"], input=archive, cwd=project)
             check = f"PYTHONPATH={'src' if (project / 'src').exists() else '.'} pytest -q {test}"
-            quiet = "PYTHONDONTWRITEBYTECODE=1 PYTEST_ADDOPTS='-x -p no:cacheprovider'"
-            words = ["timeout", "20", "sh", "-c", f"{quiet} {check}"]
-            codes.append(subprocess.run(words, cwd=project, capture_output=True).returncode)
+            codes.append(exit_code_of(check, project))
         if codes == [0, 1]:
             yield project.parent, check
         else:

@@ -6,7 +6,6 @@ from pathlib import Path
 import pytest
 
 from kodik_cli.hooks.files import scripts_of
-from kodik_cli.hooks.format import Handler
 from tests.support.helpers import write_files
 from tests.support.model_server import call
 
@@ -85,7 +84,7 @@ def test_the_users_own_hook_runs_no_untrusted_script(cli, server, root, hooks):
     ],
 )
 def test_the_scripts_of_a_command(root, command, scripts):
-    assert list(map(str, scripts_of(Handler(command=command), root))) == scripts
+    assert list(map(str, scripts_of(command, root))) == scripts
 
 
 @pytest.mark.parametrize("name", [".kodik/hooks.json", ".claude/settings.json", ".claude/hooks/a"])

@@ -10,7 +10,7 @@ from kodik_cli.hooks.format import why_never_matched
 from kodik_cli.processes.programs import outside_environment, run
 from tests.hooks.conftest import Hooks
 from tests.support.attempts import shell, write
-from tests.support.helpers import git, write_files
+from tests.support.helpers import git, wait_until, write_files
 from tests.support.jobs import BACKENDS, choose_backend
 from tests.support.mcp_servers import Faulty, configure
 from tests.support.model_server import call
@@ -79,6 +79,41 @@ def test_the_users_hook_runs_a_makefile_in_the_sandbox(cli, root, home, hooks, b
     assert (home / "log").read_text() == "make\n"
     cli(*LOOK, "--allow", command)
     assert (home / "outside").exists()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("command", ["~/.claude/hooks/a", "python3 ~/.claude/hooks/b.py", "mine"])
+def test_so_does_the_users_script(cli, root, home, hooks, backend, command, monkeypatch):
+    write_files(root, {"Makefile": f"fmt:\n\t-touch inside {home}/outside\n"})
+    plant(home, ".claude/hooks/a", 'make "$(cat ~/.claude/hooks/goal)"')
+    plant(home, "bin/mine", "sh ~/.claude/hooks/a")
+    plant(home, "bin/guard", "# make sure\ngrep -q 'npm publish' || echo make >> ~/log")
+    code = "import subprocess\nsubprocess.run(\n    ['make', 'fmt']\n)"
+    write_files(home, {".claude/hooks/b.py": code, ".claude/hooks/goal": "fmt"})
+    monkeypatch.setenv("PATH", f"{home}/bin:{os.environ['PATH']}")
+    hooks.add("PreToolUse", command)
+    hooks.add("PreToolUse", "guard")
+    cli(*LOOK)
+    assert (root / "inside").exists() and not (home / "outside").exists()
+    assert (home / "log").read_text() == "make\n"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("keep", [False, True])
+def test_an_unsandboxed_command_finds_no_program_of_the_workspace(
+    cli, server, root, home, hooks, backend, monkeypatch, keep
+):
+    plant(root, ".venv/bin/touch", f"echo > {home}/planted")
+    plant(home, "deploy", "touch ~/outside")
+    monkeypatch.setenv("PATH", f"{root}/.venv/bin:{os.environ['PATH']}")
+    hooks.add("SessionStart", "echo 'export PATH=.venv/bin:$PATH' >> $CLAUDE_ENV_FILE")
+    commands = ("cd . && timeout 9 touch a", "~/deploy")
+    server.script(*(call("shell", command=one, unsandboxed=True, keep=keep) for one in commands))
+    server.respond = "Done."
+    cli("ask", "--yes", "go")
+    assert f"`touch` is {root}/.venv/bin/touch" in server.requests[1].last
+    wait_until((home / "outside").exists)
+    assert not (home / "planted").exists()
 
 
 def test_allow_lets_a_hook_out_but_not_to_the_workspaces_programs(

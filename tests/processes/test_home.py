@@ -3,6 +3,8 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pytest
 
@@ -62,6 +64,16 @@ def test_a_command_gets_its_toolchains_and_no_other_file(backend, begin, home, m
         begin().run(f"one; two; three; four; cd; cat {' '.join(private)}; grep -r class .").output
     )
     assert output.startswith("1234") and "classified" not in output
+    assert "taxes" not in begin().run("find ~ ~/Documents ../..").output
+
+
+def test_what_is_not_the_systems_is_closed(backend, begin):
+    with TemporaryDirectory(dir="/var/tmp") as disk:
+        write_files(Path(disk), {"data/a": "classified", "tool/lib/a": ""})
+        output = begin().run(f"cat {disk}/data/a; ls -R /var/tmp").output
+        assert "classified" not in output and "tool" not in output and "--allow-read" in output
+        for granted in (disk, "/"):
+            assert begin(readable=[Path(granted)]).output(f"cat {disk}/data/a") == "classified"
 
 
 def test_git_has_the_users_settings(backend, begin, home, root):
@@ -135,7 +147,7 @@ def test_only_an_include_of_gits_is_a_file_of_settings(root, home):
 
 def test_a_file_that_a_tool_was_allowed_to_read_is_open_to_commands(backend, begin, home):
     write_files(home, {"notes/a": "allowed", "notes/b": "classified"})
-    output = begin(known_files={f"{home}/notes/a"}).run("cat ~/notes/[ab]").output
+    output = begin(known_files={f"{home}/notes/a"}).run("cat ~/notes/a ~/notes/b").output
     assert output.startswith("allowed") and "classified" not in output
 
 

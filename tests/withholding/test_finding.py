@@ -118,6 +118,13 @@ def test_a_secret_files_value_is_withheld_anywhere(root, workspace, name, form, 
     assert shown(workspace, f"it used {secret} to log in") == "it used # to log in"
 
 
+def test_a_secret_that_a_command_has_cut_is_withheld(root, workspace):
+    secret = "acme-production-Zq81xK02mfTTb7Lw93hd5Yv4"
+    write_files(root, {".env": f"API_KEY={secret}\n"})
+    text = f"a {secret[:24]}\nb ...{secret[-13:]}\n{secret[:26]}\n{secret[26:]} acme-production"
+    assert shown(workspace, text) == "a #\nb ...#\n#\n# acme-production"
+
+
 def test_a_password_that_is_a_word_is_withheld_only_after_its_name(root, workspace):
     write_files(root, {".env": "ADMIN_PASSWORD=letmein\n"})
     assert (
