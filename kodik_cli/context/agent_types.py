@@ -2,12 +2,11 @@
 
 import re
 from pathlib import Path
-from typing import NamedTuple, get_args
 
-from kodik_cli.context.skills import files_in, is_readme, places, slash_name
+from kodik_cli.context.skills import Definition, SearchPath, load_named, places, slash_name
 from kodik_cli.errors import UsageError
-from kodik_cli.memory.sources import Document, Scope, Sources, parse
-from kodik_cli.options import Effort
+from kodik_cli.memory.sources import Sources, parse
+from kodik_cli.options import EFFORTS
 from kodik_cli.text import one_line, valid_unicode
 
 BUILT_IN = ("research", "implement")
@@ -22,29 +21,40 @@ _FOLLOWED = (
 _UNFOLLOWED = ("memory", "mcpservers", "background", "initialprompt")
 
 
-class AgentType(NamedTuple):
-    name: str
-    description: str
-    scope: Scope
-    path: Path
-    prompt: str
-    # In the file's own spelling. None: all that its parent has.
-    tools: tuple[str, ...] | None
-    disallowed: tuple[str, ...]
-    # Empty for its parent's.
-    model: str
-    max_turns: int | None
-    effort: Effort | None
-    # Those that are loaded from the start.
-    skills: tuple[str, ...]
-    # The field `hooks` as it was written, in YAML.
-    hooks: str
-    only_reads: bool
-    is_isolated: bool
-    # The fields that have a meaning in Claude Code, and none here.
-    unfollowed: tuple[str, ...]
-    # The whole file, which is what the user trusts.
-    text: str
+class AgentType(Definition):
+    def __init__(self, place: SearchPath, path: Path, text: str) -> None:
+        document = parse(re.sub(_EXAMPLES, _indented, text, count=1))
+        field = document.text
+        super().__init__(place, path, text, field("name") or path.stem)
+        turns, mode, effort = field("maxturns"), field("permissionmode"), field("effort").lower()
+        if not field("description"):
+            raise UsageError("its front matter has no description")
+        if self.name in BUILT_IN:
+            raise UsageError(f"the sub-agent {self.name} is built in, so give it another name")
+        if turns and not re.fullmatch(r"[1-9][0-9]{0,8}", turns):
+            raise UsageError(f"maxTurns takes a whole number above 0, not {turns!r}")
+        self.description = one_line(valid_unicode(field("description")), _DESCRIPTION_WIDTH)
+        self.prompt = document.body
+        listed = [key for key in ("tools", "allowed-tools") if document.fields.get(key, "") != ""]
+        # In the file's own spelling. None: all that its parent has.
+        self.tools = _tool_names(field(listed[0])) if listed else None
+        self.disallowed = _tool_names(field("disallowedtools"), field("disallowed-tools"))
+        # Empty for its parent's.
+        self.model = "" if field("model").lower() in ("inherit", "default") else field("model")
+        self.max_turns = int(turns) if turns else None
+        self.effort = effort if effort in EFFORTS else None
+        # Those that are loaded from the start.
+        self.skills = tuple(filter(None, map(slash_name, document.items("skills", nested=True))))
+        # As it was written, in YAML.
+        self.hooks = document.written["hooks"] if field("hooks") else ""
+        self.only_reads = mode.lower() == "plan"
+        self.is_isolated = field("isolation").lower() not in ("", "none", "false")
+        # The fields that have a meaning in Claude Code, and none here.
+        self.unfollowed = document.given(_UNFOLLOWED)
+        if mode.lower() not in ("", "plan", "default", "acceptedits"):
+            self.unfollowed += (f"permissionMode: {one_line(mode)}",)
+        if effort and not self.effort:
+            self.unfollowed += (f"effort: {one_line(effort)}",)
 
     @property
     def family(self) -> str | None:
@@ -60,55 +70,7 @@ class AgentType(NamedTuple):
 
 def load_agent_types(sources: Sources, *, project: bool, cwd: Path) -> dict[str, AgentType]:
     """Return them by name. The nearest wins: a package's, the project's, then a global one."""
-    types: dict[str, AgentType] = {}
-    for place in places(sources, "agents", project, cwd):
-        for path in files_in(sources, place, (".md",)):
-            with sources.skipping(path):
-                if not is_readme(path) and (text := sources.read(path, place.scope)):
-                    defined = _agent_type(path, place.scope, text)
-                    if (first := types.setdefault(defined.name, defined)).path != path:
-                        sources.replaced[path] = first.path
-    return types
-
-
-def _agent_type(path: Path, scope: Scope, text: str) -> AgentType:
-    document = parse(re.sub(_EXAMPLES, _indented, text, count=1))
-    name = slash_name(document.text("name") or path.stem)
-    description = valid_unicode(document.text("description"))
-    turns, model = document.text("maxturns"), document.text("model")
-    if not description:
-        raise UsageError("its front matter has no description")
-    if name in BUILT_IN:
-        raise UsageError(f"the sub-agent {name} is built in, so give this one another name")
-    if turns and not re.fullmatch(r"[1-9][0-9]{0,8}", turns):
-        raise UsageError(f"maxTurns takes a whole number above 0, not {turns!r}")
-    tools = next(
-        (key for key in ("tools", "allowed-tools") if document.fields.get(key, "") != ""), ""
-    )
-    mode, effort = document.text("permissionmode"), document.text("effort").lower()
-    unfollowed = document.given(_UNFOLLOWED)
-    if mode.lower() not in ("", "plan", "default", "acceptedits"):
-        unfollowed += (f"permissionMode: {one_line(mode)}",)
-    if effort not in ("", *get_args(Effort)):
-        unfollowed += (f"effort: {one_line(effort)}",)
-    return AgentType(
-        name,
-        one_line(description, _DESCRIPTION_WIDTH),
-        scope,
-        path,
-        document.body,
-        _tool_names(document, tools) if tools else None,
-        _tool_names(document, "disallowedtools") + _tool_names(document, "disallowed-tools"),
-        "" if model.lower() in ("inherit", "default") else model,
-        int(turns) if turns else None,
-        next((each for each in get_args(Effort) if each == effort), None),
-        tuple(filter(None, map(slash_name, document.items("skills", nested=True)))),
-        document.written["hooks"] if document.text("hooks") else "",
-        mode.lower() == "plan",
-        document.text("isolation").lower() not in ("", "none", "false"),
-        unfollowed,
-        text,
-    )
+    return load_named(sources, places(sources, "agents", project, cwd), AgentType)
 
 
 def _indented(found: re.Match[str]) -> str:
@@ -119,6 +81,7 @@ def _indented(found: re.Match[str]) -> str:
     return among + end + re.sub(r"\n(?!(?!user:|assistant:)[a-z][\w-]*:)", "\n  ", rest)
 
 
-def _tool_names(document: Document, key: str) -> tuple[str, ...]:
+def _tool_names(*fields: str) -> tuple[str, ...]:
     """Commas or spaces part them, but not those in `Bash(git add:*)`."""
-    return tuple(re.findall(r"""[^\s,;("']+(?:\([^)]*\)?)?""", document.text(key)))
+    name = r"""[^\s,;("']+(?:\([^)]*\)?)?"""
+    return tuple(each for field in fields for each in re.findall(name, field))

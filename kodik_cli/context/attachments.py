@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
@@ -14,34 +15,31 @@ from kodik_cli.context.excerpts import (
     DENIED,
     TERMINAL_BYTES,
     TERMINAL_LINES,
-    document_type,
     keep,
     plain_text,
-    read_picture,
     read_range,
 )
-from kodik_cli.context.mention_syntax import LAST, children, fold, locate_given, places, quote
-from kodik_cli.context.mentions import GitMention, MentionParser, Miss, PathMention, ShellMention
+from kodik_cli.context.mention_syntax import GIT, LAST, children, fold, locate_given, places, quote
+from kodik_cli.context.mentions import MentionParser, Miss, OutputMention, PathMention
 from kodik_cli.errors import KodikError, NotFoundError, ToolError, UsageError
 from kodik_cli.events import Emit, Notice
-from kodik_cli.media.documents import DocumentError, read_document
-from kodik_cli.media.images import as_picture
+from kodik_cli.media.documents import DocumentError, read_document, sniff_document
+from kodik_cli.media.images import IMAGE_BYTES, Picture, as_picture, sniff_image
 from kodik_cli.messages import PASTED, Attachment, AttachmentKind
 from kodik_cli.profile.paths import Profile
 from kodik_cli.sessions.snapshots import MAX_SESSIONS
 from kodik_cli.terminals.here import LastCommand, own_terminals
 from kodik_cli.terminals.store import find_buffer, normal_name, read_terminal, tmux_panes
 from kodik_cli.text import counted, one_line, valid_unicode
-from kodik_cli.workspace.git.reading import GitOutput, read_git
+from kodik_cli.workspace.git.reading import read_git
 from kodik_cli.workspace.listing import near_paths
 from kodik_cli.workspace.root import Workspace
 
-_SIMILAR = 0.7
-
 _COMMANDS = {"diff": ["diff"], "staged": ["diff --staged"]}
+# Of git's output, and of a browser's file.
 _MAX_BYTES = 20 * 1024 * 1024
-
-_MAX_BROWSER_BYTES = 20 * 1024 * 1024
+_SNIFFED_BYTES = 4096
+_SVG = rb"(?:\xef\xbb\xbf)?\s*(?:<[?!][^>]*>\s*)*<svg[\s>]"
 # A pasted stack trace may hold hundreds of paths from another machine.
 _MAX_WARNINGS = 5
 # A document counts as a scan if this many of its first pages have no text.
@@ -49,67 +47,6 @@ _SAMPLED_PAGES = 5
 
 # Zed writes #L3:7, and others #L3-L7 or #L3-7.
 _LINES = re.compile(r"L?([1-9]\d{0,8})(?:[-:]L?([1-9]\d{0,8}))?")
-
-
-def suggest(name: str, cwd: Path, workspace: Workspace, *, mark: str = "@") -> str:
-    """Return a sentence to append to a message, or nothing when no path is near."""
-    name = name.replace("\\ ", " ").replace("\\", "/")
-    # A mention starts at the root with a slash. An option's path starts at the current directory.
-    near = _beside(name, cwd, workspace) or [
-        f"/{path}" if mark else os.path.relpath(workspace.root / path, cwd)
-        for path in near_paths(workspace, name.strip("/"))
-    ]
-    return f" Did you mean {' or '.join(mark + quote(path) for path in near)}?" if near else ""
-
-
-def _beside(name: str, cwd: Path, workspace: Workspace) -> list[str]:
-    """Return names that mend a slip in the last part, when the folder before it is right."""
-    folder, slash, last = name.rstrip("/").rpartition("/")
-    for place in places(folder + slash, cwd, workspace.root):
-        if near := _nearest(last, list(children(workspace, place))):
-            return [folder + slash + child for child in near]
-    return []
-
-
-def _nearest(wanted: str, names: list[str]) -> list[str]:
-    """Return up to three names that tie for nearest."""
-    from rapidfuzz import distance, process
-
-    scored = process.extract(
-        fold(wanted),
-        [fold(name).rstrip("/") for name in names],
-        scorer=distance.OSA.normalized_similarity,
-        score_cutoff=_SIMILAR,
-        limit=3,
-    )
-    return [names[index] for _, score, index in scored if score == scored[0][1]]
-
-
-def read_git_mention(workspace: Workspace, names: Sequence[str]) -> tuple[str, GitOutput]:
-    """Return the first of the names that git knows, and its text, which ends with the notes.
-
-    The names are one mention with ever less of the punctuation after it.
-    """
-    reason = ""
-    for name in names:
-        try:
-            return name, _read(workspace, name)
-        except ToolError as error:
-            reason = str(error)
-    raise NotFoundError(reason)
-
-
-def _read(workspace: Workspace, name: str) -> GitOutput:
-    outputs = [read_git(workspace, command, CancelToken()) for command in git_commands(name)]
-    notes = list(dict.fromkeys(note for output in outputs for note in output.notes))
-    if name == "diff":
-        status = read_git(workspace, "status --porcelain", CancelToken()).text
-        if re.search(r"(?m)^\?\? ", status):
-            notes.append("Untracked files are not in this diff")
-    text = "\n\n".join(filter(None, (output.text for output in outputs))) or "No changes."
-    if len(text) > _MAX_BYTES:
-        raise ToolError(f"It is over {_MAX_BYTES >> 20} MiB.")
-    return GitOutput("\n".join([text, *(f"[{note}]" for note in notes)]), notes)
 
 
 def git_commands(name: str) -> list[str]:
@@ -153,11 +90,9 @@ class Collector:
             if isinstance(item, Miss):
                 self._report_miss(item)
             elif isinstance(item, PathMention):
-                self._add_path(*item)
-            elif isinstance(item, GitMention):
-                self._add_git(item)
-            elif isinstance(item, ShellMention):
-                self._add_shell(item)
+                self.add_path(*item)
+            elif isinstance(item, OutputMention):
+                self._add_output(item)
             elif item.kind == "terminal":
                 self._add_terminal(item.target)
             else:
@@ -172,7 +107,7 @@ class Collector:
         path, first, last = self._existing(given)
         if not (path.is_file() or path.is_dir()):
             raise UsageError(f"{given} is no regular file. Pipe its text to kodik instead.")
-        self._add_path(path, first, last)
+        self.add_path(path, first, last)
 
     def add_visible(self, given: str | Path) -> None:
         """Name a file that an editor shows. It need not exist, since it may not be saved yet."""
@@ -181,7 +116,7 @@ class Collector:
         if self._is_denied("visible", path):
             return
         if not found:
-            near = suggest(str(given), self.cwd, self.workspace, mark="")
+            near = self._suggest(str(given))
             self._warn(f"--visible names {given}, which does not exist.{near}")
         self._add(Attachment("visible", self._target(path)))
 
@@ -192,73 +127,82 @@ class Collector:
         if path.is_dir():
             raise UsageError(f"{given} is a folder. Browser context is a text file.")
         with path.open("rb") as file:
-            data = file.read(_MAX_BROWSER_BYTES + 1)
-        if len(data) > _MAX_BROWSER_BYTES:
-            raise UsageError(f"{given} is over {_MAX_BROWSER_BYTES >> 20} MiB. Attach it with -a.")
-        text = plain_text(data)
-        if text is None:
+            data = file.read(_MAX_BYTES + 1)
+        if len(data) > _MAX_BYTES:
+            raise UsageError(f"{given} is over {_MAX_BYTES >> 20} MiB. Attach it with -a.")
+        if (text := plain_text(data)) is None:
             raise UsageError(f"{given} is not text. Attach it with -a.")
-        digest = keep(self.profile, text, store=self.store)
-        self._add(
-            Attachment(kind, self._target(path) if path.is_file() else path.name, digest=digest)
-        )
+        self._add(Attachment(kind, self._target(path) if path.is_file() else path.name), text)
 
-    def _add_path(self, path: Path, first: int | None = None, last: int | None = None) -> None:
+    def add_path(self, path: Path, first: int | None = None, last: int | None = None) -> None:
         kind: AttachmentKind = "folder" if path.is_dir() else "file"
         if self._is_denied(kind, path):
             return
-        attachment = Attachment(kind, self._target(path))
-        seems_inside = self.workspace.contains(Path(os.path.normpath(path)))
-        if seems_inside and os.path.isabs(attachment.target):
-            self._warn(f"{path.name} leads out of the workspace, to {attachment.target}.")
-        if kind == "file" and (media_type := document_type(path)):
-            attachment = replace(attachment, media_type=media_type, start_line=first, end_line=last)
-            attachment = self._check_document(path, attachment, media_type)
+        target, start = self._target(path), _start_of(path, _SNIFFED_BYTES)
+        if self.workspace.contains(Path(os.path.normpath(path))) and os.path.isabs(target):
+            self._warn(f"{path.name} leads out of the workspace, to {target}.")
+        if start and (media_type := sniff_document(path, start)):
+            self._add_document(path, media_type, first, last)
         elif first is not None and last is not None:
-            excerpt = read_range(path, attachment.target, first, last)
-            attachment = replace(attachment, start_line=first, end_line=excerpt.last)
-        elif kind == "file" and (picture := read_picture(path)):
-            attachment = replace(attachment, kind="image", media_type=picture.media_type)
-            if picture.problem:
-                attachment = replace(attachment, problem=picture.problem)
-                self._skip(attachment.target, picture.problem, "is not sent as an image")
-            else:
-                digest = keep(self.profile, picture.data, store=self.store)
-                attachment = replace(attachment, digest=digest)
-                if picture.change:
-                    self.emit(Notice(f"{attachment.target} is {picture.change} for the model."))
-        self._add(attachment)
+            self._add(Attachment(kind, target, first, read_range(path, target, first, last).last))
+        elif re.match(_SVG, start):
+            problem = "it is SVG, which models take only as text"
+            self._add_picture(target, Picture(start, "image/svg+xml", problem))
+        elif sniff_image(start) and (picture := as_picture(_start_of(path, IMAGE_BYTES + 1))):
+            self._add_picture(target, picture)
+        else:
+            self._add(Attachment(kind, target))
 
-    def _check_document(self, path: Path, attachment: Attachment, media_type: str) -> Attachment:
+    def _add_picture(self, target: str, picture: Picture) -> None:
+        data, media_type, problem, change = picture
+        image = Attachment("image", target, media_type=media_type, problem=problem)
+        self._add(image, None if problem else data)
+        if problem:
+            self._skip(target, problem, "is not sent as an image")
+        elif change and target != PASTED:
+            self.emit(Notice(f"{target} is {change} for the model."))
+
+    def _add_document(self, path: Path, kind: str, first: int | None, last: int | None) -> None:
         """Warn now if a document has nothing to read, since the agent opens it by itself."""
-        name, first, last = attachment.target, attachment.start_line, attachment.end_line
-        sample = [range(1, _SAMPLED_PAGES + 1)]
+        name, sample = self._target(path), [range(1, _SAMPLED_PAGES + 1)]
         try:
-            total, pages = read_document(path, media_type, sample, CancelToken(), room=1000)
+            total, pages = read_document(path, kind, sample, CancelToken(), room=1000)
         except DocumentError as error:
             self._skip(name, error.reason, "cannot be read")
-            return replace(attachment, problem=error.reason, start_line=None, end_line=None)
+            self._add(Attachment("file", name, media_type=kind, problem=error.reason))
+            return
         if not any(page.text for page in pages):
             self._warn(f"{name} starts with no text. Scanned pages need a model that sees images.")
-        if first is None or last is None:
-            return attachment
-        if not 1 <= first <= min(last, total):
+        if first is not None and not 1 <= first <= min(last or 0, total):
             raise UsageError(f"{name} has {counted(total, 'page')}, so {first}-{last} is no range.")
-        return replace(attachment, end_line=min(last, total))
+        self._add(Attachment("file", name, first, last and min(last, total), media_type=kind))
 
-    def _add_git(self, mention: GitMention) -> None:
-        try:
-            name, (text, notes) = read_git_mention(self.workspace, mention.names)
-        except NotFoundError as error:
-            typed = f"@git:{mention.names[-1]}"
-            if mention.alone:
-                raise NotFoundError(f"{typed} cannot be read: {error}") from None
-            self._skip(typed, str(error).rstrip("."), "stays text")
-            return
+    def _add_output(self, mention: OutputMention) -> None:
+        """Keep the text now, since the message may be sent later and by another process."""
+        for name in mention.names:
+            try:
+                if name.startswith(GIT):
+                    return self._add_git(name.removeprefix(GIT))
+                return self._add(Attachment("terminal", f"@{name}"), self._shell_text(name))
+            except (NotFoundError, ToolError) as error:
+                reason = str(error).rstrip(".")
+        if mention.alone:
+            raise NotFoundError(f"@{name} cannot be read: {reason}.")
+        return self._skip(f"@{name}", reason, "stays text")
+
+    def _add_git(self, name: str) -> None:
+        outputs = [read_git(self.workspace, each, CancelToken()) for each in git_commands(name)]
+        notes = list(dict.fromkeys(note for output in outputs for note in output.notes))
+        if name == "diff":
+            status = read_git(self.workspace, "status --porcelain", CancelToken()).text
+            if re.search(r"(?m)^\?\? ", status):
+                notes.append("Untracked files are not in this diff")
+        text = "\n\n".join(filter(None, (output.text for output in outputs))) or "No changes."
+        if len(text) > _MAX_BYTES:
+            raise ToolError(f"It is over {_MAX_BYTES >> 20} MiB.")
         for note in notes:
             self._warn(f"@git:{name}: {note}.")
-        digest = keep(self.profile, valid_unicode(text).encode(), store=self.store)
-        self._add(Attachment("git", name, digest=digest))
+        self._add(Attachment("git", name), text + "".join(f"\n[{note}]" for note in notes))
 
     def _add_terminal(self, name: str) -> None:
         pane = None if find_buffer(self.profile, name) else tmux_panes().get(normal_name(name))
@@ -266,30 +210,17 @@ class Collector:
             self.emit(Notice(f"@terminal:{name} is tmux's pane {pane.id}, and not this terminal."))
         self._add(Attachment("terminal", name))
 
-    def _add_shell(self, mention: ShellMention) -> None:
-        """Keep the text now, since the message may be sent later and by another process."""
-        try:
-            text = self._last_command() if mention.name == LAST else self._own_terminal()
-        except NotFoundError as error:
-            if mention.alone:
-                raise NotFoundError(f"@{mention.name} names nothing: {error}.") from None
-            self._skip(f"@{mention.name}", str(error), "stays text")
-            return
-        digest = keep(self.profile, valid_unicode(text).encode(), store=self.store)
-        self._add(Attachment("terminal", f"@{mention.name}", digest=digest))
-
-    def _last_command(self) -> str:
+    def _shell_text(self, name: str) -> str:
+        if name != LAST:
+            for terminal in own_terminals():
+                if found := read_terminal(self.profile, terminal, TERMINAL_LINES, TERMINAL_BYTES):
+                    return "[Earlier output is left out.]\n" * found.truncated + found.text
+            raise NotFoundError("this is no tmux pane or recording. Use @last or @terminal:NAME")
         last = LastCommand.read()
         output = last.output(self.profile)
         kept = "its output" if output else "no output, which only tmux or a recording keeps"
         self.emit(Notice(f"@last is `{one_line(last.command)}`, exit {last.status}, with {kept}."))
         return last.describe(output and output.last(TERMINAL_LINES, TERMINAL_BYTES))
-
-    def _own_terminal(self) -> str:
-        for name in own_terminals():
-            if found := read_terminal(self.profile, name, TERMINAL_LINES, TERMINAL_BYTES):
-                return "[Earlier output is left out.]\n" * found.truncated + found.text
-        raise NotFoundError("this is no tmux pane or recording. Use @last or @terminal:NAME")
 
     def _is_denied(self, kind: AttachmentKind, path: Path) -> bool:
         if not self.workspace.is_denied(path):
@@ -304,7 +235,7 @@ class Collector:
         if not miss.alone and self._misses > _MAX_WARNINGS:
             self.skipped.append(Skipped(miss.text, "no such file or folder"))
             return
-        near = suggest(miss.name, self.cwd, self.workspace)
+        near = self._suggest(miss.name, "@")
         if miss.alone:
             hint = near or " If it is plain text, quote it together with the words around it."
             raise NotFoundError(f"{miss.text} names no file or folder.{hint}")
@@ -313,13 +244,37 @@ class Collector:
     def _existing(self, given: str | Path) -> PathMention:
         if found := locate_given(str(given), self.cwd, self.workspace.root):
             return PathMention(*found)
-        near = suggest(str(given), self.cwd, self.workspace, mark="") if given else ""
+        near = self._suggest(str(given)) if given else ""
         raise NotFoundError(f"There is no file {str(given)!r} to attach.{near}")
+
+    def _suggest(self, name: str, mark: str = "") -> str:
+        """Return a sentence to append to a message, or nothing when no path is near."""
+        name, root = name.replace("\\ ", " ").replace("\\", "/"), self.workspace.root
+        # A mention starts at the root with a slash, and an option's path at the current directory.
+        near = self._beside(name) or [
+            f"/{path}" if mark else os.path.relpath(root / path, self.cwd)
+            for path in near_paths(self.workspace, name.strip("/"))
+        ]
+        return f" Did you mean {' or '.join(mark + quote(path) for path in near)}?" if near else ""
+
+    def _beside(self, name: str) -> list[str]:
+        """Return up to three names that tie in mending a slip in the last part of a path."""
+        from rapidfuzz import distance, process
+
+        folder, slash, last = name.rstrip("/").rpartition("/")
+        scorer = distance.OSA.normalized_similarity
+        for place in places(folder + slash, self.cwd, self.workspace.root):
+            names = {child: fold(child).rstrip("/") for child in children(self.workspace, place)}
+            if near := process.extract(fold(last), names, scorer=scorer, score_cutoff=0.7, limit=3):
+                return [folder + slash + child for _, score, child in near if score == near[0][1]]
+        return []
 
     def _target(self, path: Path) -> str:
         return self.workspace.display(Path(os.path.realpath(path)))
 
-    def _add(self, attachment: Attachment) -> None:
+    def _add(self, attachment: Attachment, content: str | bytes | None = None) -> None:
+        if content is not None:
+            attachment = replace(attachment, digest=keep(self.profile, content, store=self.store))
         if attachment not in self.attachments:
             self.attachments.append(attachment)
 
@@ -332,76 +287,73 @@ class Collector:
         self.emit(Notice(text, "warning"))
 
 
-class _Place(NamedTuple):
-    # None for what is no file on this machine, such as a new buffer or a web page.
-    path: Path | None
-    first: int | None = None
-    last: int | None = None
-
-
 class EditorCollector(Collector):
     """Gathers what an editor sends. Each method returns the words that stand for the item."""
 
     def add_link(self, uri: str) -> str:
-        path, first, last = place = _locate(uri)
+        path, first, last = _locate(uri)
         if path is None:
             return uri
         if can_attach(path):
             try:
-                self._add_path(path, first, last)
+                self.add_path(path, first, last)
             except UsageError as error:
                 self._warn(f"{error} The file is mentioned without the range.")
-                self._add_path(path)
+                self.add_path(path)
         elif not self._is_denied("visible", path):
             self._warn(f"{self._target(path)} is not saved, so the model gets only its name.")
             self._add(Attachment("visible", self._target(path)))
-        return self._words(uri, place)
+        return self._words(uri)
 
     def add_text(self, uri: str, text: str) -> str:
         """Attach a selection or a buffer as the editor has it, whatever the disk holds."""
-        path, first, last = place = _locate(uri)
+        path, first, last = _locate(uri)
         if not (path and self._is_denied("file", path)):
             if path and can_attach(path):
-                self._add_path(path)
+                self.add_path(path)
             target = self._target(path) if path else _name(uri)
-            digest = keep(self.profile, valid_unicode(text).encode(), store=self.store)
-            self._add(Attachment("editor", target, first, last, digest))
-        return self._words(uri, place)
+            self._add(Attachment("editor", target, first, last), text)
+        return self._words(uri)
 
     def add_bytes(self, uri: str, data: bytes) -> str:
-        path = (place := _locate(uri)).path
+        path = _locate(uri)[0]
         if path and self._is_denied("file", path):
-            return self._words(uri, place)
+            return self._words(uri)
         if picture := as_picture(data):
             if picture.problem:
                 raise UsageError(f"The image cannot be sent: {picture.problem}.")
-            digest = keep(self.profile, picture.data, store=self.store)
-            self._add(Attachment("image", PASTED, digest=digest, media_type=picture.media_type))
-            return self._words(uri, place) if path else ""
+            self._add_picture(PASTED, picture)
+            return self._words(uri) if path else ""
         if path and can_attach(path):
             return self.add_link(uri)
         if (text := plain_text(data)) is None:
             raise UsageError("An attachment is neither text nor an image. Save it and mention it.")
-        return self.add_text(uri, text.decode())
+        return self.add_text(uri, text)
 
-    def _words(self, uri: str, place: _Place) -> str:
-        if place.path is None:
-            return f"[{_name(uri)}]"
-        lines = f"#L{place.first}-L{place.last}" if place.first else ""
-        return f"@{quote(self.workspace.display(place.path))}{lines}"
+    def _words(self, uri: str) -> str:
+        path, first, last = _locate(uri)
+        lines = f"#L{first}-L{last}" if first else ""
+        return f"@{quote(self.workspace.display(path))}{lines}" if path else f"[{_name(uri)}]"
 
 
-def _locate(uri: str) -> _Place:
+def _locate(uri: str) -> tuple[Path | None, int | None, int | None]:
+    """Return the path and lines. A new buffer or a web page is no file here, and has no path."""
     try:
         parts = urlsplit(uri)
     except ValueError:
-        return _Place(None)
+        return None, None, None
     name = unquote(parts.path, errors="surrogateescape")
     is_local = parts.scheme in ("file", "") and parts.netloc in ("", "localhost")
     path = Path(name) if is_local and name.startswith("/") and "\0" not in name else None
-    if lines := _LINES.fullmatch(parts.fragment):
-        return _Place(path, int(lines[1]), int(lines[2] or lines[1]))
-    return _Place(path)
+    lines = _LINES.fullmatch(parts.fragment)
+    return (path, int(lines[1]), int(lines[2] or lines[1])) if lines else (path, None, None)
+
+
+def _start_of(path: Path, size: int) -> bytes:
+    # A file that cannot be read is still mentioned: the agent learns why when it tries.
+    with suppress(OSError), path.open("rb") as file:
+        return file.read(size)
+    return b""
 
 
 def can_attach(path: Path) -> bool:

@@ -5,19 +5,11 @@ import os
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
-from itertools import islice
 from pathlib import Path
 
 from kodik_cli.atomic import write_atomically
 from kodik_cli.cancel import CancelToken
-from kodik_cli.context.excerpts import (
-    DENIED,
-    TERMINAL_BYTES,
-    TERMINAL_LINES,
-    fetch,
-    nearest_entries,
-    read_range,
-)
+from kodik_cli.context.excerpts import DENIED, TERMINAL_BYTES, TERMINAL_LINES, fetch, read_range
 from kodik_cli.encoding import guess_note
 from kodik_cli.errors import UsageError
 from kodik_cli.events import Emit, Notice
@@ -30,17 +22,22 @@ from kodik_cli.terminals.store import read_terminal
 from kodik_cli.text import counted, fence, head, printable, valid_unicode
 from kodik_cli.values import value
 from kodik_cli.workspace.lines import numbered
+from kodik_cli.workspace.listing import list_folder
 from kodik_cli.workspace.root import Workspace
 
 INLINE_BYTES = 64 * 1024
 FOLDER_ENTRIES = 200
 _LEAST_BYTES = 1024
 _LINE_CHARACTERS = 2000
+# Of what is kept with the draft.
 _HEADINGS = {
-    "stdin": "### Piped input",
-    "browser_log": "### Browser context: log",
+    "git": "Git {name}",
+    "terminal": "Terminal {name}",
+    "editor": "From the editor, perhaps unsaved: {name}{lines}",
+    "stdin": "Piped input",
+    "browser_log": "Browser context: log",
     "browser_element": (
-        "### Browser context: element\nThe question most likely concerns the UI or its styles."
+        "Browser context: element\nThe question most likely concerns the UI or its styles."
     ),
 }
 
@@ -55,7 +52,11 @@ class Renderer:
 
     def render(self, drafted: Sequence[Attachment]) -> tuple[str, tuple[Attachment, ...]]:
         """The context, and the attachments as they are sent."""
-        attachments, sessions = self._take_snapshots(tuple(map(self._recheck, drafted)))
+        attachments, sessions = tuple(map(self._recheck, drafted)), ""
+        if any(attachment.kind == "session" for attachment in attachments):
+            with closing(Database.open(self.profile)) as database:
+                store = self.files is not None
+                attachments, sessions = attach_sessions(database, attachments, store=store)
         shown = [attachment for attachment in attachments if attachment.problem != DENIED]
         # At about four bytes a token, a block gets a quarter of the window and all get half.
         count = max(2, sum(map(_has_content, shown)))
@@ -89,109 +90,93 @@ class Renderer:
         self.emit(Notice(f"{attachment.target} is left out: {problem}.", "warning"))
         return replace(attachment, problem=problem)
 
-    def _take_snapshots(
-        self, attachments: tuple[Attachment, ...]
-    ) -> tuple[tuple[Attachment, ...], str]:
-        if not any(attachment.kind == "session" for attachment in attachments):
-            return attachments, ""
-        with closing(Database.open(self.profile)) as database:
-            return attach_sessions(database, attachments, store=self.files is not None)
-
     def _content(self, attachment: Attachment, room: int) -> str:
-        if attachment.digest and attachment.kind in ("git", "terminal"):
-            heading = f"### {attachment.kind.title()} {_quoted(attachment.target)}"
-            return self._stored_text(heading, attachment.digest, room)
-        if attachment.digest and attachment.kind == "editor":
-            return self._stored_text(_editor_heading(attachment), attachment.digest, room)
+        target, first, last = attachment.target, attachment.start_line, attachment.end_line
+        name, unit = _quoted(target), "page" if attachment.media_type else "line"
+        span = f", {unit} {first}" if first == last else f", {unit}s {first}-{last}"
         if attachment.digest:
-            return self._stored_text(_HEADINGS[attachment.kind], attachment.digest, room)
-        if attachment.start_line and attachment.end_line and attachment.media_type:
-            span = range(attachment.start_line, attachment.end_line + 1)
-            return self._pages(attachment.target, attachment.media_type, span, room)
-        if attachment.start_line and attachment.end_line:
-            return self._range(attachment.target, attachment.start_line, attachment.end_line, room)
+            heading = _HEADINGS[attachment.kind].format(name=name, lines=span if first else "")
+            return f"### {heading}\n{self._stored_text(attachment.digest, room)}"
+        if first and last and attachment.media_type:
+            pages = self._pages(target, attachment.media_type, range(first, last + 1), room)
+            return f"### {name}{span}\n{pages}"
+        if first and last:
+            return f"### {name}{span}\n{self._lines(target, first, last, room)}"
         if attachment.kind == "folder":
-            return self._folder(attachment.target, room)
-        return self._terminal(attachment.target, room)
+            return f"### Folder {name}\n{self._folder(self.workspace.root / target, room)}"
+        return f"### Terminal {name}\n{self._terminal(target, room)}"
 
-    def _range(self, target: str, first: int, last: int, room: int) -> str:
-        heading = f"### {_quoted(target)}, "
+    def _lines(self, target: str, first: int, last: int, room: int) -> str:
         try:
             excerpt = read_range(self.workspace.root / target, target, first, last)
         except (UsageError, OSError) as error:
             self.emit(Notice(f"The lines of {target} are left out: {error}", "warning"))
-            return f"{heading}{_span(first, last)}\nThey can no longer be read: {error}"
+            return f"They can no longer be read: {error}"
         width = min(_LINE_CHARACTERS, room // 4)
         cut = (f"{line[:width]} [line cut]" if line[width:] else line for line in excerpt.lines)
         lines = _fitting([numbered(*pair) for pair in enumerate(cut, first)], room)
-        block = f"{heading}{_span(first, excerpt.last)}\n{_fenced(lines)}"
+        block = fence("\n".join(lines))
         block += f"\n{guess_note(excerpt.guess)}" if excerpt.guess else ""
-        if (following := first + len(lines)) <= excerpt.last:
-            shown = counted(len(lines), "line")
-            block += f"\nOnly the first {shown}; read on from line {following}."
+        if (rest := first + len(lines)) <= excerpt.last:
+            block += f"\nOnly the first {counted(len(lines), 'line')}; read on from line {rest}."
         return block
 
     def _pages(self, target: str, media_type: str, span: range, room: int) -> str:
-        heading = f"### {_quoted(target)}, {_span(span[0], span[-1], 'page')}"
         path = self.workspace.root / target
         try:
             pages = read_document(path, media_type, [span], CancelToken(), room=room).pages
         except DocumentError as error:
             self.emit(Notice(str(error), "warning"))
-            return f"{heading}\n{error}"
+            return str(error)
         whole = "\n".join(
             f"[page {page.number}]\n{page.text or '[No text. read_file shows it as an image.]'}"
             for page in pages
         )
-        block = f"{heading}\n{fence(shown := head(whole, room))}"
+        block = fence(shown := head(whole, room))
         if pages and (shown != whole or pages[-1].number < span[-1]):
             block += f"\nCut short; read on from page {pages[-1].number}."
         return block
 
-    def _folder(self, target: str, room: int) -> str:
-        folder = self.workspace.root / target
-        names = list(islice(nearest_entries(self.workspace, folder), FOLDER_ENTRIES + 1))
-        heading = f"### Folder {_quoted(target)}"
+    def _folder(self, folder: Path, room: int) -> str:
+        names = list_folder(self.workspace, folder)
+        # The list grows as it is gone through, level by level.
+        for name in names:
+            is_folder = name.endswith("/") and not os.path.islink(folder / name)
+            if is_folder and len(names) <= FOLDER_ENTRIES:
+                names += (name + inner for inner in list_folder(self.workspace, folder / name))
         if not names:
-            state = "is empty" if os.access(folder, os.R_OK) else "cannot be read"
-            return f"{heading}\nIt {state}."
+            return "It is empty." if os.access(folder, os.R_OK) else "It cannot be read."
         lines = [printable(name).replace("\n", "\\n") for name in names[:FOLDER_ENTRIES]]
         entries = sorted(_fitting(lines, room))
-        block = f"{heading}\n{_fenced(entries)}"
+        block = fence("\n".join(entries))
         if len(entries) < len(names):
             shown = counted(len(entries), "entry", "entries")
             block += f"\nOnly the first {shown}, level by level; glob finds the rest."
         return block
 
     def _terminal(self, name: str, room: int) -> str:
-        heading = f"### Terminal {_quoted(name)}"
         output = read_terminal(self.profile, name, TERMINAL_LINES, min(TERMINAL_BYTES, room))
         if output is None:
-            self.emit(
-                Notice(f"There is no terminal {name!r}. See `kodik terminal list`.", "warning")
-            )
-            return f"{heading}\nNo terminal of this name was found."
+            advice = "See `kodik terminal list`."
+            self.emit(Notice(f"There is no terminal {name!r}. {advice}", "warning"))
+            return "No terminal of this name was found."
         if not output.text.strip():
-            return f"{heading}\nIts buffer is empty."
-        block = f"{heading}\n{fence(output.text)}"
-        if output.truncated:
-            shown = counted(len(output.text.splitlines()), "line")
-            block += f"\nOnly the last {shown}; earlier output is left out."
-        return block
+            return "Its buffer is empty."
+        shown = counted(len(output.text.splitlines()), "line")
+        note = f"\nOnly the last {shown}; earlier output is left out." if output.truncated else ""
+        return fence(output.text) + note
 
-    def _stored_text(self, heading: str, digest: str, room: int) -> str:
+    def _stored_text(self, digest: str, room: int) -> str:
         data = fetch(self.profile, digest)
         if len(data) <= room:
-            return f"{heading}\n{fence(data.decode())}"
+            return fence(data.decode())
         start, end = _ends(data, room // 2)
         lines = counted(data.count(b"\n", 0, -1) + 1, "line")
-        place = "a file of the session"
-        if self.files is not None:
-            path = self.files / f"input-{digest[:12]}.txt"
-            write_atomically(path, data, mode=0o600)
-            place = str(path)
+        if place := self.files and self.files / f"input-{digest[:12]}.txt":
+            write_atomically(place, data, mode=0o600)
         return (
-            f"{heading}\nToo long to show: {lines}, {len(data):,} bytes. The whole is in {place}\n"
+            f"Too long to show: {lines}, {len(data):,} bytes. "
+            f"The whole is in {place or 'a file of the session'}\n"
             f"Its start:\n{fence(start)}\nIts end:\n{fence(end)}"
         )
 
@@ -204,33 +189,17 @@ def mention_kind(attachment: Attachment) -> str | None:
     return attachment.kind if is_listed else None
 
 
-def _editor_heading(attachment: Attachment) -> str:
-    first, last = attachment.start_line, attachment.end_line
-    lines = f", {_span(first, last)}" if first and last else ""
-    return f"### From the editor, perhaps unsaved: {_quoted(attachment.target)}{lines}"
-
-
 def _bullets(title: str, items: list[str]) -> str:
     return "\n- ".join([f"### {title}", *dict.fromkeys(items)]) if items else ""
 
 
 def _has_content(attachment: Attachment) -> bool:
     has_lines = attachment.start_line is not None
-    return not attachment.problem and (
-        has_lines or attachment.kind in ("folder", "terminal", "git", "editor", *_HEADINGS)
-    )
+    return not attachment.problem and (has_lines or attachment.kind in ("folder", *_HEADINGS))
 
 
 def _quoted(name: str) -> str:
     return json.dumps(valid_unicode(name), ensure_ascii=False)
-
-
-def _fenced(lines: list[str]) -> str:
-    return fence("\n".join(lines))
-
-
-def _span(first: int, last: int, unit: str = "line") -> str:
-    return f"{unit} {first}" if first == last else f"{unit}s {first}-{last}"
 
 
 def _fitting(lines: list[str], room: int) -> list[str]:

@@ -1,6 +1,6 @@
 """From words and piped input to a draft, and from a draft to what the model gets."""
 
-import errno
+import fcntl
 import os
 import re
 import select
@@ -33,9 +33,10 @@ _DECLINING = r"""(?x)
 
 MAX_PIPED_BYTES = 256 * 1024 * 1024
 SILENT_SECONDS = 3.0
-_GIST_BYTES = 100_000
+_GIST_CHARACTERS = 100_000
 _POLL_SECONDS = 0.05
 _CHUNK_BYTES = 1024 * 1024
+_WAITING = "Waiting for stdin to end. If nothing is piped, pass --no-stdin."
 
 
 def capture(
@@ -146,8 +147,9 @@ def read_piped(
     """Return stdin as text or as an image, or None when it is a terminal, closed or blank."""
     if sys.stdin is None or sys.stdin.isatty():
         return None
-    data = _read_to_end(sys.stdin.fileno(), cancel, emit)
-    if not data:
+    # nohup leaves stdin open for writing only.
+    is_readable = fcntl.fcntl(sys.stdin, fcntl.F_GETFL) & os.O_ACCMODE != os.O_WRONLY
+    if not (is_readable and (data := _read_to_end(sys.stdin.fileno(), cancel, emit))):
         return None
     from kodik_cli.context.excerpts import keep, plain_text
     from kodik_cli.media.images import as_picture
@@ -165,9 +167,9 @@ def read_piped(
     return Attachment("stdin", PIPED, digest=keep(profile, text, store=store), title=_gist(text))
 
 
-def _gist(text: bytes) -> str:
+def _gist(text: str) -> str:
     """Return the line that best names this input: its first error, else its first words."""
-    start = text[:_GIST_BYTES].decode(errors="replace").splitlines()
+    start = valid_unicode(text[:_GIST_CHARACTERS]).splitlines()
     errors = (line for line in start if re.search(r"(?i)error:|^FAILED |^fatal:|panicked", line))
     worded = (line for line in start if re.search(r"\w", line))
     # A long token tells a person nothing, and may be a key.
@@ -176,39 +178,20 @@ def _gist(text: bytes) -> str:
 
 def _read_to_end(descriptor: int, cancel: CancelToken, emit: Emit) -> bytes:
     status = os.fstat(descriptor)
-    if stat.S_ISREG(status.st_mode):
-        _check_size(status.st_size - os.lseek(descriptor, 0, os.SEEK_CUR))
-    data = bytearray()
-    remind_at = time.monotonic() + SILENT_SECONDS
-    reminded = False
-    while True:
+    is_file = stat.S_ISREG(status.st_mode)
+    promised = status.st_size - os.lseek(descriptor, 0, os.SEEK_CUR) if is_file else 0
+    data, heard_at, is_reminded = bytearray(), time.monotonic(), False
+    while max(promised, len(data)) <= MAX_PIPED_BYTES:
         cancel.check()
         if select.select([descriptor], [], [], _POLL_SECONDS)[0]:
-            if not (chunk := _read_chunk(descriptor)):
+            if not (chunk := os.read(descriptor, _CHUNK_BYTES)):
                 return bytes(data)
             data += chunk
-            _check_size(len(data))
-            remind_at = time.monotonic() + SILENT_SECONDS
-        elif not reminded and time.monotonic() > remind_at:
-            reminded = True
-            emit(
-                Notice("Waiting for stdin to end. If nothing is piped, pass --no-stdin.", "warning")
-            )
-
-
-def _read_chunk(descriptor: int) -> bytes:
-    try:
-        return os.read(descriptor, _CHUNK_BYTES)
-    except OSError as error:
-        # nohup leaves stdin open for writing only.
-        if error.errno == errno.EBADF:
-            return b""
-        raise
-
-
-def _check_size(size: int) -> None:
-    if size > MAX_PIPED_BYTES:
-        raise UsageError(
-            f"The piped input is over {MAX_PIPED_BYTES >> 20} MiB. "
-            "Save it to a file and mention that, or pass less."
-        )
+            heard_at = time.monotonic()
+        elif not is_reminded and time.monotonic() > heard_at + SILENT_SECONDS:
+            is_reminded = True
+            emit(Notice(_WAITING, "warning"))
+    raise UsageError(
+        f"The piped input is over {MAX_PIPED_BYTES >> 20} MiB. "
+        "Save it to a file and mention that, or pass less."
+    )

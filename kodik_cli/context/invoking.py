@@ -7,8 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from kodik_cli.context.attachments import Collector, can_attach
-from kodik_cli.context.imports import at_words
-from kodik_cli.context.mention_syntax import looks_like_path
+from kodik_cli.context.mention_syntax import at_paths, looks_like_path
+from kodik_cli.context.mentions import PathMention
 from kodik_cli.context.skills import Skill, slash_name
 from kodik_cli.context.slash_commands import Template, is_command, whole_text
 from kodik_cli.errors import UsageError
@@ -17,9 +17,9 @@ from kodik_cli.messages import Attachment, Draft
 from kodik_cli.profile.trusted_files import Trust
 from kodik_cli.text import counted, did_you_mean
 from kodik_cli.values import value
-from kodik_cli.workspace.root import as_stored
 
 _MAX_MENTIONS = 50
+_INVOKED = "The user invoked this skill. It is loaded; follow it."
 _RUN = "The output of each of its inline commands follows this message."
 _NOT_RUN = "Its inline commands were not run, since the user has not trusted the file."
 
@@ -41,11 +41,13 @@ class Invoker:
         texts, commands = [], []
         for message in messages:
             typed = re.fullmatch(r"(?s)/(\S+)\s*(.*)", message)
-            found = typed and self._find(typed[1].lower())
-            if not (typed and found):
+            if not (typed and (found := self._find(typed[1].lower()))):
                 continue
             body, inline = self._fill(found, typed[2].strip())
-            texts.append(self._introduce(found, body))
+            if is_command(found):
+                texts.append(f"The user's command /{found.name} stands for this:\n\n{body}")
+            else:
+                texts += (_INVOKED, found.instructions(self.sources, body))
             if found.unfollowed:
                 self.sources.warn(found.unfollowed)
             if found.is_template and "@" in body:
@@ -94,55 +96,34 @@ class Invoker:
         names = " ".join(found.document.items("arguments")).split()
         return Template(found.body, arguments, names, variables).fill()
 
-    def _introduce(self, found: Skill, body: str) -> str:
-        if is_command(found):
-            return f"The user's command /{found.name} stands for this:\n\n{body}"
-        instructions = found.instructions(self.sources, body)
-        return f"The user invoked this skill. It is loaded; follow it.\n\n{instructions}"
-
     def _attach(self, found: Skill, body: str, draft: Draft) -> list[Attachment]:
-        sources, root = self.sources, self.sources.workspace.root
-        collector = Collector(
-            root, sources.workspace, sources.profile, sources.emit, store=self.store
-        )
+        sources, workspace = self.sources, self.sources.workspace
+        collector = Collector(workspace.root, workspace, sources.profile, sources.emit, self.store)
         mentions = list(dict.fromkeys(self._mentions(found, body, draft)))
         if len(mentions) > _MAX_MENTIONS:
             raise UsageError(f"/{found.name} mentions more than {_MAX_MENTIONS} files.")
         for mention in mentions:
-            collector.add_file(mention)
+            collector.add_path(*mention)
         return collector.attachments
 
-    def _mentions(self, found: Skill, body: str, draft: Draft) -> Iterator[str]:
+    def _mentions(self, found: Skill, body: str, draft: Draft) -> Iterator[PathMention]:
         """Files and folders only: a terminal or a session is the user's to mention."""
-        sources = self.sources
+        sources, workspace = self.sources, self.sources.workspace
         given = {attachment.target for attachment in draft.attachments}
-        bases = [sources.workspace.root, *([] if is_command(found) else [found.path.parent])]
-        for options, _ in at_words(body):
-            paths = (
-                (option, as_stored(base / os.path.expanduser(option.name)))
-                for option in options
-                if option.name.isprintable()
-                for base in bases
-            )
-            option, path = next((p for p in paths if can_attach(p[1])), (options[-1], None))
-            lead = f"@{option.name} in /{found.name} stays text"
+        bases = [workspace.root, *([] if is_command(found) else [found.path.parent])]
+        for (name, _, first, last), path, _ in at_paths(body, bases, can_attach):
+            lead = f"@{name} in /{found.name} stays text"
             if path is None:
-                if looks_like_path(option.name) and f"@{option.name}" not in draft.text:
+                if looks_like_path(name) and f"@{name}" not in draft.text:
                     sources.warn(f"{lead}: there is no such file.")
                 continue
             real = Path(os.path.realpath(path))
-            if sources.workspace.display(real) in given:
+            top = next(filter(real.is_relative_to, self.readable), workspace.root)
+            if workspace.display(real) in given:
                 continue
-            if place := self._why_closed(path, real):
+            if workspace.is_denied(path):
+                sources.warn(f"{lead}: it names a file that is denied.")
+            elif place := sources.why_closed(path, top):
                 sources.warn(f"{lead}: it names {place}.")
             else:
-                lines = f"#L{option.start_line}-L{option.end_line}" if option.start_line else ""
-                # A link with that very name would be taken in place of the checked file.
-                yield str(real) if os.path.lexists(f"{real}{lines}") else f"{real}{lines}"
-
-    def _why_closed(self, path: Path, real: Path) -> str | None:
-        workspace = self.sources.workspace
-        if workspace.is_denied(path):
-            return "a file that is denied"
-        top = next(filter(real.is_relative_to, self.readable), workspace.root)
-        return self.sources.why_closed(path, top)
+                yield PathMention(real, first or None, last if first else None)

@@ -3,8 +3,7 @@
 import os
 import re
 import unicodedata
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -106,9 +105,14 @@ def readings(text: str, start: int) -> Iterator[Reading]:
         yield from _peeled(token, start)
 
 
-def cut_readings(text: str, start: int) -> Iterator[Reading]:
+def cut_readings(text: str, start: int, token: str = "") -> Iterator[Reading]:
     """Yield names with more joined to them, as in `a.py::test`, `a.py:3:text` and `a.py，然后`."""
-    yield from _cut(_token(text, start), start)
+    token = token or _token(text, start)
+    cuts = (mark.start() for mark in re.compile(_CUT).finditer(token, 1))
+    # Punctuation or a symbol ends a name, and an accent or a space does not.
+    ends = (at for at in cuts if is_wide(token[at]) or unicodedata.category(token[at])[0] in "PS")
+    for end in reversed(list(islice(ends, _MAX_PEELED))):
+        yield from whole_readings(token[:end], start)
 
 
 def spaced_readings(text: str, start: int) -> Iterator[Reading]:
@@ -117,7 +121,7 @@ def spaced_readings(text: str, start: int) -> Iterator[Reading]:
     ends = [word.end() for word in islice(re.finditer(r"\S+", line), 1, _MAX_WORDS)]
     for end in reversed(ends):
         yield from _peeled(line[:end], start)
-        yield from (each for each in _cut(line[:end], start) if re.search(r"\s\S", each.name))
+        yield from (r for r in cut_readings(text, start, line[:end]) if re.search(r"\s\S", r.name))
 
 
 def whole_readings(token: str, start: int = 0) -> Iterator[Reading]:
@@ -162,13 +166,6 @@ def _peeled(token: str, start: int) -> Iterator[Reading]:
         yield from whole_readings(token, start)
 
 
-def _cut(token: str, start: int) -> Iterator[Reading]:
-    marks = re.compile(_CUT).finditer(token, 1)
-    cuts = (mark.start() for mark in marks if is_wide(mark[0][0]) or _is_mark(mark[0][0]))
-    for cut in reversed(list(islice(cuts, _MAX_PEELED))):
-        yield from whole_readings(token[:cut], start)
-
-
 def unfinished_name(typed: str) -> str:
     """Unquote a name that is still being typed, and so may lack its closing quote."""
     if typed.startswith("'"):
@@ -195,11 +192,6 @@ def quote(name: str) -> str:
     if "!" in name and "'" not in name:
         return f"'{name}'"
     return '"' + re.sub(r'([\\"$`])', r"\\\1", name) + '"'
-
-
-def _is_mark(character: str) -> bool:
-    """Tell whether this is punctuation or a symbol, and no letter, accent or space."""
-    return unicodedata.category(character)[0] in "PS"
 
 
 def _lines(ranged: re.Match[str] | None) -> tuple[int | None, int | None]:
@@ -263,34 +255,26 @@ def _without_octals(name: str) -> str:
 
 def places(name: str, cwd: Path, root: Path) -> list[Path]:
     """Return where `name` may be, in the order of looking."""
-    found = [place for form in spellings(name) or [name] for place in _places(form, cwd, root)]
+    found = []
+    for form in spellings(name) or [name]:
+        if form.startswith("~") and form.partition("/")[0].isprintable():
+            found.append(cwd / os.path.expanduser(form))
+        is_rooted = form.startswith("/")
+        found += (root / form.lstrip("/"), Path(form)) if is_rooted else (cwd / form, root / form)
     return found + [root / path for path in forge_paths(name, root)]
-
-
-def _places(name: str, cwd: Path, root: Path) -> list[Path]:
-    if name.startswith("/"):
-        return [root / name.lstrip("/"), Path(name)]
-    found = [cwd / name, root / name]
-    if name.startswith("~") and name.partition("/")[0].isprintable():
-        found.insert(0, cwd / os.path.expanduser(name))
-    return found
 
 
 def locate(name: str, cwd: Path, root: Path, scratch: Path | None = None) -> Path | None:
     """Return the first place that holds a regular file or a folder. Its links are not followed."""
-    for place in places(name, cwd, root) + _scratch_places(name, scratch):
-        path = as_stored(place)
+    found = places(name, cwd, root)
+    if scratch and name.startswith("/tmp/") and "\0" not in name:
+        # Its place in the session's /tmp counts, unless a command has linked it to elsewhere.
+        real = Path(os.path.realpath(scratch / name.removeprefix("/tmp/")))
+        found += [real] if Path(os.path.realpath(scratch)) in real.parents else []
+    for path in map(as_stored, found):
         if os.path.isdir(path) or (os.path.isfile(path) and not name.endswith("/")):
             return path
     return None
-
-
-def _scratch_places(name: str, scratch: Path | None) -> list[Path]:
-    """Return its place in the session's /tmp, unless a command has linked it to elsewhere."""
-    if scratch is None or not name.startswith("/tmp/") or "\0" in name:
-        return []
-    real = Path(os.path.realpath(scratch / name.removeprefix("/tmp/")))
-    return [real] if Path(os.path.realpath(scratch)) in real.parents else []
 
 
 def locate_given(given: str, cwd: Path, root: Path) -> tuple[Path, int | None, int | None] | None:
@@ -306,20 +290,18 @@ def locate_given(given: str, cwd: Path, root: Path) -> tuple[Path, int | None, i
     return None
 
 
-def starts_in_folder(name: str, cwd: Path, root: Path) -> bool:
-    """Tell whether the name starts in a folder that exists, as `src/nothing` may."""
-    firsts = (re.match(r"[^/]+/(?=.)", form) for form in spellings(name))
-    return any(first and locate(first[0], cwd, root) for first in firsts)
-
-
-def starts_spaced_name(word: str, cwd: Path, root: Path) -> bool:
-    """Tell whether the word starts a name with spaces, as `docs/my` starts `docs/my notes`."""
-    for place in places(word, cwd, root):
-        start = re.compile(rf"{re.escape(fold(place.name))}\s")
-        with suppress(OSError, ValueError):
-            if any(start.match(fold(name)) for name in os.listdir(as_stored(place.parent))):
-                return True
-    return False
+def at_paths(
+    text: str, bases: Sequence[Path], exists: Callable[[Path], bool]
+) -> Iterator[tuple[Reading, Path | None, bool]]:
+    """Yield each `@word` outside code, the path that it names, and whether it is a whole line."""
+    position = 0
+    while (at := next_at_sign(text, position)) is not None:
+        position = at + 1
+        if options := [each for each in readings(text, position) if each.name.isprintable()]:
+            paths = ((o, as_stored(b / os.path.expanduser(o.name))) for o in options for b in bases)
+            reading, path = next((pair for pair in paths if exists(pair[1])), (options[-1], None))
+            after = text[options[0].end : options[0].end + 2].partition("\n")[0]
+            yield reading, path, text[at - 1 : at] in ("", "\n") and not after.strip()
 
 
 def children(workspace: Workspace, folder: Path, prefix: str = "") -> Iterator[str]:

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import cache, cached_property, partial
 from itertools import chain
 from pathlib import Path
@@ -36,21 +36,16 @@ class Miss(NamedTuple):
     alone: bool
 
 
-class GitMention(NamedTuple):
+class OutputMention(NamedTuple):
+    """`@git:REVISION`, `@last`, or `@terminal` with no name."""
+
     # With ever less of the punctuation after it: only git can tell where a revision ends.
     names: tuple[str, ...]
     alone: bool
 
 
-class ShellMention(NamedTuple):
-    """`@last`, or `@terminal` with no name."""
-
-    name: str
-    alone: bool
-
-
 # A session that cannot be told is its error, for the caller to raise.
-Found = PathMention | GitMention | ShellMention | Attachment | Miss | KodikError
+Found = PathMention | OutputMention | Attachment | Miss | KodikError
 
 
 class MentionParser:
@@ -58,13 +53,10 @@ class MentionParser:
         self, cwd: Path, workspace: Workspace, profile: Profile, scratch: Path | None = None
     ) -> None:
         """`scratch` is what /tmp means to the session that the message goes to."""
-        self._cwd = cwd
-        self._root = workspace.root
-        self._profile = profile
+        self._root, self._profile = workspace.root, profile
+        self._places = partial(syntax.places, cwd=cwd, root=workspace.root)
         self._locate = cache(partial(syntax.locate, cwd=cwd, root=workspace.root, scratch=scratch))
-        self._starts_spaced_name = cache(
-            partial(syntax.starts_spaced_name, cwd=cwd, root=workspace.root)
-        )
+        self._starts_spaced_name = cache(self._find_spaced_name)
 
     def parse(self, words: Sequence[str], prose: str = "") -> tuple[str, list[Found]]:
         """The message, which parses to the same mentions again, and what is in it."""
@@ -84,10 +76,12 @@ class MentionParser:
     def _read(self, text: str, at: int, word_end: int | None) -> tuple[Found | None, int]:
         """What the `@` at `at` starts, and where to go on from."""
         if text.startswith(TERMINAL, at + 1):
-            return self._read_terminal(text, at + 1 + len(TERMINAL), word_end)
+            start = at + 1 + len(TERMINAL)
+            if named := self._known_terminal(text, start) or _plainest(text, start):
+                return Attachment("terminal", named.name), named.end
+            return OutputMention(("terminal",), start == word_end), start
         if text.startswith(SESSION, at + 1):
-            start = at + 1 + len(SESSION)
-            named = _plainest(text, start)
+            named = _plainest(text, start := at + 1 + len(SESSION))
             return (self._session(named.name), named.end) if named else (None, start)
         options = list(readings(text, at + 1))
         for reading in chain(options, self._looser_readings(text, at + 1, options)):
@@ -97,12 +91,11 @@ class MentionParser:
         if resource := re.compile(r"[\w.-]+:[A-Za-z][\w+.-]*://\S*").match(text, at + 1):
             return None, resource.end()
         if text.startswith(GIT, at + 1) and (git := _git_readings(text, at + 1 + len(GIT))):
-            return GitMention(tuple(r.name for r in git), git[0].end == word_end), git[-1].end
+            names = tuple(GIT + reading.name for reading in git)
+            return OutputMention(names, git[0].end == word_end), git[-1].end
         if own := re.compile(rf"({LAST}|terminal)(?![-.:/]?[A-Za-z0-9_/])").match(text, at + 1):
-            return ShellMention(own[1], own.end() == word_end), own.end()
-        if not options:
-            return None, at + 1
-        return self._miss(text, at, options, word_end)
+            return OutputMention((own[1],), own.end() == word_end), own.end()
+        return self._miss(text, at, options, word_end) if options else (None, at + 1)
 
     def _miss(
         self, text: str, at: int, options: list[Reading], word_end: int | None
@@ -120,7 +113,9 @@ class MentionParser:
         plainest = list(readings(clause, at + 1))[-1:]
         for name, end, *_ in (*plainest, *syntax.cut_readings(clause, at + 1)):
             is_path = syntax.looks_like_path(name) and (not is_glued or "/" in name)
-            if is_path or syntax.starts_in_folder(name, self._cwd, self._root):
+            # Or it starts in a folder that exists, as `src/nothing` may.
+            firsts = (re.match(r"[^/]+/(?=.)", form) for form in syntax.spellings(name))
+            if is_path or any(first and self._locate(first[0]) for first in firsts):
                 return Miss(text[at:end], name, False), end
         return None, min(resume, len(clause))
 
@@ -130,14 +125,14 @@ class MentionParser:
                 yield from syntax.spaced_readings(text, start)
             yield from syntax.cut_readings(text, start)
 
-    def _read_terminal(
-        self, text: str, start: int, word_end: int | None
-    ) -> tuple[Found | None, int]:
-        if name := self._known_terminal(text, start):
-            return Attachment("terminal", name), start + len(name)
-        if reading := _plainest(text, start):
-            return Attachment("terminal", reading.name), reading.end
-        return ShellMention("terminal", start == word_end), start
+    def _find_spaced_name(self, word: str) -> bool:
+        """Tell whether the word starts a name with spaces, as `docs/my` starts `docs/my notes`."""
+        for place in self._places(word):
+            start = re.compile(rf"{re.escape(syntax.fold(place.name))}\s")
+            with suppress(OSError, ValueError):
+                if any(map(start.match, map(syntax.fold, os.listdir(as_stored(place.parent))))):
+                    return True
+        return False
 
     def _requote(self, word: str) -> str:
         """Put back the quotes that the shell took from an argument that is one mention."""
@@ -169,17 +164,17 @@ class MentionParser:
             return False
         from rapidfuzz.fuzz import ratio
 
-        for place in syntax.places(name, self._cwd, self._root):
+        for place in self._places(name):
             if os.path.isdir(place.parent) and os.access(place.parent, os.R_OK):
                 spaced = [entry for entry in os.listdir(place.parent) if " " in entry]
                 if " " not in place.name or any(ratio(place.name, each) >= 80 for each in spaced):
                     return True
         return False
 
-    def _known_terminal(self, text: str, start: int) -> str | None:
+    def _known_terminal(self, text: str, start: int) -> Reading | None:
         for name in self._terminals:
-            if re.compile(rf"{re.escape(name)}(?![-.:/]?\w)").match(text, start):
-                return name
+            if found := re.compile(rf"{re.escape(name)}(?![-.:/]?\w)").match(text, start):
+                return Reading(name, found.end())
         return None
 
     @cached_property
@@ -203,9 +198,8 @@ def unmentioned(draft: Draft, workspace: Workspace) -> list[Attachment]:
     while (at := syntax.next_at_sign(draft.text, position)) is not None:
         ways = (readings, syntax.spaced_readings, syntax.cut_readings)
         for reading in chain(*(way(draft.text, at + 1) for way in ways)):
-            for place in syntax.places(
-                reading.name.replace("\0", ""), Path(draft.cwd), workspace.root
-            ):
+            name = reading.name.replace("\0", "")
+            for place in syntax.places(name, Path(draft.cwd), workspace.root):
                 forms = (os.path.normpath(place), os.path.realpath(as_stored(place)))
                 named.update(workspace.display(Path(form)) for form in forms)
         position = at + 1

@@ -8,15 +8,7 @@ from pathlib import Path
 from typing import Literal
 
 from kodik_cli.context.agent_types import AgentType, load_agent_types
-from kodik_cli.context.rules import (
-    AGENTS_BYTES,
-    AgentsFile,
-    Rule,
-    agents_chain,
-    fair_shares,
-    load_rules,
-    package_rules,
-)
+from kodik_cli.context.rules import AgentsFile, Rule, agents_chain, rules_in
 from kodik_cli.context.skills import Skill, load_skills, package_skills, packages_around
 from kodik_cli.events import Emit
 from kodik_cli.memory.entries import INDEX_LINES, load_entries
@@ -35,6 +27,7 @@ Source = Literal["system", "agents", "rules", "skills", "memory"]
 # every token that is left, which comes to about two fifths of the rest when all four are full.
 _FIXED_TOKENS = 4000
 _BYTES_PER_TOKEN: dict[Source, float] = {"agents": 0.6, "rules": 0.4, "skills": 0.3, "memory": 0.3}
+_AGENTS_BYTES = 32 * 1024
 _SHORT_LINE = 120
 _WHAT = {"agents": "AGENTS.md files", "rules": "rules", "system": "a sub-agent's instructions"}
 
@@ -51,7 +44,7 @@ class Room:
         self._sources = sources
         spare = max(window - _FIXED_TOKENS, 1000)
         self.sizes = {source: int(spare * share) for source, share in _BYTES_PER_TOKEN.items()}
-        self.sizes["agents"] = self.sizes["system"] = min(self.sizes["agents"], AGENTS_BYTES)
+        self.sizes["agents"] = self.sizes["system"] = min(self.sizes["agents"], _AGENTS_BYTES)
 
     def cut(self, text: str, name: str, source: Source, size: int | None = None) -> str:
         """Cut the text to `size`, or to all that its source gets."""
@@ -66,9 +59,10 @@ class Room:
         line = kept.count("\n") + 1
         return f"{kept}\n[Cut near line {line}. The rest is in {name}.]"
 
-    def listing(self, descriptions: Sequence[tuple[str, str]], noun: str) -> str:
-        lines = [(name, f"- {name}: {description}") for name, description in descriptions]
-        listing, hidden = fit(lines, self.sizes["skills"], len(lines))
+    def listing(self, lines: Sequence[tuple[str, str]], noun: str) -> str:
+        """List names with their descriptions."""
+        named = [(name, f"- {name}: {description}") for name, description in lines]
+        listing, hidden = _fit(named, self.sizes["skills"], len(named))
         return listing + self.left_out(hidden, noun)
 
     def left_out(self, names: Sequence[str], noun: str, plural: str | None = None) -> str:
@@ -80,7 +74,7 @@ class Room:
         return text
 
 
-def fit(lines: Sequence[tuple[str, str]], room: int, most: int) -> tuple[str, list[str]]:
+def _fit(lines: Sequence[tuple[str, str]], room: int, most: int) -> tuple[str, list[str]]:
     """Return the lines that fit, shortened before any is dropped, and the names of the others."""
     if sum(len(line.encode()) + 1 for _, line in lines[:most]) > room:
         lines = [(name, one_line(line, _SHORT_LINE)) for name, line in lines]
@@ -122,7 +116,7 @@ class PromptContext:
         self._cwd = cwd if workspace.contains(cwd) else workspace.root
         self._room = Room(self.sources, window)
         self._role: list[Piece] = []
-        self._package_rules = cache(partial(package_rules, self.sources))
+        self._rules_in = cache(partial(rules_in, self.sources))
         self._package_skills = cache(partial(package_skills, self.sources))
 
     def for_agent(self, defined: AgentType, window: int) -> "PromptContext":
@@ -145,14 +139,15 @@ class PromptContext:
 
     def pieces(self) -> list[Piece]:
         """Return what always applies."""
-        shares = fair_shares(self._chain, self._room.sizes["agents"])
         standing = (rule for rule in self._rules if rule.when == "always")
+        skills = [(each.name, each.description) for each in self._skills.values() if each.for_model]
+        lead = "# Skills\nWhen one fits the task, load it with the skill tool."
         return [
             *self._role,
-            *map(self._agents_piece, self._chain, shares),
+            *map(self._agents_piece, self._chain, self._shares(self._chain)),
             *self._fitting(standing, {file.text for file in self._chain}),
             *self._rule_list(self._rules, "list"),
-            *self._skill_list(),
+            *self._list("skills", "list", lead, skills),
             *self._memory_pieces(),
         ]
 
@@ -167,10 +162,8 @@ class PromptContext:
         pieces: list[Piece] = []
         rules = list(self._rules)
         for folder in deeper if self._project else ():
-            pieces += self._deeper_agents(folder, sent)
-            rules += self._package_rules(folder)
-            pieces += self._rule_list(self._package_rules(folder), self.sources.show(folder))
-            pieces += self._package_skill_list(folder)
+            pieces += self._package_pieces(folder, sent)
+            rules += self._rules_in(folder)
         due = (
             r for r in rules if r.when == "always" or (r.globs and r.matches(self.sources, paths))
         )
@@ -222,20 +215,34 @@ class PromptContext:
 
     @cached_property
     def _rules(self) -> list[Rule]:
-        packages = reversed(packages_around(self.sources, self._cwd)) if self._project else ()
-        near = (rule for folder in packages for rule in self._package_rules(folder))
-        return [*load_rules(self.sources, project=self._project), *near]
+        """Return the global rules first, so that the nearest have the last word."""
+        own = (self._workspace.root, *reversed(packages_around(self.sources, self._cwd)))
+        folders = (None, *own) if self._project else (None,)
+        return [rule for folder in folders for rule in self._rules_in(folder)]
 
     @cached_property
     def _skills(self) -> dict[str, Skill]:
         return load_skills(self.sources, project=self._project, cwd=self._cwd)
 
-    def _deeper_agents(self, folder: Path, sent: set[str]) -> Iterator[Piece]:
-        chain = agents_chain(self.sources, folder)
-        for file, size in zip(chain, fair_shares(chain, self._room.sizes["agents"]), strict=True):
+    def _shares(self, chain: Sequence[AgentsFile]) -> list[int]:
+        """Return the bytes for each file. Short ones stay whole, so a long one crowds none out."""
+        sizes, limit = [len(file.text.encode()) for file in chain], self._room.sizes["agents"]
+        for served, index in enumerate(sorted(range(len(sizes)), key=sizes.__getitem__)):
+            sizes[index] = min(sizes[index], limit // (len(sizes) - served))
+            limit -= sizes[index]
+        return sizes
+
+    def _package_pieces(self, folder: Path, sent: set[str]) -> Iterator[Piece]:
+        chain, name = agents_chain(self.sources, folder), self.sources.show(folder)
+        for file, size in zip(chain, self._shares(chain), strict=True):
             if file.folder == folder:
                 sent.add(file.text)
                 yield self._agents_piece(file, size)
+        yield from self._rule_list(self._rules_in(folder), name)
+        # Its skills are listed by path, since the fixed list of tools may lack `skill`.
+        skills = (skill for skill in self._package_skills(folder).values() if skill.for_model)
+        lead = f"# Skills for {name}\nWhen one fits the task, read its file and follow it."
+        yield from self._list("skills", f"{name}/", lead, self._by_path(skills))
 
     def _agents_piece(self, file: AgentsFile, size: int) -> Piece:
         name, folder = self.sources.show(file.path), self.sources.show(file.folder)
@@ -277,25 +284,14 @@ class PromptContext:
             text = f"# More rules\n{self._room.left_out(hidden, 'rule')}"
             yield _piece("rules", f"hidden {digest_of(text.encode())[:8]}", text)
 
-    def _rule_list(self, rules: Iterable[Rule], key: str) -> Iterator[Piece]:
+    def _rule_list(self, rules: Iterable[Rule], key: str) -> list[Piece]:
         described = {rule.text: rule for rule in rules if rule.when == "described"}
-        if lines := self._by_path(described.values()):
-            lead = "# Rules on request\nWhen one fits the task, read its file."
-            yield _piece("rules", key, f"{lead}\n{self._room.listing(lines, 'rule')}")
+        lead = "# Rules on request\nWhen one fits the task, read its file."
+        return self._list("rules", key, lead, self._by_path(described.values()))
 
-    def _skill_list(self) -> Iterator[Piece]:
-        skills = (skill for skill in self._skills.values() if skill.for_model)
-        if lines := [(skill.name, skill.description) for skill in skills]:
-            lead = "# Skills\nWhen one fits the task, load it with the skill tool."
-            yield _piece("skills", "list", f"{lead}\n{self._room.listing(lines, 'skill')}")
-
-    def _package_skill_list(self, folder: Path) -> Iterator[Piece]:
-        """List a package's skills by path, since the fixed list of tools may lack `skill`."""
-        skills = (skill for skill in self._package_skills(folder).values() if skill.for_model)
-        if lines := self._by_path(skills):
-            name = self.sources.show(folder)
-            lead = f"# Skills for {name}\nWhen one fits the task, read its file and follow it."
-            yield _piece("skills", f"{name}/", f"{lead}\n{self._room.listing(lines, 'skill')}")
+    def _list(self, of: Source, key: str, lead: str, lines: list[tuple[str, str]]) -> list[Piece]:
+        listing = self._room.listing(lines, of.removesuffix("s"))
+        return [_piece(of, key, f"{lead}\n{listing}")] if lines else []
 
     def _by_path(self, files: Iterable[Rule | Skill]) -> list[tuple[str, str]]:
         return [(self.sources.show(file.path), file.description) for file in files]
@@ -310,7 +306,7 @@ class PromptContext:
             # The newest are the last to be left out. One written by hand has no date: it stays.
             entries.sort(key=lambda entry: entry.updated or "9999", reverse=True)
             lines = [(entry.name, entry.index_line) for entry in entries]
-            listing, hidden = fit(lines, self._room.sizes["memory"] // len(banks), INDEX_LINES)
+            listing, hidden = _fit(lines, self._room.sizes["memory"] // len(banks), INDEX_LINES)
             left_out = self._room.left_out(hidden, f"{scope} memory", f"{scope} memories")
             yield _piece("memory", scope, f"# Memory index ({scope})\n{listing}{left_out}")
 

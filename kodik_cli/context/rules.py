@@ -3,16 +3,14 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from kodik_cli.context.skills import SearchPath, files_in, global_places, is_readme, project_places
+from kodik_cli.context.skills import SearchPath, files_in, is_readme, places_in
 from kodik_cli.memory.sources import Document, Scope, Sources, parse
 from kodik_cli.text import one_line, valid_unicode
 from kodik_cli.values import value
-from kodik_cli.workspace.listing import list_files
 from kodik_cli.workspace.project import in_home
 
 if TYPE_CHECKING:
@@ -25,14 +23,15 @@ _SUFFIXES = (".md", ".mdc", ".markdown", ".txt")
 _SCOPE_KEYS = ("globs", "filepattern", "paths", "applyto")
 _EVERYTHING = {"*", "**", "**/*"}
 _DESCRIPTION_WIDTH = 400
+_DEEPEST_IMPORT = 5
+_MAX_IMPORTS = 100
 
-AGENTS_BYTES = 32 * 1024
 OWN_NAMES = ("AGENTS.override.md", "AGENTS.md")
 # Of other agents. The first that exists stands in where there is no AGENTS.md.
 OTHER_NAMES = ("CLAUDE.md", ".claude/CLAUDE.md", "GEMINI.md")
 _IN_HOME = (".claude/CLAUDE.md", ".codex/AGENTS.md", ".gemini/GEMINI.md")
 # One person's notes, which are read beside the folder's file.
-_PERSONAL = "CLAUDE.local.md"
+PERSONAL_NAME = "CLAUDE.local.md"
 _ALTERNATIVES = r"(?<!\\)@?\(([^()|/]*(?:\|[^()|/]*)+)\)"
 # A route's parameter, as in `[slug]`, `[...path]` and `[[id]]`. `[a-z]` is none.
 _PARAMETER = r"(?<![^/])\[\[?(?:\.\.\.)?[^\W\d]\w[\w=-]*\]\]?"
@@ -73,46 +72,76 @@ class Rule:
         return globs
 
 
-def load_rules(sources: Sources, *, project: bool) -> list[Rule]:
-    """Return the global rules first, so that the project's have the last word."""
-    root = sources.workspace.root
-    rules = [r for place in global_places(sources, "rules") for r in _load(sources, place, root)]
-    return rules + package_rules(sources, root) if project else rules
+def rules_in(sources: Sources, folder: Path | None) -> list[Rule]:
+    """Return the rules of the workspace's root or a package. None gives the global ones."""
+    rules: list[Rule] = []
+    for place in places_in(sources, "rules", folder):
+        for path in files_in(sources, place, _SUFFIXES):
+            if not (place.name and is_readme(path)):
+                with sources.skipping(path):
+                    rules += _load(sources, place, path, folder or sources.workspace.root)
+    return rules
 
 
-def package_rules(sources: Sources, folder: Path) -> list[Rule]:
-    found = project_places(sources, "rules", folder)
-    return [rule for place in found for rule in _load(sources, place, folder)]
+def _load(sources: Sources, place: SearchPath, path: Path, folder: Path) -> list[Rule]:
+    document = parse(sources.read(path, place.scope))
+    if not document.body:
+        if document.fields:
+            sources.note_empty(path)
+        return []
+    when, globs = _scope(document, place)
+    about = one_line(valid_unicode(document.text("description")), _DESCRIPTION_WIDTH)
+    texts = [(path, document.body)]
+    if when in ("always", "globs"):
+        texts += _imported(sources, path, place.scope, document.body)
+    return [Rule(file, place.scope, when, globs, text, about, folder) for file, text in texts]
 
 
-def _load(sources: Sources, place: SearchPath, folder: Path) -> Iterator[Rule]:
-    for path in files_in(sources, place, _SUFFIXES):
-        if place.name and is_readme(path):
-            continue
-        with sources.skipping(path):
-            document = parse(sources.read(path, place.scope))
-            if not document.body:
-                if document.fields:
-                    sources.note_empty(path)
+def _imported(sources: Sources, path: Path, scope: Scope, text: str) -> list[tuple[Path, str]]:
+    """Return the files that `@name` brings in, as far as a link could, and then theirs."""
+    if "@" not in text:
+        return []
+    from kodik_cli.context.mention_syntax import at_paths, looks_like_path
+
+    found: list[tuple[Path, str]] = []
+    top, seen = sources.top_for(path), {os.path.realpath(path)}
+    # It grows as it is gone through.
+    waiting = [(path, text, 0)]
+    for importer, body, depth in waiting:
+        # Claude Code starts at the importing file, and Cursor at the root.
+        bases = [importer.parent, Path(os.path.realpath(importer)).parent]
+        bases += [sources.workspace.root] if scope == "project" else []
+        for (name, *_), target, is_alone in at_paths(body, bases, os.path.isfile):
+            lead = f"Skipped @{name} in {sources.show(importer)}"
+            if target is None:
+                # What names no file stays text, as `@types/node` and `@alice` must.
+                if is_alone and looks_like_path(name) and not name.endswith("/"):
+                    sources.warn(f"{lead}: there is no such file.", importer)
                 continue
-            when, globs = _scope(document, place)
-            about = one_line(valid_unicode(document.text("description")), _DESCRIPTION_WIDTH)
-            rule = Rule(path, place.scope, when, globs, document.body, about, folder)
-            yield rule
-            if "@" in rule.text and when in ("always", "globs"):
-                from kodik_cli.context.imports import imported_by
-
-                for other, text in imported_by(sources, path, place.scope, rule.text):
-                    yield replace(rule, path=other, text=text)
+            real = os.path.realpath(target)
+            if real in seen:
+                continue
+            seen.add(real)
+            if scope == "project" and (place := sources.why_closed(target, top)):
+                sources.warn(f"{lead}: it names {place}.", importer)
+            elif depth == _DEEPEST_IMPORT or len(found) == _MAX_IMPORTS:
+                limit = f"imports go {_DEEPEST_IMPORT} deep, to {_MAX_IMPORTS} files"
+                sources.warn(f"{lead}: {limit}.", importer)
+                break
+            else:
+                with sources.skipping(target):
+                    if content := sources.read(target, scope).strip():
+                        found.append((Path(real), content))
+                        waiting.append((Path(real), content, depth + 1))
+    return found
 
 
 def _scope(document: Document, place: SearchPath) -> tuple[When, tuple[str, ...]]:
     keys = [key for key in _SCOPE_KEYS if key in document.fields]
     globs = tuple(glob for key in keys for glob in document.items(key, nested=True) if glob)
-    if document.flag("alwaysapply", False):
-        return "always", ()
     # Copilot needs no open file to apply these.
-    if globs and keys == ["applyto"] and _EVERYTHING.issuperset(globs):
+    is_everywhere = globs and keys == ["applyto"] and _EVERYTHING.issuperset(globs)
+    if document.flag("alwaysapply", False) or is_everywhere:
         return "always", ()
     if globs:
         return "globs", globs
@@ -139,11 +168,9 @@ class AgentsFile:
 def agents_chain(sources: Sources, folder: Path | None) -> list[AgentsFile]:
     """Return the files that apply in `folder`, the nearest last. None gives the global ones."""
     files = list(_files_in(sources, sources.profile.root, "global"))
-    if folder is not None:
-        top = sources.workspace.outermost
-        for each in (*reversed(folder.parents), folder):
-            if each.is_relative_to(top) and each != sources.profile.root:
-                files += _files_in(sources, each, "project")
+    for each in sources.workspace.project.folders(folder) if folder else ():
+        if each != sources.profile.root:
+            files += _files_in(sources, each, "project")
     by_text: dict[str, AgentsFile] = {}
     for file in files:
         first = by_text.setdefault(file.text, file)
@@ -152,51 +179,23 @@ def agents_chain(sources: Sources, folder: Path | None) -> list[AgentsFile]:
     return list(by_text.values())
 
 
-def every_agents_file(sources: Sources) -> list[AgentsFile]:
-    """Return those of the whole workspace. It walks the tree, so a turn never calls it."""
-    known = (*OWN_NAMES, *OTHER_NAMES, _PERSONAL)
-    names = (name for name in list_files(sources.workspace) if os.path.basename(name) in known)
-    folders = {(sources.workspace.root / name).parent for name in names}
-    folders = {folder.parent if folder.name == ".claude" else folder for folder in folders}
-    chains = ((folder, agents_chain(sources, folder)) for folder in sorted(folders))
-    return [file for folder, chain in chains for file in chain if file.folder == folder]
-
-
-def fair_shares(chain: Sequence[AgentsFile], limit: int) -> list[int]:
-    """Return the bytes for each file. Short ones stay whole, so that a long one crowds none out."""
-    sizes = [len(file.text.encode()) for file in chain]
-    for served, index in enumerate(sorted(range(len(sizes)), key=sizes.__getitem__)):
-        sizes[index] = min(sizes[index], limit // (len(sizes) - served))
-        limit -= sizes[index]
-    return sizes
-
-
 def _files_in(sources: Sources, folder: Path, scope: Scope) -> Iterator[AgentsFile]:
     choices, personal = [f"{folder}/{name}" for name in OWN_NAMES], []
     if sources.other_agents and scope == "global":
         choices += map(in_home, _IN_HOME)
     elif sources.other_agents and folder.name != ".claude":
         choices += (f"{folder}/{name}" for name in OTHER_NAMES)
-        personal.append(f"{folder}/{_PERSONAL}")
+        personal.append(f"{folder}/{PERSONAL_NAME}")
     for group in (choices, personal):
-        if found := _first_with_text(sources, group, scope):
-            path, text = found
-            yield AgentsFile(path, scope, text, folder, is_main=group is choices)
-            if "@" in text:
-                from kodik_cli.context.imports import imported_by
-
-                for other, content in imported_by(sources, path, scope, text):
-                    yield AgentsFile(other, scope, content, folder, is_main=False)
-
-
-def _first_with_text(sources: Sources, names: list[str], scope: Scope) -> tuple[Path, str] | None:
-    paths = [Path(name) for name in names if os.path.lexists(name)]
-    for position, path in enumerate(paths, 1):
-        with sources.skipping(path):
-            if text := sources.read(path, scope).strip():
-                sources.replaced.update(dict.fromkeys(paths[position:], path))
-                return path, text
-    return None
+        paths = [Path(name) for name in group if os.path.lexists(name)]
+        for position, path in enumerate(paths, 1):
+            with sources.skipping(path):
+                if text := sources.read(path, scope).strip():
+                    sources.replaced.update(dict.fromkeys(paths[position:], path))
+                    yield AgentsFile(path, scope, text, folder, is_main=group is choices)
+                    for other, content in _imported(sources, path, scope, text):
+                        yield AgentsFile(other, scope, content, folder, is_main=False)
+                    break
 
 
 @lru_cache(maxsize=1024)

@@ -1,41 +1,24 @@
 """Skills, and the places where kodik and other agents keep them and their like."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Literal
+from typing import Literal, TypeVar
 
 from kodik_cli.errors import UsageError
-from kodik_cli.memory.sources import Document, Scope, Sources, parse
+from kodik_cli.memory.sources import Scope, Sources, parse
 from kodik_cli.text import one_line, valid_unicode
 from kodik_cli.values import value
-from kodik_cli.workspace.listing import list_files
 from kodik_cli.workspace.project import in_home
 
 SourceKind = Literal["rules", "skills", "commands", "agents"]
 
-# After `.kodik/KIND` and the profile's, in the order of looking.
-_IN_PROJECT: dict[SourceKind, tuple[str, ...]] = {
-    "rules": (
-        *(".claude/rules", ".cursor/rules", ".cursorrules"),
-        *(".github/copilot-instructions.md", ".github/instructions", ".veai/rules"),
-    ),
-    "skills": (
-        ".agents/skills",
-        ".claude/skills",
-        ".cursor/skills",
-        ".github/skills",
-        ".veai/skills",
-    ),
-    "commands": (".claude/commands", ".cursor/commands"),
-    "agents": (".claude/agents",),
-}
-_IN_HOME: dict[SourceKind, tuple[str, ...]] = {
-    "rules": (".claude/rules", ".veai/rules"),
-    "skills": (".agents/skills", ".claude/skills", ".veai/skills"),
-    "commands": (".claude/commands",),
-    "agents": (".claude/agents",),
-}
+# The places of other agents, in the order of looking, which begins with kodik's own.
+OTHER_PLACES = (
+    *(".agents/skills", ".claude/rules", ".claude/skills", ".claude/commands", ".claude/agents"),
+    *(".cursor/rules", ".cursor/skills", ".cursor/commands", ".cursorrules", ".github/skills"),
+    *(".github/copilot-instructions.md", ".github/instructions", ".veai/rules", ".veai/skills"),
+)
 # No one agent owns this one, so the setting `other_agents` leaves it on.
 _SHARED = ".agents/skills"
 
@@ -51,42 +34,33 @@ _DEEPEST_CATEGORY = 4
 class SearchPath:
     path: Path
     scope: Scope
-    # As in the tables above, which tells the dialect of its files. Empty for kodik's own.
+    # One of `OTHER_PLACES`, which tells the dialect of its files. Empty for kodik's own.
     name: str = ""
 
 
-def project_places(sources: Sources, kind: SourceKind, folder: Path) -> list[SearchPath]:
-    """Return the places that exist in `folder`, which is the workspace's root or a package."""
-    others = {name: f"{folder}/{name}" for name in _IN_PROJECT[kind]}
-    return _existing(sources, "project", f"{folder}/.kodik/{kind}", others)
-
-
-def global_places(sources: Sources, kind: SourceKind) -> list[SearchPath]:
-    others = {name: in_home(name) for name in _IN_HOME[kind]}
-    return _existing(sources, "global", str(sources.profile.root / kind), others)
+def places_in(sources: Sources, kind: SourceKind, folder: Path | None) -> list[SearchPath]:
+    """Return the places that exist in the workspace's root or a package. None gives the global."""
+    paths = {"": f"{folder}/.kodik/{kind}" if folder else f"{sources.profile.root}/{kind}"}
+    for name in OTHER_PLACES if sources.other_agents else [_SHARED]:
+        holds = name.endswith(kind) or (kind == "rules" and "instructions" in name)
+        # Cursor and Copilot keep none in the home.
+        if holds and (folder or not name.startswith((".cursor", ".github"))):
+            paths[name] = f"{folder}/{name}" if folder else in_home(name)
+    scope: Scope = "project" if folder else "global"
+    return [SearchPath(Path(at), scope, name) for name, at in paths.items() if os.path.lexists(at)]
 
 
 def places(sources: Sources, kind: SourceKind, project: bool, cwd: Path | None) -> list[SearchPath]:
     """Return the places of the packages around `cwd`, then the root's, then the global ones."""
     root = sources.workspace.root
     folders = (*packages_around(sources, cwd or root), root) if project else ()
-    own = (place for folder in folders for place in project_places(sources, kind, folder))
-    return [*own, *global_places(sources, kind)]
+    return [place for folder in (*folders, None) for place in places_in(sources, kind, folder)]
 
 
 def packages_around(sources: Sources, folder: Path) -> list[Path]:
     """Return `folder` and those above it, the nearest first, short of the workspace's root."""
     root = sources.workspace.root
     return [each for each in (folder, *folder.parents) if root in each.parents]
-
-
-def every_package(sources: Sources) -> list[Path]:
-    """Return the folders below the root that may hold rules or skills. It walks the whole tree."""
-    marks = [f"/{name}" for kind in ("rules", "skills") for name in _IN_PROJECT[kind]]
-    marks += ("/.kodik/rules", "/.kodik/skills")
-    names = (name for name in list_files(sources.workspace) if "/." in name)
-    found = {name.partition(mark)[0] for name in names for mark in marks if mark in name}
-    return [sources.workspace.root / name for name in sorted(found)]
 
 
 def files_in(sources: Sources, place: SearchPath, suffixes: tuple[str, ...]) -> Iterator[Path]:
@@ -109,33 +83,58 @@ def is_readme(path: Path) -> bool:
     return path.stem.lower() == "readme"
 
 
-def _existing(sources: Sources, scope: Scope, own: str, others: dict[str, str]) -> list[SearchPath]:
-    names = (name for name in others if sources.other_agents or name == _SHARED)
-    paths = {"": own} | {name: others[name] for name in names}
-    return [
-        SearchPath(Path(path), scope, name) for name, path in paths.items() if os.path.lexists(path)
-    ]
+def slash_name(name: str) -> str:
+    """Return the name as one word, to be typed after a slash."""
+    return "-".join(valid_unicode(name).lower().split())[:_NAME_WIDTH]
 
 
-@value
-class Skill:
-    """Holds a skill, or a command, which is a template that only the user invokes."""
+class Definition:
+    """A Markdown file that defines a skill, a command or a sub-agent."""
 
-    name: str
-    description: str
-    scope: Scope
-    path: Path
-    document: Document
-    # The whole file, which is what the user trusts.
-    text: str
-    for_user: bool
-    for_model: bool
-    # Whether its body takes numbered arguments, mentions and inline commands.
-    is_template: bool
+    def __init__(self, place: SearchPath, path: Path, text: str, name: str) -> None:
+        self.name, self.scope, self.path = slash_name(name), place.scope, path
+        # The whole file, which is what the user trusts.
+        self.text = text
 
-    @property
-    def body(self) -> str:
-        return self.document.body
+
+D = TypeVar("D", bound=Definition)
+
+
+def load_named(
+    sources: Sources, found: Iterable[SearchPath], kind: Callable[[SearchPath, Path, str], D]
+) -> dict[str, D]:
+    """Return the definitions in these places by name. Of two with one name, the first wins."""
+    named: dict[str, D] = {}
+    for place in found:
+        if kind is Skill:
+            paths = _skill_files(sources, place.path, place.scope, 0)
+        else:
+            paths = files_in(sources, place, (".md",))
+        for path in paths:
+            with sources.skipping(path):
+                is_listed = path != place.path and not is_readme(path)
+                if is_listed and (text := sources.read(path, place.scope)):
+                    each = kind(place, path, text)
+                    if (first := named.setdefault(each.name, each)).path != path:
+                        sources.replaced[path] = first.path
+    return named
+
+
+class Skill(Definition):
+    def __init__(self, place: SearchPath, path: Path, text: str, command: str = "") -> None:
+        """Read a skill, or the `command` of that name: a template that only the user invokes."""
+        self.document = document = parse(text)
+        super().__init__(place, path, text, command or document.text("name") or path.parent.name)
+        self.body = document.body
+        # Whether its body takes numbered arguments, mentions and inline commands.
+        self.is_template = bool(command) or place.name == ".claude/skills"
+        if not (self.is_template or document.text("description")):
+            raise UsageError("its front matter has no description")
+        # Claude Code, too, falls back on the first line.
+        about = document.text("description") or self.body.partition("\n")[0].lstrip("# ")
+        self.description = one_line(valid_unicode(about), _DESCRIPTION_WIDTH)
+        self.for_user = bool(command) or document.flag("user-invocable", True)
+        self.for_model = not (command or document.flag("disable-model-invocation", False))
 
     @property
     def unfollowed(self) -> str:
@@ -152,34 +151,11 @@ class Skill:
 
 def load_skills(sources: Sources, *, project: bool, cwd: Path | None = None) -> dict[str, Skill]:
     """Return skills by name. The nearest wins: a package's, the project's, then a global one."""
-    return _load(sources, places(sources, "skills", project, cwd))
+    return load_named(sources, places(sources, "skills", project, cwd), Skill)
 
 
 def package_skills(sources: Sources, folder: Path) -> dict[str, Skill]:
-    return _load(sources, project_places(sources, "skills", folder))
-
-
-def slash_name(name: str) -> str:
-    """Return the name as one word, to be typed after a slash."""
-    return "-".join(valid_unicode(name).lower().split())[:_NAME_WIDTH]
-
-
-def describe(document: Document) -> str:
-    """Return the front matter's description or, as Claude Code does, the first line."""
-    text = document.text("description") or document.body.partition("\n")[0].lstrip("# ")
-    return one_line(valid_unicode(text), _DESCRIPTION_WIDTH)
-
-
-def _load(sources: Sources, found: Iterable[SearchPath]) -> dict[str, Skill]:
-    skills: dict[str, Skill] = {}
-    for place in found:
-        for path in _skill_files(sources, place.path, place.scope, 0):
-            with sources.skipping(path):
-                if text := sources.read(path, place.scope):
-                    skill = _skill(path, place, text)
-                    if (first := skills.setdefault(skill.name, skill)).path != path:
-                        sources.replaced[path] = first.path
-    return skills
+    return load_named(sources, places_in(sources, "skills", folder), Skill)
 
 
 def _skill_files(sources: Sources, folder: Path, scope: Scope, depth: int) -> Iterator[Path]:
@@ -197,20 +173,3 @@ def _skill_files(sources: Sources, folder: Path, scope: Scope, depth: int) -> It
 
 def _leads_back(folder: Path) -> bool:
     return Path(os.path.realpath(folder.parent)).is_relative_to(os.path.realpath(folder))
-
-
-def _skill(path: Path, place: SearchPath, text: str) -> Skill:
-    document, is_claudes = parse(text), place.name == ".claude/skills"
-    if not (is_claudes or document.text("description")):
-        raise UsageError("its front matter has no description")
-    return Skill(
-        slash_name(document.text("name") or path.parent.name),
-        describe(document),
-        place.scope,
-        path,
-        document,
-        text,
-        for_user=document.flag("user-invocable", True),
-        for_model=not document.flag("disable-model-invocation", False),
-        is_template=is_claudes,
-    )

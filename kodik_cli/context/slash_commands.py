@@ -5,19 +5,10 @@ import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
-from kodik_cli.context.skills import (
-    Skill,
-    describe,
-    files_in,
-    is_readme,
-    load_skills,
-    places,
-    slash_name,
-)
+from kodik_cli.context.skills import SearchPath, Skill, load_named, load_skills, places
 from kodik_cli.errors import UsageError
-from kodik_cli.memory.sources import Sources, parse
+from kodik_cli.memory.sources import Sources
 
 # Every front end takes these for its own.
 _RESERVED = ("compact", "newtask")
@@ -46,33 +37,21 @@ _WORD = re.compile(r"""(?:"((?:[^"\\]|\\.)*+)"|'([^']*+)')(?!\S)|\S+""")
 _INTRICATE = re.compile(r"\$[('\[]|`|<<|\(\(|(?<!\S)#|\$\{[^}]*$")
 
 
-def load_commands(sources: Sources, *, project: bool, cwd: Path | None) -> dict[str, Skill]:
-    """Return commands by name, as `git:commit` for `git/commit.md`. The project's wins."""
-    commands: dict[str, Skill] = {}
-    for place in places(sources, "commands", project, cwd):
-        for path in files_in(sources, place, (".md",)):
-            if path == place.path or is_readme(path):
-                continue
-            with sources.skipping(path):
-                name = slash_name(":".join(path.relative_to(place.path).with_suffix("").parts))
-                if name in _RESERVED:
-                    raise UsageError(f"/{name} is built in, so give the file another name")
-                text = sources.read(path, place.scope)
-                document = parse(text)
-                if not document.body and not sources.workspace.is_denied(path):
-                    raise UsageError("it has no text to send")
-                if name in commands:
-                    sources.replaced[path] = commands[name].path
-                elif document.body:
-                    about = name, describe(document), place.scope, path, document, text
-                    commands[name] = Skill(*about, for_user=True, for_model=False, is_template=True)
-    return commands
+def _command(place: SearchPath, path: Path, text: str) -> Skill:
+    """Read `git/commit.md` as the command `git:commit`."""
+    command = Skill(place, path, text, ":".join(path.relative_to(place.path).with_suffix("").parts))
+    if command.name in _RESERVED:
+        raise UsageError(f"/{command.name} is built in, so give the file another name")
+    if not command.body:
+        raise UsageError("it has no text to send")
+    return command
 
 
 def load_invocable(sources: Sources, *, project: bool, cwd: Path | None) -> dict[str, Skill]:
     """Return skills and commands. Of one name the project's wins, and within a scope the skill."""
     found = load_skills(sources, project=project, cwd=cwd)
-    for name, command in load_commands(sources, project=project, cwd=cwd).items():
+    commands = load_named(sources, places(sources, "commands", project, cwd), _command)
+    for name, command in commands.items():
         skill = found.setdefault(name, command)
         if (skill.scope, command.scope) == ("global", "project"):
             found[name] = command
@@ -99,11 +78,6 @@ def argument_hint(command: Skill) -> str:
 
 def is_command(found: Skill) -> bool:
     return found.path.name != "SKILL.md"
-
-
-class Filled(NamedTuple):
-    text: str
-    commands: list[str]
 
 
 def inline_commands(body: str) -> list[str]:
@@ -141,16 +115,15 @@ class Template:
         placeholders = filter(_is_ours, _PLACEHOLDER.finditer(body))
         self._first = int(all("0" not in found.group("number", "braced") for found in placeholders))
 
-    def fill(self) -> Filled:
-        """Fill the template. Its commands are found first, so that no argument can add one."""
+    def fill(self) -> tuple[str, list[str]]:
+        """Return the text and its commands. These are found first, so no argument can add one."""
         text, commands = "", []
         for prose, command in _parts(self._body):
             text += _PLACEHOLDER.sub(self._in_prose, prose)
             if command:
-                commands.append(_PLACEHOLDER.sub(self._in_command, command))
-                shown = commands[-1]
+                commands.append(shown := _PLACEHOLDER.sub(self._in_command, command))
                 text += f"```\n{shown}\n```" if "\n" in shown else f"`{shown}`"
-        return Filled(text, list(dict.fromkeys(commands)))
+        return text, list(dict.fromkeys(commands))
 
     def _value(self, found: re.Match[str]) -> str | None:
         """Return a variable's value, or None for one such as `$HOME`, or `$2` with one argument."""

@@ -45,19 +45,19 @@ def test_placeholders(body, arguments, text):
 
 def test_only_the_files_own_commands_count():
     body = "A !`one`\n```!\ntwo\nlines\n```\n```md\n!`example`\n```\nHi!`no` `!`no`` $ARGUMENTS"
-    assert inline_commands(body) == fill(body, "!`smuggled`").commands == ["one", "two\nlines"]
+    assert inline_commands(body) == fill(body, "!`smuggled`")[1] == ["one", "two\nlines"]
 
 
 @pytest.mark.parametrize("place", ["$1", '"$1"', "'$1'", '"$ARGUMENTS"', "$ARGUMENTS"])
 @pytest.mark.parametrize("word", ["plain", "a;touch${IFS}x", "$(id)`id`", "it's\\", 'a"b', "*"])
 def test_an_argument_is_text_to_the_shell(root, place, word):
-    [command] = fill(f"!`printf %s {place}`", word).commands
+    [command] = fill(f"!`printf %s {place}`", word)[1]
     assert subprocess.check_output(["bash", "-c", command], text=True) == word
 
 
 def test_an_argument_that_cannot_be_quoted_is_refused():
     body = '!`echo "$(cat $1)"`'
-    assert fill(body, "a.txt").commands == ['echo "$(cat a.txt)"']
+    assert fill(body, "a.txt")[1] == ['echo "$(cat a.txt)"']
     with pytest.raises(UsageError, match="safely"):
         fill(body, "$(id)")
 
