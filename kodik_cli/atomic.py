@@ -1,8 +1,10 @@
 """Replacing a file so that a crash leaves the old bytes or the new, and removing a tree."""
 
 import os
+import stat
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 
@@ -10,21 +12,30 @@ def write_atomically(path: Path, data: bytes, *, mode: int = 0o666, durable: boo
     """Write through a link and keep an existing file's mode. `durable=False` suits caches."""
     path = Path(os.path.realpath(path))
     path.parent.mkdir(parents=True, exist_ok=True)
+    replace_file(path, data, mode=mode, durable=durable)
+    if durable:
+        sync_directory(path.parent)
+
+
+def replace_file(
+    path: Path, data: bytes, *, mode: int = 0o666, durable: bool = True, folder: int | None = None
+) -> None:
+    """Put a file in the place of one, or of a link. The path starts at the descriptor `folder`."""
     scratch = path.with_name(f".kodik-{os.urandom(6).hex()}.tmp")
     try:
-        with open(os.open(scratch, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
-            if path.exists():
-                os.fchmod(file.fileno(), path.stat().st_mode & 0o7777)
+        with open(scratch, "xb", opener=partial(os.open, mode=mode, dir_fd=folder)) as file:
+            with suppress(FileNotFoundError):
+                if not stat.S_ISLNK(old := os.lstat(path, dir_fd=folder).st_mode):
+                    os.fchmod(file.fileno(), stat.S_IMODE(old))
             file.write(data)
             file.flush()
             if durable:
                 os.fsync(file.fileno())
-        os.replace(scratch, path)
+        os.replace(scratch, path, src_dir_fd=folder, dst_dir_fd=folder)
     except BaseException:
-        scratch.unlink(missing_ok=True)
+        with suppress(FileNotFoundError):
+            os.unlink(scratch, dir_fd=folder)
         raise
-    if durable:
-        sync_directory(path.parent)
 
 
 def sync_directory(directory: Path) -> None:

@@ -10,14 +10,14 @@ import re
 import shlex
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from itertools import chain, count
 from pathlib import Path
 from typing import NamedTuple
 
-from kodik_cli.atomic import remove_tree, write_atomically
+from kodik_cli.atomic import remove_tree, replace_file, write_atomically
 from kodik_cli.cancel import CancelToken
 from kodik_cli.errors import UsageError
 from kodik_cli.events import Notice
@@ -57,18 +57,11 @@ class EntryVersion(NamedTuple):
         remove_tree(self.entry.path.parent)
 
 
-def keep_version(sources: Sources, scope: Scope, path: Path) -> None:
-    """Copy an entry's file into the history. Call it before the file is replaced or removed."""
-    sources.profile.create()
-    copy = _folder(sources, scope) / str(time.time_ns()) / path.name
-    write_atomically(copy, sources.reach(path).read_bytes(), mode=0o600)
-
-
 def load_versions(sources: Sources, scope: Scope, name: str | None = None) -> list[EntryVersion]:
     """Return the earlier versions of one entry, or of all, the newest first."""
     versions: list[EntryVersion] = []
     counts: Counter[str] = Counter()
-    for folder in reversed(sources.children(_folder(sources, scope), "global")):
+    for folder in reversed(sources.children(_history(sources, scope), "global")):
         for entry in own_entries(sources, "global", folder) if folder.name.isdecimal() else ():
             if name is None or named([entry], name):
                 key = (name or entry.name).casefold()
@@ -78,85 +71,53 @@ def load_versions(sources: Sources, scope: Scope, name: str | None = None) -> li
     return versions
 
 
-def _folder(sources: Sources, scope: Scope) -> Path:
+def _history(sources: Sources, scope: Scope) -> Path:
     key = digest_of(os.fsencode(sources.project)) if scope == "project" else scope
     return sources.profile.root / "memory-history" / key
 
 
-class LockedFolder:
-    """Writes through a folder's descriptor, so that no link can lead a write anywhere else."""
-
-    def __init__(self, descriptor: int) -> None:
-        self._descriptor = descriptor
-
-    def names(self) -> list[str]:
-        return os.listdir(self._descriptor)
-
-    def write(self, name: str, data: bytes) -> None:
-        """Write atomically and durably. A link of that name is replaced, not followed."""
-        here, scratch = self._descriptor, f".kodik-{os.urandom(6).hex()}.tmp"
-        flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
-        try:
-            with open(os.open(scratch, flags, 0o666, dir_fd=here), "wb") as file:
-                file.write(data)
-                file.flush()
-                os.fsync(file.fileno())
-            os.replace(scratch, name, src_dir_fd=here, dst_dir_fd=here)
-        finally:
-            self.remove(scratch)
-        os.fsync(here)
-
-    def remove(self, name: str) -> None:
-        with suppress(FileNotFoundError):
-            os.unlink(name, dir_fd=self._descriptor)
-
-
-@contextmanager
-def _locked_folder(
-    base: Path, names: Sequence[str], goal: Path, cancel: CancelToken
-) -> Iterator[LockedFolder]:
-    """Create and lock the folder that `names` lead to from `base`, following no link on the way.
+def _lock(sources: Sources, scope: Scope, place: Path, held: ExitStack, cancel: CancelToken) -> int:
+    """Create and lock a memory folder, following no link on the way, and return its descriptor.
 
     The lock is on the folder itself, so it holds across profiles and leaves no file behind.
     """
-    with ExitStack() as stack:
-        descriptor = os.open(base, os.O_RDONLY | os.O_DIRECTORY)
-        stack.callback(os.close, descriptor)
-        for name in names:
-            descriptor = _enter(descriptor, name, goal)
-            stack.callback(os.close, descriptor)
-        while not take_lock(descriptor):
-            cancel.sleep(0.01)
-        yield LockedFolder(descriptor)
-
-
-def _enter(parent: int, name: str, goal: Path) -> int:
-    try:
-        with suppress(FileExistsError):
-            os.mkdir(name, dir_fd=parent)
-        return os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=parent)
-    except OSError as error:
-        if error.errno in (errno.ELOOP, errno.ENOTDIR):
+    _require_allowed(sources, place / INDEX_FILE)
+    if scope == "project":
+        base, names = sources.reach(place).parents[1], place.parts[-2:]
+    else:
+        # A link in the profile is the user's own, perhaps into their dotfiles.
+        sources.profile.create()
+        place = Path(os.path.realpath(place))
+        base, names = place.parent, place.parts[-1:]
+    flags = os.O_RDONLY | os.O_DIRECTORY
+    held.callback(os.close, folder := os.open(base, flags))
+    for name in names:
+        try:
+            with suppress(FileExistsError):
+                os.mkdir(name, dir_fd=folder)
+            held.callback(os.close, folder := os.open(name, flags | os.O_NOFOLLOW, dir_fd=folder))
+        except OSError as error:
+            if error.errno not in (errno.ELOOP, errno.ENOTDIR):
+                raise OSError(error.errno, error.strerror, str(place)) from None
             raise UsageError(
-                f"Memory is not written to {goal}, since {name} is a link or a file. "
+                f"Memory is not written to {place}, since {name} is a link or a file. "
                 "Make it a plain folder."
             ) from None
-        raise OSError(error.errno, error.strerror, str(goal)) from None
+    while not take_lock(folder):
+        cancel.sleep(0.01)
+    return folder
 
 
 class Bank:
     """Changes entries inside `open_bank`, which keeps other writers out."""
 
-    def __init__(self, sources: Sources, scope: Scope, folders: dict[Path, LockedFolder]) -> None:
+    def __init__(self, sources: Sources, scope: Scope, folders: dict[Path, int]) -> None:
         self.entries = load_entries(sources, scope)
         self._sources = sources
         self._scope = scope
+        # By descriptor, so that no link can lead a write anywhere else.
         self._folders = folders
-        self.changed: set[Path] = set()
-
-    def own(self) -> list[MemoryEntry]:
-        """Return kodik's own entries, with any that another agent's newer one stands in for."""
-        return own_entries(self._sources, self._scope)
+        self._changed: set[Path] = set()
 
     def find(self, name: str) -> MemoryEntry | None:
         return named(self.entries, name)
@@ -183,11 +144,22 @@ class Bank:
         return entry
 
     def remove(self, entry: MemoryEntry) -> None:
-        if own := self._own_for(entry):
-            self._remove(own)
+        own = self._own_for(entry)
+        # From both of a worktree's folders, or the main one's copy would show through. That copy
+        # goes first, so that the newest version in the history is the one that counted.
+        for place in reversed(self._folders):
+            if own and ((path := place / own.path.name) == own.path or self._is_readable(path)):
+                self._keep_version(path)
+                self._write(path, None)
         if own != entry:
-            keep_version(self._sources, self._scope, entry.path)
+            self._keep_version(entry.path)
         self.entries = [other for other in self.entries if other != entry]
+
+    def write_indexes(self) -> None:
+        for place in list(self._changed):
+            entries = own_entries(self._sources, self._scope, place)
+            lines = sorted(entry.index_line + "\n" for entry in entries)
+            self._write(place / INDEX_FILE, "".join(lines).encode())
 
     def _own_for(self, entry: MemoryEntry | None) -> MemoryEntry | None:
         """Dismiss other agents' versions of an entry that is to go, and return kodik's own."""
@@ -200,31 +172,32 @@ class Bank:
         if entry.path.parent in self._folders:
             return entry
         self.entries.remove(entry)
-        return named(self.own(), entry.name)
-
-    def _remove(self, entry: MemoryEntry) -> None:
-        # From both of a worktree's folders, or the main one's copy would show through. That copy
-        # goes first, so that the newest version in the history is the one that counted.
-        for place, folder in reversed(self._folders.items()):
-            path = place / entry.path.name
-            if path == entry.path or self._is_readable(path):
-                keep_version(self._sources, self._scope, path)
-                log_memory_write(self._sources.profile, path, None)
-                folder.remove(path.name)
-                self.changed.add(place)
-
-    def write(self, path: Path, data: bytes) -> None:
-        log_memory_write(self._sources.profile, path, data)
-        self._folders[path.parent].write(path.name, data)
+        return named(own_entries(self._sources, self._scope), entry.name)
 
     def _store(self, entry: MemoryEntry, data: bytes, old: MemoryEntry | None) -> MemoryEntry:
         _require_allowed(self._sources, entry.path)
         if old:
-            keep_version(self._sources, self._scope, old.path)
-        self.write(entry.path, data)
-        self.changed.add(entry.path.parent)
+            self._keep_version(old.path)
+        self._write(entry.path, data)
         self.entries = [*(other for other in self.entries if other.path != entry.path), entry]
         return entry
+
+    def _keep_version(self, path: Path) -> None:
+        self._sources.profile.create()
+        copy = _history(self._sources, self._scope) / str(time.time_ns()) / path.name
+        write_atomically(copy, self._sources.reach(path).read_bytes(), mode=0o600)
+
+    def _write(self, path: Path, data: bytes | None) -> None:
+        """Replace the file, or a link of that name, atomically and durably. None removes it."""
+        log_memory_write(self._sources.profile, path, data)
+        self._changed.add(path.parent)
+        folder = self._folders[path.parent]
+        if data is None:
+            with suppress(FileNotFoundError):
+                os.unlink(path.name, dir_fd=folder)
+        else:
+            replace_file(Path(path.name), data, folder=folder)
+            os.fsync(folder)
 
     def _is_readable(self, path: Path) -> bool:
         with suppress(UsageError, OSError):
@@ -233,7 +206,7 @@ class Bank:
 
     def _free_path(self, name: str, preferred: str = "") -> Path:
         stem = head(re.sub(r"\W+", "-", name.lower()).strip("-"), 200)
-        names = (name for folder in self._folders.values() for name in folder.names())
+        names = (name for folder in self._folders.values() for name in os.listdir(folder))
         taken = {fold_text(file) for file in (*names, INDEX_FILE)}
         files = (f"{stem}-{number}.md" if number > 1 else f"{stem}.md" for number in count(1))
         file = next(f for f in chain([preferred], files) if f and fold_text(f) not in taken)
@@ -242,24 +215,13 @@ class Bank:
 
 @contextmanager
 def open_bank(sources: Sources, scope: Scope, cancel: CancelToken) -> Iterator[Bank]:
-    with ExitStack() as stack:
-        folders = {
-            place: stack.enter_context(_locked(sources, scope, place, cancel))
-            for place in sources.memory_folders(scope)
-        }
-        bank = Bank(sources, scope, folders)
+    with ExitStack() as held:
+        places = sources.memory_folders(scope)
+        bank = Bank(sources, scope, {at: _lock(sources, scope, at, held, cancel) for at in places})
         before = len(bank.entries)
-        try:
-            yield bank
-        finally:
-            for place in bank.changed:
-                entries = own_entries(sources, scope, place)
-                lines = sorted(entry.index_line + "\n" for entry in entries)
-                bank.write(place / INDEX_FILE, "".join(lines).encode())
-    _suggest_consolidation(sources, scope, before, len(bank.entries))
-
-
-def _suggest_consolidation(sources: Sources, scope: Scope, before: int, now: int) -> None:
+        held.callback(bank.write_indexes)
+        yield bank
+    now = len(bank.entries)
     size = f"The {scope} memory has {now} entries"
     command = f"`kodik memory consolidate{_flag(scope)}`"
     if now > INDEX_LINES:
@@ -295,18 +257,6 @@ def entry_text(fact: Fact, old: MemoryEntry | None, scope: Scope) -> str:
     return render(fields, fact.text, kept)
 
 
-def _locked(
-    sources: Sources, scope: Scope, place: Path, cancel: CancelToken
-) -> AbstractContextManager[LockedFolder]:
-    _require_allowed(sources, place / INDEX_FILE)
-    if scope == "project":
-        return _locked_folder(sources.reach(place).parents[1], place.parts[-2:], place, cancel)
-    # A link in the profile is the user's own, perhaps into their dotfiles.
-    sources.profile.create()
-    real = Path(os.path.realpath(place))
-    return _locked_folder(real.parent, [real.name], real, cancel)
-
-
 def _require_allowed(sources: Sources, path: Path) -> None:
     if source := sources.workspace.denier(path):
         raise UsageError(f"Memory is not written to {sources.show(path)}: {source} denies it.")
@@ -327,22 +277,19 @@ def import_memories(
     if not foreign:
         return outcome
     with open_bank(sources, scope, cancel) as bank:
-        bank.entries = bank.own()
+        bank.entries = own_entries(sources, scope)
         for entry in foreign:
+            name, kind = entry.name.translate(_SAFE_IN_NAMES), entry.document.text("type")
+            about = entry.description
+            fact = Fact(name, entry.text or about, about, kind, entry.updated)
             try:
-                _take_in(bank, entry, redact, outcome)
+                if bank.repeat_of(fact := checked(fact, redact)):
+                    outcome.repeats.append(entry)
+                elif bank.find(fact.name):
+                    why = f"A different memory is already named {fact.name}. Rename one of them."
+                    outcome.skipped.append((entry, why))
+                else:
+                    outcome.saved.append(bank.put(fact))
             except UsageError as error:
                 outcome.skipped.append((entry, str(error)))
     return outcome
-
-
-def _take_in(bank: Bank, entry: MemoryEntry, redact: Redactor, outcome: Imported) -> None:
-    name, kind = entry.name.translate(_SAFE_IN_NAMES), entry.document.text("type")
-    text = entry.text or entry.description
-    fact = checked(Fact(name, text, entry.description, kind, entry.updated), redact)
-    if bank.repeat_of(fact):
-        outcome.repeats.append(entry)
-    elif bank.find(fact.name):
-        raise UsageError(f"A different memory is already named {fact.name}. Rename one of them.")
-    else:
-        outcome.saved.append(bank.put(fact))

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from kodik_cli.errors import UsageError
 from kodik_cli.memory.entries import DESCRIPTION_WIDTH, NAME_WIDTH
 from kodik_cli.text import one_line, valid_unicode
+from kodik_cli.withholding.shapes import find_shapes
 
 _CARD = r"(?<![\w.-])[2-6](?:\d{12,18}|\d{3}(?:[ -]\d{3,6}){2,4})(?!\w|[.-]\d)"
 _PERSONAL_SHAPES = {
@@ -24,14 +25,12 @@ _PERSONAL_SHAPES = {
             \b [^\n\d]{0,20} \d (?: [ ()-]{0,2} \d ){8,14} (?![\w:])""",
 }
 
+# Beside those that are withheld from every request: a refusal here costs little.
 _SECRET_SHAPES = {
     "a private key": r"-----BEGIN [A-Z ]*PRIVATE KEY",
     "an API key or token": r"""(?x) (?<![\w-]) (?:
-        (?:sk|rk)[-_](?=[\w-]*[A-Z\d])[\w-]{20,} | gh[pousr]_\w{20,} | github_pat_\w{20,}
-      | glpat-[\w-]{16,} | xox[a-z]-[\w-]{10,} | (?:AKIA|ASIA)[A-Z\d]{16} | AIza[\w-]{30,}
-      | (?:hf|npm|gsk)_[A-Za-z\d]{30,} | pypi-[\w-]{50,} | eyJ[\w-]{8,}\.eyJ[\w-]{8,}\.
-      | \d{8,10}:AA[\w-]{30,} | [Bb]earer\s+(?=[\w.~+/-]*\d)[\w.~+/-]{20,}
-      | hooks\.slack\.com/services/\w+/\w+/\w+ )""",
+        (?:sk|rk)[-_](?=[\w-]*[A-Z\d])[\w-]{20,} | (?:gh[pousr]|github_pat)_\w{20,}
+      | \d{8,10}:AA[\w-]{30,} | [Bb]earer\s+(?=[\w.~+/-]*\d)[\w.~+/-]{20,} )""",
     "a password in an address": r"://[^\s:/@]*:(?![$<{*%])[^\s/@]{3,}@",
 }
 _LABELLED = re.compile(
@@ -85,7 +84,7 @@ def find_secret(text: str) -> str | None:
         is_assigned = found["sign"] == "=" or (found["sign"] and found["last"] is not None)
         if re.search(r"\d", value) or (is_assigned and value.isascii()):
             return "a password or token"
-    return None
+    return "an API key or token" if any(find_shapes(text)) else None
 
 
 class Fact(NamedTuple):

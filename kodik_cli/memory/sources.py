@@ -9,7 +9,7 @@ import os
 import re
 import stat
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
@@ -138,12 +138,8 @@ class Sources:
         base = self.profile.base
         in_profile = base.is_relative_to(top) and real.is_relative_to(base)
         in_git = ".git" in str(real.relative_to(top)).lower().split("/")
-        if (
-            in_profile
-            or in_git
-            or self.workspace.is_private(real)
-            or self.workspace.is_denied(real)
-        ):
+        is_closed = self.workspace.is_private(real) or self.workspace.is_denied(real)
+        if in_profile or in_git or is_closed:
             return "a file that is denied or may hold secrets"
         return None
 
@@ -270,16 +266,12 @@ def _scalar(text: str) -> str:
     try:
         return str(json.loads(quoted[1], strict=False))
     except ValueError:
-        return _unescape(quoted[1])
+        # YAML has more escapes than JSON.
+        import yaml
 
-
-def _unescape(quoted: str) -> str:
-    import yaml
-
-    try:
-        return str(yaml.safe_load(quoted))
-    except (yaml.YAMLError, ValueError, OverflowError):
-        return quoted[1:-1]
+        with suppress(yaml.YAMLError, ValueError, OverflowError):
+            return str(yaml.safe_load(quoted[1]))
+    return quoted[1][1:-1]
 
 
 def _spell(value: str) -> str:

@@ -29,6 +29,12 @@ def texts(cli, *arguments):
     return [(version["version"], version["content"]) for version in versions]
 
 
+def test_a_private_entry_stays_private_when_it_is_changed(cli, file, scope):
+    file.chmod(0o600)
+    cli("memory", "update", "my deploy", "Any day", *scope)
+    assert "Any day" in file.read_text() and file.stat().st_mode & 0o777 == 0o600
+
+
 @pytest.mark.parametrize("change", [["forget", "my deploy"], ["update", "my deploy", "Any day"]])
 def test_the_users_change_is_taken_back_byte_for_byte(cli, file, scope, change):
     assert "kodik memory restore" in cli("memory", *change, *scope).err

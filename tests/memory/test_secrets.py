@@ -4,6 +4,7 @@ FILLER = "a1B2" * 9
 SECRETS = [
     *(f"use {prefix}{FILLER}" for prefix in ("sk-proj-", "sk_live_", "ghp_", "glpat-", "xoxb-")),
     *(f"AIza{FILLER}", f"hf_{FILLER}", f"Authorization: Bearer {FILLER}", "AKIA" + "A1" * 8),
+    *(f"use {prefix}{FILLER}" for prefix in ("xai-", "whsec_", "ya29.", "hvs.", "shpat_")),
     f"eyJ{FILLER}.eyJ{FILLER}.x",
     "-----BEGIN OPENSSH " + "PRIVATE KEY-----",
     "postgres://app:swordfish@db/main",
