@@ -92,7 +92,12 @@ def call_git(
     """Run git with hooks and the `emptied` settings off, and `index` for the real index."""
     from subprocess import CompletedProcess
 
-    command = [program, "--no-pager", "--no-optional-locks", *_settings(emptied), *arguments]
+    command = [program, "--no-pager", "--no-optional-locks"]
+    command += (word for setting in _HARMLESS for word in ("-c", setting))
+    for key in emptied:
+        # `-c` cannot spell a key with "=" in it. A git too old for the other way refuses to run.
+        command += [f"--config-env={key}={_EMPTY}"] if "=" in key else ["-c", f"{key}="]
+    command += arguments
     variables = {name: os.environ[name] for name in _INHERITED if name in os.environ}
     variables |= {"GIT_ALLOW_PROTOCOL": "", "GIT_NO_LAZY_FETCH": "1", _EMPTY: ""}
     if index:
@@ -143,11 +148,3 @@ def _read_settings(folder: Path, root: Path) -> dict[str, str]:
 def split_names(output: bytes | None) -> list[str]:
     """Split what git prints under `-z`."""
     return [os.fsdecode(name) for name in (output or b"").split(b"\0") if name]
-
-
-def _settings(emptied: Sequence[str]) -> list[str]:
-    words = [word for setting in _HARMLESS for word in ("-c", setting)]
-    for key in emptied:
-        # `-c` cannot spell a key with "=" in it. A git too old for the other way refuses to run.
-        words += [f"--config-env={key}={_EMPTY}"] if "=" in key else ["-c", f"{key}="]
-    return words

@@ -124,8 +124,17 @@ def load_choices(
         with Trust(profile, root).reporting(emit) as trust:
             return load_choices(profile, root, emit, variables, trust)
     own = read_config(profile.config_file, emit)
-    shared = _read_workspace_config(profile, root, own, trust, emit) if root and trust else {}
-    outer = bans_in(_around(root)) if root else {}
+    shared: dict[str, Any] = {}
+    outer = {}
+    if root and trust:
+        if (path := workspace_config_file(root)) != profile.config_file:
+            # Read once: the text that is judged must be the text that is used.
+            written, shared = _read(path, emit)
+            withheld = [key for key, value in shared.items() if needs_trust(key, value, own)]
+            if withheld and not trust.admits(path, written, ", ".join(withheld)):
+                shared = {key: value for key, value in shared.items() if key not in withheld}
+        twins = Project(root).twins
+        outer = bans_in(each for up in (root, *root.parents) for each in twins(up) if each != root)
     environment = {
         key: parse_setting(key, text, f"KODIK_{key.upper()}")
         for key in SETTING_TYPES
@@ -141,11 +150,6 @@ def load_choices(
     return choices
 
 
-def _around(root: Path) -> Iterator[Path]:
-    twins = Project(root).twins
-    return (each for folder in (root, *root.parents) for each in twins(folder) if each != root)
-
-
 def bans_in(folders: Iterable[Path]) -> dict[str, tuple[str, ...]]:
     """Return the lists that forbid, from folders above or below a root. They need no trust."""
     bans: dict[str, tuple[str, ...]] = {}
@@ -157,7 +161,7 @@ def bans_in(folders: Iterable[Path]) -> dict[str, tuple[str, ...]]:
 
 
 def read_config(path: Path, emit: Emit) -> dict[str, Any]:
-    return _parse_config(_config_text(path), path, emit)
+    return _read(path, emit)[1]
 
 
 def unknown_setting(key: str) -> str:
@@ -170,23 +174,16 @@ def unknown_setting(key: str) -> str:
     return f"There is no setting {key!r}.{near}"
 
 
-def _config_text(path: Path) -> str:
-    """Return the text, or nothing if there is no file. An unreadable one may hold a ban."""
+def _read(path: Path, emit: Emit) -> tuple[str, dict[str, Any]]:
+    """Return the file's text and settings. One that cannot be read may hold a ban, so it fails."""
     if not os.path.lexists(path):
-        return ""
+        return "", {}
     try:
         if not path.is_file():
             raise UsageError(f"{path} is not a file, so kodik cannot tell what it sets.")
-        return read_text(path)
+        document = load_toml(text := read_text(path))
     except OSError as error:
         raise UsageError(f"{path} cannot be read: {error.strerror}.") from None
-
-
-def _parse_config(text: str, path: Path, emit: Emit) -> dict[str, Any]:
-    if not text:
-        return {}
-    try:
-        document = load_toml(text)
     except ValueError as error:
         raise UsageError(f"{path} is not valid TOML: {error}.") from None
     values = {}
@@ -195,32 +192,14 @@ def _parse_config(text: str, path: Path, emit: Emit) -> dict[str, Any]:
             emit(Notice(f"{path}: {unknown_setting(key)}", "warning"))
         elif value != "":
             values[key] = parse_setting(key, value, str(path))
-    if not all(map(str.isascii, values.get("block", ()))) and not _is_certain(path):
-        raise UsageError(
-            f"{path} is not UTF-8, so kodik cannot tell what its block list means. "
-            "Save the file as UTF-8."
-        )
-    return values
-
-
-def _is_certain(path: Path) -> bool:
-    decoded = decode_text(path.read_bytes())
-    return bool(decoded and not decoded.guessed and valid_unicode(decoded.text) == decoded.text)
-
-
-def _read_workspace_config(
-    profile: Profile, root: Path, own: Mapping[str, Any], trust: Trust, emit: Emit
-) -> dict[str, Any]:
-    path = workspace_config_file(root)
-    if path == profile.config_file:
-        return {}
-    # Read once: the text that is judged must be the text that is used.
-    text = _config_text(path)
-    values = _parse_config(text, path, emit)
-    withheld = [key for key, value in values.items() if needs_trust(key, value, own)]
-    if not withheld or trust.admits(path, text, ", ".join(withheld)):
-        return values
-    return {key: value for key, value in values.items() if key not in withheld}
+    if not all(map(str.isascii, values.get("block", ()))):
+        decoded = decode_text(path.read_bytes())
+        if not decoded or decoded.guessed or valid_unicode(decoded.text) != decoded.text:
+            raise UsageError(
+                f"{path} is not UTF-8, so kodik cannot tell what its block list means. "
+                "Save the file as UTF-8."
+            )
+    return text, values
 
 
 def _flatten(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

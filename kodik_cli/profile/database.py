@@ -11,16 +11,9 @@ from kodik_cli.profile.disk import journal_mode, release_reserve_if_needed
 from kodik_cli.profile.paths import Profile
 
 # Script N brings the format from N - 1 to N. A released script never changes.
-_MIGRATIONS = (
-    "sessions.sql",
-    "history.sql",
-    "checkpoints.sql",
-    "folders.sql",
-    "records.sql",
-    "roles.sql",
-)
+_MIGRATIONS = ("sessions", "history", "checkpoints", "folders", "records", "roles")
 # The scripts that convert the bodies of records. An imported session goes through these too.
-_RECORD_MIGRATIONS = ("records.sql",)
+_RECORD_MIGRATIONS = ("records",)
 FORMAT_VERSION = len(_MIGRATIONS)
 _BUSY_SECONDS = 60
 
@@ -119,4 +112,4 @@ def migrate_records(records: Sequence[tuple[str, str]]) -> list[str]:
 
 def _read_scripts(names: Sequence[str]) -> str:
     folder = Path(__file__).with_name("migrations")
-    return "".join((folder / name).read_text() for name in names)
+    return "".join((folder / f"{name}.sql").read_text() for name in names)

@@ -1,6 +1,6 @@
 """The settings that exist, and the values that each takes."""
 
-import json
+import math
 import re
 from dataclasses import field, fields
 from types import NoneType
@@ -14,6 +14,7 @@ from kodik_cli.values import value
 Api = Literal["chat", "responses", "messages", "ollama"]
 
 _WANTED = {
+    "compact_at": "a number from 0.1 to 0.95",
     "headers": 'a table of header names and one-line ASCII values, such as { X-Team = "core" }',
     "body": "a table of values that JSON and TOML both have, such as { top_k = 20 }",
     "price": "dollars a million tokens, such as { input = 3, output = 15, cached = 0.3 }",
@@ -82,9 +83,8 @@ class Settings:
 
 SETTING_TYPES: dict[str, Any] = {f.name: f.type for f in fields(Settings) if f.name != "providers"}
 PROVIDER_SETTING_TYPES: dict[str, Any] = {f.name: f.type for f in fields(ProviderSettings)}
-BOOLEANS = dict.fromkeys(("true", "1", "yes", "on"), True) | dict.fromkeys(
-    ("false", "0", "no", "off"), False
-)
+BOOLEANS = {"true": True, "1": True, "yes": True, "on": True}
+BOOLEANS |= {"false": False, "0": False, "no": False, "off": False}
 
 
 def setting_type(key: str) -> Any:
@@ -105,19 +105,21 @@ def is_table(key: str) -> bool:
 
 def parse_setting(key: str, value: object, source: str) -> Any:
     """Check a value from TOML, or read one that was given as text."""
-    if is_table(key):
-        return parse_table(key, value, source)
-    kind = setting_type(key)
+    kind, name = setting_type(key), key.rpartition(".")[2]
     try:
         parsed = _parse(kind, value)
-        if key == "compact_at" and not 0.1 <= parsed <= 0.95:
+        if not _is_valid(name, parsed):
             raise ValueError
     except TooDeepError as error:
         raise UsageError(f"{source}: {key} cannot be read: {error}.") from None
     except (ValueError, KeyError):
-        wanted = "a number from 0.1 to 0.95" if key == "compact_at" else _describe(kind)
-        given = "" if key.endswith("api_key") else f", not {value!r}"
+        wanted = _WANTED.get(name) or _describe(kind)
+        # A header may hold a key too.
+        given = "" if name == "api_key" or is_table(key) else f", not {value!r}"
         raise UsageError(f"{source}: {key} takes {wanted}{given}.") from None
+    for member in parsed if name in _RESERVED else ():
+        if member.lower() in _RESERVED[name]:
+            raise UsageError(f"{source}: {key} cannot set {member}, which kodik writes itself.")
     return parsed
 
 
@@ -129,18 +131,26 @@ def _parse(kind: Any, value: object) -> Any:
         if 0 < number < float("inf"):
             return number
     elif get_origin(kind) is tuple:
-        items = _parse_list(value) if isinstance(value, str) else value
-        if isinstance(items, list) and all(isinstance(item, str) for item in items):
+        if isinstance(value, str) and not value.lstrip().startswith("["):
+            return tuple(item.strip() for item in value.split(",") if item.strip())
+        if isinstance(items := _load(value), list) and all(isinstance(item, str) for item in items):
             return tuple(items)
+    elif get_origin(kind) is dict:
+        if isinstance(table := _load(value), dict):
+            return table
     elif isinstance(value, str) and (kind is str or value.strip() in get_args(kind)):
         return value.strip()
     raise ValueError
 
 
-def _parse_list(text: str) -> object:
-    if text.lstrip().startswith("["):
-        return load_toml(f"items = {text}")["items"]
-    return [item.strip() for item in text.split(",") if item.strip()]
+def _load(value: object) -> object:
+    """Read a list or a table that was given as JSON or TOML text."""
+    if not isinstance(value, str):
+        return value
+    try:
+        return load_json(value)
+    except ValueError:
+        return load_toml(f"value = {value.strip()}")["value"]
 
 
 def _describe(kind: Any) -> str:
@@ -150,47 +160,21 @@ def _describe(kind: Any) -> str:
     return "text" if kind is str else plain.get(kind, 'a list such as ["a", "b"]')
 
 
-def parse_table(key: str, value: object, source: str) -> dict[str, Any]:
-    """Check a table from TOML, or read one that was given as TOML or JSON text."""
-    name = key.rpartition(".")[2]
-    try:
-        table = _load(value) if isinstance(value, str) else value
-    except ValueError:
-        table = None
-    # The value is not repeated, since a header may hold a key.
-    if not (isinstance(table, dict) and _is_valid(name, table)):
-        raise UsageError(f"{source}: {key} takes {_WANTED[name]}.")
-    if taken := [member for member in table if member.lower() in _RESERVED.get(name, ())]:
-        raise UsageError(f"{source}: {key} cannot set {taken[0]}, which kodik writes itself.")
-    return table
-
-
-def _load(text: str) -> object:
-    try:
-        return load_json(text)
-    except ValueError:
-        return load_toml(f"table = {text.strip()}")["table"]
-
-
-def _is_valid(name: str, table: dict[str, Any]) -> bool:
+def _is_valid(name: str, value: Any) -> bool:
+    """Tell whether a value of the right type also is what `_WANTED` says."""
+    if name == "compact_at":
+        return bool(0.1 <= value <= 0.95)
     if name == "headers":
-        return all(map(_is_header, table, table.values()))
+        is_text = all(isinstance(t, str) and re.fullmatch("[ -~]*", t) for t in value.values())
+        return is_text and all(re.fullmatch(r"(?a)[\w!#$%&'*+.^`|~-]+", key) for key in value)
     if name == "price":
-        is_whole = {"input", "output"} <= table.keys() <= {"input", "output", "cached"}
-        return is_whole and all(type(n) in (int, float) and 0 <= n < 1e9 for n in table.values())
-    return _is_portable(table)
-
-
-def _is_header(name: str, text: object) -> bool:
-    is_line = isinstance(text, str) and text.isascii() and text.isprintable()
-    return is_line and re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII) is not None
+        is_whole = {"input", "output"} <= value.keys() <= {"input", "output", "cached"}
+        return is_whole and all(type(n) in (int, float) and 0 <= n < 1e9 for n in value.values())
+    return name != "body" or _is_portable(value)
 
 
 def _is_portable(value: object) -> bool:
     """Tell whether both formats can hold it: TOML has no null, and JSON no dates or infinity."""
     if isinstance(value, dict | list):
         return all(map(_is_portable, value.values() if isinstance(value, dict) else value))
-    try:
-        return json.dumps(value, allow_nan=False) != "null"
-    except (TypeError, ValueError):
-        return False
+    return isinstance(value, str | int) or (isinstance(value, float) and math.isfinite(value))

@@ -20,14 +20,13 @@ class Trust:
     def __init__(self, profile: Profile, root: Path) -> None:
         self._profile = profile
         self._root = root
-        self._record = _record_file(profile, root)
         self._left_out: list[str] = []
 
     def covers(self, path: Path, text: str) -> bool:
         """Tell whether it was trusted here, in a folder around it, or in the main worktree."""
         digest = digest_of(text.encode())
         return any(
-            Trust(self._profile, root)._digests().get(os.path.relpath(path, start)) == digest
+            self._digests(root).get(os.path.relpath(path, start)) == digest
             for folder, root in self._roots()
             for start in {folder, root}
         )
@@ -36,7 +35,7 @@ class Trust:
         """Judge as `covers` does, and if that fails, have the warning name `what` as left out."""
         if self.covers(path, text):
             return True
-        self._left_out.append(f"{self._name(path)} ({what})")
+        self._left_out.append(f"{os.path.relpath(path, self._root)} ({what})")
         return False
 
     @contextmanager
@@ -53,8 +52,12 @@ class Trust:
                 emit(Notice(text, "warning"))
 
     def grant(self, texts: Mapping[Path, str]) -> None:
-        new = {self._name(path): digest_of(text.encode()) for path, text in texts.items()}
-        self._save(self._digests() | new)
+        digests = self._digests(self._root)
+        for path, text in texts.items():
+            digests[os.path.relpath(path, self._root)] = digest_of(text.encode())
+        self._profile.create()
+        record = _record_file(self._profile, self._root)
+        write_atomically(record, dumps(digests).encode(), mode=0o600)
 
     def follow_edit(self, path: Path, before: str, after: str) -> None:
         """Keep a trusted file trusted after the user's own change to it."""
@@ -74,17 +77,10 @@ class Trust:
         for folder in reversed(project.folders(self._root)):
             yield from ((folder, twin) for twin in project.twins(folder))
 
-    def _name(self, path: Path) -> str:
-        return os.path.relpath(path, self._root)
-
-    def _digests(self) -> dict[str, str]:
+    def _digests(self, root: Path) -> dict[str, str]:
         with suppress(FileNotFoundError, ValueError):
-            return dict(load_json(self._record.read_text()))
+            return dict(load_json(_record_file(self._profile, root).read_text()))
         return {}
-
-    def _save(self, digests: Mapping[str, str]) -> None:
-        self._profile.create()
-        write_atomically(self._record, dumps(digests).encode(), mode=0o600)
 
 
 def move_trust(profile: Profile, old: Path, new: Path) -> None:

@@ -30,14 +30,12 @@ class ForeignDenyList(DenyList):
         self.rules = ClaudeRules(project)
         # A walk leaves here the folder that it is in, with its names, which saves a listing.
         self.listed: tuple[str, list[str]] = "", []
-        self._general: dict[str, list[Layer]] = {}
-        for layer in _layers_of(self.rules.general, "deny"):
-            self._general.setdefault(layer.folder, []).append(layer)
+        self._general = list(_layers_of(self.rules.general, "deny"))
         self._outer = {os.path.join(each, "") for each in project.folders(project.root)}
         super().__init__(project.root)
 
     def _own_layers(self, folder: str) -> Iterator[Layer]:
-        yield from self._general.get(folder, ())
+        yield from (layer for layer in self._general if layer.folder == folder)
         is_inside = folder.startswith(self._root)
         if not (is_inside or folder in self._outer):
             return

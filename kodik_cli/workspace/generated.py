@@ -10,6 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
+from kodik_cli.stamps import stamp_at
 from kodik_cli.workspace.git.query import run_git
 from kodik_cli.workspace.ignore import GitIgnore, Repository
 
@@ -198,11 +199,7 @@ class _Index:
     def __init__(self, top: Path) -> None:
         self._top = top
         self._file = Path(Repository(os.path.join(top, ""), str(top)).index)
-        try:
-            status = self._file.stat()
-            self.stamp = hash((status.st_ctime_ns, status.st_size, status.st_ino))
-        except OSError:
-            self.stamp = -1
+        self.stamp = stamp_at(str(self._file)) or -1
         self._mentions: dict[str, bool] = {}
 
     def holds(self, path: str) -> bool:

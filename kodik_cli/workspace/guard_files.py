@@ -33,11 +33,10 @@ def unstashed(workspace: Workspace, folder: Path) -> dict[str, str]:
 
     `git stash -u` then leaves them. One that was stashed and put back would make the pop fail.
     """
-    guards = _with_scripts(workspace.root, guard_files(workspace))
-    # A sandbox keeps git from removing this, even if it is empty.
-    guards = [*guards, workspace.root / ".kodik"]
-    if not (repository := Repository.around(workspace.root)):
+    if not (repository := Repository.around(root := workspace.root)):
         return {}
+    # A sandbox keeps git from removing `.kodik`, even if it is empty.
+    guards = [*_with_scripts(root, guard_files(workspace)), root / ".kodik"]
     names = (os.path.relpath(path, repository.top) for path in guards)
     lines = ["/" + re.sub(r"[][*?\\ ]", r"\\\g<0>", name) for name in names]
     own = read_patterns(repository.exclude_files()[0]) or ()

@@ -5,7 +5,6 @@ Within a file system a folder keeps its inode. Across two, only its files' times
 
 import fcntl
 import os
-from collections import deque
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -57,11 +56,9 @@ def device_of(path: Path) -> str:
 def sample_of(folder: Path) -> Sample:
     """Return the topmost files, less those with times in whole seconds, as from an archive."""
     sample: Sample = {}
-    pending = deque([""])
-    for _ in range(_SAMPLE_FOLDERS):
-        if not pending:
-            break
-        prefix = pending.popleft()
+    # It grows as it is gone through.
+    pending = [""]
+    for prefix in islice(pending, _SAMPLE_FOLDERS):
         with suppress(OSError), os.scandir(folder / prefix) as entries:
             for entry in islice(entries, _SAMPLE_ENTRIES):
                 if entry.is_dir(follow_symlinks=False):

@@ -17,7 +17,7 @@ from kodik_cli.encoding import decode_text
 from kodik_cli.errors import UsageError
 from kodik_cli.git import pointed_at, split_names
 from kodik_cli.workspace.git.query import query_git
-from kodik_cli.workspace.patterns import PatternError, Patterns, Rule, composed, read_patterns
+from kodik_cli.workspace.patterns import Patterns, Rule, composed, read_patterns
 from kodik_cli.workspace.project import Project
 
 IGNORE_FILE = ".kodikignore"
@@ -136,7 +136,7 @@ class DenyList:
         meant = re.sub(r"^\./", "/", meant)
         try:
             Rule(meant)
-        except PatternError as error:
+        except ValueError as error:
             self.problems.append(f"{place}: {text} is taken as a plain name, since {error}.")
             meant = meant.replace("[", "\\[")
         return [line] if meant == line else [line, meant]

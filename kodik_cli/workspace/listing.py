@@ -2,7 +2,6 @@
 
 import os
 import re
-from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
@@ -11,6 +10,7 @@ from typing import NamedTuple
 
 from kodik_cli.cancel import CancelToken
 from kodik_cli.errors import ToolError
+from kodik_cli.text import some_of
 from kodik_cli.workspace.git.worktrees import is_other_worktree
 from kodik_cli.workspace.ignore import GitIgnore
 from kodik_cli.workspace.root import Workspace
@@ -18,7 +18,6 @@ from kodik_cli.workspace.root import Workspace
 _MAX_FOLDERS = 10_000
 _MAX_SUGGESTED = 3
 _MAX_FOLLOWED = 200
-_MAX_NAMED = 5
 
 
 class FolderNames(NamedTuple):
@@ -199,9 +198,8 @@ class LinkedWalk:
 
         One that several paths reach comes once for each. Prune by clearing `folders` and `links`.
         """
-        pending, followed = deque([("", self._start)]), [self._start]
-        while pending:
-            above, top = pending.popleft()
+        pending, followed = [("", self._start)], [self._start]
+        for above, top in pending:
             base = None
             for found in walk(self._workspace, top, self._cancel, private=self._private):
                 base = found.prefix if base is None else base
@@ -233,8 +231,5 @@ class LinkedWalk:
 
     def note(self) -> str:
         """Tell the model of the links that were not followed, if there were any."""
-        names = sorted(set(self._passed_over))
-        if not names:
-            return ""
-        listed = ", ".join(names[:_MAX_NAMED]) + (", …" if len(names) > _MAX_NAMED else "")
-        return f"Links not followed: {listed}. Give one as the path to search it."
+        names = some_of(sorted(set(self._passed_over)), 5)
+        return names and f"Links not followed: {names}. Give one as the path to search it."

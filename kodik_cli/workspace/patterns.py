@@ -35,10 +35,6 @@ _MAX_STEPS = 500
 _MAX_CHARACTERS = 1_000_000
 
 
-class PatternError(ValueError):
-    pass
-
-
 class Rule:
     """One line, split into what it asks of an entry's folder and of its name."""
 
@@ -79,7 +75,7 @@ class Patterns:
                 pattern += " "
             if pattern and not pattern.startswith("#"):
                 # In git, too, a broken pattern matches nothing.
-                with suppress(PatternError):
+                with suppress(ValueError):
                     self._rules.append(Rule(self._fold(pattern)))
         self._rules.reverse()
 
@@ -178,9 +174,9 @@ def _name_regex(pattern: str) -> str:
 
 def _character_regex(token: str) -> str:
     if token == "[":
-        raise PatternError("its [ is never closed")
+        raise ValueError("its [ is never closed")
     if token == "\\":
-        raise PatternError("it ends in a backslash")
+        raise ValueError("it ends in a backslash")
     if token == "?":
         return "[^/]"
     return _class_regex(token[1:-1]) if token.startswith("[") else re.escape(token[-1])
@@ -191,7 +187,7 @@ def _class_regex(body: str) -> str:
     members = ""
     for name, low, high in re.findall(r"(?s)\[:(\w+):\]|\\?(.)(?:-\\?(.))?", body[negated:]):
         if name and name not in _CLASSES:
-            raise PatternError(f"[:{name}:] is not a class of characters")
+            raise ValueError(f"[:{name}:] is not a class of characters")
         members += _CLASSES[name] if name else re.escape(low)
         if high > low:
             members += "-" + re.escape(high)

@@ -5,7 +5,8 @@ import re
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import BinaryIO, Literal
+from typing import BinaryIO
+from unicodedata import normalize
 
 from kodik_cli.errors import ToolError
 from kodik_cli.processes.programs import distrust
@@ -40,23 +41,15 @@ def in_stored_case(path: Path, root: Path) -> Path:
 
 def _stored_name(folder: Path, name: str) -> str:
     # APFS also finds a name by either form of its accents.
-    others = {name.swapcase(), _normalized("NFC", name), _normalized("NFD", name)} - {name}
+    others = {name.swapcase(), normalize("NFC", name), normalize("NFD", name)} - {name}
     for other in others:
         with suppress(OSError, ValueError):
             # Where the spelling matters, this fails at once.
             if os.path.samestat(os.lstat(f"{folder}/{other}"), os.lstat(f"{folder}/{name}")):
-                names, key = os.listdir(folder), _normalized("NFD", name).casefold()
-                alike = [entry for entry in names if _normalized("NFD", entry).casefold() == key]
+                names, key = os.listdir(folder), normalize("NFD", name).casefold()
+                alike = [entry for entry in names if normalize("NFD", entry).casefold() == key]
                 return alike[0] if len(alike) == 1 else name
     return name
-
-
-def _normalized(form: Literal["NFC", "NFD"], name: str) -> str:
-    if name.isascii():
-        return name
-    from unicodedata import normalize
-
-    return normalize(form, name)
 
 
 def is_secret_file(path: Path | str) -> bool:
@@ -123,7 +116,9 @@ class Workspace:
         except UnicodeEncodeError:
             raise ToolError(f"{path!a} cannot be a file's name.") from None
         spelled = in_stored_case(as_stored(self.root / os.path.expanduser(path)), self.root)
-        if path.startswith("/") and self._is_rooted_by_mistake(spelled):
+        # `/src/a` for `src/a` is a slip that nobody should have to approve.
+        top = "".join(spelled.parts[1:2]) if path.startswith("/") else ""
+        if not os.path.lexists("/" + top) and os.path.lexists(self.root / top):
             raise ToolError(f"{path} does not exist. Did you mean {path.lstrip('/')}?")
         real = self.scratch().locate(spelled) if self.scratch else Path(os.path.realpath(spelled))
         if source := self.denier(spelled) or (self.scratch and self.denier(real)):
@@ -157,11 +152,6 @@ class Workspace:
     def denied_among(self, folder: str, names: Collection[str], *, are_folders: bool) -> set[str]:
         own = self.deny_list.denied_among(folder, names, are_folders=are_folders)
         return own | self.foreign.denied_among(folder, names, are_folders=are_folders)
-
-    def _is_rooted_by_mistake(self, path: Path) -> bool:
-        """Tell whether `/src/a` stands for `src/a`, a slip that nobody should have to approve."""
-        top = "".join(path.parts[1:2])
-        return not os.path.lexists("/" + top) and os.path.lexists(self.root / top)
 
 
 def as_stored(path: Path) -> Path:

@@ -48,17 +48,14 @@ def describe_toolchains(workspace: Workspace) -> list[str]:
     found: dict[str, Toolchain] = {}
     for toolchain in _Project(workspace).toolchains():
         found.setdefault(toolchain.language, toolchain)
-    names = [
-        f"{language} ({program}{' is not installed' if _is_missing(program) else ''})"
-        for language, program, _ in found.values()
-    ]
+    names = [f"{language} ({_state(program)})" for language, program, _ in found.values()]
     tests = [f"`{toolchain.test}`" for toolchain in found.values() if toolchain.test]
     lines = {"Toolchains": names[:5], "Likely test command": tests[:3]}
     return [f"{label}: {', '.join(items)}" for label, items in lines.items() if items]
 
 
-def _is_missing(program: str) -> bool:
-    return "/" not in program and shutil.which(program) is None
+def _state(program: str) -> str:
+    return program if "/" in program or shutil.which(program) else f"{program} is not installed"
 
 
 class _Project:

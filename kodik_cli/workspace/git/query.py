@@ -3,17 +3,12 @@
 import os
 import re
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from kodik_cli.git import LIST_DRIVERS, call_git, find_work_tree, git_folders, split_names, text_of
 from kodik_cli.processes.programs import find_program
 from kodik_cli.text import one_line
-
-
-def run_git(root: Path, *arguments: str) -> bytes | None:
-    """Return the output of a git command that only reads. None: git is missing, or it failed."""
-    return query_git(root, *arguments, emptied=split_names(query_git(root, *LIST_DRIVERS)))
-
 
 _MESSAGE_HOOKS = ("prepare-commit-msg", "commit-msg")
 _HOOKS = {
@@ -31,18 +26,20 @@ _MANAGERS = {
 _CALLS_KODIK = r"(?m)^[^#\n]*?(?<![\w.-])kodik(?:_cli)?[ \t]+[-\w\"'\\]"
 
 
+def run_git(root: Path, *arguments: str) -> bytes | None:
+    """Return the output of a git command that only reads. None: git is missing, or it failed."""
+    return query_git(root, *arguments, emptied=split_names(query_git(root, *LIST_DRIVERS)))
+
+
 def query_git(
     root: Path, *arguments: str, emptied: Sequence[str] = (), stdin: bytes = b""
 ) -> bytes | None:
     """Do as `run_git`, with one process fewer, for a command that reads no file's content."""
-    program = find_program("git", root)
-    if program is None:
-        return None
-    try:
-        result = call_git(program, root, arguments, emptied=emptied, stdin=stdin)
-    except OSError:
-        return None
-    return None if result.returncode else result.stdout
+    with suppress(OSError):
+        if program := find_program("git", root):
+            result = call_git(program, root, arguments, emptied=emptied, stdin=stdin)
+            return None if result.returncode else result.stdout
+    return None
 
 
 def commit_of(root: Path, revision: str) -> str | None:
@@ -67,22 +64,14 @@ def hook_warning(root: Path, verbs: Iterable[str]) -> str:
     names = dict.fromkeys(name for verb in verbs for name in _HOOKS.get(verb, ()))
     if not names or (top := find_work_tree(root)) is None:
         return ""
-    folder = _hooks_folder(top)
-    calling = [name for name in names if _calls_kodik(folder / name, top)]
-    if not calling:
-        return ""
-    return (
-        f"The git hook {calling[0]} runs kodik, which gets no provider key inside the agent's "
+    # The last value is the one with which kodik switches hooks off for its own calls.
+    paths = split_names(query_git(top, "config", "--null", "--path", "--get-all", "core.hooksPath"))
+    folder = top / paths[-2] if paths[1:] else git_folders(top)[-1] / "hooks"
+    calling = next((name for name in names if _calls_kodik(folder / name, top)), "")
+    return calling and (
+        f"The git hook {calling} runs kodik, which gets no provider key inside the agent's "
         "commands. Do not count on its check for this command: run it yourself."
     )
-
-
-def _hooks_folder(top: Path) -> Path:
-    # The last value is the one with which kodik switches hooks off for its own calls.
-    values = split_names(
-        query_git(top, "config", "--null", "--path", "--get-all", "core.hooksPath")
-    )
-    return top / values[-2] if values[1:] else git_folders(top)[-1] / "hooks"
 
 
 def _calls_kodik(hook: Path, top: Path) -> bool:

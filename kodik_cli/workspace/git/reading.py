@@ -83,46 +83,58 @@ _OPTIONS = {
         "-L --date --since",
     ),
 }
-_WITH_LAYOUT = ("diff", "log", "show")
 # They ask for what is done anyway.
 _IDLE = ("--no-pager", "--no-color", "--color=never", "--no-ext-diff", "--no-textconv")
 # The short flags that may have a value attached, and what it looks like.
 _SHORT_WITH_VALUE = r"-[UMC]\d+%?|-u(no|normal|all)"
 
 
-class GitCommand(NamedTuple):
-    verb: str
-    # What `-C` names.
-    folder: str
-    # Each option is one word, with its value attached.
-    selecting: list[str]
-    layout: list[str]
-    # Revisions and paths, and then the paths that follow `--`.
-    operands: list[str]
-    paths: list[str]
-    # There is a `--`, so every operand is a revision.
-    is_separated: bool = False
+class _Command:
+    """A git command, taken apart."""
+
+    def __init__(self, text: str) -> None:
+        words = [word for word in _split(text) if word not in _IDLE]
+        words = words[1:] if words[:1] == ["git"] else words
+        self.folder = "."
+        if words[:1] == ["-C"] and words[1:]:
+            _, self.folder, *words = words
+        self.verb = next(rest := iter(words), "")
+        if self.verb not in _OPTIONS:
+            raise ToolError(f"The command must begin with one of: {', '.join(_OPTIONS)}.")
+        # Each option is one word, with its value attached.
+        self.selecting: list[str] = []
+        self.layout: list[str] = []
+        # Revisions and paths. Before a `--`, all are revisions.
+        self.operands: list[str] = []
+        while (word := next(rest, None)) is not None and word != "--":
+            if word.startswith("-"):
+                self._add_option(word, rest)
+            else:
+                self.operands.append(word)
+        self.is_separated, self.paths = word == "--", list(rest)
 
     def has(self, *names: str) -> bool:
         return any(_name(option) in names for option in self.selecting)
 
-
-def parse_command(text: str) -> GitCommand:
-    words = [word for word in _split(text) if word not in _IDLE]
-    words = words[1:] if words[:1] == ["git"] else words
-    folder, words = (words[1], words[2:]) if words[:1] == ["-C"] and words[1:] else (".", words)
-    if not words or words[0] not in _OPTIONS:
-        raise ToolError(f"The command must begin with one of: {', '.join(_OPTIONS)}.")
-    command = GitCommand(words[0], folder, [], [], [], [])
-    rest = iter(words[1:])
-    for word in rest:
-        if word == "--":
-            return command._replace(paths=list(rest), is_separated=True)
-        if word.startswith("-"):
-            _add_option(command, word, rest)
-        else:
-            command.operands.append(word)
-    return command
+    def _add_option(self, word: str, rest: Iterator[str]) -> None:
+        if self.verb in ("log", "show") and re.fullmatch(r"-\d+", word):
+            return self.selecting.append(f"-n{word[1:]}")
+        name, groups = _name(word), [(_OPTIONS[self.verb], self.selecting)]
+        groups += [(_LAYOUT, self.layout)] if self.verb in ("diff", "log", "show") else []
+        for options, taken in groups:
+            if name in options.valued.split():
+                if word == name:
+                    if not (value := next(rest, "")):
+                        raise ToolError(f"{name} needs a value.")
+                    word += f"={value}" if name.startswith("--") else value
+                return taken.append(word)
+            if name in options.flags.split():
+                if word == name or word[1] == "-" or re.fullmatch(_SHORT_WITH_VALUE, word):
+                    return taken.append(word)
+                taken.append(name)
+                return self._add_option(f"-{word[2:]}", rest)
+        allowed = " ".join(f"{options.flags} {options.valued}".strip() for options, _ in groups)
+        raise ToolError(f"{self.verb} cannot take {name} here. It takes: {allowed}")
 
 
 def _split(text: str) -> list[str]:
@@ -137,32 +149,6 @@ def _split(text: str) -> list[str]:
     return words
 
 
-def _add_option(command: GitCommand, word: str, rest: Iterator[str]) -> None:
-    if command.verb in ("log", "show") and re.fullmatch(r"-\d+", word):
-        command.selecting.append(f"-n{word[1:]}")
-        return
-    name = _name(word)
-    groups = [(_OPTIONS[command.verb], command.selecting)]
-    if command.verb in _WITH_LAYOUT:
-        groups.append((_LAYOUT, command.layout))
-    for options, taken in groups:
-        if name in options.valued.split():
-            if word == name:
-                if not (value := next(rest, "")):
-                    raise ToolError(f"{name} needs a value.")
-                word += f"={value}" if name.startswith("--") else value
-            taken.append(word)
-            return
-        if name in options.flags.split():
-            is_whole = word == name or word[1] == "-" or re.fullmatch(_SHORT_WITH_VALUE, word)
-            taken.append(word if is_whole else name)
-            if not is_whole:
-                _add_option(command, f"-{word[2:]}", rest)
-            return
-    allowed = " ".join(f"{options.flags} {options.valued}".strip() for options, _ in groups)
-    raise ToolError(f"{command.verb} cannot take {name} here. It takes: {allowed}")
-
-
 def _name(option: str) -> str:
     return option.partition("=")[0] if option.startswith("--") else option[:2]
 
@@ -174,16 +160,14 @@ class GitOutput(NamedTuple):
 
 
 def read_git(workspace: Workspace, command: str, cancel: CancelToken) -> GitOutput:
-    parsed = parse_command(command)
     with tempfile.TemporaryDirectory(prefix="kodik-git-") as scratch:
-        return _Reading(workspace, parsed, Path(scratch), cancel).output()
+        return _Reading(workspace, command, Path(scratch), cancel).output()
 
 
 class _Reading:
-    def __init__(
-        self, workspace: Workspace, command: GitCommand, scratch: Path, cancel: CancelToken
-    ) -> None:
-        self._command, self._cancel = command, cancel
+    def __init__(self, workspace: Workspace, text: str, scratch: Path, cancel: CancelToken) -> None:
+        self._command = command = _Command(text)
+        self._cancel = cancel
         self._folder = workspace.resolve(command.folder)
         if not (workspace.contains(self._folder) and self._folder.is_dir()):
             raise ToolError(f"{command.folder} is not a folder of the workspace.")
@@ -215,9 +199,10 @@ class _Reading:
         while self._withheld.add(self._changes([*options, *self._pathspecs(paths)])):
             if command.has("--follow"):
                 raise ToolError("--follow leads to a file that is withheld. Leave it out.")
-        selection = [*options, *self._pathspecs(paths)]
-        text = _decoded(self._verb([*command.layout, *selection]))
-        if is_capped and self._has_more_commits(options, paths):
+        pathspecs = self._pathspecs(paths)
+        text = _decoded(self._verb([*command.layout, *options, *pathspecs]))
+        ids = [*options, f"-n{MAX_COMMITS + 1}", "-s", "--format=%H", *pathspecs]
+        if is_capped and len(set(self._verb(ids).split())) > MAX_COMMITS:
             notes.append(f"Only the latest {MAX_COMMITS} commits; -n and --skip reach more")
         # To say that a search met a withheld file would tell what that holds.
         if not command.has("-S", "-G"):
@@ -263,7 +248,9 @@ class _Reading:
         path = (self._folder if re.match(r"\.\.?(/|$)", name) else self._top) / name
         self._withheld.require_open(path, name or "The top folder")
         if self._git("cat-file", "-t", word).strip() == b"blob":
-            return _decoded(self._git("cat-file", "blob", word), whole_file=True)
+            data = self._git("cat-file", "blob", word)
+            is_binary = b"\0" in data[:8000]
+            return f"[A binary file of {len(data):,} bytes]" if is_binary else _decoded(data)
         entries = split_names(self._git("ls-tree", "--full-tree", "-z", word))
         names = (
             entry.partition("\t")[2] + ("/" if " tree " in entry[:12] else "") for entry in entries
@@ -294,10 +281,6 @@ class _Reading:
         for entry in entries:
             if status := re.search(r"(?:^|\n):+\d{6} [\w .]+ ([A-Z])\d*\Z", entry):
                 yield [next(entries, "") for _ in range(1 + (status[1] in "RC"))]
-
-    def _has_more_commits(self, options: list[str], paths: list[str]) -> bool:
-        listing = [*options, f"-n{MAX_COMMITS + 1}", "-s", "--format=%H", *self._pathspecs(paths)]
-        return len(set(self._verb(listing).split())) > MAX_COMMITS
 
     def _pass_over_unchanged_lfs_files(self) -> None:
         # With the filter off, git would take a file that was only touched for a changed one.
@@ -341,9 +324,7 @@ def _names_a_file(word: str) -> re.Match[str] | None:
     )
 
 
-def _decoded(output: bytes, *, whole_file: bool = False) -> str:
-    if whole_file and b"\0" in output[:8000]:
-        return f"[A binary file of {len(output):,} bytes]"
+def _decoded(output: bytes) -> str:
     return output.decode(errors="replace").rstrip("\n")
 
 
