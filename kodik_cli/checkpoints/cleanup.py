@@ -1,7 +1,6 @@
 """Keeping the store bounded. A copy stays while a journal entry or a snapshot refers to it."""
 
 import time
-from collections.abc import Iterator
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -26,6 +25,8 @@ SNAPSHOT_DAYS = 30
 GROWTH_BYTES = 256 * 1024**2
 # How long a clean-up waits for scans and restores that are under way.
 TIMEOUT_SECONDS = 30
+# The file that has the store's size after the last clean-up.
+_LAST_SIZE = "collected"
 
 
 def repair_store(database: Database, store: Store, emit: Emit, *, thorough: bool = False) -> int:
@@ -93,7 +94,7 @@ def collect(
     database: Database, store: Store, cancel: CancelToken, emit: Emit = ignore
 ) -> Collected:
     """Do all that `gc` does: check the whole store, and drop what is no longer needed."""
-    with store.lock_alone(cancel, emit, TIMEOUT_SECONDS):
+    with locked(store.lock_file, cancel, timeout=TIMEOUT_SECONDS, emit=emit):
         dropped = _drop_damaged(store)
         repair_store(database, store, emit, thorough=True)
         collected = _collect(database, store)
@@ -101,11 +102,11 @@ def collect(
 
 
 def collect_if_due(database: Database, store: Store, cancel: CancelToken, emit: Emit) -> None:
-    mark = _mark_file(store)
+    mark = store.directory / _LAST_SIZE
     last_size = int(mark.read_text() or 0) if mark.exists() else 0
     if store.size > last_size + GROWTH_BYTES and cancel.reason is None:
         # A turn's end does not wait for other turns' scans. The next one will do it.
-        with suppress(LockedError), store.lock_alone(cancel, emit, timeout=1):
+        with suppress(LockedError), locked(store.lock_file, cancel, timeout=1, emit=emit):
             repair_store(database, store, emit)
             _collect(database, store)
 
@@ -120,10 +121,8 @@ def forget_session(
     """Drop a session's journal, and the copies that nothing else refers to."""
     if not database.query("SELECT 1 FROM batches WHERE session_id = ?", [session_id]):
         return
-    with (
-        closing(Store(profile)) as store,
-        store.lock_alone(cancel or CancelToken(), emit, TIMEOUT_SECONDS),
-    ):
+    store = Store(profile)
+    with closing(store), locked(store.lock_file, cancel, timeout=TIMEOUT_SECONDS, emit=emit):
         database.query("DELETE FROM batches WHERE session_id = ?", [session_id])
         repair_store(database, store, emit)
         _drop_damaged(store)
@@ -139,7 +138,7 @@ def _collect(database: Database, store: Store) -> Collected:
     _expire_snapshots(store, snapshots, running)
     store.keep_only(history.kept | snapshots.kept)
     with suppress(OSError):
-        _mark_file(store).write_text(str(store.size))
+        (store.directory / _LAST_SIZE).write_text(str(store.size))
     return Collected(max(0, size_before - store.size), store.size, expired)
 
 
@@ -154,9 +153,7 @@ def _drop_damaged(store: Store) -> int:
 def _expire_history(database: Database, budget: _Budget, running: set[str]) -> int:
     expired = []
     for batch_id, turn in database.query("SELECT id, turn FROM batches ORDER BY id DESC"):
-        changes = Batch(database, batch_id).changes()
-        states = (state for change in changes for state in (change.before, change.after))
-        digests = {state.key for state in states if state.has_content}
+        digests = {key for each in Batch(database, batch_id).changes() for key in each.digests}
         if not budget.admit(digests, regardless=turn in running):
             expired.append(batch_id)
     with database.transaction() as connection:
@@ -166,28 +163,17 @@ def _expire_history(database: Database, budget: _Budget, running: set[str]) -> i
 
 def _expire_snapshots(store: Store, budget: _Budget, running: set[str]) -> None:
     oldest = time.time() - SNAPSHOT_DAYS * 86400
-    for used, file in sorted(_snapshot_files(store), reverse=True):
+    files = *store.snapshots.glob("*/latest"), *store.snapshots.glob("*/*.snapshot")
+    for used, file in sorted(((file.stat().st_ctime, file) for file in files), reverse=True):
         snapshot = load_snapshot(file)
         # A killed turn's snapshot is the only record of what its command overwrote.
         is_needed = file.stem in running or (file.name != "latest" and used > oldest)
         is_wanted = used > oldest and bool(snapshot) and Path(next(iter(snapshot))).is_dir()
-        stays = (is_needed or is_wanted) and budget.admit(
-            digests_in(snapshot), regardless=is_needed
-        )
-        if not stays:
+        may_stay = is_needed or is_wanted
+        if not (may_stay and budget.admit(digests_in(snapshot), regardless=is_needed)):
             file.unlink()
     for scrap in store.snapshots.glob("*/.kodik-*.tmp"):
         scrap.unlink()
     for folder in store.snapshots.iterdir():
         with suppress(OSError):
             folder.rmdir()
-
-
-def _snapshot_files(store: Store) -> Iterator[tuple[float, Path]]:
-    for pattern in ("*/latest", "*/*.snapshot"):
-        for file in store.snapshots.glob(pattern):
-            yield file.stat().st_ctime, file
-
-
-def _mark_file(store: Store) -> Path:
-    return store.directory / "collected"

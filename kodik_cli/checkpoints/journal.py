@@ -81,13 +81,12 @@ class Batch(NamedTuple):
             last = last_change(self.database)
         return range(last - len(changes) + 1, last + 1)
 
-    def replace(self, intents: range, changes: Sequence[Change]) -> None:
-        """Put what happened in the place of what was intended."""
+    def replace(self, intents: range, changes: Sequence[Change]) -> range:
+        """Put these changes in the place of what was intended, and return their ids."""
         with self.database.transaction() as connection:
-            connection.execute(
-                "DELETE FROM changes WHERE id >= ? AND id < ?", (intents.start, intents.stop)
-            )
-            self.add(changes)
+            sql = "DELETE FROM changes WHERE id >= ? AND id < ?"
+            connection.execute(sql, (intents.start, intents.stop))
+            return self.add(changes)
 
     def accounted_for(self, since: int) -> list[Change]:
         """Return the changes after `since` that are this batch's, or are in no doubt."""
@@ -128,17 +127,14 @@ def by_path(changes: Iterable[Change]) -> dict[str, list[Change]]:
 
 def changed_files(changes: Iterable[Change]) -> list[str]:
     """Return the files and links that ended up otherwise than they began, generated ones aside."""
-    ends = {
-        path: (history[0].before, history[-1].after)
-        for path, history in by_path(change for change in changes if change.covered).items()
-        if not all(change.role for change in history)
-        if not git_folder_of(path) or _GIT_SETTINGS.search(path)
-    }
-    return sorted(
-        path
-        for path, (first, last) in ends.items()
-        if first != last and (first.has_content or last.has_content or last.is_uncopied_file)
-    )
+    files = []
+    for path, history in by_path(change for change in changes if change.covered).items():
+        first, last = history[0].before, history[-1].after
+        is_file = first.has_content or last.has_content or last.is_uncopied_file
+        is_own = not git_folder_of(path) or _GIT_SETTINGS.search(path)
+        if first != last and is_file and is_own and not all(change.role for change in history):
+            files.append(path)
+    return sorted(files)
 
 
 def doubtful_files(changes: Sequence[Change]) -> list[str]:
@@ -200,10 +196,8 @@ def forget_copies(database: Database, digests: Iterable[str]) -> list[str]:
     with database.transaction() as connection:
         rows = connection.execute("SELECT id, path, before FROM changes").fetchall() if gone else []
         rows = [row for row in rows if State.decode(row["before"]).key in gone]
-        connection.executemany(
-            "UPDATE changes SET before = ? WHERE id = ?",
-            ((UNKNOWN.encode(), row["id"]) for row in rows),
-        )
+        unknown = ((UNKNOWN.encode(), row["id"]) for row in rows)
+        connection.executemany("UPDATE changes SET before = ? WHERE id = ?", unknown)
     return sorted({os.fsdecode(row["path"]) for row in rows})
 
 
@@ -235,9 +229,7 @@ class JournalledEdit:
         intents = list(map(self._as_planned, self._intents))
         if intents != self._intents:
             self._store.commit()
-            with self._batch.database.transaction():
-                self._batch.replace(self._ids, [])
-                self._ids, self._intents = self._batch.add(intents), intents
+            self._ids, self._intents = self._batch.replace(self._ids, intents), intents
 
     def confirm(self) -> bool:
         """Tell whether anything changed."""
@@ -259,13 +251,10 @@ class JournalledEdit:
         return [Change(path, state, UNKNOWN, pending=True) for path, state in states.items()]
 
     def _as_planned(self, intent: Change) -> Change:
-        write = (self._writes or {}).get(intent.path)
-        if write is None or (
-            write.old is not None and hash_content(write.old) == intent.before.key
-        ):
+        write, before = (self._writes or {}).get(intent.path), intent.before
+        if write is None or (write.old is not None and hash_content(write.old) == before.key):
             return intent
-        before = intent.before
-        mode = before.mode if before.has_content else read_state(intent.path, hash_content).mode
+        mode = before.mode if before.has_content else read_state(intent.path).mode
         return intent._replace(before=self._state_of(write.old, mode))
 
     def _end_of(self, intent: Change) -> State:
@@ -299,17 +288,12 @@ def begin_restore(database: Database, session_id: str, restore: Restore) -> Batc
     )
     if rows and _parse(rows[0])._replace(undoable=restore.undoable) == restore:
         batch = Batch(database, rows[0]["batch_id"])
-        database.query(
-            "UPDATE restores SET undoable = undoable OR ? WHERE batch_id = ?",
-            (restore.undoable, batch.id),
-        )
-        return batch
-    batch = Batch.begin(database, session_id)
-    database.query(
-        f"INSERT INTO restores (batch_id, {', '.join(Restore._fields)})"
-        " VALUES (?, ?, ?, ?, ?, ?, ?)",
-        (batch.id, *restore),
-    )
+        sql = "UPDATE restores SET undoable = undoable OR ? WHERE batch_id = ?"
+        database.query(sql, (restore.undoable, batch.id))
+    else:
+        batch, columns = Batch.begin(database, session_id), ", ".join(Restore._fields)
+        sql = f"INSERT INTO restores (batch_id, {columns}) VALUES (?, ?, ?, ?, ?, ?, ?)"
+        database.query(sql, (batch.id, *restore))
     return batch
 
 

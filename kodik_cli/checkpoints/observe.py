@@ -18,7 +18,7 @@ from kodik_cli.profile.memory_log import memory_writes
 from kodik_cli.profile.paths import Profile
 from kodik_cli.tree.policy import ScanPolicy, bounds_for
 from kodik_cli.tree.scan import Scan, TooLargeError
-from kodik_cli.tree.snapshot import Entry, Snapshot, differences, digests_in, roots_of, uncopied_in
+from kodik_cli.tree.snapshot import Entry, Snapshot, differences, digests_in, roots_of
 from kodik_cli.tree.state import (
     ABSENT,
     LARGEST_COPY,
@@ -35,6 +35,9 @@ from kodik_cli.tree.state import (
 from kodik_cli.tree.store import Store
 from kodik_cli.workspace.root import Workspace
 
+# macOS gives a process 256 descriptors.
+_MAX_FILES = 128
+
 
 def changes_between(last: Snapshot, present: Snapshot, keep: Keep) -> list[Change]:
     """Return how they differ, looking by name into the folders that have closed meanwhile."""
@@ -44,15 +47,7 @@ def changes_between(last: Snapshot, present: Snapshot, keep: Keep) -> list[Chang
     if unwatched:
         kept = {*roots_of(present)} - unwatched
         seen = [each for each in seen if not kept.isdisjoint((each.path, *ancestors(each.path)))]
-    return [
-        change
-        for each in seen
-        for change in (_inside_closed(each, last, keep) if _has_closed(each) else [each])
-    ]
-
-
-# macOS gives a process 256 descriptors.
-_MAX_FILES = 128
+    return [change for each in seen for change in _with_insides(each, last, keep)]
 
 
 def attributed_changes(
@@ -99,12 +94,8 @@ def doubt_moves(changes: list[Change], last: Snapshot, began_ns: int) -> list[Ch
     """Doubt the files that may have been moved in, as by `mv ~/report.pdf .`: no other exists."""
     arrivals = {change for change in changes if _is_old_arrival(change, began_ns)}
     known = digests_in(last) if arrivals else set()
-    return [
-        change._replace(doubt=change.doubt or "moved")
-        if change in arrivals and change.after.key not in known
-        else change
-        for change in changes
-    ]
+    moved = {change for change in arrivals if not (change.doubt or change.after.key in known)}
+    return [change._replace(doubt="moved") if change in moved else change for change in changes]
 
 
 def unscanned(folder: str | Path) -> Change:
@@ -125,10 +116,10 @@ def recover(
         if not last:
             return [unscanned(workspace.root)]
         with_git = os.path.join(workspace.root, ".git", "objects") in last
-        policy = ScanPolicy(bounds_for(workspace), generation, with_git, granted=roots_of(last)[1:])
+        bounds, granted = bounds_for(workspace), roots_of(last)[1:]
+        policy = ScanPolicy(bounds, generation, with_git, granted=granted, recording=True)
         try:
-            scan = Scan(workspace, store.profile, last, policy, cancel, recording=True)
-            present = scan.run(store.put, emit)
+            present = Scan(workspace, store, last, policy, cancel).run(emit)
         except TooLargeError:
             return [unscanned(workspace.root)]
         journalled = batch.accounted_for(batch.start.last_change)
@@ -142,16 +133,17 @@ def recover(
             lock.release()
 
 
-def _has_closed(change: Change) -> bool:
-    """Tell whether a folder that was covered has become unreadable, or too large to enter."""
-    is_closed = (change.before.kind, change.after.kind) == ("folder", "unknown_folder")
-    return is_closed and not git_folder_of(change.path)
+def _with_insides(seen: Change, last: Snapshot, keep: Keep) -> Iterator[Change]:
+    """Look up by name what was in a folder that has become unreadable, or too large to enter.
 
-
-def _inside_closed(closing: Change, last: Snapshot, keep: Keep) -> Iterator[Change]:
-    """Look up by name what was in a folder that has closed. What is new there stays unseen."""
-    yield unscanned(closing.path)._replace(role=closing.role)
-    for folder in (path for path in last if f"{path}/".startswith(f"{closing.path}/")):
+    What is new there stays unseen.
+    """
+    has_closed = (seen.before.kind, seen.after.kind) == ("folder", "unknown_folder")
+    if not has_closed or git_folder_of(seen.path):
+        yield seen
+        return
+    yield unscanned(seen.path)._replace(role=seen.role)
+    for folder in (path for path in last if f"{path}/".startswith(f"{seen.path}/")):
         for path, (_, before, role) in last[folder].paths(folder):
             if before.known and not git_folder_of(path):
                 after = read_state(path, keep)
@@ -181,10 +173,14 @@ def _is_old_arrival(change: Change, began_ns: int) -> bool:
 
 def at_risk(snapshot: Snapshot, turn: Batch, *, has_copies: bool = True) -> dict[str, Entry]:
     """Return what has no copy, less what the turn made, unless that may hold a lost file."""
-    uncopied = uncopied_in(snapshot)
-    if not has_copies:
-        entries = (each for path, folder in snapshot.items() for each in folder.paths(path))
-        uncopied |= {path: entry for path, entry in entries if entry.state.has_content}
+    # Sockets and the like need no copy.
+    uncopied = {
+        path: entry
+        for top, folder in snapshot.items()
+        if folder.has_uncopied or not has_copies
+        for path, entry in folder.paths(top)
+        if entry.state.is_uncopied or (entry.state.has_content and not has_copies)
+    }
     changes = turn.changes() if uncopied else []
     histories = by_path(changes)
     is_gone = (h[0].before.has_content and h[-1].after == ABSENT for h in histories.values())

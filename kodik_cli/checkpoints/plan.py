@@ -12,6 +12,7 @@ from kodik_cli.profile.disk import is_full
 from kodik_cli.stamps import stamp_of
 from kodik_cli.tree.state import (
     ABSENT,
+    NEW_FOLDER,
     UNKNOWN,
     Change,
     Content,
@@ -30,6 +31,7 @@ _CHANGED_BETWEEN = "it holds a change that was not recorded as this session's"
 _INTERRUPTED = "kodik was killed while writing it"
 _IN_THE_WAY = "it is in the way of something that would be restored"
 _NO_COPY = "it is too large, special or unreadable, so it cannot be copied"
+_NO_ROOM = "the disk has no room for a copy of it"
 _LAST_COPY = "it may be all that is left of {}, of which there is no copy"
 _DOUBTS = {
     "background": "it changed while a command ran in the background",
@@ -37,9 +39,6 @@ _DOUBTS = {
     "killed": "it changed during or after a command whose end kodik did not see",
     "moved": "it may have been moved from a place that is not covered",
 }
-_NEW_FOLDER = State("folder", 0o755)
-
-_NO_ROOM = "the disk has no room for a copy of it"
 
 
 class Plan(NamedTuple):
@@ -62,7 +61,10 @@ def plan_reversal(changes: Sequence[Change], keep: Keep) -> Plan:
     steps, conflicts = {}, {}
     for path, history in by_path(change for change in changes if change.covered).items():
         if git_folder_of(path):
-            history = _since_gits_work(history)
+            # Only what follows the last gap counts, since that may be a commit.
+            pairs = enumerate(pairwise(history), 1)
+            gaps = (at for at, (one, two) in pairs if one.after != two.before and not one.pending)
+            history = history[max(gaps, default=0) :]
         now = read_state(path, keep, insist=True)
         if history[-1].after == ABSENT != now and _is_respelled(path):
             now = ABSENT
@@ -109,11 +111,9 @@ def sparing_generated(plan: Plan, changes: Sequence[Change], root: Path, *, forc
     named = {mixed.get(path, path) for path in (*left, *mixed) if steps[path].role != "cache"}
     steps = {path: step for path, step in steps.items() if not (path in left or path in mixed)}
     _spare_occupied_folders(steps)
-    return plan._replace(
-        steps=list(steps.values()),
-        conflicts={path: reason for path, reason in plan.conflicts.items() if path in steps},
-        not_covered=sorted({*plan.not_covered, *named}),
-    )
+    conflicts = {path: reason for path, reason in plan.conflicts.items() if path in steps}
+    uncovered = sorted({*plan.not_covered, *named})
+    return Plan(list(steps.values()), conflicts, uncovered, plan.discarded)
 
 
 def _half_installed(plan: Plan, changes: Sequence[Change], root: Path) -> dict[str, str]:
@@ -136,24 +136,10 @@ def _half_installed(plan: Plan, changes: Sequence[Change], root: Path) -> dict[s
 
 def _last_copies(steps: dict[str, Change], lost: list[str]) -> dict[str, str]:
     """Return the steps that may remove the last of a lost file, as after `tar cf a big; rm big`."""
-    if not lost:
-        return {}
     coming_back = {step.after.key for step in steps.values()}
-    return {
-        path: _LAST_COPY.format(os.path.basename(lost[0]))
-        for path, step in steps.items()
-        if step.before.has_content and step.before.key not in coming_back
-    }
-
-
-def _since_gits_work(history: list[Change]) -> list[Change]:
-    """Return the history after its last gap, which in `.git` may be a commit."""
-    gaps = [
-        at
-        for at, (earlier, later) in enumerate(pairwise(history), 1)
-        if earlier.after != later.before and not earlier.pending
-    ]
-    return history[max(gaps, default=0) :]
+    files = (path for path, step in steps.items() if step.before.has_content)
+    going = (path for path in files if steps[path].before.key not in coming_back)
+    return dict.fromkeys(going, _LAST_COPY.format(os.path.basename(lost[0]))) if lost else {}
 
 
 def _spare_repositories(steps: dict[str, Change], conflicts: dict[str, str]) -> set[str]:
@@ -235,7 +221,7 @@ def _prerequisites(step: Change, steps: dict[str, Change], keep: Keep) -> Iterat
         now = read_state(parent, keep)
         if now.kind == "folder" and not planned:
             break
-        yield Change(parent, now, now if now.kind == "folder" else _NEW_FOLDER)
+        yield Change(parent, now, now if now.kind == "folder" else NEW_FOLDER)
     if step.before.kind == "folder" and step.after.kind != "folder":
         for folder, folders, files in os.walk(step.path):
             paths = (os.path.join(folder, name) for name in (*folders, *files))
@@ -244,20 +230,17 @@ def _prerequisites(step: Change, steps: dict[str, Change], keep: Keep) -> Iterat
 
 def _spare_occupied_folders(steps: dict[str, Change]) -> None:
     """Drop the removal of each folder that holds something which is to stay."""
-    for path in sorted(steps, reverse=True):
-        step = steps[path]
-        if step.before == step.after or (
-            step.before.kind == "folder" and step.after == ABSENT and _is_occupied(path, steps)
-        ):
+    for path, before, after, *_ in sorted(steps.values(), reverse=True):
+        is_removal = before.kind == "folder" and after == ABSENT
+        if before == after or (is_removal and not _is_emptied(path, steps)):
             del steps[path]
 
 
-def _is_occupied(folder: str, steps: dict[str, Change]) -> bool:
-    try:
+def _is_emptied(folder: str, steps: dict[str, Change]) -> bool:
+    with suppress(OSError):
         children = [steps.get(os.path.join(folder, name)) for name in os.listdir(folder)]
-    except OSError:
-        return True
-    return any(child is None or child.after != ABSENT for child in children)
+        return all(child and child.after == ABSENT for child in children)
+    return False
 
 
 def plan_with_copies(changes: Sequence[Change], store: Store) -> Plan:
@@ -281,10 +264,6 @@ def plan_with_copies(changes: Sequence[Change], store: Store) -> Plan:
     missing = set(store.lacking(skipped))
     uncopied = {step.path for step in plan.steps if step.before.key in missing}
     obstacles = uncopied & plan.conflicts.keys() if was_full else uncopied
-    return plan._replace(
-        steps=[
-            step._replace(before=UNKNOWN) if step.path in obstacles else step for step in plan.steps
-        ],
-        conflicts=plan.conflicts | dict.fromkeys(sorted(obstacles), _NO_ROOM),
-        discarded=sorted(uncopied - obstacles),
-    )
+    steps = [s._replace(before=UNKNOWN) if s.path in obstacles else s for s in plan.steps]
+    conflicts = plan.conflicts | dict.fromkeys(sorted(obstacles), _NO_ROOM)
+    return Plan(steps, conflicts, plan.not_covered, sorted(uncopied - obstacles))

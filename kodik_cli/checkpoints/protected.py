@@ -106,7 +106,7 @@ class Protection:
         changes = [
             Change(path, original, now)
             for path, original in self._originals.items()
-            if (now := read_state(path, hash_content, insist=True)) != original
+            if (now := read_state(path, insist=True)) != original
         ]
         if not changes:
             return False
@@ -121,7 +121,7 @@ class Protection:
         with suppress(ConflictError):
             apply_steps(steps, store, writer, ignore)
         self.repairs += any(step.after.has_content for step in steps)
-        files = (step.path for step in steps if step.before.has_content or step.after.has_content)
+        files = (step.path for step in steps if step.digests)
         if names := [display(path, self._workspace.root) for path in files]:
             self._unsaid += names
             text = f"A command changed the protected {some_of(names)}, and kodik took that back."
@@ -147,9 +147,8 @@ class Protection:
         if before.kind == "folder" and any(self._topmost(path, last)):
             return True
         is_file = any(state != ABSENT and "folder" not in state.kind for state in (before, after))
-        return is_file and self.protected.holds(
-            path, change.role, now if before == ABSENT else last
-        )
+        snapshot = now if before == ABSENT else last
+        return is_file and self.protected.holds(path, change.role, snapshot)
 
     def _topmost(self, top: str, snapshot: Snapshot) -> Iterator[str]:
         """Yield the folders in which all is protected, and the protected files outside those."""
@@ -174,11 +173,8 @@ class Protection:
             relative = os.path.join(path, "").removeprefix(self._prefix)[:-1]
             if not folder or folder.zone in ("git", "worktree"):
                 continue
-            if (
-                self.protected.enters(relative)
-                if folder.role
-                else self.protected.may_match_in(relative)
-            ):
+            reaches = self.protected.enters if folder.role else self.protected.may_match_in
+            if reaches(relative):
                 yield path, folder
                 if path not in pruned:
                     waiting += (os.path.join(path, name) for name in folder.subfolders)
@@ -191,10 +187,9 @@ def settle_globs(
     lists = tuple(tuple(_from_root(glob, workspace.root) for glob in globs) for globs in given)
     Protected.of(lists, settings)
     for glob in dict.fromkeys(glob for globs in lists for glob in globs if glob[0] != "!"):
-        if _matches_a_file(Required([[glob]]), os.path.join(workspace.root, "")):
-            continue
-        text = f"--protect {glob} matches no file yet. A glob starts at {workspace.root}."
-        emit(Notice(text, "warning"))
+        if not _matches_a_file(Required([[glob]]), os.path.join(workspace.root, "")):
+            text = f"--protect {glob} matches no file yet. A glob starts at {workspace.root}."
+            emit(Notice(text, "warning"))
     return lists
 
 

@@ -23,7 +23,6 @@ from kodik_cli.checkpoints.observe import (
     without_memory_writes,
 )
 from kodik_cli.checkpoints.repositories import damaged_repositories
-from kodik_cli.checkpoints.snapshots import too_large
 from kodik_cli.checkpoints.turn_lock import CopyLock, TurnLock, folder_for
 from kodik_cli.editing.write_steps import Write
 from kodik_cli.events import Emit, Notice
@@ -31,7 +30,7 @@ from kodik_cli.profile.database import Database
 from kodik_cli.profile.disk import is_on_network, make_reserve, release_reserve_if_needed
 from kodik_cli.profile.paths import Profile
 from kodik_cli.text import some_of
-from kodik_cli.tree.policy import PROJECT_BOUNDS, ScanPolicy, bounds_for
+from kodik_cli.tree.policy import PROJECT_BOUNDS, Required, ScanPolicy, bounds_for
 from kodik_cli.tree.scan import Scan, TooLargeError
 from kodik_cli.tree.snapshot import Snapshot, differences, generation_of, roots_of
 from kodik_cli.tree.state import Change, Doubt, Keep, display, hash_content
@@ -96,12 +95,11 @@ class Recorder:
                 make_reserve(profile)
                 recover(database, self._store, workspace, cancel, emit)
             self._batch = Batch.of_turn(database, turn) or Batch.begin(database, session_id, turn)
-            self._turn_lock = (
-                CopyLock(copy)
-                if copy
-                else TurnLock.acquire(folder_for(Store(profile), workspace.root), turn)
-            )
-        self._snapshot: Snapshot | None = None
+            if copy:
+                self._turn_lock: TurnLock = CopyLock(copy)
+            else:
+                self._turn_lock = TurnLock.acquire(folder_for(Store(profile), workspace.root), turn)
+        self._snapshot: Snapshot = {}
         # The journal's newest change, and the time, when the snapshot was begun.
         self._snapshot_change = self._snapshot_ns = 0
         self._foreground_commands = 0
@@ -169,20 +167,19 @@ class Recorder:
             self._spared.remove(is_spared)
 
     def finish(self) -> None:
-        """End the record once the commands have ended.
-
-        If it fails, a later turn makes up for it.
-        """
+        """End the record once the commands have ended. A later turn makes up for a failure."""
         with self._lock, ExitStack() as stack:
             if self._temporary_store:
                 stack.callback(shutil.rmtree, self._temporary_store, ignore_errors=True)
             stack.enter_context(closing(self._store))
             with closing(self._turn_lock), closing(self._held):
-                if self._is_watching or self._user_may_have_changed_protected():
+                # The user may have changed a protected file since the last scan.
+                guard = self._protection if self._snapshot_ns and not self._copy else None
+                if self._is_watching or (guard and guard.may_have_changed(self._snapshot)):
                     self._scan(_NEVER)
                 with self._store.lock(_NEVER):
                     # Listing a few folders again costs the next turn less than a large save.
-                    if self._snapshot and len(self._stale_folders) * 100 > len(self._snapshot):
+                    if len(self._stale_folders) * 100 > len(self._snapshot):
                         self._turn_lock.save(self._snapshot)
                     self._turn_lock.release()
             if self._is_kept:
@@ -193,7 +190,7 @@ class Recorder:
         with self._lock:
             if not self._snapshot_ns:
                 self._scan(self._cancel)
-            return self._protection.read_only(self._snapshot or {}) if self._protection else []
+            return self._protection.read_only(self._snapshot) if self._protection else []
 
     def changed_files(self) -> list[str]:
         return self._displayed(journal.changed_files(self._batch.changes()))
@@ -208,9 +205,7 @@ class Recorder:
             return {}
         with self._lock:
             self._scan(self._cancel)
-            entries = at_risk(
-                self._snapshot or {}, self._batch, has_copies=self._is_kept or is_copy
-            )
+            entries = at_risk(self._snapshot, self._batch, has_copies=self._is_kept or is_copy)
             uncopied = {Path(path): entry.role for path, entry in entries.items()}
             if self._is_too_large:
                 uncopied = dict.fromkeys((root, *self._granted()))
@@ -223,14 +218,9 @@ class Recorder:
         return [path for path in paths if not self._copy or path.startswith("/")]
 
     def _has_seen_all(self) -> bool:
-        closed = (folder for folder in (self._snapshot or {}).values() if folder.is_closed)
+        closed = (folder for folder in self._snapshot.values() if folder.is_closed)
         is_whole = all(each.zone in ("cache", "dependencies", "git", "granted") for each in closed)
         return is_whole and not (self._is_too_large or self._is_watching)
-
-    def _user_may_have_changed_protected(self) -> bool:
-        if self._protection and self._snapshot and self._snapshot_ns and not self._copy:
-            return self._protection.may_have_changed(self._snapshot)
-        return False
 
     def _displayed(self, paths: list[str]) -> list[str]:
         return [display(path, self._workspace.root) for path in paths]
@@ -241,7 +231,7 @@ class Recorder:
             return hash((self._store.generation, self._protection.protected.key))
         if not self._is_kept:
             # Such a turn needs no copies, so any snapshot will do.
-            return 0 if self._copy else generation_of(self._snapshot or {})
+            return 0 if self._copy else generation_of(self._snapshot)
         release_reserve_if_needed(self._profile)
         return repair_store(self._database, self._store, self._emit)
 
@@ -259,8 +249,14 @@ class Recorder:
             except TooLargeError as error:
                 if self._protection:
                     self._protection.is_unchanged &= not self._is_watching
-                    raise too_large(self._workspace.root, error) from None
-                self._stop_scanning(str(error))
+                    raise
+                self._is_too_large = True
+                text = (
+                    f"No checkpoint covers what commands change in {self._workspace.root}: "
+                    f"{error.reason}. Those that visibly remove or overwrite files will ask first. "
+                    "Work in a smaller folder, or list the bulk in .gitignore."
+                )
+                self._emit(Notice(text, "warning"))
         if stays_watching or self._is_watching:
             self._batch.add(list(map(unscanned, self._unscanned_roots())))
         self._is_watching = stays_watching
@@ -272,11 +268,9 @@ class Recorder:
             self._turn_lock.mark_idle()
 
     def _hold_uncopied(self) -> None:
-        own = {path: folder for path, folder in (self._snapshot or {}).items() if not folder.role}
+        own = {path: folder for path, folder in self._snapshot.items() if not folder.role}
         uncopied = at_risk(own, self._batch) if self._is_kept else {}
-        files = [
-            p for p, (_, state, role) in uncopied.items() if state.is_uncopied_file and not role
-        ]
+        files = [p for p, each in uncopied.items() if each.state.is_uncopied_file and not each.role]
         # NFS leaves a stub for an open file that is removed, which would make `rm -r` fail.
         self._held.hold(files if files and not is_on_network(self._workspace.root) else [])
 
@@ -289,8 +283,7 @@ class Recorder:
     def _unscanned_roots(self) -> list[str]:
         if self._is_too_large:
             return [str(self._workspace.root), *self._granted_roots()]
-        snapshot = self._snapshot or {}
-        return [root for root in roots_of(snapshot)[1:] if snapshot[root].is_closed]
+        return [root for root in roots_of(self._snapshot)[1:] if self._snapshot[root].is_closed]
 
     def _policy(self) -> ScanPolicy:
         bounds = bounds_for(self._workspace)
@@ -304,83 +297,63 @@ class Recorder:
                 cache_entries=0,
                 cache_bytes=0,
             )
-        policy = ScanPolicy(
-            bounds,
+        return ScanPolicy(
+            bounds._replace(entries=PROJECT_BOUNDS.entries) if self._protection else bounds,
             self._prepare_store(),
             with_git=self._is_kept and not self._git_is_read_only(),
+            required=self._protection.protected if self._protection else Required(),
             complete=bool(self._copy),
             copies_only_required=not self._is_kept,
             granted=self._granted_roots(),
+            recording=self._is_watching,
+            keeps_zones=bool(self._snapshot_ns),
         )
-        if self._protection:
-            bounds = bounds._replace(entries=PROJECT_BOUNDS.entries)
-            return policy._replace(bounds=bounds, required=self._protection.protected)
-        return policy
 
-    def _look(
-        self, last: Snapshot, policy: ScanPolicy, cancel: CancelToken
-    ) -> tuple[Snapshot, list[Change]]:
+    def _look(self, policy: ScanPolicy, cancel: CancelToken) -> tuple[Snapshot, list[Change]]:
         """Return a new snapshot and its changes, after those to protected files are taken back."""
-        snapshot, is_watching, is_first = last, self._is_watching, not self._snapshot_ns
+        snapshot = last = self._snapshot
         for repairs_left in range(_MAX_REPAIRS, -1, -1):
-            snapshot = Scan(
-                self._workspace,
-                self._profile,
-                snapshot,
-                policy,
-                cancel,
-                recording=is_watching,
-                keeps_zones=not is_first,
-            ).run(self._store.put, self._emit)
-            if is_watching:
+            snapshot = Scan(self._workspace, self._store, snapshot, policy, cancel).run(self._emit)
+            if self._is_watching:
                 seen = changes_between(last, snapshot, self._keep)
             else:
                 seen = differences(last, snapshot) if last else []
             self._store.commit()
-            if is_first or not self._protection:
+            if not (self._snapshot_ns and self._protection):
                 break
             others = without_memory_writes(seen, self._profile, self._snapshot_ns)
-            self._protection.review(others, last, snapshot, is_turns_doing=is_watching)
-            if not (is_watching and repairs_left and self._protection.put_back(self._store)):
+            self._protection.review(others, last, snapshot, is_turns_doing=self._is_watching)
+            if not (self._is_watching and repairs_left and self._protection.put_back(self._store)):
                 break
         return snapshot, seen
 
     def _advance(self, cancel: CancelToken) -> None:
-        is_first = not self._snapshot_ns
-        if self._snapshot is None:
-            self._snapshot = self._turn_lock.load_latest()
-        last = self._snapshot
+        self._snapshot = last = self._snapshot or self._turn_lock.load_latest()
         last_change, began_ns = journal.last_change(self._database), time.time_ns()
-        policy = self._policy()
-        snapshot, seen = self._look(last, policy, cancel)
+        snapshot, seen = self._look(policy := self._policy(), cancel)
         if self._workspace.without_rules and any(bears_on_search(each.path) for each in seen):
             self._workspace.without_rules = ()
         if seen and self._is_watching:
             self._record(seen, last)
         # A copy starts afresh each time, so only its first snapshot is of use again.
-        is_saved = self._is_kept or (self._copy and is_first)
+        is_saved = self._is_kept or (self._copy and not self._snapshot_ns)
         if is_saved and (seen or policy.generation != generation_of(last)):
             self._turn_lock.save(snapshot)
             self._stale_folders.clear()
         elif is_saved:
-            self._stale_folders |= {
-                path for path in snapshot if snapshot[path] is not last.get(path)
-            }
+            self._stale_folders.update(p for p in snapshot if snapshot[p] is not last.get(p))
         self._snapshot, self._snapshot_change, self._snapshot_ns = snapshot, last_change, began_ns
 
     def _record(self, seen: list[Change], last: Snapshot) -> None:
-        doubt: Doubt | None = None
+        doubt: Doubt | None = None if self._foreground_commands else "background"
         if self._turn_lock.overlapped:
             doubt = "overlap"
-        elif not self._foreground_commands:
-            doubt = "background"
         if (spared := self._spared[:]) and self._foreground_commands <= len(spared):
             seen = [change for change in seen if not any(test(change.path) for test in spared)]
         seen = without_memory_writes(seen, self._profile, self._snapshot_ns)
         journalled = self._batch.accounted_for(self._snapshot_change)
-        changes = attributed_changes(
-            seen, last, self._store if self._is_kept else None, journalled, doubt
-        )
+        store = self._store if self._is_kept else None
+        changes = attributed_changes(seen, last, store, journalled, doubt)
         changes = list(map(self._held.rescue, changes))
         if self._was_unconfined:
             changes = doubt_moves(changes, last, self._snapshot_ns)
@@ -389,14 +362,3 @@ class Recorder:
         if harmed := some_of(self._displayed(damaged_repositories(changes))):
             text = f"A command damaged {harmed}. `kodik checkpoint restore` mends that."
             self._emit(Notice(text, "warning"))
-
-    def _stop_scanning(self, reason: str) -> None:
-        self._is_too_large = True
-        self._emit(
-            Notice(
-                f"No checkpoint covers what commands change in {self._workspace.root}: {reason}. "
-                "Those that visibly remove or overwrite files will ask first. "
-                "Work in a smaller folder, or list the bulk in .gitignore.",
-                "warning",
-            )
-        )

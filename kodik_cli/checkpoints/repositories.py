@@ -9,6 +9,7 @@ import os
 import re
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import takewhile
 from pathlib import Path
 
 from kodik_cli.tree.snapshot import Snapshot, digests_in
@@ -25,12 +26,11 @@ _OBJECT_ID = re.compile(rb"([0-9a-f]{40}|[0-9a-f]{64})\n?")
 
 def without_gits_work(changes: Sequence[Change], last: Snapshot, store: Store) -> list[Change]:
     """Leave out git's own work. `last` is the snapshot that the changes started from."""
-    groups: dict[str | None, list[Change]] = {}
+    groups: dict[str, list[Change]] = {}
     for change in changes:
         groups.setdefault(_repository_of(change, last), []).append(change)
-    kept = groups.pop(None, [])
+    kept = groups.pop("", [])
     for folder, group in groups.items():
-        assert folder is not None
         if folder not in last:
             kept += _arrival(folder, group, last)
         elif not _was_only_opened(group[0], last):
@@ -49,16 +49,12 @@ def damaged_repositories(changes: Sequence[Change]) -> list[str]:
     return sorted(filter(os.path.isdir, folders))
 
 
-def _repository_of(change: Change, last: Snapshot) -> str | None:
-    """Return the git folder that it is in. A submodule's or a work tree's lies inside another."""
-    top = git_folder_of(change.path)
-    if top is None or (
-        top == change.path and "folder" not in (change.before.kind, change.after.kind)
-    ):
-        return None
-    for folder in (change.path, *ancestors(change.path)):
-        if folder == top:
-            break
+def _repository_of(change: Change, last: Snapshot) -> str:
+    """Return its git folder, if any. A submodule's or a work tree's lies inside another."""
+    top, kinds = git_folder_of(change.path), (change.before.kind, change.after.kind)
+    if top is None or (top == change.path and "folder" not in kinds):
+        return ""
+    for folder in takewhile(lambda path: path != top, (change.path, *ancestors(change.path))):
         if old := last.get(folder):
             names = {*old.names.split("/"), *old.subfolders}
             if "HEAD" in names and names & {"objects", "commondir"}:
@@ -88,17 +84,11 @@ class _Repository:
     def harm(self) -> list[Change]:
         old = {name: change for name, change in self._changes.items() if change.before != ABSENT}
         if any(self._is_damage(name, change) for name, change in old.items()):
-            return [
-                change
-                for name, change in self._changes.items()
-                if _SETTINGS.fullmatch(name)
-                or (name in old and not self._is_progress(name, change))
-            ]
-        return [
-            change
-            for name, change in self._changes.items()
-            if _SETTINGS.fullmatch(name) or self._is_dropped_ref(name, change)
-        ]
+            harmed = {name for name, change in old.items() if not self._is_progress(name, change)}
+        else:
+            harmed = {name for name in self._changes if self._is_dropped_ref(name)}
+        harmed.update(filter(_SETTINGS.fullmatch, self._changes))
+        return [self._changes[name] for name in harmed]
 
     def _is_damage(self, name: str, change: Change) -> bool:
         if _OBJECT.fullmatch(name):
@@ -134,17 +124,14 @@ class _Repository:
             return not (self._is_damage(name, change) or self._began_anew(log))
         return False
 
-    def _is_dropped_ref(self, name: str, change: Change) -> bool:
+    def _is_dropped_ref(self, name: str) -> bool:
         """Tell whether a branch or a stash was deleted, and not just moved into `packed-refs`."""
+        if self._changes[name].after == ABSENT:
+            is_ref = name.startswith(("refs/", "logs/"))
+            return is_ref and name.removeprefix("logs/") not in self._packed_refs
         # Of several stashes, all but the newest are lines of the log.
-        if name in ("refs/stash", _STASHES) and change.after != ABSENT:
-            return _STASHES in self._changes and not self._was_appended_to(_STASHES)
-        is_ref = name.startswith(("refs/", "logs/"))
-        return (
-            is_ref
-            and change.after == ABSENT
-            and name.removeprefix("logs/") not in self._packed_refs
-        )
+        is_stash = name in ("refs/stash", _STASHES) and _STASHES in self._changes
+        return is_stash and not self._was_appended_to(_STASHES)
 
     @cached_property
     def _is_repacked(self) -> bool:

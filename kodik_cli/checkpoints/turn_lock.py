@@ -79,8 +79,8 @@ class TurnLock:
         """Start from the latest snapshot, and hold on to it whoever replaces it."""
         try:
             os.link(self._latest, self._snapshot_file)
-        except FileNotFoundError:
-            return {}
+        except (FileNotFoundError, FileExistsError):
+            pass
         except OSError:
             shutil.copyfile(self._latest, self._snapshot_file)
         return self.load()

@@ -9,9 +9,8 @@ from kodik_cli.commands.parameters import SessionOption, argument, option, refus
 from kodik_cli.commands.tree import Verbs
 from kodik_cli.commands.turn_options import CheckOptions
 from kodik_cli.commands.verify import show_check
-from kodik_cli.errors import ConflictError, StorageError
+from kodik_cli.errors import ConflictError
 from kodik_cli.isolation.attempts import Attempts
-from kodik_cli.isolation.resuming import forget_marks
 from kodik_cli.profile.disk import size_on_disk
 from kodik_cli.runtime.handle import SessionHandle
 from kodik_cli.sessions.store import Session
@@ -115,8 +114,6 @@ def drop(
     found = {each.number: each for each in map(attempts.find, numbers)}
     for attempt in found.values():
         with attempt.held(invocation.cancel, seals=False):
-            with suppress(StorageError):
-                forget_marks(attempts, attempt)
             attempt.drop()
     invocation.output.result({"dropped": list(found)})
 

@@ -15,7 +15,6 @@ from typing import Any, cast
 from kodik_cli.agent.result import AttemptResult
 from kodik_cli.atomic import remove_tree, write_atomically
 from kodik_cli.cancel import CancelToken
-from kodik_cli.checkpoints.protected import Protected
 from kodik_cli.codec import decode, dumps
 from kodik_cli.errors import ConflictError, NotFoundError, StorageError
 from kodik_cli.git import split_names
@@ -31,7 +30,8 @@ from kodik_cli.profile.locks import LockedError, locked
 from kodik_cli.profile.paths import Profile
 from kodik_cli.sessions.log import read_transcript, records_since
 from kodik_cli.sessions.transcript import Transcript, entries_of
-from kodik_cli.tree.state import Change, decode_changes, encode_changes, hash_content, read_state
+from kodik_cli.tree.policy import Required
+from kodik_cli.tree.state import Change, decode_changes, encode_changes, read_state
 from kodik_cli.tree.store import Store
 from kodik_cli.values import value
 
@@ -90,14 +90,19 @@ class AttemptFacts:
         return self.applied if isolation.applies else self.passed
 
 
+@value
+class Mark:
+    """This names the attempt whose conversation a turn keeps. This is a stored format."""
+
+    number: int
+    # The queued messages that were written before the attempt's end was known.
+    waiting: tuple[str, ...] = ()
+
+
 class Attempt:
     def __init__(self, folder: Path, profile: Profile, root: Path) -> None:
-        self.folder, self.number, self._profile, self._root = (
-            folder,
-            int(folder.name),
-            profile,
-            root,
-        )
+        self.folder, self.number = folder, int(folder.name)
+        self._profile, self._root = profile, root
         self.lock_file = folder / "lock"
         # Until it is sealed, a link to the copy that it works in.
         self.copy_link = folder / "copy"
@@ -120,6 +125,10 @@ class Attempt:
 
     def update(self, **changes: Any) -> None:
         self.save(replace(self.facts, **changes))
+
+    def mark(self, turn: str, waiting: tuple[str, ...]) -> None:
+        data = dumps(Mark(self.number, waiting)).encode()
+        write_atomically(self.folder.with_name(f"{turn}.json"), data, mode=0o600)
 
     def open_store(self) -> "closing[Store]":
         return closing(Store(self._profile, self.store_folder))
@@ -165,22 +174,16 @@ class Attempt:
         """Return what it would deliver now. `base` has the contents that the copy began with."""
         facts = self.facts
         edited = split_names(self.edits.read_bytes() if self.edits.exists() else b"")
-        globs, protected = facts.options.isolation.deliver, Protected(facts.protected)
+        wanted, protected = Required([facts.options.isolation.deliver]), Required(facts.protected)
         with self.open_store() as store:
-            return Delivery(copy, store, base, edited, globs, protected.covers).read()
+            return Delivery(copy, store, base, edited, wanted, protected).read()
 
     def seal(self, delivered: Delivered, **outcome: Any) -> None:
         """Keep what it delivers, with these further facts. The caller holds its lock."""
-        changes, ignored, left_behind, has_stash = delivered
+        facts = delivered._asdict() | outcome
+        changes = facts.pop("changes")
         write_atomically(self.folder / "changes.json", encode_changes(changes), mode=0o600)
-        self.update(
-            sealed=True,
-            changed_files=tuple(changed_files(changes)),
-            ignored=tuple(ignored),
-            left_behind=tuple(left_behind),
-            has_stash=has_stash,
-            **outcome,
-        )
+        self.update(sealed=True, changed_files=changed_files(changes), **facts)
         self.copy_link.unlink(missing_ok=True)
 
     def changes(self) -> list[Change]:
@@ -198,12 +201,16 @@ class Attempt:
             return "kept"
         with suppress(StorageError):
             files = [each for each in self.changes() if each.path in facts.changed_files]
-            states = (read_state(str(self._root / each.path), hash_content) for each in files)
+            states = (read_state(str(self._root / each.path)) for each in files)
             if files and all(each.before == now for each, now in zip(files, states, strict=True)):
                 return "taken back" if facts.applied else "kept"
         return "half applied" if facts.applying else "applied"
 
     def drop(self) -> None:
+        # With its mark still there, dropping an applied attempt would read as a loss.
+        with suppress(FileNotFoundError, StorageError):
+            if (facts := self.facts).applied:
+                self.folder.with_name(f"{facts.turn}.json").unlink()
         # It is gone once its facts are.
         (self.folder / "facts.json").unlink(missing_ok=True)
         remove_tree(self.tmp)
@@ -212,13 +219,15 @@ class Attempt:
     def _recover(self) -> None:
         facts = self.facts
         status = "stopped" if facts.status == "running" else facts.status
-        if any((self.folder / name).exists() for name in ("changes.pack", "work")):
-            from kodik_cli.isolation.upgrade import convert_attempt, remove_old_files
+        old_files = self.folder / "changes.pack", self.folder / "work"
+        if any(map(Path.exists, old_files)):
+            from kodik_cli.isolation.upgrade import convert_attempt
 
             if not (facts.sealed and (self.folder / "changes.json").exists()):
                 with self.open_store() as store:
                     self.seal(convert_attempt(self.folder, self._root, store), status=status)
-            remove_old_files(self.folder)
+            for file in old_files:
+                remove_tree(file)
         elif not facts.sealed:
             delivered = Delivered([], [], [], False)
             # The user may have removed the copy.
@@ -243,16 +252,12 @@ class Attempts:
         found = (Attempt(file.parent, self._profile, self._root) for file in files)
         return sorted(found, key=lambda attempt: attempt.number)
 
-    def get(self, number: object) -> Attempt | None:
-        return next((each for each in self.all() if str(each.number) == str(number)), None)
-
     def find(self, reference: str) -> Attempt:
         """Return the attempt with this number, or the `last`."""
-        everything = self.all()
-        found = everything[-1] if everything and reference == "last" else self.get(reference)
-        if found is None:
-            raise NotFoundError(f"There is no attempt {reference}. See `kodik attempt list`.")
-        return found
+        for attempt in reversed(self.all()):
+            if reference in ("last", str(attempt.number)):
+                return attempt
+        raise NotFoundError(f"There is no attempt {reference}. See `kodik attempt list`.")
 
     def add(self) -> Attempt:
         """Make a new one, for the holder of the session. No number is used twice."""
@@ -271,9 +276,7 @@ class Attempts:
 
 
 def changed_files(changes: Iterable[Change]) -> list[str]:
-    return sorted(
-        each.path for each in changes if each.before.has_content or each.after.has_content
-    )
+    return sorted(each.path for each in changes if each.digests)
 
 
 def free_copies(profile: Profile, cancel: CancelToken) -> int:

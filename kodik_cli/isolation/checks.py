@@ -1,7 +1,6 @@
 """Checking work on clean copies of the workspace."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import NamedTuple, cast
 
 from kodik_cli.cancel import CancelToken
@@ -17,6 +16,9 @@ from kodik_cli.tree.state import Change
 from kodik_cli.tree.store import Store
 from kodik_cli.workspace.root import Workspace
 
+# The options that an earlier turn's result must share in order to count.
+_CONDITIONS = ("check", "proof.reports", "permissions", "isolation.setup")
+
 
 class CopyBench(NamedTuple):
     copier: Copier
@@ -31,19 +33,12 @@ class CopyBench(NamedTuple):
 
     def new_judge(self, earlier: Earlier | None = None) -> Judge:
         assert self.options.check
-        return Judge(
-            self.options.check, self.options.proof, Workspace(self.copier.root), earlier=earlier
-        )
+        workspace = Workspace(self.copier.root)
+        return Judge(self.options.check, self.options.proof, workspace, earlier=earlier)
 
     def check_before(self, judge: Judge) -> CheckResult:
         """Run the check on the base, unless an earlier turn has."""
-        options = self.options
-        conditions = (
-            options.check,
-            options.proof.reports,
-            options.permissions,
-            options.isolation.setup,
-        )
+        conditions = map(self.options.get, _CONDITIONS)
         kept = KeptResult(self.copier.profile, self.base.snapshot, *conditions)
         if judge.check_before(self, kept) is judge.last_run(()):
             kept.save(judge.before)
@@ -54,7 +49,7 @@ class CopyBench(NamedTuple):
         copier = self.copier
         way = rebased(changes, self.changes, self.store) if self.has_changes else list(changes)
         seed = Seed(way, self.store.directory) if way else None
-        options = replace(self.options, proof=replace(self.options.proof, timeout=seconds))
+        options = self.options.with_values({"proof.timeout": seconds})
         with copier.worker("check", self.base, self.cancel) as (copy, child):
             copier.name_limits(copy, options)
             tmp = copy.folder / "tmp"

@@ -17,13 +17,13 @@ from kodik_cli.processes.programs import find_program
 from kodik_cli.text import one_line, some_of
 from kodik_cli.tree.merge import merge_texts
 from kodik_cli.tree.patch import is_private
-from kodik_cli.tree.state import Change, State, folders_above
+from kodik_cli.tree.state import Change, State, ancestors
 from kodik_cli.tree.store import Store
 from kodik_cli.workspace.root import Workspace
 
 _REDIRECTIONS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")
 _UNDER_WAY = ("MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "rebase-merge", "rebase-apply")
-_LINK, _SUBMODULE = "120000", "160000"
+_SUBMODULE = "160000"
 _LOCK_TRIES, _LOCK_SECONDS = 50, 0.1
 
 
@@ -67,23 +67,19 @@ class Repository:
             time.sleep(_LOCK_SECONDS)
         if done.returncode:
             said = one_line(done.stderr.decode(errors="replace"), 400)
-            raise GitError(f"git {words[0]} failed: {said}")
+            raise KodikError(f"git {words[0]} failed: {said}")
         return done.stdout
 
     def ask(self, *words: str) -> str | None:
         """Return what git answers, or None if it says no."""
         try:
             return os.fsdecode(self.git(*words)).strip()
-        except GitError:
+        except KodikError:
             return None
 
     def head(self) -> str:
         """Return the commit that is checked out, which is empty before the first."""
         return self.ask("rev-parse", "-q", "--verify", "HEAD^{commit}") or ""
-
-    def branches(self) -> dict[str, str]:
-        rows = self.git("for-each-ref", "--format=%(refname:strip=2) %(objectname)", "refs/heads")
-        return dict(row.split(" ") for row in os.fsdecode(rows).split("\n") if row)
 
     def require_ready(self, branches: Sequence[str]) -> None:
         """Raise unless commits can be made: on these new branches, or with none on HEAD."""
@@ -92,39 +88,33 @@ class Repository:
         own = git_folders(self.top)[0]
         if not branches and any((own / name).exists() for name in _UNDER_WAY):
             raise ConflictError("--commit cannot commit while a merge or a rebase is under way.")
-        if not branches and all(_stays(own / "index.lock") for _ in range(_LOCK_TRIES)):
-            raise ConflictError(f"git holds {own}/index.lock. If no git is running, remove it.")
+        deadline = time.monotonic() + _LOCK_TRIES * _LOCK_SECONDS
+        while not branches and (own / "index.lock").exists():
+            if time.monotonic() > deadline:
+                raise ConflictError(f"git holds {own}/index.lock. If no git is running, remove it.")
+            time.sleep(_LOCK_SECONDS)
         # Those of a batch differ only in the tasks' ids, which are sound.
         for name in branches[:1]:
             if name[:1] in "-@" or self.ask("check-ref-format", "--branch", name) != name:
                 raise UsageError(f"git takes no branch with the name {name!r}.")
-        taken = set(self.branches())
-        folders = {folder for name in taken for folder in folders_above(name)}
+        listed = self.git("for-each-ref", "--format=%(refname:strip=2)", "refs/heads")
+        taken = set(os.fsdecode(listed).split("\n")[:-1])
+        folders = {folder for name in taken for folder in ancestors(name)}
         for name in branches:
             if name in taken or name in folders:
                 raise ConflictError(
                     f"The branch {name} exists, and kodik moves none. Name another."
                 )
-            if above := taken.intersection(folders_above(name)):
+            if above := taken.intersection(ancestors(name)):
                 raise ConflictError(f"git cannot have a branch {name} beside {min(above)}.")
             taken.add(name)
-            folders.update(folders_above(name))
+            folders.update(ancestors(name))
 
     def create_branch(self, name: str, commit: str) -> None:
         self.git("update-ref", "-m", "kodik: branch", f"refs/heads/{name}", commit, "")
 
     def holds(self, revision: str, commit: str) -> bool:
         return self.ask("merge-base", "--is-ancestor", commit, revision) is not None
-
-
-def _stays(lock: Path) -> bool:
-    if is_there := lock.exists():
-        time.sleep(_LOCK_SECONDS)
-    return is_there
-
-
-class GitError(KodikError):
-    pass
 
 
 class OverlapError(ConflictError):
@@ -153,10 +143,8 @@ class Commit:
             index = Path(folder, "index")
             self._git("read-tree", parent or "--empty", index=index)
             self._old = self._listed(index)
-            for path, before, after, *_ in changes:
+            for path, before, after, *_ in (change for change in changes if change.digests):
                 name = self._prefix + path
-                if not (before.has_content or after.has_content):
-                    continue
                 if name not in self._old and is_private(str(workspace.root / path), workspace):
                     self.withheld.append(path)
                 else:
@@ -166,10 +154,6 @@ class Commit:
             self._write(self._changed, index)
             self._tree = self._git("write-tree", index=index).decode().strip()
 
-    @property
-    def is_empty(self) -> bool:
-        return not self._changed
-
     def is_all_there_is(self) -> bool:
         """Tell whether the workspace has no uncommitted work beside this change."""
         status = self._git("status", "--porcelain", "-z", "--no-renames", "-uall")
@@ -177,10 +161,12 @@ class Commit:
         return not others and all(self._old.get(p) == old for p, (old, _) in self._sides.items())
 
     def store(self, message: str, builds_on: Sequence[str] = ()) -> str:
-        """Make the commit, which nothing leads to yet, and return its id.
+        """Make the commit, which nothing leads to yet, and return its id. An empty one has none.
 
         The change may include those of the commits `builds_on`, which then are parents too.
         """
+        if not self._changed:
+            return ""
         parents = list(filter(None, (self._parent, *builds_on)))
         if builds_on:
             parents = self._git("merge-base", "--independent", *parents).decode().split()
@@ -203,20 +189,17 @@ class Commit:
             return None
         # With the path, git converts line endings and runs filters, as `git add` would.
         how = "--no-filters" if state.kind == "link" else f"--path={name}"
-        mode = _LINK if state.kind == "link" else "100755" if state.mode & 0o100 else "100644"
-        return _Entry(mode, self._hash(store.get(state.key, name), how))
+        return _Entry(state.git_mode, self._hash(store.get(state.key, name), how))
 
     def _hash(self, content: bytes, how: str) -> str:
         return self._git("hash-object", "-w", "--stdin", how, stdin=content).decode().strip()
 
     def _listed(self, index: Path | None) -> dict[str, _Entry]:
-        rows = (
-            row.partition("\t") for row in split_names(self._git("ls-files", "-sz", index=index))
-        )
+        listing = split_names(self._git("ls-files", "-sz", index=index))
         # A path in conflict has no one content, and so clashes with any change.
         return {
             path: _Entry(*facts.split()[:2]) if facts[-1] == "0" else _Entry("", "")
-            for facts, _, path in rows
+            for facts, _, path in (row.partition("\t") for row in listing)
         }
 
     def _merged_into(self, entries: Mapping[str, _Entry]) -> _Entries:
@@ -224,13 +207,12 @@ class Commit:
         altered: _Entries = {}
         clashes = []
         for name, (old, new) in self._sides.items():
-            now, above = entries.get(name), filter(None, folders_above(name))
             is_nested = any(
                 os.path.lexists(self._repository.top / folder / ".git")
                 or (folder in entries and entries[folder].mode == _SUBMODULE)
-                for folder in above
+                for folder in ancestors(name)
             )
-            is_clean, merged = self._merged(old, new, now)
+            is_clean, merged = self._merged(old, new, now := entries.get(name))
             if is_nested or not is_clean:
                 clashes.append(name.removeprefix(self._prefix))
             elif merged != now:

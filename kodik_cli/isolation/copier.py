@@ -1,4 +1,4 @@
-"""Taking snapshots of one workspace, and putting workers to work in copies of them."""
+"""Taking snapshots of one workspace, and running workers and checks in copies of them."""
 
 import os
 import signal
@@ -140,10 +140,8 @@ class Copier:
         """Get a copy ready while the turn waits for something else."""
         with self._ahead_lock:
             if purpose not in self._ahead:
-                self._ahead[purpose] = (
-                    base,
-                    self._background.submit(self._fill, purpose, base, self.cancel),
-                )
+                filling = self._background.submit(self._fill, purpose, base, self.cancel)
+                self._ahead[purpose] = base, filling
 
     @contextmanager
     def worker(
@@ -157,13 +155,9 @@ class Copier:
         """Give a copy of the base, and a worker that waits for its order. `start` makes that."""
         lease, copy = self._take_ahead(purpose, base) or self._fill(purpose, base, cancel)
         try:
-            starter = self._starter
-            begin = (
-                partial(start, starter.wrapper if copy.path == self.root else ())
-                if start
-                else starter.fork
-            )
-            with closing(Child(begin, [lease.lock, *locks], starter.log)) as child:
+            wrapper = self._starter.wrapper if copy.path == self.root else ()
+            begin = partial(start, wrapper) if start else self._starter.fork
+            with closing(Child(begin, [lease.lock, *locks], self._starter.log)) as child:
                 yield copy, child
         finally:
             self._release(lease, copy)
@@ -233,7 +227,5 @@ def describe_attempts(profile: Profile, root: Path) -> tuple[bool, str]:
         method = starter.method
     kept = [file.parent for file in profile.tasks.glob("*/attempts/*/facts.json")]
     size = byte_size(sum(map(size_on_disk, kept)))
-    return (
-        method == "overlay",
-        f"{_METHODS[method]} {counted(len(kept), 'attempt')} kept, in {size}.",
-    )
+    text = f"{_METHODS[method]} {counted(len(kept), 'attempt')} kept, in {size}."
+    return method == "overlay", text

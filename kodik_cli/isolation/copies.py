@@ -2,13 +2,12 @@
 
 With bubblewrap the worker gets a view of the machine in which the copy lies at the workspace's own
 path. So kodik's tools, commands in and out of the sandbox, and servers all see the same tree, and
-an editable install leads into it. Otherwise the copy is used where it lies.
+an editable install leads into it. Otherwise the copy is used where it lies: see `elsewhere`.
 """
 
 import os
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -25,7 +24,7 @@ from kodik_cli.ports import Model
 from kodik_cli.profile.paths import Profile
 from kodik_cli.tree.checkout import Checkout, Selection
 from kodik_cli.tree.snapshot import Folder, Snapshot
-from kodik_cli.tree.state import State, folders_above
+from kodik_cli.tree.state import State, ancestors
 from kodik_cli.tree.store import Store
 from kodik_cli.values import value
 from kodik_cli.workspace.denied import bears_on_search
@@ -52,7 +51,7 @@ class Use:
     furnished: tuple[str, ...] = ()
 
 
-class Copy(ABC):
+class Copy:
     """The turn fills it, and its worker gets it as a pickle and starts it."""
 
     def __init__(self, folder: Path, use: Use) -> None:
@@ -61,6 +60,7 @@ class Copy(ABC):
         # The dependencies and bulky ignored paths that it goes without, once it is filled.
         self.missing: list[str] = []
         self.without_rules: list[str] = []
+        self._binds: list[Bind] = []
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: each for name, each in vars(self).items() if name != "checkout"}
@@ -70,9 +70,9 @@ class Copy(ABC):
         return Checkout(self.folder)
 
     @property
-    @abstractmethod
     def path(self) -> Path:
         """Return where the worker finds the copy."""
+        return self.root
 
     def fill(self, snapshot: Snapshot, store: Store, profile: Profile, cancel: CancelToken) -> None:
         """Make it hold the snapshot, with a git state of its own."""
@@ -90,15 +90,15 @@ class Copy(ABC):
         self.use = replace(self.use, **fields)
         write_atomically(self.folder / "use.json", dumps(self.use).encode(), durable=False)
 
-    @abstractmethod
-    def start(self, profile: Profile) -> AbstractContextManager[Path]:
+    @contextmanager
+    def start(self, profile: Profile) -> Iterator[Path]:
         """Enter the copy, in the worker, and give the path at which the workspace still is."""
+        # To git, an overlay is another file system than the repository that it lies in.
+        os.environ["GIT_DISCOVERY_ACROSS_FILESYSTEM"] = "1"
+        yield mount_copy(self.tree, self.root, self._binds, layered=self.use.method == "overlay")
 
-    @abstractmethod
-    def set_up(
-        self, options: TurnOptions, changed: Iterable[str], run: Callable[[str], None]
-    ) -> None:
-        """Get it ready for commands, in the worker, once these paths have been changed in it."""
+    def set_up(self, options: TurnOptions, changed: list[str], run: Callable[[str], None]) -> None:
+        """Get it ready for commands, in the worker. A mounted one has all dependencies already."""
 
     def inward(self, value: T) -> T:
         """Return the value with the workspace's paths spelled as the worker has to use them."""
@@ -112,15 +112,6 @@ class Copy(ABC):
         """Return a model that is told of the workspace's path, and whose calls act on the copy."""
         return model
 
-    @abstractmethod
-    def _selection(self, store: Store) -> Selection: ...
-
-    @abstractmethod
-    def _furnish(
-        self, gaps: list[str], borrowed: dict[Path, Path], snapshot: Snapshot, profile: Profile
-    ) -> list[str]:
-        """Supply what was not copied, as far as can be, and return the paths made for that."""
-
     def _freeze(self, repositories: list[str]) -> dict[Path, Path]:
         outer = find_work_tree(self.root)
         trusted = [self.root, *(git_folders(outer) if outer else ())]
@@ -132,25 +123,6 @@ class Copy(ABC):
             if folders and all(any(map(each.is_relative_to, trusted)) for each in folders):
                 borrowed |= freeze(top, self.tree / path, (self.path / path).parent)
         return borrowed
-
-
-class MountedCopy(Copy):
-    _binds: list[Bind]
-
-    @property
-    def path(self) -> Path:
-        return self.root
-
-    @contextmanager
-    def start(self, profile: Profile) -> Iterator[Path]:
-        # To git, an overlay is another file system than the repository that it lies in.
-        os.environ["GIT_DISCOVERY_ACROSS_FILESYSTEM"] = "1"
-        yield mount_copy(self.tree, self.root, self._binds, layered=self.use.method == "overlay")
-
-    def set_up(
-        self, options: TurnOptions, changed: Iterable[str], run: Callable[[str], None]
-    ) -> None:
-        """Do nothing, since it has the workspace's dependencies at their own paths."""
 
     def _selection(self, store: Store) -> Selection:
         is_layered, tracked = self.use.method == "overlay", Tracked()
@@ -169,11 +141,12 @@ class MountedCopy(Copy):
     def _furnish(
         self, gaps: list[str], borrowed: dict[Path, Path], snapshot: Snapshot, profile: Profile
     ) -> list[str]:
-        root = self.root
+        """Supply what was not copied, as far as can be, and return the paths made for that."""
+        root, is_layered = self.root, self.use.method == "overlay"
         own = [each for each in profile.own_folders if root in each.parents and each.is_dir()]
         binds = [Bind(each, each, is_writable=True) for each in sorted(own)]
         for place in (root / path for path in gaps):
-            if self.use.method == "overlay":
+            if is_layered:
                 # An overlay does not reach into another file system.
                 is_bound = os.path.ismount(place)
             else:
@@ -184,11 +157,13 @@ class MountedCopy(Copy):
                 binds.append(Bind(place, place))
         furnished = [str(bind.target.relative_to(root)) for bind in binds]
         for path in furnished:
-            _make_mount_point(self.tree / path, is_folder=(root / path).is_dir())
-        if self.use.method == "overlay":
-            hide_lower_layer(
-                self.tree, {"", *(up for path in gaps + furnished for up in folders_above(path))}
-            )
+            point, is_folder = self.tree / path, (root / path).is_dir()
+            (point if is_folder else point.parent).mkdir(parents=True, exist_ok=True)
+            if not is_folder:
+                point.touch()
+        if is_layered:
+            above = (folder for path in gaps + furnished for folder in ancestors(path))
+            hide_lower_layer(self.tree, {"", *above})
         # The repository that the workspace is only a part of.
         remove_tree(outer := self.folder / "git")
         places = {self.tree: root}
@@ -197,7 +172,7 @@ class MountedCopy(Copy):
             places[outer] = git_folders(top)[0]
             binds.append(Bind(outer, places[outer], is_writable=True))
         for point, source in borrowed.items():
-            _make_mount_point(point, is_folder=True)
+            point.mkdir(parents=True, exist_ok=True)
             copied = next(each for each in places if each in point.parents)
             binds.append(Bind(source, places[copied] / point.relative_to(copied)))
         self._binds = binds
@@ -207,9 +182,3 @@ class MountedCopy(Copy):
 def _is_bulky_file(place: Path, snapshot: Snapshot) -> bool:
     entry = snapshot[str(place.parent)].entries().get(place.name)
     return entry is not None and entry.state.is_uncopied_file
-
-
-def _make_mount_point(place: Path, *, is_folder: bool) -> None:
-    (place if is_folder else place.parent).mkdir(parents=True, exist_ok=True)
-    if not is_folder:
-        place.touch()

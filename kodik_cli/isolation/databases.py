@@ -61,11 +61,8 @@ def _is_open(database: str) -> bool:
             fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except OSError:
             return True
-    status = os.stat(database)
     for descriptor in iglob("/proc/[0-9]*/fd/*"):
         with suppress(OSError):
-            if os.readlink(descriptor) == database and os.path.samestat(
-                os.stat(descriptor), status
-            ):
+            if os.readlink(descriptor) == database and os.path.samefile(descriptor, database):
                 return True
     return False

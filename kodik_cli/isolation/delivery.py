@@ -6,7 +6,7 @@ What commands leave in other paths is a by-product. It is named, and not applied
 import os
 import sqlite3
 import stat
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -16,6 +16,7 @@ from kodik_cli.isolation.copies import Copy
 from kodik_cli.isolation.databases import SUFFIXES, as_one_file, database_path, is_database
 from kodik_cli.isolation.mounting import is_opaque
 from kodik_cli.isolation.repository import has_new_commits, has_new_stash
+from kodik_cli.tree.policy import Required
 from kodik_cli.tree.snapshot import MEMORY
 from kodik_cli.tree.state import (
     ABSENT,
@@ -23,7 +24,7 @@ from kodik_cli.tree.state import (
     Change,
     Keep,
     State,
-    folders_above,
+    ancestors,
     hash_content,
     read_state,
 )
@@ -53,17 +54,12 @@ class Delivery:
         store: Store,
         base: Store,
         edited: Collection[str],
-        globs: Sequence[str],
-        is_protected: Callable[[str], bool],
+        wanted: Required,
+        protected: Required,
     ) -> None:
         self._copy, self._checkout, self._store, self._base = copy, copy.checkout, store, base
-        self._edited = {*edited, *(folder for path in edited for folder in folders_above(path))}
-        self._is_asked_for: Callable[[str], bool] | None = None
-        if globs:
-            from kodik_cli.workspace.globs import Globs
-
-            self._is_asked_for = Globs(globs).covers
-        self._is_protected = is_protected
+        self._edited = {*edited, *(folder for path in edited for folder in ancestors(path))}
+        self._wanted, self._protected = wanted, protected
         self._gaps = set(self._checkout.gaps()) if copy.use.method == "overlay" else set()
         self._git = _GitView(copy.root, copy.tree, self._shows_through)
         self._changes: dict[str, Change] = {}
@@ -78,7 +74,7 @@ class Delivery:
             self._add_database(database, touched)
         self._store.commit()
         changes = sorted(self._changes.values())
-        ignored = [each.path for each in changes if not self._git.sees(each.path, _is_folder(each))]
+        ignored = [each.path for each in changes if not self._git.sees(each.path, not each.digests)]
         frozen = [path for path in self._copy.use.furnished if os.path.basename(path) == ".git"]
         left = {self._outermost(path) for path in self._left}
         left.update(f"{path}/" for path in frozen if has_new_commits(self._copy.tree / path))
@@ -87,38 +83,31 @@ class Delivery:
 
     def _visit(self, path: str) -> None:
         # A kill can come before a protected file is put back.
-        if path in (MEMORY, *self._copy.use.furnished) or self._is_protected(path):
+        if path in (MEMORY, *self._copy.use.furnished) or self._protected.covers(path):
             return
         is_folder, database = self._is_folder(path), database_path(path)
         if any(is_database(top / database) for top in (self._copy.tree, self._copy.root)):
             self._databases.setdefault(database, set()).add(path)
-        elif self._is_delivered(path, is_folder):
-            for child in self._children(path) if is_folder else ():
-                self._visit(child)
-            self._add(Change(path, self._before(path), self._after(path)))
-        elif is_folder and self._may_hold_delivered(path):
-            count = len(self._changes)
+            return
+        is_delivered, count = self._is_delivered(path, is_folder), len(self._changes)
+        if is_folder and (is_delivered or self._may_hold_delivered(path)):
             for child in self._children(path):
                 self._visit(child)
-            if len(self._changes) > count:
-                self._add(Change(path, self._before(path), self._after(path)))
-        elif self._has_changed(path):
+        elif not is_delivered and self._has_changed(path):
             self._left.add(path)
+        if is_delivered or len(self._changes) > count:
+            self._add(Change(path, self._before(path), self._after(path)))
 
     def _is_delivered(self, path: str, is_folder: bool) -> bool:
         if ".git" in path.split("/"):
             return False
-        if not is_folder and (path in self._edited or self._asks_for(path)):
-            return True
-        return self._git.sees(path, is_folder)
+        is_wanted = path in self._edited or (self._wanted.covers(path) and not is_cache(path))
+        return (is_wanted and not is_folder) or self._git.sees(path, is_folder)
 
     def _may_hold_delivered(self, folder: str) -> bool:
         if ".git" in folder.split("/"):
             return False
-        return folder in self._edited or bool(self._is_asked_for) or self._git.tracks(folder)
-
-    def _asks_for(self, path: str) -> bool:
-        return self._is_asked_for is not None and self._is_asked_for(path) and not is_cache(path)
+        return folder in self._edited or bool(self._wanted) or self._git.tracks(folder)
 
     def _add(self, change: Change) -> None:
         if not change.after.known:
@@ -133,10 +122,7 @@ class Delivery:
                 self._left.add(database)
             return
         old = {end: self._before(database + end) for end in SUFFIXES}
-        new = {
-            end: self._after(database + end) if database + end in touched else old[end]
-            for end in old
-        }
+        new = old | {end: self._after(database + end) for end in old if database + end in touched}
         self._store.commit()
         try:
             before, after = as_one_file(old, self._store), as_one_file(new, self._store)
@@ -151,29 +137,26 @@ class Delivery:
         """Tell whether more than caches have changed at the path, or beneath it."""
         if is_cache(path):
             return False
-        status, before = self._status(path), self._before(path, hash_content)
-        if status is None or not stat.S_ISDIR(status.st_mode):
-            is_new = status is not None and before == ABSENT
-            return is_new or before != self._after(path, hash_content)
-        return any(map(self._has_changed, self._children(path)))
+        if self._checkout.is_folder(path):
+            return any(map(self._has_changed, self._children(path)))
+        before = self._before(path, hash_content)
+        return self._exists(path) if before == ABSENT else before != self._after(path, hash_content)
 
     def _outermost(self, path: str) -> str:
         """Return the highest folder of a by-product in which git sees nothing."""
-        for folder in reversed(list(folders_above(path))):
+        for folder in reversed(list(ancestors(path))):
             holds_delivered = any(each.startswith(f"{folder}/") for each in self._changes)
             if not (holds_delivered or self._git.sees(folder, True)):
                 return f"{folder}/"
         return f"{path}/" if self._is_folder(path) else path
 
-    def _status(self, path: str) -> os.stat_result | None:
-        """Return None also for the device by which an overlay marks what was removed."""
+    def _exists(self, path: str) -> bool:
+        """An overlay marks what was removed with a device."""
         status = self._checkout.status(path)
-        return None if status and stat.S_ISCHR(status.st_mode) else status
+        return status is not None and not stat.S_ISCHR(status.st_mode)
 
     def _is_folder(self, path: str) -> bool:
-        if status := self._status(path):
-            return stat.S_ISDIR(status.st_mode) or self._was_folder(path)
-        return self._was_folder(path)
+        return self._checkout.is_folder(path) or self._was_folder(path)
 
     def _was_folder(self, path: str) -> bool:
         if self._shows_through(path):
@@ -182,9 +165,8 @@ class Delivery:
 
     def _children(self, path: str) -> Iterator[str]:
         """Yield the paths in a folder that have come, gone or changed with it."""
-        status, names = self._status(path), set(self._checkout.original_names(path))
-        place = self._copy.tree / path
-        if status and stat.S_ISDIR(status.st_mode):
+        place, names = self._copy.tree / path, set(self._checkout.original_names(path))
+        if self._checkout.is_folder(path):
             if self._checkout.original(path).kind == "folder":
                 # It was there all along, and the checkout tells of each change in it.
                 return
@@ -193,22 +175,19 @@ class Delivery:
                 return
             names.update(os.listdir(place))
         else:
-            names.update(
-                os.path.basename(gap) for gap in self._gaps if os.path.dirname(gap) == path
-            )
+            names.update(name for up, name in map(os.path.split, self._gaps) if up == path)
         if self._shows_through(path) and self._was_folder(path) and self._hides_original(path):
             names.update(os.listdir(self._copy.root / path))
         yield from (f"{path}/{name}" for name in sorted(names))
 
     def _shows_through(self, path: str) -> bool:
-        return bool(self._gaps) and not self._gaps.isdisjoint([path, *folders_above(path)])
+        return bool(self._gaps) and not self._gaps.isdisjoint([path, *ancestors(path)])
 
     def _hides_original(self, path: str) -> bool:
         """Tell whether the folder, or one above it, was removed and perhaps made anew."""
-        status = self._status(path)
-        if status is None or not stat.S_ISDIR(status.st_mode):
+        if not self._checkout.is_folder(path):
             return True
-        folders = (each for each in (path, *folders_above(path)) if self._shows_through(each))
+        folders = (each for each in (path, *ancestors(path)) if self._shows_through(each))
         return any(is_opaque(self._copy.tree / each) for each in folders)
 
     def _before(self, path: str, keep: Keep | None = None) -> State:
@@ -225,7 +204,7 @@ class Delivery:
         return state
 
     def _after(self, path: str, keep: Keep | None = None) -> State:
-        if self._status(path) is None:
+        if not self._exists(path):
             return ABSENT
         place, keep = self._copy.tree / path, keep or self._store.put
         if place.is_symlink():
@@ -279,7 +258,3 @@ class _GitView:
             file = self._root / path / ".gitignore"
         lines = read_patterns(str(file)) if file.is_file() and not file.is_symlink() else None
         return rules._replace(layers=(*rules.layers, (folder, Patterns(lines)))) if lines else rules
-
-
-def _is_folder(change: Change) -> bool:
-    return not (change.before.has_content or change.after.has_content)

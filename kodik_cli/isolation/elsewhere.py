@@ -7,11 +7,11 @@ import os
 import re
 import shutil
 import site
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import is_dataclass, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from kodik_cli.cancel import CancelToken
 from kodik_cli.codec import dumps, load_json
@@ -54,21 +54,18 @@ class CopyElsewhere(Copy):
         with lending_trust(profile, self.root, self.tree):
             yield self.root
 
-    def set_up(
-        self, options: TurnOptions, changed: Iterable[str], run: Callable[[str], None]
-    ) -> None:
+    def set_up(self, options: TurnOptions, changed: list[str], run: Callable[[str], None]) -> None:
         """Lead absolute links and PATH into the copy, and run the user's set-up command."""
-        for link in {self.tree / path for path in (*self._links, *changed)}:
-            if link.is_symlink() and (target := self.inward(os.readlink(link))) != os.readlink(
-                link
-            ):
+        for link in filter(Path.is_symlink, {self.tree / path for path in self._links + changed}):
+            if (target := self.inward(os.readlink(link))) != os.readlink(link):
                 link.unlink()
                 link.symlink_to(target)
         if options.isolation.setup:
             run(options.isolation.setup)
-        os.environ["PATH"] = os.pathsep.join([*_own_programs(self.tree), *os.get_exec_path()])
+        programs = (str(prefix / "bin") for prefix in _environments(self.tree))
+        os.environ["PATH"] = os.pathsep.join([*programs, *os.get_exec_path()])
         if options.check:
-            _require_own_code(options.check, self.root, self.tree, os.environ)
+            _require_own_code(options.check, self.root, self.tree)
 
     def inward(self, value: T) -> T:
         return rewrite_paths(value, self.root, self.tree)
@@ -77,11 +74,10 @@ class CopyElsewhere(Copy):
         return rewrite_paths(value, self.tree, self.root)
 
     def for_model(self, model: Model) -> Model:
-        return _SeenAtRoot(model, self.root, self.tree)
+        return _SeenAtRoot(model, self)
 
     def _selection(self, store: Store) -> Selection:
-        lines, denials = included(self.root), DenyList(self.root)
-        globs = Globs(lines)
+        globs, denials = Globs(included(self.root)), DenyList(self.root)
         # A `.kodikignore` above the workspace is not above the copy, and would deny nothing there.
         outer = [file for file in denials.outer_files if Path(file).parent != self.root]
 
@@ -142,44 +138,37 @@ def rewrite_paths(value: T, old: Path, new: Path) -> T:
             return replace(part, **{name: walk(each) for name, each in vars(part).items()})
         return part
 
-    rewritten: T = walk(value)
-    return rewritten
+    return cast(T, walk(value))
 
 
 class _SeenAtRoot:
-    def __init__(self, model: Model, root: Path, tree: Path) -> None:
+    def __init__(self, model: Model, copy: Copy) -> None:
         self.name, self.window, self.vision = model.name, model.window, model.vision
-        self.writes_patches = model.writes_patches
-        self._model, self._root, self._tree = model, root, tree
+        self.writes_patches, self._model, self._copy = model.writes_patches, model, copy
 
     def complete(self, request: Request, cancel: CancelToken, emit: Emit) -> Reply:
-        reply = self._model.complete(rewrite_paths(request, self._tree, self._root), cancel, emit)
+        reply = self._model.complete(self._copy.outward(request), cancel, emit)
         calls = tuple(map(self._redirect, reply.message.calls))
         return replace(reply, message=replace(reply.message, calls=calls))
 
     def wire_body(self, request: Request) -> dict[str, Any]:
-        return self._model.wire_body(rewrite_paths(request, self._tree, self._root))
+        return self._model.wire_body(self._copy.outward(request))
 
     def _redirect(self, call: ToolCall) -> ToolCall:
         with suppress(ValueError):
             arguments = load_json(call.arguments, strict=False)
-            if (moved := self._move(arguments, is_place=False)) != arguments:
+            if (moved := self._move(arguments)) != arguments:
                 return replace(call, arguments=dumps(moved))
         return call
 
-    def _move(self, part: Any, *, is_place: bool) -> Any:
+    def _move(self, part: Any, is_place: object = False) -> Any:
         if isinstance(part, dict):
-            return {
-                key: self._move(each, is_place=bool(_PLACE_ARGUMENT.search(key)))
-                for key, each in part.items()
-            }
+            return {key: self._move(part[key], _PLACE_ARGUMENT.search(key)) for key in part}
         if isinstance(part, list):
-            return [self._move(each, is_place=is_place) for each in part]
+            return [self._move(each, is_place) for each in part]
         if isinstance(part, str) and not is_place:
-            return _PATCH_HEADER.sub(
-                lambda line: rewrite_paths(line[0], self._root, self._tree), part
-            )
-        return rewrite_paths(part, self._root, self._tree)
+            return _PATCH_HEADER.sub(lambda line: self._copy.inward(line[0]), part)
+        return self._copy.inward(part)
 
 
 def _path_pattern(folder: Path) -> "re.Pattern[str]":
@@ -187,12 +176,12 @@ def _path_pattern(folder: Path) -> "re.Pattern[str]":
     return re.compile(rf"(?<![\w.-]){re.escape(str(folder))}(?![\w-]|\.\w)")
 
 
-def _require_own_code(check: str, root: Path, tree: Path, variables: Mapping[str, str]) -> None:
+def _require_own_code(check: str, root: Path, tree: Path) -> None:
     """Refuse a check that would test the workspace, and not the copy."""
     pattern, reason = _path_pattern(root), None
     if pattern.search(check.replace(str(tree), "")):
         reason = "it names the workspace's own path"
-    for file in _pointers(root, tree, variables):
+    for file in _pointers(root, tree):
         with suppress(OSError):
             if pattern.search(file.read_text(errors="replace").replace(str(tree), "")):
                 reason = reason or f"{str(file).replace(f'{tree}/', '')} leads there"
@@ -204,18 +193,15 @@ def _require_own_code(check: str, root: Path, tree: Path, variables: Mapping[str
         )
 
 
-def _own_programs(tree: Path) -> list[str]:
-    """Return the folders of programs of the copy's virtual environments."""
-    return [str(file.with_name("bin")) for file in sorted(tree.glob("*/pyvenv.cfg"))]
+def _environments(tree: Path) -> list[Path]:
+    return [file.parent for file in sorted(tree.glob("*/pyvenv.cfg"))]
 
 
-def _pointers(root: Path, tree: Path, variables: Mapping[str, str]) -> Iterator[Path]:
+def _pointers(root: Path, tree: Path) -> Iterator[Path]:
     """Yield the files by which a Python that the check may run could find the workspace."""
-    own = [Path(folder).parent for folder in _own_programs(tree)]
-    found = (shutil.which(name, path=variables.get("PATH")) for name in ("python", "python3"))
-    prefixes = {*own, *(Path(program).parent.parent for program in found if program)}
+    own, found = _environments(tree), filter(None, map(shutil.which, ("python", "python3")))
     # With no environment of its own, the copy has only the workspace's to be tested with.
-    prefixes.update(() if own else (Path(folder).parent for folder in _own_programs(root)))
+    prefixes = {*(own or _environments(root)), *(Path(each).parent.parent for each in found)}
     folders = [each for prefix in prefixes for each in prefix.glob("lib/python*/*-packages")]
     if not all((prefix / "pyvenv.cfg").exists() for prefix in prefixes):
         folders += Path(site.getuserbase()).glob("lib/python*/site-packages")

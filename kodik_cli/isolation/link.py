@@ -9,20 +9,16 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 from queue import SimpleQueue
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 from kodik_cli.cancel import Cancelled, CancelToken, Reason
 from kodik_cli.errors import KodikError, explain
-from kodik_cli.events import Emit, Event
+from kodik_cli.events import Emit
 from kodik_cli.isolation.copies import Copy
-from kodik_cli.messages import Usage
-from kodik_cli.options import Permissions, TurnOptions
-from kodik_cli.ports import ApprovalRequest, Decision, Question
+from kodik_cli.options import TurnOptions
 from kodik_cli.profile.paths import Profile
-from kodik_cli.proof.results import Judgement
 from kodik_cli.runtime.caller import Program
-from kodik_cli.sessions.records import Body, Note, Prompt, Record
-from kodik_cli.sessions.store import Session
+from kodik_cli.sessions.records import Note, Prompt, Record
 from kodik_cli.text import one_line
 from kodik_cli.tree.state import Change
 
@@ -69,55 +65,23 @@ class Order(NamedTuple):
     edits: Path | None = None
 
 
-class Services(Protocol):
-    """What an attempt's worker asks of the turn that holds the session."""
-
-    def commit(self, bodies: list[Body]) -> None: ...
-
-    def keep_transcript(self, child: Session, records: list[Record]) -> None: ...
-
-    def approve(
-        self, request: ApprovalRequest, remember: tuple[str, ...]
-    ) -> tuple[Decision | None, list[Body]]:
-        """Return the decision and the records of it."""
-
-    def answer(self, question: Question) -> str | None: ...
-
-    def steer(self) -> tuple[Prompt, tuple[str, ...]] | None:
-        """Return the next message that joins the turn, with its inline commands."""
-
-    def begin_step(self) -> None: ...
-
-    def check_budget(self) -> None: ...
-
-    def spend(self, usage: Usage, unreported_tokens: int) -> None: ...
-
-    def keep_as_checked(self) -> None:
-        """Say that nothing has written since the work was last judged."""
-
-    def judge(self, permissions: Permissions, allows_test_changes: bool) -> Judgement:
-        """Judge what the attempt would deliver now, on clean copies."""
-
-
 class _Line:
     def __init__(self, descriptor: int) -> None:
-        self.connection = Connection(descriptor)
-        self._lock = threading.Lock()
+        self._connection, self._lock = Connection(descriptor), threading.Lock()
 
     def send(self, kind: str, *values: object) -> None:
         """Send a message. If the other end has gone, the reader finds out."""
         with self._lock, suppress(OSError):
-            self.connection.send((kind, values))
+            self._connection.send((kind, values))
 
-    def receive(self) -> tuple[str, Any]:
+    def receive(self) -> Any:
         try:
-            kind, values = self.connection.recv()
+            return self._connection.recv()
         except (EOFError, OSError):
             return "gone", ()
-        return kind, values
 
 
-class Child:
+class Child(_Line):
     """The turn's end of the line."""
 
     def __init__(
@@ -127,26 +91,26 @@ class Child:
         ours, theirs = socket.socketpair()
         with ours, theirs:
             start([theirs.fileno(), *locks])
-            self._line = _Line(ours.detach())
+            super().__init__(ours.detach())
         self._log = log
         self._pid: int | None = None
         self._overdue = threading.Timer(_GRACE_SECONDS, self._kill)
         self._overdue.daemon = True
 
-    def run(self, order: Order, services: Services | None, cancel: CancelToken, emit: Emit) -> Any:
-        """Return the worker's answer. Until then, its calls are served."""
-        self._line.send("order", order)
+    def run(self, order: Order, services: object, cancel: CancelToken, emit: Emit) -> Any:
+        """Return the worker's answer. Until then, it may call the methods of `services`."""
+        self.send("order", order)
         with cancel.on_cancel(lambda: self._stop(cancel.reason)):
-            while (message := self._line.receive())[0] not in ("end", "gone"):
+            while (message := self.receive())[0] not in ("end", "gone"):
                 kind, values = message
                 if kind == "pid":
                     [self._pid] = values
                 elif kind == "event":
                     emit(*values)
                 else:
-                    self._line.send("reply", *outcome_of(getattr(services, kind), *values))
+                    self.send("reply", *outcome_of(getattr(services, kind), *values))
         # The line ends when the worker does.
-        self._line.connection.poll(_GRACE_SECONDS)
+        self._connection.poll(_GRACE_SECONDS)
         if message[0] == "gone":
             cancel.check()
             lines = self._log.read_text(errors="replace").strip().splitlines() or ["killed"]
@@ -158,12 +122,12 @@ class Child:
 
     def close(self) -> None:
         self._overdue.cancel()
-        self._line.connection.close()
+        self._connection.close()
         self._kill()
         self._pid = None
 
     def _stop(self, reason: Reason | None) -> None:
-        threading.Thread(target=self._line.send, args=("stop", reason), daemon=True).start()
+        threading.Thread(target=self.send, args=("stop", reason), daemon=True).start()
         self._overdue.start()
 
     def _kill(self) -> None:
@@ -185,42 +149,29 @@ def outcome_of(work: Callable[..., object], *values: object) -> tuple[object, Ba
         return None, kind(str(known))
 
 
-class Parent:
+class Parent(_Line):
     """The worker's end. Its token is cancelled when the turn says so, or dies."""
 
     def __init__(self, descriptor: int) -> None:
         self.cancel = CancelToken()
-        self._line = _Line(descriptor)
+        super().__init__(descriptor)
         self._calling = threading.Lock()
         self._replies: SimpleQueue[tuple[Any, BaseException | None]] = SimpleQueue()
         self._is_gone = False
-
-    def take_order(self) -> Order | None:
-        self._line.send("pid", os.getpid())
-        kind, values = self._line.receive()
-        return values[0] if kind == "order" else None
-
-    def listen(self) -> None:
-        threading.Thread(target=self._read, daemon=True).start()
-
-    def emit(self, event: Event) -> None:
-        self._line.send("event", event)
 
     def call(self, service: str, *values: object) -> Any:
         with self._calling:
             if self._is_gone:
                 raise Cancelled("terminate")
-            self._line.send(service, *values)
+            self.send(service, *values)
             answer, failure = self._replies.get()
         if failure:
             raise failure
         return answer
 
-    def end(self, answer: object, failure: BaseException | None) -> None:
-        self._line.send("end", answer, failure)
-
-    def _read(self) -> None:
-        while (message := self._line.receive())[0] != "gone":
+    def listen(self) -> None:
+        """Take in replies and stops until the turn has gone. It needs a thread of its own."""
+        while (message := self.receive())[0] != "gone":
             kind, values = message
             if kind == "stop":
                 self.cancel.cancel(*values)

@@ -4,39 +4,38 @@ import json
 import os
 import time
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
 from itertools import count
 from pathlib import Path
 
 from kodik_cli.atomic import remove_tree
 from kodik_cli.codec import decode
-from kodik_cli.isolation.copies import Copy, MountedCopy, Use
+from kodik_cli.isolation.copies import Copy, Use
 from kodik_cli.profile.blobs import digest_of
 from kodik_cli.profile.locks import try_lock
 from kodik_cli.profile.paths import Profile
+from kodik_cli.values import value
 
 # Of each workspace, for attempts and for checks each. Further ones go when their use ends.
 _KEPT_COPIES = 4
 _IDLE_DAYS = 14
 
 
+@value
 class Lease:
     """The sole use of one copy. Workers share its lock, which so outlasts a kill of the turn."""
 
-    def __init__(self, folder: Path, lock: int) -> None:
-        self.folder, self.lock = folder, lock
+    folder: Path
+    lock: int
 
     @classmethod
     def take(cls, profile: Profile, root: Path, purpose: str) -> "Lease":
         """Return the first free copy for the purpose. No check gets one that an attempt had."""
         profile.create()
         stem = f"{digest_of(os.fsencode(root))[:12]}-{purpose}"
-        for number in count():
-            if lease := cls.if_idle(profile.copies / f"{stem}-{number}"):
-                if not lease.is_unsealed:
-                    break
-                lease.close()
-        assert lease
+        free = filter(None, (cls.if_idle(profile.copies / f"{stem}-{n}") for n in count()))
+        while (lease := next(free)).is_unsealed:
+            lease.close()
         lease.folder.mkdir(mode=0o700, exist_ok=True)
         return lease
 
@@ -79,7 +78,7 @@ def last_use(folder: Path) -> Use | None:
 
 def copy_in(folder: Path, use: Use) -> Copy:
     if use.method != "elsewhere":
-        return MountedCopy(folder, use)
+        return Copy(folder, use)
     from kodik_cli.isolation.elsewhere import CopyElsewhere
 
     return CopyElsewhere(folder, use)
@@ -87,9 +86,6 @@ def copy_in(folder: Path, use: Use) -> Copy:
 
 def idle_copies(profile: Profile) -> Iterator[Lease]:
     """Yield the copies that nothing uses. Each is held until the next is asked for."""
-    for folder in sorted(profile.copies.glob("*/")):
-        if lease := Lease.if_idle(folder):
-            try:
-                yield lease
-            finally:
-                lease.close()
+    for lease in filter(None, map(Lease.if_idle, sorted(profile.copies.glob("*/")))):
+        with closing(lease):
+            yield lease

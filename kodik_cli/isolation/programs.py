@@ -5,19 +5,19 @@ user's terminal, with its keys, its size and job control.
 """
 
 import os
-import subprocess
 import sys
 import termios
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
+from subprocess import DEVNULL, Popen
 from tempfile import TemporaryFile
 from typing import IO, Any
 
 from kodik_cli.errors import ProgramError
 from kodik_cli.processes.programs import python_command
 from kodik_cli.runtime.caller import Program
-from kodik_cli.text import one_line, tail
+from kodik_cli.text import one_line
 
 _CHUNK_BYTES = 65536
 _OUTPUT_BYTES = 4000
@@ -51,54 +51,43 @@ class Replay:
             return self._kept_at(place)
 
 
-class ProgramWorker:
+class ProgramWorker(ExitStack):
     """One attempt's worker process. Close it once its line has ended."""
 
     def __init__(self, program: Program, replay: Replay | None, *, is_alone: bool) -> None:
-        self.program, self._replay = program, replay
-        self._is_alone, self._stack = is_alone, ExitStack()
+        super().__init__()
+        self.program, self._replay, self._is_alone = program, replay, is_alone
         self._output_start = 0
 
     def start(self, wrapper: Sequence[str], descriptors: Sequence[int]) -> None:
-        command = python_command(f"{__package__}.worker", *map(str, descriptors))
+        command = [*wrapper, *python_command(f"{__package__}.worker", *map(str, descriptors))]
         sys.stdout.flush()
         with ExitStack() as streams:
-            child = subprocess.Popen(
-                [*wrapper, *command], pass_fds=descriptors, **self._streams(streams)
-            )
-        self._stack.callback(child.wait)
+            child = Popen(command, pass_fds=descriptors, **self._streams(streams))
+        self.callback(child.wait)
 
     def failure(self, exit_code: int, redact: Callable[[str], str]) -> ProgramError:
-        name, log = os.path.basename(self.program.words[0]), self.program.log
-        text = f"{name} exited with code {exit_code}."
-        if log and (lines := redact(self._output()).strip().splitlines()):
-            text += f" {one_line(lines[-1], 200)} (all in {log})"
+        """Give the last line that it printed, unless that went to the user."""
+        text = f"{os.path.basename(self.program.words[0])} exited with code {exit_code}."
+        if log := self.program.log:
+            with log.open("rb") as file:
+                file.seek(max(self._output_start, file.seek(0, os.SEEK_END) - _OUTPUT_BYTES))
+                if lines := redact(file.read().decode(errors="replace")).strip().splitlines():
+                    text += f" {one_line(lines[-1], 200)} (all in {log})"
         return ProgramError(text)
-
-    def _output(self) -> str:
-        """Return the end of what it printed, unless that went to the user."""
-        if self.program.log is None:
-            return ""
-        with self.program.log.open("rb") as file:
-            file.seek(max(self._output_start, file.seek(0, os.SEEK_END) - _OUTPUT_BYTES))
-            return tail(file.read().decode(errors="replace"), _OUTPUT_BYTES)
-
-    def close(self) -> None:
-        self._stack.close()
 
     def _streams(self, stack: ExitStack) -> dict[str, Any]:
         if log := self.program.log:
             log.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             file = stack.enter_context(log.open("ab"))
             self._output_start = file.tell()
-            streams = {"stdin": subprocess.DEVNULL, "stdout": file, "stderr": file}
-            return streams | {"start_new_session": True}
-        stdin: Any = None if self._is_alone else subprocess.DEVNULL
+            return {"stdin": DEVNULL, "stdout": file, "stderr": file, "start_new_session": True}
+        stdin: Any = None if self._is_alone else DEVNULL
         if self._replay:
             stdin = stack.enter_context(self._replay.open())
         elif os.isatty(0) and _is_in_foreground():
             # A program that is killed leaves the terminal raw.
-            self._stack.callback(_restore_terminal, termios.tcgetattr(0))
+            self.callback(_restore_terminal, termios.tcgetattr(0))
         return {"stdin": stdin, "stdout": 2 if self.program.uses_stderr else None}
 
 

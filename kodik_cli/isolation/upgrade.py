@@ -9,11 +9,10 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from kodik_cli.atomic import remove_tree
 from kodik_cli.errors import StorageError
 from kodik_cli.isolation.delivery import Delivered
 from kodik_cli.tree.policy import Required
-from kodik_cli.tree.state import ABSENT, Change, Keep, State, hash_content, read_state
+from kodik_cli.tree.state import ABSENT, NEW_FOLDER, Change, Keep, State, hash_content, read_state
 from kodik_cli.tree.store import Store
 from kodik_cli.workspace.generated import role_of_name
 
@@ -24,10 +23,10 @@ def convert_attempt(folder: Path, root: Path, store: Store) -> Delivered:
     if facts.get("sealed"):
         states = _read_pack(folder / "changes.pack", store.put)
         paths = sorted({name.partition("/")[2] for name in states})
-        sides = (
-            [states.get(f"{side}/{path}", ABSENT) for side in ("old", "new")] for path in paths
-        )
-        changes = [Change(path, old, new) for path, (old, new) in zip(paths, sides, strict=True)]
+        changes = [
+            Change(path, states.get(f"old/{path}", ABSENT), states.get(f"new/{path}", ABSENT))
+            for path in paths
+        ]
     else:
         barred = Required(facts.get("protected", ()))
         changes = list(_read_copy(folder / "work", root, set(facts.get("bulk", ())), store))
@@ -39,15 +38,10 @@ def convert_attempt(folder: Path, root: Path, store: Store) -> Delivered:
         path
         for path, before, after, *_ in changes
         if path in ignored and before.kind != "folder" != after.kind
-        if read_state(str(root / path), hash_content) not in (before, after)
+        if read_state(str(root / path)) not in (before, after)
     ]
     changes = [change for change in changes if change.path not in passed_over]
     return Delivered(changes, ignored, sorted([*facts.get("left_out", ()), *passed_over]), False)
-
-
-def remove_old_files(folder: Path) -> None:
-    for name in ("changes.pack", "work"):
-        remove_tree(folder / name)
 
 
 def _read_pack(file: Path, keep: Keep, only: set[str] | None = None) -> dict[str, State]:
@@ -59,7 +53,7 @@ def _read_pack(file: Path, keep: Keep, only: set[str] | None = None) -> dict[str
             for path, (kind, mode, offset, size) in json.loads(pack.read(end - start)).items():
                 pack.seek(offset)
                 if kind == "folder":
-                    states[path] = State("folder", 0o755)
+                    states[path] = NEW_FOLDER
                 elif only is None or path in only:
                     states[path] = State(kind, mode, keep(pack.read(size)))
             return states
@@ -72,18 +66,15 @@ def _read_copy(work: Path, root: Path, bulk: set[str], store: Store) -> Iterator
     present = set()
     for parent, folders, files in os.walk(tree):
         paths = {name: os.path.relpath(f"{parent}/{name}", tree) for name in (*folders, *files)}
-        present |= (
-            wanted := {
-                p for n, p in paths.items() if p in base or not (p in bulk or role_of_name(n))
-            }
-        )
+        wanted = {p for n, p in paths.items() if p in base or not (p in bulk or role_of_name(n))}
+        present |= wanted
         folders[:] = [name for name in folders if paths[name] in wanted and name != ".git"]
 
     def now(path: str, keep: Keep) -> State:
         state = read_state(str(tree / path), keep)
         if state.kind == "link" and (target := (tree / path).readlink()).is_relative_to(tree):
             return State("link", key=keep(os.fsencode(root / target.relative_to(tree))))
-        return State("folder", 0o755) if state.kind == "folder" else state
+        return NEW_FOLDER if state.kind == "folder" else state
 
     named = (path for path in {*base, *present} if os.path.basename(path) != ".git")
     changed = {path for path in named if base.get(path, ABSENT) != now(path, hash_content)}

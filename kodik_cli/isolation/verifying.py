@@ -44,7 +44,13 @@ def verify_changes(
 ) -> tuple[dict[str, Any], str]:
     """Return the verdict as scripts read it, and what keeps the changes from passing."""
     env = load_environment(profile, root, str(root), given, emit)
-    options, commit = resolve_options(given, {"mode": "code"}, env, emit), _commit(root, revision)
+    options = resolve_options(given, {"mode": "code"}, env, emit)
+    if not find_work_tree(root):
+        raise UsageError(f"{root} is in no git repository, so nothing tells what has changed.")
+    if not (commit := commit_of(root, revision)):
+        raise NotFoundError(
+            f"git has no commit {revision!r}. A shallow clone may have to fetch it."
+        )
     if not options.check:
         raise UsageError("Give the command that must pass, with --check.")
     # One id for all such runs gives their long outputs one folder, which bounds itself.
@@ -69,21 +75,10 @@ def verify_changes(
     return json.loads(dumps(verdict)), work.problem
 
 
-def _commit(root: Path, revision: str) -> str:
-    if not find_work_tree(root):
-        raise UsageError(f"{root} is in no git repository, so nothing tells what has changed.")
-    if not (commit := commit_of(root, revision)):
-        raise NotFoundError(
-            f"git has no commit {revision!r}. A shallow clone may have to fetch it."
-        )
-    return commit
-
-
 def _changes_since(commit: str, root: Path, store: Store) -> Iterator[Change]:
     """Yield how the files that git sees differ from the commit's, with both versions stored."""
-    listing = run_git(
-        root, "diff", "--raw", "-z", "--no-renames", "--no-abbrev", "--relative", commit, "--"
-    )
+    options = "--raw", "-z", "--no-renames", "--no-abbrev", "--relative"
+    listing = run_git(root, "diff", *options, commit, "--")
     if listing is None:
         raise UsageError(f"git could not compare {root} with {commit}.")
     words = split_names(listing)
@@ -100,8 +95,8 @@ def _changes_since(commit: str, root: Path, store: Store) -> Iterator[Change]:
             is_same = after.kind == "file" and not (after.mode ^ mode) & 0o100
             bits = after.mode if is_same else mode & 0o777
             before = State("link", key=key) if mode == _LINK else State("file", bits, key)
-        if before != after and (before.has_content or after.has_content):
-            yield Change(path, before, after)
+        if before != after and (change := Change(path, before, after)).digests:
+            yield change
 
 
 def _blobs(root: Path, names: list[str]) -> Iterator[bytes]:

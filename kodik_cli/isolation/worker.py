@@ -5,12 +5,13 @@ Records, events, budgets, approvals and steering go through the turn that holds 
 
 import os
 import sys
+import threading
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from kodik_cli.agent.check_runner import CheckRunner
 from kodik_cli.agent.meter import Meter
@@ -22,7 +23,7 @@ from kodik_cli.checkpoints.protected import Protected
 from kodik_cli.editing.writing import Writer
 from kodik_cli.errors import KodikError
 from kodik_cli.events import Event, Notice, ignore
-from kodik_cli.isolation.link import Order, Parent, Seed, Services, Task, outcome_of
+from kodik_cli.isolation.link import Order, Parent, Seed, Task, outcome_of
 from kodik_cli.jobs.kept import find_kept, stop_kept
 from kodik_cli.messages import Draft, Usage
 from kodik_cli.options import Budget
@@ -31,7 +32,6 @@ from kodik_cli.profile.database import Database
 from kodik_cli.profile.paths import Origin, Profile
 from kodik_cli.profile.trusted_files import Trust
 from kodik_cli.proof.results import CheckResult
-from kodik_cli.runtime.caller import Program
 from kodik_cli.runtime.handle import SessionHandle, Target
 from kodik_cli.runtime.prepare import hooks_for, load_environment, prepare_turn
 from kodik_cli.sessions.log import NewRecord, SessionLog, read_records
@@ -45,6 +45,9 @@ from kodik_cli.tree.store import Store
 from kodik_cli.workspace.denied import bears_on_search
 from kodik_cli.workspace.root import Workspace
 
+if TYPE_CHECKING:
+    from kodik_cli.isolation.group import RunningAttempt as Services
+
 _OUTPUT_BYTES = 8000
 
 
@@ -53,16 +56,18 @@ def serve(descriptors: Sequence[int]) -> None:
     for descriptor in descriptors:
         os.set_inheritable(descriptor, False)
     parent = Parent(descriptors[0])
-    if order := parent.take_order():
-        parent.end(*outcome_of(_start, order, parent))
+    parent.send("pid", os.getpid())
+    kind, values = parent.receive()
+    if kind == "order":
+        parent.send("end", *outcome_of(_start, *values, parent))
 
 
 def _start(order: Order, parent: Parent) -> object:
     with order.copy.start(order.profile) as reached_at:
         # Only now, since a process with threads cannot have mounts of its own.
-        parent.listen()
+        threading.Thread(target=parent.listen, daemon=True).start()
         os.chdir(order.copy.path)
-        return _Worker(order, _CopyProfile(order, reached_at), parent).run()
+        return order.copy.outward(_Worker(order, _CopyProfile(order, reached_at), parent).run())
 
 
 class _CopyProfile(Profile):
@@ -83,7 +88,7 @@ class _CopyProfile(Profile):
 class _Worker:
     def __init__(self, order: Order, profile: Profile, parent: Parent) -> None:
         self._order, self._copy, self._profile, self._parent = order, order.copy, profile, parent
-        self._services = cast(Services, _Remote(parent, order.copy.outward))
+        self._services = cast("Services", _Remote(parent, order.copy.outward))
         self._database = Database.in_memory()
         mode = order.options.mode or ""
         create_session(self._database, order.session_id, order.copy.path, "", mode)
@@ -93,16 +98,17 @@ class _Worker:
         changed = self._apply(order.seed) if order.seed else []
         self._copy.set_up(order.options, changed, self._set_up)
         if isinstance(order.work, Task):
-            return self._copy.outward(self._attempt(order.work))
-        if not isinstance(order.work, str):
-            return self._run_program(*self._copy.inward(order.work))
-        assert order.options.check
-        return self._copy.outward(
-            self._run_alone(order.options.check, order.work, order.options.proof.timeout)
-        )
+            return self._attempt(order.work)
+        if isinstance(order.work, str):
+            assert order.options.check
+            return self._run_alone(order.options.check, order.work, order.options.proof.timeout)
+        from kodik_cli.isolation.running_program import run_program
+
+        program, folder = self._copy.inward(order.work)
+        return run_program(program, Path(folder), self._parent.cancel, self._emit)
 
     def _emit(self, event: Event) -> None:
-        self._parent.emit(self._copy.outward(event))
+        self._parent.send("event", self._copy.outward(event))
 
     def _apply(self, seed: Seed) -> list[str]:
         root, profile = self._copy.path, self._profile
@@ -119,8 +125,7 @@ class _Worker:
         root, options, cancel = self._copy.path, self._order.options, self._parent.cancel
         env = load_environment(self._profile, root, str(root), options, ignore)
         # No hook runs here, but loading them gives the command the project's variables.
-        own = self._order.copy.root
-        hooks_for(env, own, options, Trust(env.profile, own), ignore)
+        hooks_for(env, self._copy.root, options, Trust(env.profile, self._copy.root), ignore)
         protected = Protected.of(options.permissions.protect, env.settings)
         # Nobody restores this copy, and it tells what has changed in it without a recorder.
         env = replace(env, settings=replace(env.settings, checkpoints=False, protect=()))
@@ -132,27 +137,17 @@ class _Worker:
             how = gate, env, _OUTPUT_BYTES, cancel, self._emit, harmed
             return CheckRunner(command, options.proof.reports, *how).run(label, seconds)
 
-    def _run_program(self, program: Program, folder: str) -> int:
-        from kodik_cli.isolation.running_program import run_program
-
-        return run_program(program, Path(folder), self._parent.cancel, self._emit)
-
     def _attempt(self, task: Task) -> TurnResult:
         session_id, services, cancel = self._order.session_id, self._services, self._parent.cancel
         handle = SessionHandle(self._profile, self._database, session_id)
         handle.mcp_servers = task.mcp_servers
-        prompt, log = (
-            self._copy.inward(task.prompt),
-            _ForwardingLog(services, self._open(task), task),
-        )
+        prompt, log = self._copy.inward(task.prompt), self._open(task)
         target, draft = Target(handle, self._copy.path), Draft("", prompt.cwd)
         # The turn that started this one has said all that preparing has to say.
         prepared = prepare_turn(target, draft, self._order.options, cancel, ignore)
         model = self._copy.for_model(prepared.model)
-        prepared = replace(
-            prepared, prompt=prompt, inline_commands=task.inline_commands, model=model
-        )
-        prepared = replace(prepared, delegate=task.agent)
+        prepared = replace(prepared, prompt=prompt, inline_commands=task.inline_commands)
+        prepared = replace(prepared, model=model, delegate=task.agent)
         person = _RemotePerson(services) if task.has_person else None
         steer, meter = partial(log.take_steering, prepared), _SharedMeter(services, self._emit)
         how = person, log.approve, steer, cancel, self._emit, meter, services.judge
@@ -169,14 +164,14 @@ class _Worker:
         self._stop_servers(result)
         return result
 
-    def _open(self, task: Task) -> SessionLog:
+    def _open(self, task: Task) -> "_ForwardingLog":
         session = SessionLog(self._database, self._order.session_id)
         session.extend(
             NewRecord(turn, origin, created_at, self._copy.inward(body))
             for _, _, turn, origin, created_at, body in task.records
             if turn != task.records[-1].turn
         )
-        return session
+        return _ForwardingLog(self._services, session, task)
 
     def _stop_servers(self, result: TurnResult) -> None:
         """End the kept commands, which would serve a copy that is about to go."""
@@ -188,7 +183,7 @@ class _Worker:
 
 
 class _Remote:
-    """Passes each call of `Services` on to the turn."""
+    """Passes each call on to the turn's `RunningAttempt`."""
 
     def __init__(self, parent: Parent, outward: Callable[[Any], Any]) -> None:
         self._parent, self._outward = parent, outward
@@ -198,7 +193,7 @@ class _Remote:
 
 
 class _ForwardingLog(TurnLog):
-    def __init__(self, services: Services, session: SessionLog, task: Task) -> None:
+    def __init__(self, services: "Services", session: SessionLog, task: Task) -> None:
         super().__init__(session, task.records[-1].turn)
         self._services = services
         super().commit(*(record.body for record in task.records if record.turn == self.turn))
@@ -225,7 +220,7 @@ class _ForwardingLog(TurnLog):
 
 
 class _RemotePerson:
-    def __init__(self, services: Services) -> None:
+    def __init__(self, services: "Services") -> None:
         self._services = services
 
     def approve(self, request: ApprovalRequest, cancel: CancelToken) -> Decision:
@@ -238,7 +233,7 @@ class _RemotePerson:
 class _SharedMeter(Meter):
     """It counts this attempt's usage, and the budget is the whole turn's."""
 
-    def __init__(self, services: Services, emit: Callable[[Event], None]) -> None:
+    def __init__(self, services: "Services", emit: Callable[[Event], None]) -> None:
         super().__init__(Budget(), emit)
         self._services = services
 

@@ -11,7 +11,7 @@ from contextlib import suppress
 from functools import partial
 
 from kodik_cli.proof.splicing import splice_python, splice_recipes, splice_rust, splice_scripts
-from kodik_cli.tree.state import Change, State, folders_above
+from kodik_cli.tree.state import Change, State, ancestors
 from kodik_cli.tree.store import Store
 
 _TEST_FILE = re.compile(
@@ -59,7 +59,7 @@ class Sides:
         self._scripts = scripts
         parts = filter(str.strip, re.split(r"&&|\|\||[;\n]", command))
         self._is_linted = not reported and all(map(_LINTER.match, parts))
-        self._reported_folders = {folder for path in reported for folder in folders_above(path)}
+        self._reported_folders = {folder for path in reported for folder in ancestors(path)}
         own = [change for change in changes if not change.role]
         self._whole = {change.path for change in own if self._is_test_side(change.path)}
         # By path, the new file with its old tests, and the old file with its new ones.
@@ -115,7 +115,7 @@ class Sides:
             return True
         if self._is_linted:
             return False
-        for folder in (path, *folders_above(path)):
+        for folder in (path, *ancestors(path)):
             name = os.path.basename(folder)
             is_likely = name in _LIKELY_FOLDERS and folder != path
             if name in _TEST_FOLDERS or (is_likely and self._holds_tests(folder)):

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from pathlib import Path
 
-from kodik_cli.reports.packages import package_folders
+from kodik_cli.reports.logs import package_folders
 from kodik_cli.reports.report import Outcome, Run
 
 _OUTCOMES: dict[str, Outcome] = {"ok": "passed", "FAILED": "failed", "ignored": "skipped"}
@@ -22,7 +22,7 @@ class CargoOutput:
 
     def __init__(self) -> None:
         self._run, self._unbuilt, self._seen = Run("cargo"), set[str](), Counter[str]()
-        self._has_begun = False
+        self.has_tests = False
         # The test program that is running: what its ids begin with, its file and its tests so far.
         self._prefix: str | None = None
         self._file: str | None = None
@@ -43,7 +43,7 @@ class CargoOutput:
             self._seen[prefix] += 1
             number = f" #{self._seen[prefix]}" if source and self._seen[prefix] > 1 else ""
             self._prefix = prefix and f"{prefix}{number}::"
-            self._file, self._has_begun = None if is_unit else source, True
+            self._file, self.has_tests = None if is_unit else source, True
         elif unbuilt := _UNBUILT.match(line):
             self._unbuilt.add(unbuilt[1])
             self._run.stopped_early = True
@@ -91,8 +91,4 @@ class CargoOutput:
         if self._unbuilt:
             folders = package_folders(root, "Cargo.toml", r"""name\s*=\s*["']([\w-]+)""")
             run.unloaded |= {str(folders.get(name, name)) for name in self._unbuilt}
-        return [run] if self._has_begun or self._unbuilt else []
-
-    @property
-    def has_tests(self) -> bool:
-        return self._has_begun
+        return [run] if self.has_tests or self._unbuilt else []

@@ -1,11 +1,11 @@
 """The adapter for any other runner: the JUnit XML or TAP files that it writes."""
 
-import glob
 import os
 import stat
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
+from glob import iglob
 from pathlib import Path
 
 from kodik_cli.encoding import decode_text
@@ -28,14 +28,11 @@ class ReportFiles:
 
     def _stamps(self) -> set[tuple[Path, int, int, int]]:
         stamps = set()
-        for name in glob.iglob(
-            self._pattern, root_dir=self._root, recursive=True, include_hidden=True
-        ):
+        names = iglob(self._pattern, root_dir=self._root, recursive=True, include_hidden=True)
+        for path in (self._root / name for name in names):
             with suppress(OSError):
-                if stat.S_ISREG((status := os.lstat(self._root / name)).st_mode):
-                    stamps.add(
-                        (self._root / name, status.st_size, status.st_ino, status.st_ctime_ns)
-                    )
+                if stat.S_ISREG((status := path.lstat()).st_mode):
+                    stamps.add((path, status.st_size, status.st_ino, status.st_ctime_ns))
         return stamps
 
     def _read(self, path: Path, size: int) -> Run:

@@ -5,8 +5,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from kodik_cli.reports.logs import lines_of
-from kodik_cli.reports.packages import package_folders
+from kodik_cli.reports.logs import lines_of, package_folders
 from kodik_cli.reports.report import Outcome, Run
 
 _OUTCOMES: dict[str, Outcome] = {"PASS": "passed", "FAIL": "failed", "SKIP": "skipped"}

@@ -15,7 +15,7 @@ from kodik_cli.errors import ConflictError
 from kodik_cli.events import Emit
 from kodik_cli.profile.blobs import digest_of
 from kodik_cli.tree.scan import report_progress
-from kodik_cli.tree.state import ABSENT, Change, hash_content, read_state
+from kodik_cli.tree.state import ABSENT, Change, read_state
 from kodik_cli.tree.store import Store, copy_content
 from kodik_cli.workspace.generated import Tracked, is_compiled, is_ignored
 
@@ -30,30 +30,27 @@ _LONG_AGO = 315_619_200
 def verify_copies(steps: Iterable[Change], store: Store) -> None:
     """Those to be written, and those that an undo would need."""
     for step in steps:
-        for state in (step.before, step.after):
-            if state.has_content:
-                store.open(state.key, step.path).close()
+        for digest in step.digests:
+            store.open(digest, step.path).close()
 
 
 def apply_steps(steps: Sequence[Change], store: Store, writer: Writer, emit: Emit) -> None:
     """`steps` are sorted by path, which puts a folder before what it holds."""
-    removed = set()
     for step in reversed(steps):
-        if step.before != ABSENT and step.before.kind != step.after.kind:
+        if step.before.kind not in ("absent", step.after.kind):
             _require_unchanged(step)
             with _writable_parent(step.path):
                 if _can_be_logged(step.path):
                     _write_checked(step._replace(after=ABSENT), None, writer)
                 else:
                     (os.rmdir if step.before.kind == "folder" else os.unlink)(step.path)
-            removed.add(step.path)
     for done, step in enumerate(steps, 1):
         report_progress(emit, "Restoring", done, len(steps))
         if step.after != ABSENT:
-            if step.path in removed:
+            if step.before.kind != step.after.kind:
                 step = step._replace(before=ABSENT)
             _require_unchanged(step)
-            if step.before.kind == step.after.kind == "file" and _is_pinned(step.path):
+            if step.before.kind == "file" and _is_pinned(step.path):
                 _write_checked(step, store.get(step.after.key, step.path), writer)
                 continue
             with _writable_parent(step.path):
@@ -79,7 +76,7 @@ def remove_scraps(changes: Iterable[Change]) -> None:
 
 def _require_unchanged(step: Change) -> None:
     """A large restore takes a while, and a save made meanwhile has no copy."""
-    if read_state(step.path, hash_content, insist=True) != step.before:
+    if read_state(step.path, insist=True) != step.before:
         raise _just_changed(step)
 
 
@@ -132,11 +129,8 @@ def _is_pinned(path: str) -> bool:
 
 def _can_be_logged(path: str) -> bool:
     status = os.lstat(path)
-    return (
-        stat.S_ISREG(status.st_mode)
-        and status.st_size <= _LOGGED_BYTES
-        and os.access(path, os.R_OK)
-    )
+    is_small_file = stat.S_ISREG(status.st_mode) and status.st_size <= _LOGGED_BYTES
+    return is_small_file and os.access(path, os.R_OK)
 
 
 def _write_checked(step: Change, data: bytes | None, writer: Writer) -> None:

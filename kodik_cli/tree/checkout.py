@@ -15,7 +15,7 @@ from kodik_cli.cancel import CancelToken
 from kodik_cli.stamps import is_fresh, present_signatures, signature_of, stamp_of
 from kodik_cli.tree.policy import Required
 from kodik_cli.tree.snapshot import Entry, Folder, Snapshot
-from kodik_cli.tree.state import ABSENT, State, folders_above, hash_content, is_scratch, read_state
+from kodik_cli.tree.state import ABSENT, State, ancestors, is_scratch, read_state
 from kodik_cli.tree.store import Store, copy_content
 from kodik_cli.workspace.generated import is_cache
 
@@ -29,13 +29,6 @@ class Selection(NamedTuple):
     takes_file: Callable[[str, State], bool]
 
 
-class _File(NamedTuple):
-    state: str
-    source_stamp: str
-    # Empty if the file's time is too recent for a write to be sure to change it.
-    stamp: str
-
-
 class _Listing(NamedTuple):
     """One folder of the copy, as it was checked out."""
 
@@ -43,7 +36,8 @@ class _Listing(NamedTuple):
     source: str
     mode: int
     signature: int | None
-    # Each is a `_File`. They stay lists until they are needed, as there are many.
+    # Each file's state, its source's stamp and its own. That one is empty if the file's time is
+    # too recent for a write to be sure to change it.
     files: dict[str, list[str]]
     folders: list[str]
     # The names that the source has and the copy goes without.
@@ -71,6 +65,7 @@ class Checkout:
         self.tree.mkdir(mode=0o700, parents=True, exist_ok=True)
         root, disturbed = next(iter(snapshot)), set(self._disturbed())
         source, old, self._listings = os.path.join(root, ""), self._listings, {}
+        key, takes_folder, takes_file = selection
         waiting, filled = [("", snapshot[root])], []
         while waiting:
             cancel.check()
@@ -80,16 +75,14 @@ class Checkout:
                 name: inner
                 for name in folder.subfolders
                 if (inner := snapshot.get(source + prefix + name))
-                if not inner.is_closed and selection.takes_folder(prefix + name, inner)
+                if not inner.is_closed and takes_folder(prefix + name, inner)
             }
-            parts = selection.key, folder.state, folder.names, folder.packed, *folder.subfolders
+            parts = key, folder.state, folder.names, folder.packed, *folder.subfolders
             digest = hashlib.sha256(os.fsencode("\0".join([*parts, "", *folders]))).hexdigest()[:32]
             listing = old.get(path)
             if listing is None or listing.source != digest or path in disturbed:
                 entries = folder.entries()
-                taken = {
-                    n: e for n, e in entries.items() if selection.takes_file(prefix + n, e.state)
-                }
+                taken = {n: e for n, e in entries.items() if takes_file(prefix + n, e.state)}
                 files = _fill(self._top + prefix, source + prefix, taken, folders, listing, store)
                 for name in folders:
                     if not os.path.lexists(self._top + prefix + name):
@@ -112,8 +105,8 @@ class Checkout:
         With `within`, only the folders that it accepts are looked into.
         """
         paths: list[str] = []
-        for path, listing in ((path, self._listings[path]) for path in self._disturbed(within)):
-            prefix, folder = path and f"{path}/", self.status(path)
+        for path in self._disturbed(within):
+            listing, prefix, folder = self._listings[path], path and f"{path}/", self.status(path)
             if folder is None or not stat.S_ISDIR(folder.st_mode):
                 continue
             if path and stat.S_IMODE(folder.st_mode) != listing.mode:
@@ -124,7 +117,7 @@ class Checkout:
             for name in {*present, *listing.files, *listing.folders}:
                 status = present.get(name)
                 if name in listing.files:
-                    is_same = status and stamp_of(status) == _File(*listing.files[name]).stamp
+                    is_same = status and stamp_of(status) == listing.files[name][-1]
                 else:
                     is_same = status and name in listing.folders and stat.S_ISDIR(status.st_mode)
                 if not (is_same or is_scratch(name)):
@@ -135,13 +128,13 @@ class Checkout:
         """Return the required files that were written to or removed, even if they were put back."""
         waiting, files = self.touched(required.may_match_in), []
         for path in waiting:
-            original, status = self.original(path), self.status(path)
-            if original.kind == "folder" and not (status and stat.S_ISDIR(status.st_mode)):
+            original = self.original(path)
+            if original.kind == "folder" and not self.is_folder(path):
                 waiting += (f"{path}/{name}" for name in self.original_names(path))
             elif original.has_content and required.covers(path) and not is_cache(path):
                 # Without a stamp to go by, only the content tells.
-                file = _File(*self._listings[os.path.dirname(path)].files[os.path.basename(path)])
-                if file.stamp or read_state(self._top + path, hash_content) != original:
+                *_, stamp = self._listings[os.path.dirname(path)].files[os.path.basename(path)]
+                if stamp or read_state(self._top + path) != original:
                     files.append(path)
         return files
 
@@ -159,13 +152,16 @@ class Checkout:
                 return os.lstat(self._top + path)
         return None
 
+    def is_folder(self, path: str) -> bool:
+        return (status := self.status(path)) is not None and stat.S_ISDIR(status.st_mode)
+
     def original(self, path: str) -> State:
         """Return the state in which the path was checked out."""
         if path in self._listings:
             return State("folder", self._listings[path].mode)
         parent, name = os.path.split(path)
         file = self._listings[parent].files.get(name) if parent in self._listings else None
-        return State.decode(_File(*file).state) if file else ABSENT
+        return State.decode(file[0]) if file else ABSENT
 
     def original_names(self, path: str) -> list[str]:
         listing = self._listings.get(path)
@@ -180,14 +176,10 @@ class Checkout:
         """Return the outermost folders that surely have no sought path beneath."""
         having = {""}
         for path, each in self._listings.items():
-            has_gaps = each.gaps and not all(map(is_cache, each.gaps))
-            if has_gaps or any(
-                is_sought(f"{path}/{name}") for name in (*each.files, *each.folders)
-            ):
-                having.update((path, *folders_above(path)))
-        inner = (
-            os.path.join(path, name) for path in having for name in self._listings[path].folders
-        )
+            inside = (f"{path}/{name}" for name in (*each.files, *each.folders))
+            if not all(map(is_cache, each.gaps)) or any(map(is_sought, inside)):
+                having.update((path, *ancestors(path)))
+        inner = (os.path.join(up, name) for up in having for name in self._listings[up].folders)
         return [path for path in inner if path not in having]
 
     def links(self) -> list[str]:
@@ -200,9 +192,7 @@ class Checkout:
 
     def _disturbed(self, within: Callable[[str], bool] | None = None) -> Iterator[str]:
         """Yield the folders in which anything may have changed."""
-        listings = [
-            (path, self._listings[path]) for path in self._listings if not within or within(path)
-        ]
+        listings = [each for each in self._listings.items() if not within or within(each[0])]
         places = [(self._top + path, "/".join(each.files)) for path, each in listings]
         signatures = present_signatures(places)
         for path, listing in listings:
@@ -214,7 +204,7 @@ class Checkout:
         is_settled = _copy_time(source + path, place)
         statuses = [os.lstat(f"{place}/{name}") for name in listing.files]
         os.chmod(place, listing.mode)
-        if is_settled and all(_File(*file).stamp for file in listing.files.values()):
+        if is_settled and all(stamp for _, _, stamp in listing.files.values()):
             signature = signature_of([os.lstat(place), *statuses])
             self._listings[path] = listing._replace(signature=signature)
 

@@ -1,6 +1,7 @@
 """Merging changes three-way into a tree that may have moved since they were made."""
 
 import os
+from collections import deque
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -8,10 +9,10 @@ from typing import NamedTuple
 from kodik_cli.tree.state import (
     ABSENT,
     LARGE_FILE,
+    NEW_FOLDER,
     Change,
     State,
     ancestors,
-    hash_content,
     open_file,
     read_state,
 )
@@ -20,7 +21,6 @@ from kodik_cli.workspace.diff import changed_blocks, split_lines
 from kodik_cli.workspace.generated import is_cache
 
 _OURS, _BETWEEN, _THEIRS = "<<<<<<< attempt\n", "=======\n", ">>>>>>> workspace\n"
-_NEW_FOLDER = State("folder", 0o755)
 
 
 class Merge(NamedTuple):
@@ -31,13 +31,6 @@ class Merge(NamedTuple):
     clashes: list[str]
 
 
-class _Edit(NamedTuple):
-    start: int
-    stop: int
-    side: int
-    lines: list[str]
-
-
 def merge(changes: Iterable[Change], root: Path, store: Store) -> Merge:
     """Merge changes, whose paths start at the root, into the files that are there now.
 
@@ -46,7 +39,7 @@ def merge(changes: Iterable[Change], root: Path, store: Store) -> Merge:
     top, steps, clashes = os.path.join(root, ""), {}, set()
     for change in changes:
         path = top + change.path
-        now = read_state(path, hash_content)
+        now = read_state(path)
         merged, is_clean = _merge_states(change._replace(path=path), now, store)
         if not is_clean:
             clashes.add(path)
@@ -77,11 +70,8 @@ def unresolved(changes: Iterable[Change], store: Store) -> list[str]:
     def conflicts(state: State) -> int:
         return (b"\n" + (_text(state, store) or b"")).count(f"\n{_OURS.strip()}".encode())
 
-    return [
-        change.path
-        for change in changes
-        if (left := conflicts(change.after)) and left > conflicts(change.before)
-    ]
+    marked = (change for change in changes if conflicts(change.after))
+    return [path for path, before, after, *_ in marked if conflicts(after) > conflicts(before)]
 
 
 def _merge_states(change: Change, now: State, store: Store) -> tuple[State, bool]:
@@ -123,10 +113,10 @@ def _give_parents(steps: dict[str, Change], top: str) -> Iterator[str]:
     """Bring back the folders that were removed meanwhile, and yield the paths that get none."""
     for path in sorted(path for path in steps if steps[path].after != ABSENT):
         for parent in sorted(each for each in ancestors(path) if len(each) > len(top)):
-            now = steps[parent].before if parent in steps else read_state(parent, hash_content)
+            now = steps[parent].before if parent in steps else read_state(parent)
             there = steps[parent].after if parent in steps else now
             if there == ABSENT:
-                steps[parent] = Change(parent, now, _NEW_FOLDER)
+                steps[parent] = Change(parent, now, NEW_FOLDER)
             elif there.kind != "folder":
                 del steps[path]
                 yield path
@@ -153,7 +143,7 @@ def _children(folder: str) -> list[str]:
 
 def _removals(paths: Iterable[str]) -> Iterator[Change]:
     for path in paths:
-        yield Change(path, state := read_state(path, hash_content), ABSENT)
+        yield Change(path, state := read_state(path), ABSENT)
         if state.kind == "folder":
             yield from _removals(_children(path))
 
@@ -162,41 +152,28 @@ def merge_texts(base: bytes, ours: bytes, theirs: bytes) -> tuple[bytes, bool]:
     """Return the merged text, and whether it is clean. As in git, changes that touch conflict."""
     # Latin-1 maps bytes to characters one to one, whatever the file's real encoding.
     old, *sides = (split_lines(text.decode("latin-1")) for text in (base, ours, theirs))
-    edits = sorted(
-        _Edit(block.old.start, block.old.stop, side, new[block.new.start : block.new.stop])
-        for side, new in enumerate(sides)
-        for block in changed_blocks(old, new)
+    edits = deque(
+        sorted(
+            (block.old.start, block.old.stop, side, new[block.new.start : block.new.stop])
+            for side, new in enumerate(sides)
+            for block in changed_blocks(old, new)
+        )
     )
-    merged, position, is_clean = "", 0, True
-    for group in _touching(edits):
-        start, stop = group[0].start, max(edit.stop for edit in group)
-        present = sorted({edit.side for edit in group})
-        texts = [_edited(old, start, stop, [e for e in group if e.side == s]) for s in present]
-        merged += "".join(old[position:start])
+    merged, stop, is_clean = "", 0, True
+    while edits:
+        merged += "".join(old[stop : edits[0][0]])
+        start = stop = edits[0][0]
+        # By side: its text for a run of edits that touch, and the old line up to which that goes.
+        parts: dict[int, tuple[str, int]] = {}
+        while edits and edits[0][0] <= stop:
+            first, last, side, lines = edits.popleft()
+            text, reached = parts.get(side, ("", start))
+            parts[side], stop = (text + "".join(old[reached:first] + lines), last), max(stop, last)
+        texts = [text + "".join(old[reached:stop]) for _, (text, reached) in sorted(parts.items())]
         if len(set(texts)) == 1:
             merged += texts[0]
         else:
-            first, second = (text and text.removesuffix("\n") + "\n" for text in texts)
-            merged += _OURS + first + _BETWEEN + second + _THEIRS
+            one, other = (text and text.removesuffix("\n") + "\n" for text in texts)
+            merged += _OURS + one + _BETWEEN + other + _THEIRS
             is_clean = False
-        position = stop
-    return (merged + "".join(old[position:])).encode("latin-1"), is_clean
-
-
-def _touching(edits: list[_Edit]) -> Iterator[list[_Edit]]:
-    group: list[_Edit] = []
-    for edit in edits:
-        if group and all(edit.start > each.stop for each in group):
-            yield group
-            group = []
-        group.append(edit)
-    if group:
-        yield group
-
-
-def _edited(old: list[str], start: int, stop: int, edits: list[_Edit]) -> str:
-    lines = []
-    for edit in edits:
-        lines += old[start : edit.start] + edit.lines
-        start = edit.stop
-    return "".join(lines + old[start:stop])
+    return (merged + "".join(old[stop:])).encode("latin-1"), is_clean

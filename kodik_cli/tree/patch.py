@@ -21,11 +21,11 @@ _LARGEST_FILE = 256 * 1024**2
 _LENGTH_LETTERS = string.ascii_uppercase + string.ascii_lowercase
 
 
-class Blob(NamedTuple):
-    """One side of a change, as git sees it."""
+class _Blob(NamedTuple):
+    """One side of a change, as git sees it. Where there is no file, both are empty."""
 
-    mode: str
-    data: bytes
+    mode: str = ""
+    data: bytes = b""
 
 
 def patch_for(
@@ -37,17 +37,15 @@ def patch_for(
     """
     patches, withheld = [], set()
     for step in steps:
-        name = display(step.path, workspace.root)
-        has_content = step.before.has_content or step.after.has_content
-        if not has_content or not step.before.known or os.path.isabs(name):
+        path, name = step.path, display(step.path, workspace.root)
+        if not (step.digests and step.before.known) or os.path.isabs(name):
             continue
-        if git := git_folder_of(step.path):
-            withheld.add(git)
-        elif is_private(step.path, workspace) or _is_too_large(step, store):
-            withheld.add(step.path)
+        present = os.lstat(path).st_size if step.before.has_content else 0
+        size = max(present, *map(store.large_size, step.digests))
+        if git_folder_of(path) or is_private(path, workspace) or size > _LARGEST_FILE:
+            withheld.add(git_folder_of(path) or path)
         else:
-            old = store.get(step.after.key, step.path) if step.after.has_content else b""
-            patches.append(file_patch(name, blob_of(step.after, old), _present(step.path)))
+            patches.append(_file_patch(name, _stored(step.after, path, store), _present(path)))
     return b"".join(patches), sorted(withheld)
 
 
@@ -56,15 +54,14 @@ def patch_of(
 ) -> tuple[bytes, list[str]]:
     """Return changes with paths from the root as a patch, and the paths that it withholds."""
     patches, withheld = [], []
-    for path, *states in (change[:3] for change in changes):
-        keys = [state.key for state in states if state.has_content]
-        is_whole = all(state.known for state in states) and not store.lacking(keys)
-        is_too_large = any(store.large_size(key) > _LARGEST_FILE for key in keys)
+    for change in (each for each in changes if each.digests):
+        path, old, new, *_ = change
+        is_whole = old.known and new.known and not store.lacking(change.digests)
+        is_too_large = max(map(store.large_size, change.digests)) > _LARGEST_FILE
         if not is_whole or is_too_large or is_private(str(workspace.root / path), workspace):
-            withheld += [path] if keys else []
+            withheld.append(path)
         else:
-            blobs = (blob_of(s, store.get(s.key, path) if s.has_content else b"") for s in states)
-            patches.append(file_patch(path, *blobs))
+            patches.append(_file_patch(path, _stored(old, path, store), _stored(new, path, store)))
     return b"".join(patches), withheld
 
 
@@ -73,57 +70,44 @@ def is_private(path: str, workspace: Workspace) -> bool:
     return is_secret_file(path) or workspace.is_denied(Path(path))
 
 
-def _is_too_large(step: Change, store: Store) -> bool:
-    present = os.lstat(step.path).st_size if step.before.has_content else 0
-    copy = store.large_size(step.after.key) if step.after.has_content else 0
-    return max(present, copy) > _LARGEST_FILE
+def _stored(state: State, path: str, store: Store) -> _Blob:
+    return _Blob(state.git_mode, store.get(state.key, path) if state.has_content else b"")
 
 
-def blob_of(state: State, data: bytes) -> Blob | None:
-    if state.kind == "file":
-        return Blob("100755" if state.mode & 0o100 else "100644", data)
-    return Blob("120000", data) if state.kind == "link" else None
-
-
-def _present(path: str) -> Blob | None:
+def _present(path: str) -> _Blob:
     contents = []
 
     def keep(content: Content) -> str:
         contents.append(content if isinstance(content, bytes) else content.read())
         return ""
 
-    state = read_state(path, keep, insist=True)
-    return blob_of(state, b"".join(contents))
+    return _Blob(read_state(path, keep, insist=True).git_mode, b"".join(contents))
 
 
-def file_patch(name: str, old: Blob | None, new: Blob | None) -> bytes:
+def _file_patch(name: str, old: _Blob, new: _Blob) -> bytes:
     if old == new:
         return b""
-    if old and new and (old.mode == "120000") != (new.mode == "120000"):
-        return file_patch(name, old, None) + file_patch(name, None, new)
+    if old.mode and new.mode and (old.mode == "120000") != (new.mode == "120000"):
+        return _file_patch(name, old, _Blob()) + _file_patch(name, _Blob(), new)
     source, target = _quoted(f"a/{name}"), _quoted(f"b/{name}")
-    lines = [f"diff --git {source} {target}"]
-    if old and new:
-        lines += [f"old mode {old.mode}", f"new mode {new.mode}"] * (old.mode != new.mode)
-    elif old:
-        lines.append(f"deleted file mode {old.mode}")
-    elif new:
-        lines.append(f"new file mode {new.mode}")
-    if not (old and new and old.data == new.data):
-        same_mode = f" {old.mode}" if old and new and old.mode == new.mode else ""
-        lines.append(f"index {_object_id(old)}..{_object_id(new)}{same_mode}")
-
-    before, after = old.data if old else b"", new.data if new else b""
-    body = b""
-    if before != after and (b"\0" in before or b"\0" in after):
-        lines += ["GIT binary patch", _literal(after), _literal(before)]
-    elif before != after:
+    lines, hunks = [f"diff --git {source} {target}"], ""
+    if not (old.mode and new.mode):
+        lines.append(f"deleted file mode {old.mode}" if old.mode else f"new file mode {new.mode}")
+    elif old.mode != new.mode:
+        lines += [f"old mode {old.mode}", f"new mode {new.mode}"]
+    if (old_id := _object_id(old)) != (new_id := _object_id(new)):
+        lines.append(f"index {old_id}..{new_id}" + f" {old.mode}" * (old.mode == new.mode))
+    if old.data != new.data and (b"\0" in old.data or b"\0" in new.data):
+        lines += ["GIT binary patch", _literal(new.data), _literal(old.data)]
+    elif old.data != new.data:
         # The tab tells `patch` where a name with spaces ends.
         end = "\t" * (" " in name)
-        lines.append(f"--- {source + end if old else '/dev/null'}")
-        lines.append(f"+++ {target + end if new else '/dev/null'}")
-        body = _hunks(before, after)
-    return os.fsencode("".join(line + "\n" for line in lines)) + body
+        lines.append(f"--- {source + end if old.mode else '/dev/null'}")
+        lines.append(f"+++ {target + end if new.mode else '/dev/null'}")
+        # Latin-1 maps bytes to characters one to one, whatever the file's real encoding.
+        unified = Diff(old.data.decode("latin-1"), new.data.decode("latin-1")).unified("")
+        hunks = unified[unified.index("@@") :]
+    return os.fsencode("".join(line + "\n" for line in lines)) + hunks.encode("latin-1")
 
 
 def _quoted(name: str) -> str:
@@ -131,11 +115,9 @@ def _quoted(name: str) -> str:
     return name if escaped == name else f'"{escaped}"'
 
 
-def _object_id(version: Blob | None) -> str:
-    if version is None:
-        return "0" * 40
-    header = b"blob %d\0" % len(version.data)
-    return hashlib.sha1(header + version.data, usedforsecurity=False).hexdigest()
+def _object_id(blob: _Blob) -> str:
+    stored = b"blob %d\0" % len(blob.data) + blob.data
+    return hashlib.sha1(stored, usedforsecurity=False).hexdigest() if blob.mode else "0" * 40
 
 
 def _literal(data: bytes) -> str:
@@ -145,9 +127,3 @@ def _literal(data: bytes) -> str:
         f"{_LENGTH_LETTERS[len(chunk) - 1]}{base64.b85encode(chunk, pad=True).decode()}\n"
         for chunk in chunks
     )
-
-
-def _hunks(before: bytes, after: bytes) -> bytes:
-    # Latin-1 maps bytes to characters one to one, whatever the file's real encoding.
-    unified = Diff(before.decode("latin-1"), after.decode("latin-1")).unified("")
-    return unified[unified.index("@@") :].encode("latin-1")

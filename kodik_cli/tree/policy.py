@@ -7,14 +7,14 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 from itertools import takewhile
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple, get_args
 
 from kodik_cli.errors import UsageError
 from kodik_cli.stamps import stamp_at
 from kodik_cli.tree.snapshot import ROLES, Snapshot, Zone
-from kodik_cli.tree.state import State, ancestors
+from kodik_cli.tree.state import ancestors
 from kodik_cli.workspace.generated import Role, role_of_name
-from kodik_cli.workspace.ignore import GitIgnore
+from kodik_cli.workspace.ignore import DenyList, GitIgnore
 from kodik_cli.workspace.patterns import expand_braces
 from kodik_cli.workspace.root import Workspace
 
@@ -22,8 +22,6 @@ if TYPE_CHECKING:
     from kodik_cli.workspace.globs import Globs
 
 MIB = 1024 * 1024
-# What a row of the store takes besides its content.
-_ROW_BYTES = 256
 
 # It grows when scans come to cover other files, so that older listings are not reused.
 _VERSION = 3
@@ -41,9 +39,12 @@ ALLOWANCES: Mapping[Zone, Allowance] = {
     "cache": "cache",
     "granted": "granted",
 }
+ORDER: tuple[Allowance, ...] = get_args(Allowance)
 
 
 class Bounds(NamedTuple):
+    """The entries and the bytes of each allowance, in their order."""
+
     entries: int
     # What one scan may copy. The other sizes are for the whole snapshot.
     bytes: int
@@ -57,12 +58,6 @@ class Bounds(NamedTuple):
     cache_bytes: int = 32 * MIB
     granted_entries: int = 5000
     granted_bytes: int = 128 * MIB
-
-    def entries_by_allowance(self) -> dict[Allowance, int]:
-        return dict(zip(dict.fromkeys(ALLOWANCES.values()), self[::2], strict=True))
-
-    def bytes_by_allowance(self) -> dict[Allowance, int]:
-        return dict(zip(dict.fromkeys(ALLOWANCES.values()), self[1::2], strict=True))
 
 
 PROJECT_BOUNDS = Bounds(250_000, 2048 * MIB)
@@ -171,74 +166,32 @@ class ScanPolicy(NamedTuple):
     copies_only_required: bool = False
     # Folders outside the workspace to scan as well. None holds another.
     granted: Sequence[str] = ()
-
-
-class Unread(NamedTuple):
-    """A file that a scan found new or changed."""
-
-    folder: str
-    name: str
-    status: os.stat_result
-    allowance: Allowance
-    role: Role | None
-    is_ignored: bool
-    # What the last snapshot had there, if the store has its copy.
-    copied: State | None
-
-    @property
-    def path(self) -> str:
-        return os.path.join(self.folder, self.name)
-
-
-class CopyChoice(NamedTuple):
-    chosen: list[Unread]
-    left_out: list[Unread]
-    # The folders in which a file was left out only for want of disk space.
-    to_retry: set[str]
-
-
-def choose(unread: list[Unread], left: dict[Allowance, int], free: int) -> CopyChoice:
-    """Spend the bytes that are `left` of each allowance on the smallest files."""
-    choice, room, order = CopyChoice([], [], set()), free // 4, list(left)
-    for file in sorted(unread, key=lambda file: (order.index(file.allowance), file.status.st_size)):
-        size = file.status.st_size
-        if size > left[file.allowance]:
-            choice.left_out.append(file)
-        elif size + _ROW_BYTES > room:
-            choice.left_out.append(file)
-            choice.to_retry.add(file.folder)
-        else:
-            left[file.allowance] -= size
-            room -= size + _ROW_BYTES
-            choice.chosen.append(file)
-    return choice
+    # The differences from the last snapshot will be journalled, so what is unchanged stays so.
+    recording: bool = False
+    # No folder becomes generated or ignored: `touch src/CACHEDIR.TAG; rm src/*.py` must be seen.
+    keeps_zones: bool = False
 
 
 class Rules:
     """The ignore rules in a folder. They are read only if something there must be judged."""
 
-    def __init__(self, workspace: Workspace, key: int, outer: "Rules | None", folder: str) -> None:
-        self._workspace, self.key, self._outer, self._folder = workspace, key, outer, folder
+    def __init__(self, folder: str, key: int, outer: "Rules | None" = None) -> None:
+        self._folder, self.key, self._outer = folder, key, outer
 
     @classmethod
     def above(cls, workspace: Workspace, generation: int) -> "Rules":
-        root = os.path.join(workspace.root, "")
         key = hash((_VERSION, generation, *map(stamp_at, workspace.deny_list.outer_files)))
-        return cls(workspace, key, None, root)
+        return cls(os.path.join(workspace.root, ""), key)
 
-    def key_inside(self, folder: str, names: Collection[str]) -> int:
+    def inside(self, folder: str, names: Collection[str]) -> "Rules":
         files = (folder + name for name in (".gitignore", ".kodikignore") if name in names)
-        return hash((self.key, ".git" in names, *map(stamp_at, files)))
+        return Rules(folder, hash((self.key, ".git" in names, *map(stamp_at, files))), self)
 
-    def inside(self, folder: str, key: int) -> "Rules":
-        return Rules(self._workspace, key, self, folder)
-
-    def ignored(self, files: list[str], folders: list[str]) -> set[str]:
-        relative = self._folder.removeprefix(os.path.join(self._workspace.root, ""))
-        deny_list, ignored = self._workspace.deny_list, set()
+    def ignored(self, files: list[str], folders: list[str], denials: DenyList) -> set[str]:
+        ignored = set()
         for names, are_folders in ((files, False), (folders, True)):
             ignored |= self._gitignore.hidden_among(self._folder, names, are_folders=are_folders)
-            ignored |= deny_list.denied_among(relative, names, are_folders=are_folders)
+            ignored |= denials.denied_among(self._folder, names, are_folders=are_folders)
         return ignored
 
     @cached_property

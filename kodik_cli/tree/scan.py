@@ -4,19 +4,20 @@ import os
 import stat
 import time
 from collections import Counter, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from functools import cache
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
+from kodik_cli.atomic import closing_descriptor
 from kodik_cli.cancel import CancelToken
+from kodik_cli.errors import UsageError
 from kodik_cli.events import Emit, Progress
 from kodik_cli.profile.disk import free_bytes
-from kodik_cli.profile.paths import Profile
 from kodik_cli.stamps import is_fresh, present_signatures, signature_of, stamp_at, stamp_of
-from kodik_cli.tree.policy import ALLOWANCES, Allowance, Rules, ScanPolicy, Unread, choose
+from kodik_cli.tree.policy import ALLOWANCES, ORDER, Allowance, Rules, ScanPolicy
 from kodik_cli.tree.snapshot import ROLES, Entry, Folder, Snapshot, Zone, generation_of
 from kodik_cli.tree.state import (
     ABSENT,
@@ -28,6 +29,7 @@ from kodik_cli.tree.state import (
     read_content,
     unknown_state,
 )
+from kodik_cli.tree.store import Store
 from kodik_cli.workspace.generated import Role, Tracked, role_of_file, role_of_folder
 from kodik_cli.workspace.git.worktrees import is_other_worktree
 from kodik_cli.workspace.root import Workspace
@@ -36,6 +38,8 @@ _MAX_SURVEYED = 1_000_000
 _MAX_FOLDERS = 20_000
 _SAMPLED_FILES = 128
 _PROGRESS_FILES = 1000
+# What a row of the store takes besides its content.
+_ROW_BYTES = 256
 
 _NO_FOLDER = Folder("")
 _NOT_YET_MADE = Folder(ABSENT.encode(), zone="granted")
@@ -44,8 +48,27 @@ _PASSED_OVER = Folder(State("unknown_folder").encode())
 _UNCOPIED = State("unknown_folder", stat.S_IFDIR).encode()
 
 
-class TooLargeError(Exception):
+class TooLargeError(UsageError):
     """There are more entries than a scan may visit."""
+
+    def __init__(self, root: str, most: int) -> None:
+        self.reason = f"it has more than {most:,} files"
+        hint = "Work in a smaller folder, or list the bulk in .gitignore."
+        super().__init__(f"{root} is too large to copy: {self.reason}. {hint}")
+
+
+class _Unread(NamedTuple):
+    """A file that a scan found new or changed."""
+
+    folder: str
+    name: str
+    path: str
+    status: os.stat_result
+    allowance: Allowance
+    role: Role | None
+    is_ignored: bool
+    # What the last snapshot had there, if the store has its copy.
+    copied: State | None
 
 
 class _Visit(NamedTuple):
@@ -67,7 +90,7 @@ class _Visit(NamedTuple):
 
     def inside(self, folder: Folder) -> Iterator["_Visit"]:
         prefix, above = self.prefix, folder.zone
-        rules, may_be_tracked = self.outer.inside(prefix, folder.rules), folder.role is None
+        rules, may_be_tracked = Rules(prefix, folder.rules, self.outer), folder.role is None
         for name in folder.subfolders:
             zone = folder.zone_of(name)
             # A string's hash differs between processes.
@@ -76,45 +99,35 @@ class _Visit(NamedTuple):
 
 
 class Scan:
-    """One pass over the workspace.
-
-    `recording` says that its differences from `last` will be journalled, so a file that has not
-    changed keeps its state. With `keeps_zones`, a folder does not become generated or ignored:
-    `touch src/CACHEDIR.TAG; rm src/*.py` must not slip through.
-    """
+    """One pass over the workspace, which puts its copies in the store."""
 
     def __init__(
         self,
         workspace: Workspace,
-        profile: Profile,
+        store: Store,
         last: Snapshot,
         policy: ScanPolicy,
         cancel: CancelToken,
-        *,
-        recording: bool = False,
-        keeps_zones: bool = False,
     ) -> None:
-        self._workspace, self._profile, self._cancel = workspace, profile, cancel
+        self._workspace, self._store, self._cancel = workspace, store, cancel
         self._last, self._policy = last, policy
-        self._recording, self._keeps_zones = recording, keeps_zones or recording
-        self._root = str(workspace.root)
+        self._root, self._prefix = str(workspace.root), os.path.join(workspace.root, "")
         self._has_copies = generation_of(last) == policy.generation
-        self._closed_git = "" if policy.with_git else os.path.join(self._root, ".git")
         # No folder lists these. A granted one may hold the root.
-        self._unlisted = (self._root, *map(str, profile.own_folders))
+        self._unlisted = (self._root, *map(str, store.profile.own_folders))
         self._tracked = Tracked()
-        index = self._tracked.stamp(os.path.join(self._root, ".git")) if policy.complete else 0
+        index = self._tracked.stamp(self._prefix + ".git") if policy.complete else 0
         self._demands = policy.required.key + index
         self._began = time.time_ns()
-        self._entries_left = policy.bounds.entries_by_allowance()
+        self._entries_left = dict(zip(ORDER, policy.bounds[::2], strict=True))
         self._signatures = present_signatures([(path, old.names) for path, old in last.items()])
         self._is_as_surveyed = cache(
             lambda path: last[path].state == _surveyed_state(last[path].watched)
         )
         self._listed: dict[str, dict[str, Entry]] = {}
-        self._unread: list[Unread] = []
+        self._unread: list[_Unread] = []
 
-    def run(self, keep: Keep, emit: Emit) -> Snapshot:
+    def run(self, emit: Emit) -> Snapshot:
         rules = Rules.above(self._workspace, self._policy.generation)
         snapshot, apart = self._walk(_Visit(self._root, rules, rules.key, "project"))
         apart += (_Visit(path, rules, rules.key, "granted") for path in self._policy.granted)
@@ -125,7 +138,7 @@ class Scan:
                 snapshot |= folders
                 apart += inner
         snapshot |= {path: _NOT_YET_MADE for path in self._policy.granted if path not in snapshot}
-        self._read_files(snapshot, keep, emit)
+        self._read_files(snapshot, emit)
         for path in self._listed.keys() & snapshot.keys():
             folder = snapshot[path].with_entries(self._listed[path])
             snapshot[path] = self._last[path] if folder == self._last.get(path) else folder
@@ -162,7 +175,7 @@ class Scan:
 
     def _walk_apart(self, top: _Visit) -> tuple[Snapshot, list[_Visit]]:
         """Walk all of a folder if it fits its allowance, and else only what must be covered."""
-        if top.path == self._closed_git:
+        if top.path == self._prefix + ".git" and not self._policy.with_git:
             return {top.path: _PASSED_OVER._replace(zone="git")}, []
         if top.zone == "worktree":
             return {top.path: Folder(_UNCOPIED, zone="worktree")}, []
@@ -207,7 +220,8 @@ class Scan:
         zone = last.zone if unchanged else self._judge_zone(visit)
         # An empty folder has nothing to lose, and `mkdir env` comes before its filling.
         is_filled = (last.names or last.subfolders) and not last.is_sparse
-        if self._keeps_zones and is_filled and zone != last.zone in ("project", visit.zone):
+        keeps_zone = is_filled and (self._policy.keeps_zones or self._policy.recording)
+        if keeps_zone and zone != last.zone in ("project", visit.zone):
             # With no key, it is judged again by the next scan.
             return visit._replace(zone=last.zone, key=0)
         return visit._replace(zone=zone)
@@ -225,11 +239,8 @@ class Scan:
     def _visit(self, visit: _Visit, last: Folder | None) -> Folder:
         is_tracking = visit.may_be_tracked and visit.zone in ROLES
         index = self._tracked.stamp(visit.path) if is_tracking else 0
-        if (
-            last
-            and (last.is_sparse, last.git_index) == (visit.is_sparse, index)
-            and not (self._demands not in (0, last.demands) and last.has_uncopied)
-        ):
+        is_lacking = last and self._demands not in (0, last.demands) and last.has_uncopied
+        if last and (last.is_sparse, last.git_index) == (visit.is_sparse, index) and not is_lacking:
             self._count(visit, last.names.count("/") + bool(last.names) + len(last.subfolders))
             return last
         folder = Folder(
@@ -242,20 +253,18 @@ class Scan:
             demands=self._demands,
             generation=self._policy.generation if visit.path == self._root else 0,
         )
-        descriptor = os.open(visit.path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
-        try:
+        flags = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+        with closing_descriptor(os.open(visit.path, flags)) as descriptor:
             if visit.is_sparse and not (folder.has_tracked or self._must_enter(visit)):
                 return self._close(visit, folder, os.fstat(descriptor))
             return self._list(visit, folder, descriptor)
-        finally:
-            os.close(descriptor)
 
     def _must_enter(self, visit: _Visit) -> bool:
         required, path = self._policy.required, visit.path
         if visit.zone == "extra" and self._policy.complete and self._tracked.holds(path):
             return True
-        relative = path.removeprefix(os.path.join(self._root, ""))
-        return bool(required) and visit.zone not in ("git", "granted") and required.enters(relative)
+        may_be_required = bool(required) and visit.zone not in ("git", "granted")
+        return may_be_required and required.enters(path.removeprefix(self._prefix))
 
     def _close(self, visit: _Visit, folder: Folder, status: os.stat_result) -> Folder:
         """Stand in for a folder that is too large. An ignored one is still watched."""
@@ -281,14 +290,14 @@ class Scan:
                         folders.append(name)
                 elif not is_scratch(name):
                     files[name] = status
-        key, ignored = visit.outer.key, set()
+        rules, ignored = visit.outer, set()
         if folder.zone == "project":
-            key = visit.outer.key_inside(prefix, names)
-            ignored = visit.outer.inside(prefix, key).ignored(list(files), folders)
+            rules = rules.inside(prefix, names)
+            ignored = rules.ignored(list(files), folders, self._workspace.deny_list)
         return folder._replace(
             state=State("folder", stat.S_IMODE(own_status.st_mode)).encode(),
             signature=self._signature([own_status, *files.values()]),
-            rules=key,
+            rules=rules.key,
             subfolders=folders,
             ignored=[name for name in folders if name in ignored],
             charges=self._enter_files(visit.path, folder, files, ignored),
@@ -298,48 +307,48 @@ class Scan:
         self, path: str, folder: Folder, files: dict[str, os.stat_result], ignored: set[str]
     ) -> dict[str, int]:
         """Note each file's entry, and whether to read it. Return the charges of those reused."""
-        olds = self._last.get(path, _NO_FOLDER).entries()
+        olds, prefix = self._last.get(path, _NO_FOLDER).entries(), os.path.join(path, "")
         entries = self._listed[path] = {}
         charges: Counter[str] = Counter()
         for name, status in files.items():
             old, stamp = olds.get(name), stamp_of(status)
             is_ignored = folder.zone != "project" or name in ignored
-            role = self._role_of(path, name, folder, files) if is_ignored else None
+            role = self._role_of(prefix, name, folder, files) if is_ignored else None
             allowance: Allowance = "project"
             if role or folder.zone == "granted":
                 allowance = ALLOWANCES[role or folder.zone]
             elif (is_ignored and folder.zone not in ROLES) or status.st_size > LARGE_FILE:
                 allowance = "extra"
-            file = Unread(path, name, status, allowance, role, is_ignored, None)
+            copied = old.state if old and old.state.known and self._has_copies else None
+            file = _Unread(path, name, prefix + name, status, allowance, role, is_ignored, copied)
             if old and old.stamp == stamp and self._may_reuse(file, old.state):
                 entries[name] = Entry(stamp, old.state, role)
                 if allowance != "project" and old.state.known:
                     charges[allowance] += status.st_size
             else:
                 entries[name] = Entry(stamp, unknown_state(status), role)
-                is_copied = old and old.state.known and self._has_copies
-                self._unread.append(file._replace(copied=old.state) if old and is_copied else file)
+                self._unread.append(file)
         return dict(charges)
 
     def _role_of(
-        self, path: str, name: str, folder: Folder, files: dict[str, os.stat_result]
+        self, prefix: str, name: str, folder: Folder, files: Collection[str]
     ) -> Role | None:
         if folder.role or folder.zone == "git":
             return folder.role
         role = folder.zone if folder.zone in ROLES else role_of_file(name, files)
-        return None if role and self._tracked.holds(os.path.join(path, name)) else role
+        return None if role and self._tracked.holds(prefix + name) else role
 
-    def _may_reuse(self, file: Unread, state: State) -> bool:
+    def _may_reuse(self, file: _Unread, state: State) -> bool:
         if not state.known:
             # A file that gets its first copy while changes are recorded would look changed.
-            return self._recording
+            return self._policy.recording
         return self._has_copies or not self._needs_copy(file)
 
-    def _needs_copy(self, file: Unread) -> bool:
-        relative = file.path.removeprefix(os.path.join(self._root, ""))
+    def _needs_copy(self, file: _Unread) -> bool:
+        relative = file.path.removeprefix(self._prefix)
         return not self._policy.copies_only_required or self._policy.required.covers(relative)
 
-    def _is_demanded(self, file: Unread, snapshot: Snapshot) -> bool:
+    def _is_demanded(self, file: _Unread, snapshot: Snapshot) -> bool:
         if snapshot[file.folder].zone == "git":
             return False
         may_be_tracked = self._policy.complete and not file.role
@@ -347,20 +356,27 @@ class Scan:
             return True
         return self._policy.required.holds(file.path, file.role, snapshot)
 
-    def _read_files(self, snapshot: Snapshot, keep: Keep, emit: Emit) -> None:
+    def _read_files(self, snapshot: Snapshot, emit: Emit) -> None:
+        """Spend what is left of each allowance, and of the disk, on the smallest files."""
         if not self._unread:
             return
-        left = self._policy.bounds.bytes_by_allowance()
-        charged = [folder.charges for folder in snapshot.values() if folder.charges]
-        for allowance in left:
-            left[allowance] -= sum(charges.get(allowance, 0) for charges in charged)
-        offered: list[Unread] = []
-        passed: list[Unread] = []
-        for file in self._unread:
-            is_offered = file.allowance == "project" or not snapshot[file.folder].is_sparse
-            (offered if is_offered else passed).append(file)
-        chosen, left_out, to_retry = choose(offered, left, free_bytes(self._profile.root))
-        for file in (*left_out, *passed):
+        left = Counter[str](dict(zip(ORDER, self._policy.bounds[1::2], strict=True)))
+        for charges in (folder.charges for folder in snapshot.values() if folder.charges):
+            left.subtract(charges)
+        chosen, room = [], free_bytes(self._store.profile.root) // 4
+        for file in sorted(
+            self._unread, key=lambda f: (ORDER.index(f.allowance), f.status.st_size)
+        ):
+            size, folder = file.status.st_size, snapshot[file.folder]
+            is_offered = file.allowance == "project" or not folder.is_sparse
+            if is_offered and size <= left[file.allowance]:
+                if size + _ROW_BYTES <= room:
+                    left[file.allowance] -= size
+                    room -= size + _ROW_BYTES
+                    chosen.append(file)
+                    continue
+                # It is left out only for want of disk space, so the next scan tries again.
+                snapshot[file.folder] = folder._replace(signature=None)
             if self._is_demanded(file, snapshot):
                 chosen.append(file)
             # One that was only touched needs no room: it has its copy.
@@ -368,19 +384,17 @@ class Scan:
                 self._enter(snapshot, file, file.copied)
         # Neighbours in a folder tend to be neighbours on the disk.
         for done, file in enumerate(sorted(chosen, key=lambda file: file.folder), 1):
-            state = self._read(file, keep if self._needs_copy(file) else hash_content)
+            state = self._read(file, self._store.put if self._needs_copy(file) else hash_content)
             self._enter(snapshot, file, state)
             report_progress(emit, "Taking a checkpoint", done, len(chosen))
-        for path in to_retry:
-            snapshot[path] = snapshot[path]._replace(signature=None)
 
-    def _read(self, file: Unread, keep: Keep) -> State:
+    def _read(self, file: _Unread, keep: Keep) -> State:
         self._cancel.check()
         # What a command has just made unreadable stays covered.
-        insist = self._recording and file.copied is not None
+        insist = self._policy.recording and file.copied is not None
         return read_content(file.path, file.status, keep, insist=insist)
 
-    def _enter(self, snapshot: Snapshot, file: Unread, state: State) -> None:
+    def _enter(self, snapshot: Snapshot, file: _Unread, state: State) -> None:
         stamp = "" if is_fresh(file.status, self._began) else stamp_of(file.status)
         self._listed[file.folder][file.name] = Entry(stamp, state, file.role)
         if file.allowance != "project" and state.known:
@@ -397,7 +411,7 @@ class Scan:
         if not visit.is_sparse:
             self._entries_left[allowance := ALLOWANCES[visit.zone]] -= entries
             if self._entries_left[allowance] < 0:
-                raise TooLargeError(f"it has more than {self._policy.bounds.entries:,} files")
+                raise TooLargeError(self._root, self._policy.bounds.entries)
 
 
 def _entries_beneath(path: str, cancel: CancelToken, *, deep: bool) -> Iterator[os.DirEntry[str]]:

@@ -3,7 +3,8 @@
 import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import islice
+from itertools import chain, islice
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, cast, get_args
 
@@ -105,6 +106,7 @@ class Folder(NamedTuple):
 Snapshot = dict[str, Folder]
 
 _NO_ENTRY = Entry("", ABSENT)
+_content = attrgetter("state", "names", "packed")
 
 
 def load_snapshot(file: Path) -> Snapshot:
@@ -166,27 +168,12 @@ def digests_in(snapshot: Snapshot) -> set[str]:
     return {state.key for state in states if state.has_content}
 
 
-def uncopied_in(snapshot: Snapshot) -> dict[str, Entry]:
-    """Return the files and folders that have no copy. Sockets and the like need none."""
-    return {
-        path: entry
-        for top, folder in snapshot.items()
-        if folder.has_uncopied
-        for path, entry in folder.paths(top)
-        if entry.state.is_uncopied_file or entry.state.is_uncopied_folder
-    }
-
-
 def differences(old: Snapshot, new: Snapshot) -> list[Change]:
     """Return the changes, sorted. A path that was there keeps the role that it had."""
     before, after = _paths_apart(old, new), _paths_apart(new, old)
     # What lies in a folder that one scan did not enter is unknown there, not absent.
-    closed = {
-        path
-        for entries in (before, after)
-        for path, entry in entries.items()
-        if entry.state.kind == "unknown_folder"
-    }
+    entries = chain(before.items(), after.items())
+    closed = {path for path, entry in entries if entry.state.kind == "unknown_folder"}
     changes = []
     for path in before.keys() | after.keys():
         was, now = before.get(path, _NO_ENTRY), after.get(path, _NO_ENTRY)
@@ -200,10 +187,6 @@ def _paths_apart(snapshot: Snapshot, other: Snapshot) -> dict[str, Entry]:
     entries: dict[str, Entry] = {}
     for path, folder in snapshot.items():
         twin = other.get(path)
-        if folder is not twin and not (twin and _holds_the_same(folder, twin)):
+        if folder is not twin and not (twin and _content(folder) == _content(twin)):
             entries.update(folder.paths(path))
     return entries
-
-
-def _holds_the_same(one: Folder, other: Folder) -> bool:
-    return (one.state, one.names, one.packed) == (other.state, other.names, other.packed)

@@ -50,8 +50,15 @@ class State(NamedTuple):
         return self.kind == "unknown" and self.mode == stat.S_IFREG
 
     @property
-    def is_uncopied_folder(self) -> bool:
-        return self.kind == "unknown_folder" and self.mode == stat.S_IFDIR
+    def is_uncopied(self) -> bool:
+        return self.is_uncopied_file or (self.kind, self.mode) == ("unknown_folder", stat.S_IFDIR)
+
+    @property
+    def git_mode(self) -> str:
+        """Return its mode as git spells it. That is empty for what git does not keep."""
+        if self.kind == "file":
+            return "100755" if self.mode & 0o100 else "100644"
+        return "120000" if self.kind == "link" else ""
 
     def encode(self) -> str:
         return f"{self.kind}:{self.mode:o}:{self.key}"
@@ -64,6 +71,7 @@ class State(NamedTuple):
 
 ABSENT = State("absent")
 UNKNOWN = State("unknown")
+NEW_FOLDER = State("folder", 0o755)
 # What a restore removed from a disk too full for a copy.
 DISCARDED = State("unknown", key="discarded")
 
@@ -76,6 +84,11 @@ class Change(NamedTuple):
     pending: bool = False
     # Set when the path seems to be generated. No edit tool's change has one.
     role: Role | None = None
+
+    @property
+    def digests(self) -> list[str]:
+        """Return those of its two sides. It has none unless it is about a file or a link."""
+        return [state.key for state in (self.before, self.after) if state.has_content]
 
     @property
     def covered(self) -> bool:
@@ -127,18 +140,12 @@ def is_scratch(name: str) -> bool:
 
 
 def ancestors(path: str) -> Iterator[str]:
-    while (parent := os.path.dirname(path)) != path:
-        yield parent
-        path = parent
+    """Yield the folders above an absolute or relative path, the nearest first."""
+    while (parent := os.path.dirname(path)) not in (path, ""):
+        yield (path := parent)
 
 
-def folders_above(path: str) -> Iterator[str]:
-    """Yield the folders above a relative path, the nearest first."""
-    while path := os.path.dirname(path):
-        yield path
-
-
-def read_state(path: str, keep: Keep, *, insist: bool = False) -> State:
+def read_state(path: str, keep: Keep = hash_content, *, insist: bool = False) -> State:
     """Return what is at an absolute path now. Links are never followed: beneath one, all is absent.
 
     With `insist`, a file of the user's own is read even if its mode forbids that.

@@ -30,57 +30,17 @@ from kodik_cli.profile.paths import Profile
 from kodik_cli.tree.state import Change, Content, hash_content
 
 _FICLONE = 0x40049409
-
-# A digest and its content.
-Row = tuple[str, bytes]
-
 _COMMIT_BYTES = 32 * 1024 * 1024
 _PARALLEL_BYTES = 1024 * 1024
-_DAMAGE_CODES = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 MISSING = "it is missing"
 
 
-# Copies of large files: reflinks where the file system has them, and never whole in memory.
-# A hard link would be free too, but it changes a file's link count and ctime, which gzip, tar and
-# git notice, and it is no protection from a write in place.
-
-
-class LargeCopies:
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-
-    def path(self, digest: str) -> Path:
-        return self._folder / digest
-
-    def put(self, source: BinaryIO) -> str:
-        self._folder.mkdir(mode=0o700, exist_ok=True)
-        scratch = self._folder / f"{os.urandom(6).hex()}.tmp"
-        try:
-            with open(scratch, "x+b") as copy:
-                copy_content(source, copy)
-                # Of the copy, since the source may be changing.
-                digest = hash_content(copy)
-                if not self.path(digest).exists():
-                    os.fsync(copy.fileno())
-                    scratch.rename(self.path(digest))
-                    sync_directory(self._folder)
-        finally:
-            scratch.unlink(missing_ok=True)
-        return digest
-
-    def sizes(self) -> dict[str, int]:
-        sizes = {}
-        for file in self._folder.glob("*"):
-            with suppress(FileNotFoundError):
-                sizes[file.name] = file.stat().st_size
-        return sizes
-
-    def keep_only(self, wanted: set[str]) -> None:
-        for name in self.sizes().keys() - wanted:
-            self.path(name).unlink()
-
-
 def copy_content(source: BinaryIO, target: BinaryIO) -> None:
+    """Make a reflink where the file system has them, and never hold the whole in memory.
+
+    A hard link would be free too, but it changes a file's link count and ctime, which gzip, tar and
+    git notice, and it is no protection from a write in place.
+    """
     if sys.platform == "linux":
         with suppress(OSError):
             fcntl.ioctl(target, _FICLONE, source.fileno())
@@ -97,10 +57,11 @@ class Store:
         self.directory = directory or profile.checkpoints
         self.snapshots = self.directory / "snapshots"
         self.file = self.directory / "contents.db"
-        self._lock_file = self.directory / "contents.lock"
+        # A clean-up takes it alone.
+        self.lock_file = self.directory / "contents.lock"
         # Left by whoever runs into damage that a quick look does not find.
         self._damage_note = self.directory / "damaged"
-        self._large = LargeCopies(self.directory / "large")
+        self._large = self.directory / "large"
         self._opened: Database | None = None
         self._unsaved: dict[str, bytes] = {}
         self._unsaved_bytes = 0
@@ -112,7 +73,7 @@ class Store:
     @property
     def size(self) -> int:
         small = self.file.stat().st_size if self.file.exists() else 0
-        return small + sum(self._large.sizes().values())
+        return small + sum(self._large_sizes().values())
 
     @property
     def generation(self) -> int:
@@ -121,18 +82,12 @@ class Store:
 
     def lock(self, cancel: CancelToken, emit: Emit = ignore) -> AbstractContextManager[None]:
         """Share it from `put` until something refers to the copy."""
-        return locked(self._lock_file, cancel, shared=True, emit=emit)
-
-    def lock_alone(
-        self, cancel: CancelToken, emit: Emit, timeout: float
-    ) -> AbstractContextManager[None]:
-        """For a clean-up."""
-        return locked(self._lock_file, cancel, timeout=timeout, emit=emit)
+        return locked(self.lock_file, cancel, shared=True, emit=emit)
 
     def put(self, content: Content) -> str:
         """The copy is durable after `commit`."""
         if not isinstance(content, bytes):
-            return self._large.put(content)
+            return self._put_large(content)
         digest = digest_of(content)
         if digest not in self._unsaved:
             self._unsaved[digest] = content
@@ -149,24 +104,21 @@ class Store:
 
     def take_both(self, change: Change, source: "Store") -> None:
         """Take what the file held before the change and after it."""
-        for state in (change.before, change.after):
-            if state.has_content:
-                self.take(state.key, source, change.path)
+        for digest in change.digests:
+            self.take(digest, source, change.path)
 
     def has_room_for(self, size: int) -> bool:
         return size + self._unsaved_bytes < free_bytes(self.directory) - 2 * WORKING_BYTES
 
     def commit(self) -> None:
-        if not self._unsaved:
-            return
         unsaved, self._unsaved, self._unsaved_bytes = self._unsaved, {}, 0
-        if new := [(digest, unsaved[digest]) for digest in self.lacking(unsaved)]:
-            rows = _compress_all(new)
+        if unsaved and (new := self.lacking(unsaved)):
+            rows = _compress_all([(digest, unsaved[digest]) for digest in new])
             with self._transaction(write=True) as connection:
                 connection.executemany("INSERT OR IGNORE INTO contents VALUES (?, ?)", rows)
 
     def lacking(self, digests: Iterable[str]) -> list[str]:
-        small = [digest for digest in digests if not self._large.path(digest).exists()]
+        small = [digest for digest in digests if not (self._large / digest).exists()]
         if self._is_missing:
             return small
         with self._transaction(write=False) as connection:
@@ -175,7 +127,7 @@ class Store:
 
     def open(self, digest: str, path: str) -> BinaryIO:
         """The verified content. `path` says whose it is, should it be lost."""
-        large = self._large.path(digest)
+        large = self._large / digest
         content = large.open("rb") if large.exists() else BytesIO(self._inflate(digest))
         if hash_content(content) == digest:
             content.seek(0)
@@ -191,15 +143,16 @@ class Store:
 
     def large_size(self, digest: str) -> int:
         """0 for a copy that is in the database."""
-        file = self._large.path(digest)
+        file = self._large / digest
         return file.stat().st_size if file.exists() else 0
 
     def sizes(self) -> dict[str, int]:
-        return self._small_sizes() | self._large.sizes()
+        return self._small_sizes() | self._large_sizes()
 
     def keep_only(self, wanted: set[str]) -> None:
         """It works on a full disk: each commit is small enough to fit, and frees room for more."""
-        self._large.keep_only(wanted)
+        for name in self._large_sizes().keys() - wanted:
+            (self._large / name).unlink()
         sizes = self._small_sizes()
         doomed = sorted(sizes.keys() - wanted, key=sizes.__getitem__, reverse=True)
         while doomed:
@@ -248,14 +201,36 @@ class Store:
             self._opened.close()
             self._opened = None
 
+    def _put_large(self, source: BinaryIO) -> str:
+        self._large.mkdir(mode=0o700, exist_ok=True)
+        scratch = self._large / f"{os.urandom(6).hex()}.tmp"
+        try:
+            with open(scratch, "x+b") as copy:
+                copy_content(source, copy)
+                # Of the copy, since the source may be changing.
+                file = self._large / hash_content(copy)
+                if not file.exists():
+                    os.fsync(copy.fileno())
+                    scratch.rename(file)
+                    sync_directory(self._large)
+        finally:
+            scratch.unlink(missing_ok=True)
+        return file.name
+
     def _inflate(self, digest: str) -> bytes:
         with self._transaction(write=False) as connection:
             sql = "SELECT data FROM contents WHERE digest = ?"
             row = connection.execute(sql, [digest]).fetchone()
-        try:
+        with suppress(zlib.error):
             return zlib.decompress(row["data"]) if row else b""
-        except zlib.error:
-            return b""
+        return b""
+
+    def _large_sizes(self) -> dict[str, int]:
+        sizes = {}
+        for file in self._large.glob("*"):
+            with suppress(FileNotFoundError):
+                sizes[file.name] = file.stat().st_size
+        return sizes
 
     def _small_sizes(self) -> dict[str, int]:
         with self._transaction(write=False) as connection:
@@ -304,19 +279,17 @@ def temporary_store(profile: Profile, name: str) -> Iterator[Store]:
 
 
 def _is_damage(error: sqlite3.DatabaseError) -> bool:
-    return error.sqlite_errorcode & 0xFF in _DAMAGE_CODES
+    return error.sqlite_errorcode & 0xFF in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 
 
-def _compress_all(rows: list[Row]) -> list[Row]:
+def _compress_all(rows: list[tuple[str, bytes]]) -> list[tuple[str, bytes]]:
+    def compress(share: list[tuple[str, bytes]]) -> list[tuple[str, bytes]]:
+        return [(digest, zlib.compress(data, level=1)) for digest, data in share]
+
     if sum(len(data) for _, data in rows) < _PARALLEL_BYTES:
-        return _compress(rows)
+        return compress(rows)
     from concurrent.futures import ThreadPoolExecutor
 
-    threads = os.cpu_count() or 1
-    with ThreadPoolExecutor(threads) as pool:
-        shares = pool.map(_compress, (rows[at::threads] for at in range(threads)))
+    with ThreadPoolExecutor(threads := os.cpu_count() or 1) as pool:
+        shares = pool.map(compress, (rows[at::threads] for at in range(threads)))
         return [row for share in shares for row in share]
-
-
-def _compress(rows: list[Row]) -> list[Row]:
-    return [(digest, zlib.compress(data, level=1)) for digest, data in rows]
