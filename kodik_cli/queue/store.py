@@ -114,10 +114,8 @@ class Queue:
         raise NotFoundError(f"The queue has no item {reference}. See `kodik queue list`.")
 
     def receipt(self, item_id: str) -> ItemReceipt | None:
-        rows = self._database.query(
-            "SELECT fingerprint, turn FROM receipts WHERE session_id = ? AND item_id = ?",
-            (self._session_id, item_id),
-        )
+        sql = "SELECT fingerprint, turn FROM receipts WHERE session_id = ? AND item_id = ?"
+        rows = self._database.query(sql, (self._session_id, item_id))
         return ItemReceipt(*rows[0]) if rows else None
 
     def next_items(self) -> list[Item]:
@@ -136,19 +134,13 @@ class Queue:
 
     def joined_by(self, first: Item) -> list[Item]:
         """Return `first`, and the items that go with it as one message."""
-        others = self.items() if first.joins else ()
-        return [
-            first,
-            *(item for item in others if item.state == "pending" and item.id != first.id),
-        ]
+        others = (item for item in self.items() if item.id != first.id) if first.joins else ()
+        return [first, *(item for item in others if item.state == "pending")]
 
     def sent_in(self, turn: str) -> list[str]:
         """Return the ids of the items that a turn was made of."""
-        rows = self._database.query(
-            "SELECT item_id FROM receipts WHERE session_id = ? AND turn = ?",
-            (self._session_id, turn),
-        )
-        return [row["item_id"] for row in rows]
+        sql = "SELECT item_id FROM receipts WHERE session_id = ? AND turn = ?"
+        return [item_id for [item_id] in self._database.query(sql, (self._session_id, turn))]
 
     def add(self, item: Item) -> bool:
         """Add the item. Return False if the same message was added under this id before."""
@@ -201,7 +193,10 @@ class Queue:
             # The receipts are what counts, so a full disk must not fail what has just been done.
             with suppress(OSError):
                 if items:
-                    self._drop(items, at_once=turn is None)
+                    self._gone.update(item.id for item in items)
+                    sent = [item.id in self._gone for item in self._read()]
+                    if turn is None or sum(sent) >= len(sent) * _MAX_SENT:
+                        self._write(self.items())
 
     def remove(self, items: Sequence[Item]) -> None:
         with self.taking(items, None):
@@ -213,12 +208,6 @@ class Queue:
                 yield item
             else:
                 self._gone.add(item.id)
-
-    def _drop(self, items: Sequence[Item], *, at_once: bool) -> None:
-        self._gone.update(item.id for item in items)
-        stored = self._read()
-        if at_once or sum(item.id in self._gone for item in stored) >= len(stored) * _MAX_SENT:
-            self._write(self.items())
 
     def _read(self) -> list[Item]:
         if not self._file.exists():
@@ -236,7 +225,10 @@ class Queue:
             if document["format"] > _FORMAT:
                 raise StorageError(f"{self._file} is from a newer kodik. Upgrade kodik.")
             if document["format"] == 1:
-                _migrate_steps(document["items"])
+                # It held the default as if `--max-steps` had given it.
+                for budget in (item["options"].get("budget", {}) for item in document["items"]):
+                    if budget.get("steps") == 200 and not budget.get("steps_given"):
+                        del budget["steps"]
             return [decode(Item, item) for item in document["items"]]
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise StorageError(f"{self._file} is damaged ({error}). Mend or move it.") from None
@@ -245,11 +237,3 @@ class Queue:
         document = dumps({"format": _FORMAT, "items": items}, indent=1).encode()
         write_atomically(self._file, document, mode=0o600)
         self._parsed = document, items
-
-
-def _migrate_steps(items: list[dict[str, Any]]) -> None:
-    """Convert the items of format 1, which held the default as if `--max-steps` had given it."""
-    for item in items:
-        budget = item["options"].get("budget", {})
-        if budget.get("steps") == 200 and not budget.get("steps_given"):
-            del budget["steps"]

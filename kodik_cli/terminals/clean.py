@@ -23,7 +23,9 @@ def clean_output(text: str) -> str:
     """Remove colours, fold CRLF, and keep only the last state of whatever was redrawn."""
     text = _COLOUR.sub("", text).replace("\r\n", "\n")
     if "\r" in text and "\n" not in text and "\x1b" not in text:
-        text = _split_at_returns(text)
+        # With no newline anywhere, a return ends a line unless the same words are drawn again.
+        runs = groupby(filter(None, text.split("\r")), key=_WORD.findall)
+        text = "\n".join(list(run)[-1] for _, run in runs)
     return _replay(text) if _REDRAWS.search(text) else _ESCAPES.sub("", text)
 
 
@@ -38,56 +40,35 @@ def decode_output(data: bytes) -> str:
     return "\n".join(line.decode("utf-8" if utf8 else other, "replace") for line, utf8 in lines)
 
 
-def _split_at_returns(text: str) -> str:
-    # With no newline anywhere, a return ends a line unless the same words are drawn again.
-    runs = groupby(filter(None, text.split("\r")), key=_WORD.findall)
-    return "\n".join(list(run)[-1] for _, run in runs)
-
-
 def _replay(text: str) -> str:
-    screen = _Screen()
+    """Play it on a screen with no columns: text that is written from a row's start replaces it."""
+    rows: list[list[str]] = [[]]
+    at, at_start = 0, True
     for index, part in enumerate(_MOVES.split(text)):
-        if index % 2:
-            screen.obey(part)
-        elif visible := _ESCAPES.sub("", part):
-            screen.write(visible)
-    return screen.text()
-
-
-class _Screen:
-    """It has rows and no columns: text that is written from a row's start replaces the row."""
-
-    def __init__(self) -> None:
-        self._rows: list[list[str]] = [[]]
-        self._row = 0
-        self._at_start = True
-
-    def write(self, text: str) -> None:
-        if self._at_start:
-            self._rows[self._row].clear()
-        self._rows[self._row].append(text)
-        self._at_start = False
-
-    def obey(self, code: str) -> None:
-        action, number, row = code[-1], int(code[2:-1] or 0), self._rows[self._row]
+        row = rows[at]
+        if index % 2 == 0:
+            if visible := _ESCAPES.sub("", part):
+                if at_start:
+                    row.clear()
+                row.append(visible)
+                at_start = False
+            continue
+        action, number = part[-1], int(part[2:-1] or 0)
         if action == "\n":
-            self._row += 1
-            if self._row == len(self._rows):
-                self._rows.append([])
+            at += 1
+            if at == len(rows):
+                rows.append([])
         elif action in "AF":
-            self._row = max(self._row - (number or 1), 0)
+            at = max(at - (number or 1), 0)
         elif action in "BE":
-            self._row = min(self._row + (number or 1), len(self._rows) - 1)
+            at = min(at + (number or 1), len(rows) - 1)
         elif action == "\x08" and row:
-            last = row.pop()
-            row += last[:-1]
-        elif action in "JK" and (self._at_start or number):
+            row += row.pop()[:-1]
+        elif action in "JK" and (at_start or number):
             row.clear()
         if action == "J":
-            del self._rows[self._row + 1 :]
-        self._at_start |= action in "\n\rEFG"
-
-    def text(self) -> str:
-        while len(self._rows) > self._row + 1 and not self._rows[-1]:
-            self._rows.pop()
-        return "\n".join(map("".join, self._rows))
+            del rows[at + 1 :]
+        at_start |= action in "\n\rEFG"
+    while len(rows) > at + 1 and not rows[-1]:
+        rows.pop()
+    return "\n".join(map("".join, rows))

@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 from contextlib import suppress
+from itertools import takewhile
 from pathlib import Path
 
 from kodik_cli.errors import NotFoundError
@@ -82,32 +83,30 @@ class LastCommand:
 def output_of(command: str, screen: TerminalText) -> TerminalText | None:
     """Return what lies between the command's last line on the screen and kodik's own."""
     lines = screen.text.split("\n")
+    after = _lines_after(command.partition("\n")[0].rstrip(), lines)
+    # Either the output has pushed its command out of reach, or this is another terminal.
+    if after is None and not screen.truncated:
+        return None
     own = re.compile(rf"@last|{_PROMPT_END}kodik( |$)")
-    first = command.partition("\n")[0].rstrip()
-    typed = re.escape(first[:_MATCHED_CHARACTERS].rstrip())
+    output = takewhile(lambda line: not own.search(line), lines if after is None else after)
+    return TerminalText("\n".join(output).rstrip(), truncated=after is None)
+
+
+def _lines_after(command: str, lines: list[str]) -> list[str] | None:
+    typed = re.escape(command[:_MATCHED_CHARACTERS].rstrip())
     # A prompt on the right follows after several spaces.
-    typed += "" if first[_MATCHED_CHARACTERS:] else r"(?:$|  )"
+    typed += "" if command[_MATCHED_CHARACTERS:] else r"(?:$|  )"
     for before in (_PROMPT_END, r"(?:^| )"):
-        found = (re.search(f"{before}(?={typed})", line) for line in lines)
-        if starts := [(n, at) for n, at in enumerate(found) if at and "@last" not in at.string]:
-            start, at = starts[-1]
+        for start, line in reversed(list(enumerate(lines))):
+            if "@last" in line or not (at := re.search(f"{before}(?={typed})", line)):
+                continue
             # A line that starts with a space is hidden from bash's history, so it may be the last.
-            hidden = at.string[: at.end()] + " " if before == _PROMPT_END else "\n"
-            start = max(n for n, line in enumerate(lines) if n == start or line.startswith(hidden))
+            hidden = line[: at.end()] + " " if before == _PROMPT_END else "\n"
+            last = max(n for n, each in enumerate(lines) if n == start or each.startswith(hidden))
             # A shell may break a long command itself, and then the terminal does not join its rows.
-            rest = (
-                first.removeprefix(at.string[at.end() :].rstrip())
-                if lines[start] == at.string
-                else ""
-            )
-            lines, is_cut = lines[start + 1 :], False
+            rest = command.removeprefix(line[at.end() :].rstrip()) if lines[last] == line else ""
+            lines = lines[last + 1 :]
             while lines and (row := lines[0].strip()) and rest.lstrip().startswith(row):
                 lines, rest = lines[1:], rest.lstrip().removeprefix(row)
-            break
-    else:
-        # Either the output has pushed its command out of reach, or this is another terminal.
-        if not screen.truncated:
-            return None
-        is_cut = True
-    end = next((n for n, line in enumerate(lines) if own.search(line)), len(lines))
-    return TerminalText("\n".join(lines[:end]).rstrip(), is_cut)
+            return lines
+    return None

@@ -7,8 +7,8 @@ import signal
 import subprocess
 import termios
 import tty
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
 
 from kodik_cli.processes.process import shell_status
 
@@ -24,8 +24,7 @@ Sink = Callable[[bytes], None]
 def pass_through(record: Sink) -> None:
     """Copy stdin to stdout, byte for byte and as it comes."""
     while select.select([_STDIN], [], []) and (data := os.read(_STDIN, _CHUNK)):
-        record(data)
-        _show(data)
+        _pass_on(data, record)
 
 
 class PtyCommand:
@@ -57,11 +56,8 @@ class PtyCommand:
             # Closing the terminal hangs up on whatever still runs there.
             stack.callback(os.close, self._master)
             stack.callback(os.close, self._slave)
-            signals = stack.enter_context(_signal_pipe())
-            sources = [self._master, signals]
-            if _owns_keyboard():
-                stack.enter_context(_raw_keyboard())
-                sources.append(_STDIN)
+            signals = _signal_pipe(stack)
+            sources = [self._master, signals, *([_STDIN] if _take_keyboard(stack) else [])]
             while self._child.poll() is None:
                 self._step(sources, signals, record)
             for _ in range(_READS_AFTER_EXIT):
@@ -80,21 +76,19 @@ class PtyCommand:
                 self._typed += keys
             else:
                 sources.remove(_STDIN)
-        if signals in ready:
-            for number in os.read(signals, _CHUNK):
-                if number == signal.SIGWINCH:
-                    self._resize()
-                elif number in _FORWARDED:
-                    with suppress(ProcessLookupError, PermissionError):
-                        os.killpg(self._child.pid, number)
+        for number in os.read(signals, _CHUNK) if signals in ready else ():
+            if number == signal.SIGWINCH:
+                self._resize()
+            elif number in _FORWARDED:
+                with suppress(ProcessLookupError, PermissionError):
+                    os.killpg(self._child.pid, number)
 
     def _copy_output(self, record: Sink) -> None:
         try:
             data = os.read(self._master, _CHUNK)
         except OSError:
             return
-        record(data)
-        _show(data)
+        _pass_on(data, record)
 
     def _resize(self) -> None:
         screen = next(filter(os.isatty, (_STDOUT, _STDIN)), None)
@@ -102,7 +96,8 @@ class PtyCommand:
         termios.tcsetwinsize(self._master, size)
 
 
-def _show(data: bytes) -> None:
+def _pass_on(data: bytes, record: Sink) -> None:
+    record(data)
     while data:
         try:
             data = data[os.write(_STDOUT, data) :]
@@ -110,41 +105,38 @@ def _show(data: bytes) -> None:
             select.select([], [_STDOUT], [])
 
 
-def _owns_keyboard() -> bool:
-    # A job in the background would be suspended for touching it.
+def _take_keyboard(stack: ExitStack) -> bool:
+    """Make it raw until the stack ends, unless that would suspend this job in the background."""
+
+    def restore() -> None:
+        with suppress(termios.error):
+            termios.tcsetattr(_STDIN, termios.TCSADRAIN, saved)
+
     try:
-        return os.tcgetpgrp(_STDIN) == os.getpgrp()
+        if os.tcgetpgrp(_STDIN) != os.getpgrp():
+            return False
     except OSError:
         return False
-
-
-@contextmanager
-def _raw_keyboard() -> Iterator[None]:
     saved = termios.tcgetattr(_STDIN)
+    stack.callback(restore)
     tty.setraw(_STDIN, termios.TCSANOW)
     if not os.isatty(_STDOUT):
         # Another program of the pipeline writes to this screen, and its lines need their returns.
         modes = termios.tcgetattr(_STDIN)
         modes[tty.OFLAG] = saved[tty.OFLAG]
         termios.tcsetattr(_STDIN, termios.TCSANOW, modes)
-    try:
-        yield
-    finally:
-        with suppress(termios.error):
-            termios.tcsetattr(_STDIN, termios.TCSADRAIN, saved)
+    return True
 
 
-@contextmanager
-def _signal_pipe() -> Iterator[int]:
-    """Yield a descriptor that yields the number of each signal, as a byte."""
+def _signal_pipe(stack: ExitStack) -> int:
+    """Return a descriptor that has the number of each signal as a byte, until the stack ends."""
     reader, writer = os.pipe()
     os.set_blocking(writer, False)
-    with ExitStack() as stack:
-        stack.callback(os.close, reader)
-        stack.callback(os.close, writer)
-        stack.callback(signal.set_wakeup_fd, signal.set_wakeup_fd(writer))
-        for number in (*_FORWARDED, signal.SIGWINCH, signal.SIGCHLD):
-            # Under nohup a hang-up stays ignored.
-            if number == signal.SIGCHLD or signal.getsignal(number) != signal.SIG_IGN:
-                stack.callback(signal.signal, number, signal.signal(number, lambda *_: None))
-        yield reader
+    stack.callback(os.close, reader)
+    stack.callback(os.close, writer)
+    stack.callback(signal.set_wakeup_fd, signal.set_wakeup_fd(writer))
+    for number in (*_FORWARDED, signal.SIGWINCH, signal.SIGCHLD):
+        # Under nohup a hang-up stays ignored.
+        if number == signal.SIGCHLD or signal.getsignal(number) != signal.SIG_IGN:
+            stack.callback(signal.signal, number, signal.signal(number, lambda *_: None))
+    return reader

@@ -20,7 +20,7 @@ _FORMAT = (
     "#{pane_id}\t#{window_id}\t#{window_activity}\t#{pane_active}\t#{automatic-rename}\t#{host}\t"
     "#{window_name}\t#{pane_title}"
 )
-_TIMEOUT_SECONDS = 2
+_TMUX_SECONDS = 2
 
 # A buffer that grows to twice this size is cut back to it.
 KEPT_BYTES = 512 * 1024
@@ -41,50 +41,34 @@ def tmux_panes() -> dict[str, Pane]:
     rows = [row for line in listing.split("\n") if len(row := line.split("\t", 7)) == 8]
     own = os.environ.get("TMUX_PANE")
     own_window = next((row[1] for row in rows if row[0] == own), None)
-    named = []
-    for pane_id, window_id, activity, is_active, is_automatic, host, window, title in rows:
+
+    def rank(row: list[str]) -> tuple[bool, bool, int, str]:
+        pane_id, window_id, activity, is_active, is_automatic, *_ = row
+        # In a split window that was named by hand, the name is meant for the other pane.
+        is_near, is_meant = window_id == own_window, (pane_id == own) == (is_automatic == "1")
+        return is_near, is_near and is_meant, int(activity), is_active
+
+    found: dict[str, Pane] = {}
+    rows.sort(key=rank, reverse=True)
+    for pane_id, _, activity, _, is_automatic, host, window, title in rows:
         # The host's name is the title of a pane that was given none.
         names = [window, "" if title == host else title]
         if pane_id == own and is_automatic == "1":
             # tmux names such a window after its shell, until kodik starts there.
             names.append(os.path.basename(os.environ.get("SHELL", "")))
-        # In a split window that was named by hand, the name is meant for the other pane.
-        is_meant = (pane_id == own) == (is_automatic == "1")
-        rank = (
-            window_id == own_window,
-            window_id == own_window and is_meant,
-            int(activity),
-            is_active,
-        )
-        named += [(rank, normal_name(name), Pane(pane_id, int(activity))) for name in names]
-    found: dict[str, Pane] = {}
-    for _, name, pane in sorted(named, key=lambda entry: entry[0], reverse=True):
-        if name:
-            found.setdefault(name, pane)
+        for name in filter(None, map(normal_name, names)):
+            found.setdefault(name, Pane(pane_id, int(activity)))
     return found
 
 
-def capture_pane(pane_id: str, lines: int) -> bytes | None:
-    """Return the screen and at least `lines` lines of history, with wrapped lines joined."""
-    # tmux counts rows of the screen, and a long line takes several.
-    text = _tmux("capture-pane", "-p", "-J", "-S", str(-min(lines * 10, 100_000)), "-t", pane_id)
-    return text and b"\n".join(line.rstrip() for line in text.split(b"\n"))
-
-
 def _tmux(*arguments: str) -> bytes | None:
+    default = f"{os.environ.get('TMUX_TMPDIR') or '/tmp'}/tmux-{os.getuid()}/default"
     # Most users run no tmux, and completion should not pay for a process to learn that.
-    if not os.path.exists(_socket()):
-        return None
-    try:
-        ended = run(["tmux", "-u", *arguments], timeout=_TIMEOUT_SECONDS, environment=os.environ)
-    except OSError:
-        return None
-    return None if ended.returncode else ended.stdout
-
-
-def _socket() -> str:
-    folder = os.environ.get("TMUX_TMPDIR") or "/tmp"
-    return os.environ.get("TMUX", "").split(",")[0] or f"{folder}/tmux-{os.getuid()}/default"
+    if os.path.exists(os.environ.get("TMUX", "").split(",")[0] or default):
+        with suppress(OSError):
+            ended = run(["tmux", "-u", *arguments], timeout=_TMUX_SECONDS, environment=os.environ)
+            return None if ended.returncode else ended.stdout
+    return None
 
 
 class TerminalText(NamedTuple):
@@ -155,9 +139,13 @@ def _read(profile: Profile, name: str, lines: int) -> bytes | None:
         with suppress(FileNotFoundError):
             return buffer.path.read_bytes()
     pane = tmux_panes().get(normal_name(name))
-    pane_id = pane.id if pane else name if re.fullmatch(r"%\d+", name) else None
-    # One line more than is wanted shows whether any were left out.
-    return capture_pane(pane_id, lines + 1) if pane_id else None
+    if not (pane or re.fullmatch(r"%\d+", name)):
+        return None
+    # One line more than is wanted shows whether any were left out. tmux counts rows of the
+    # screen, and a long line takes several.
+    start = str(-min((lines + 1) * 10, 100_000))
+    text = _tmux("capture-pane", "-p", "-J", "-S", start, "-t", pane.id if pane else name)
+    return text and b"\n".join(line.rstrip() for line in text.split(b"\n"))
 
 
 class Recording:
