@@ -23,7 +23,6 @@ from kodik_cli.commands.tree import (
 from kodik_cli.errors import UsageError, explain
 from kodik_cli.mcp.pool import close_servers
 from kodik_cli.text import did_you_mean
-from kodik_cli.ui.hangup import outlast_terminal
 from kodik_cli.ui.output import is_terminal
 
 _GLOBALS_WITH_VALUE = ("-C", "--profile")
@@ -38,7 +37,6 @@ _EXAMPLES = (
 
 
 def run(arguments: list[str]) -> int:
-    outlast_terminal()
     invocation = Invocation()
     # Until the options are parsed, this guess decides how a failure is printed.
     options = arguments[: arguments.index("--")] if "--" in arguments else arguments

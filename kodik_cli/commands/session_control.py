@@ -15,7 +15,7 @@ from kodik_cli.sessions.listing import describe
 from kodik_cli.text import one_line, valid_unicode
 from kodik_cli.ui.output import is_terminal
 from kodik_cli.ui.renderers import Renderer
-from kodik_cli.ui.turn_ui import cancel_on_signals, open_turn_ui
+from kodik_cli.ui.turn_ui import cancel_on_hangup, cancel_on_signals, open_turn_ui
 
 # Every verb of `kodik session` loads this module, so each of these imports the agent for itself.
 if TYPE_CHECKING:
@@ -66,7 +66,6 @@ def watch_all(
     """
     from kodik_cli.commands.overview import Overview
     from kodik_cli.ui.board import Board
-    from kodik_cli.ui.hangup import cancel_on_hangup
 
     output = invocation.output
     with invocation.cancel.child() as cancel:

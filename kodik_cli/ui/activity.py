@@ -11,9 +11,11 @@ from rich.console import RenderableType
 from rich.padding import Padding
 from rich.text import Text
 
+from kodik_cli import events
 from kodik_cli.events import CallEnded, CallGrowing
 from kodik_cli.text import counted, printable
 from kodik_cli.ui.documents import diff_text
+from kodik_cli.ui.output import describe_progress
 
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 _LIVE_LINES = 5
@@ -46,16 +48,35 @@ def describe_growth(call: CallGrowing) -> str:
 
 
 class Activity:
+    """Follows a turn's events, and has the rows that say what goes on."""
+
     def __init__(self) -> None:
         self.turn = Step("Working")
         self.calls: dict[str, Step] = {}
 
-    def set_phase(self, title: str) -> None:
-        self.turn.title, self.turn.output = title, ""
-
-    def think(self, text: str) -> None:
-        self.turn.title = "Thinking"
-        self.turn.output = (self.turn.output + text)[-_THOUGHT_CHARACTERS:]
+    def observe(self, event: events.Event) -> None:
+        phase = thought = ""
+        match event:
+            case events.SessionStarted():
+                self.turn = Step("Working")
+            case events.Reasoning(text):
+                phase, thought = "Thinking", (self.turn.output + text)[-_THOUGHT_CHARACTERS:]
+            case events.Text():
+                phase = "Writing"
+            case events.CallGrowing():
+                phase = describe_growth(event)
+            case events.Progress(done=done, total=total) if done != total:
+                phase = describe_progress(event)
+            case events.Progress() | events.Steered():
+                phase = "Working"
+            case events.CallBegan():
+                phase, self.calls[event.id] = "Working", Step(event.title)
+            case events.CallOutput() if step := self.calls.get(event.id):
+                step.output = event.text
+            case events.Approval() if step := self.calls.get(event.call_id):
+                step.awaits_approval, step.began = event.state == "asked", time.monotonic()
+        if phase:
+            self.turn.title, self.turn.output = phase, thought
 
     def rows(self, width: int) -> Iterator[Text]:
         for call in list(self.calls.values())[-_MAX_CALLS:]:
@@ -110,9 +131,9 @@ def ended_call(
     elif call.kind == "command":
         yield from _quoted(_lines(call.content), width, len(call.content))
     if details:
-        yield _indented(Text("\n".join(details), "dim"))
+        yield Padding.indent(Text("\n".join(details), "dim"), 2)
     if call.diff:
-        yield _indented(_folded_diff(call.diff, _DIFF_LINES if folds else sys.maxsize, key))
+        yield Padding.indent(_folded_diff(call.diff, _DIFF_LINES if folds else sys.maxsize, key), 2)
 
 
 def hides_some(call: CallEnded) -> bool:
@@ -152,10 +173,6 @@ def _summary(call: CallEnded) -> str:
         return "not run"
     # An error's first sentence says what happened, and the rest tells the model what to do.
     return re.split(r"(?<=[.?])\s+(?=[A-Z])", call.summary)[0]
-
-
-def _indented(text: Text) -> Padding:
-    return Padding(text, (0, 0, 0, 2), expand=False)
 
 
 def _folded_diff(diff: str, most: int, key: str) -> Text:

@@ -60,7 +60,6 @@ class BatchProgress:
     def __init__(self, output: Output) -> None:
         self._output, self._lock = output, threading.RLock()
         self._states: dict[str, State] = {}
-        self._counts: Counter[State] = Counter()
         self._meter: Meter | None = None
         # By the id of each running task.
         self._activities: dict[str, str] = {}
@@ -68,23 +67,21 @@ class BatchProgress:
         self._region = None
         if is_terminal(sys.stderr) and not output.quiet:
             from kodik_cli.ui.documents import make_console
-            from kodik_cli.ui.live import LiveRegion
+            from kodik_cli.ui.scrollback import LiveRegion
 
             self._region = LiveRegion(make_console(sys.stderr), self._rows, self._lock)
 
     def begin(self, items: dict[str, Item], meter: Meter) -> None:
         with self._lock:
             self._states = {name: item.state for name, item in items.items()}
-            self._counts, self._meter = Counter(self._states.values()), meter
-            if self._counts["pending"] < len(items):
-                self._say(f"Going on from {summary(self._counts, meter.usage)}.")
+            self._meter = meter
+            if set(self._states.values()) - {"pending"}:
+                self._say(f"Going on from {summary(Counter(self._states.values()), meter.usage)}.")
             if self._region:
                 self._region.start()
 
     def change(self, name: str, item: Item) -> None:
         with self._lock:
-            self._counts.subtract([self._states[name]])
-            self._counts[item.state] += 1
             self._states[name] = item.state
             self._activities.pop(name, None)
             if item.state == "running":
@@ -96,23 +93,19 @@ class BatchProgress:
 
     def emit(self, event: Event, name: str = "") -> None:
         with self._lock:
-            if name in self._activities and isinstance(event, CallBegan):
-                self._activities[name] = event.title
-            elif name in self._activities and isinstance(event, Notice) and event.level == "retry":
-                self._activities[name] = event.text
-            elif isinstance(event, Notice) and event.level == "warning":
-                self._warn(name, event.text)
+            match event:
+                case CallBegan(title=doing) | Notice(doing, "retry") if name in self._activities:
+                    self._activities[name] = doing
+                case Notice(text, "warning") if text not in self._warned:
+                    self._warned.add(text)
+                    # A task's own line says how it ended, and the report how to see its work.
+                    if not re.search("`kodik attempt | is unverified: ", text):
+                        self._say(f"{name}: {text}" if name else text, is_warning=True)
 
     def close(self) -> None:
         if self._region:
             with suppress(OSError):
                 self._region.stop()
-
-    def _warn(self, name: str, text: str) -> None:
-        # A task's own line says how it ended, and the report how to see its work.
-        if text not in self._warned and not re.search("`kodik attempt | is unverified: ", text):
-            self._warned.add(text)
-            self._say(f"{name}: {text}" if name else text, is_warning=True)
 
     def _say(self, text: str, *, is_warning: bool = False) -> None:
         # The work goes on when nobody reads any more.
@@ -130,4 +123,5 @@ class BatchProgress:
             Text.assemble((f"  {name}  ", "cyan"), (printable(one_line(doing, 200)), "dim"))
             for name, doing in self._activities.items()
         ]
-        return [*rows, Text(summary(self._counts, self._meter.usage if self._meter else Usage()))]
+        usage = self._meter.usage if self._meter else Usage()
+        return [*rows, Text(summary(Counter(self._states.values()), usage))]

@@ -3,24 +3,16 @@
 import asyncio
 import os
 import sys
-from collections.abc import Callable, Coroutine, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Any, Literal, Protocol
+from typing import Literal, Protocol
 
-from prompt_toolkit import Application
+from prompt_toolkit import Application, layout
 from prompt_toolkit.application import run_in_terminal
 from prompt_toolkit.buffer import Buffer
 from prompt_toolkit.filters import Condition
 from prompt_toolkit.formatted_text import ANSI
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
-from prompt_toolkit.layout import (
-    BufferControl,
-    ConditionalContainer,
-    FormattedTextControl,
-    HSplit,
-    Layout,
-    Window,
-)
 from prompt_toolkit.layout.processors import BeforeInput
 from rich.text import Text
 
@@ -31,8 +23,8 @@ from kodik_cli.sessions.records import ApprovalAsked
 from kodik_cli.text import counted, one_line, printable
 from kodik_cli.ui.chat.input import status_rows
 from kodik_cli.ui.documents import make_console
-from kodik_cli.ui.live import as_ansi
 from kodik_cli.ui.renderers import dollars
+from kodik_cli.ui.scrollback import as_ansi
 from kodik_cli.ui.session_lists import age
 from kodik_cli.values import value
 
@@ -91,36 +83,33 @@ class Board:
         self._message = ""
         self._buffer = Buffer(multiline=False)
         is_answering = Condition(lambda: self._answering is not None)
-        field = Window(BufferControl(self._buffer, [BeforeInput("› ")]), wrap_lines=True, height=2)
-        view = Window(
-            FormattedTextControl(lambda: ANSI(self._draw()), focusable=True, show_cursor=False)
-        )
-        self._view, self._field = view, field
-        self._app: Application[None] = Application(
-            Layout(HSplit([view, ConditionalContainer(field, is_answering)]), view),
-            key_bindings=self._keys(is_answering),
-            full_screen=True,
-        )
+        self._field = layout.BufferControl(self._buffer, [BeforeInput("› ")])
+        self._view = layout.FormattedTextControl(self._draw, focusable=True, show_cursor=False)
+        field = layout.Window(self._field, wrap_lines=True, height=2)
+        parts = layout.Window(self._view), layout.ConditionalContainer(field, is_answering)
+        screen, keys = layout.Layout(layout.HSplit(parts), self._view), self._keys(is_answering)
+        self._app: Application[None] = Application(screen, key_bindings=keys, full_screen=True)
         self._app.ttimeoutlen = 0.05
 
     def run(self, cancel: CancelToken) -> None:
         """Run until the person leaves. That cancels the token, and so the actions that wait."""
-        self._app.run(lambda: self._start(self._refresh(cancel)))
 
-    def _start(self, work: Coroutine[Any, Any, None]) -> None:
-        self._app.create_background_task(work)
+        def read_rows() -> None:
+            self._rows = self._agents.rows()
 
-    async def _refresh(self, cancel: CancelToken) -> None:
-        try:
-            while not cancel.reason:
-                await asyncio.sleep(_REFRESH_SECONDS)
-                await asyncio.to_thread(self._report, self._read_rows)
-            self._app.exit()
-        finally:
-            cancel.cancel("stop")
+        async def refresh() -> None:
+            try:
+                while not cancel.reason:
+                    await asyncio.sleep(_REFRESH_SECONDS)
+                    await asyncio.to_thread(self._report, read_rows)
+                self._app.exit()
+            finally:
+                cancel.cancel("stop")
 
-    def _read_rows(self) -> None:
-        self._rows = self._agents.rows()
+        def start() -> None:
+            self._app.create_background_task(refresh())
+
+        self._app.run(start)
 
     def _keys(self, is_answering: Condition) -> KeyBindings:
         keys, agents = KeyBindings(), self._agents
@@ -169,7 +158,7 @@ class Board:
 
     def _act(self, action: Callable[[], str], meanwhile: str = "") -> None:
         self._message = meanwhile
-        self._start(asyncio.to_thread(self._report, action))
+        self._app.create_background_task(asyncio.to_thread(self._report, action))
 
     def _report(self, action: Callable[[], str | None]) -> None:
         try:
@@ -180,7 +169,7 @@ class Board:
             return
         self._app.invalidate()
 
-    def _draw(self) -> str:
+    def _draw(self) -> ANSI:
         height, width = self._app.output.get_size()
         self._console.size, rows, place = (width, height), self._rows, self._place()
         chosen = self._chosen = rows[place] if rows else None
@@ -188,7 +177,7 @@ class Board:
             keys, height = ["Enter answers", "Esc cancels"], height - 2
         else:
             keys = [*(_offered(chosen).values() if chosen else ()), "↑↓ choose", "q quit"]
-        top = [*status_rows(_totals(rows), width), Text()]
+        top = [*status_rows(_totals(rows) if rows else ["No sessions yet"], width), Text()]
         bottom = [*self._wrapped(self._message, "cyan")[:3], *status_rows(keys, width)]
         room = height - len(top) - len(bottom) - 1
         each = 1 if width >= _WIDE else 2
@@ -200,7 +189,7 @@ class Board:
             line for row in rows[first : first + most] for line in _lines(row, row is chosen, width)
         ]
         gap = [Text()] * (room - len(lines) - len(detail) + 1)
-        return as_ansi(self._console, [*top, *lines, *detail, *gap, *bottom])
+        return ANSI(as_ansi(self._console, [*top, *lines, *detail, *gap, *bottom]))
 
     def _detail(self, row: Row, most: int) -> list[Text]:
         lines = [Text(), Text(printable(f"{row.id} · {row.workspace}"), "dim")]
@@ -228,15 +217,10 @@ def _offered(row: Row) -> dict[str, str]:
 
 
 def _totals(rows: Sequence[Row]) -> list[str]:
-    if not rows:
-        return ["No sessions yet"]
     waiting = sum(row.needs_user for row in rows)
     running = sum(row.running and not row.needs_user for row in rows)
-    return [
-        f"{waiting} waiting for you",
-        f"{running} running",
-        f"{len(rows) - waiting - running} idle",
-    ]
+    idle = len(rows) - waiting - running
+    return [f"{waiting} waiting for you", f"{running} running", f"{idle} idle"]
 
 
 def _lines(row: Row, is_chosen: bool, width: int) -> Iterator[Text]:

@@ -1,4 +1,4 @@
-"""Tables, Markdown and diffs for a terminal. Importing this loads rich."""
+"""Tables, Markdown and diffs of outside text for a terminal. Importing this loads rich."""
 
 import re
 import sys
@@ -119,7 +119,8 @@ class Prose(Markdown):
 
     def __init__(self, text: str) -> None:
         super().__init__("", code_theme="ansi_light", hyperlinks=False)
-        self.markup, self.parsed = text, _parse(text)
+        self.markup = printable(text)
+        self.parsed = _parse(self.markup)
         # rich drops a link's title and what looks like HTML, such as the half of `List<String>`.
         for block in self.parsed:
             for token in (block, *(block.children or ())):
@@ -151,7 +152,7 @@ class Prose(Markdown):
 def diff_text(diff: str) -> Text:
     return Text("\n").join(
         Text(line, next((style for starts, style in _DIFF_STYLES if line.startswith(starts)), ""))
-        for line in diff.removesuffix("\n").split("\n")
+        for line in printable(diff).removesuffix("\n").split("\n")
         if not line.startswith("index ")
     )
 
@@ -160,12 +161,3 @@ def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
     console, titles = make_console(sys.stdout), [Text(title.upper()) for title in header]
     cells = [list(map(Text, row)) for row in rows]
     console.print(Group(*_fitted_table(titles, cells, console.width, ruled=False)))
-
-
-def print_markdown(text: str) -> None:
-    make_console(sys.stdout).print(Prose(text))
-
-
-def print_diff(diff: str) -> None:
-    if diff:
-        make_console(sys.stdout).print(diff_text(diff), soft_wrap=True)

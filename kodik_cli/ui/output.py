@@ -1,5 +1,7 @@
 """A command's terminal: the result on stdout, all else on stderr, the keyboard and the editor."""
 
+import errno
+import io
 import os
 import select
 import subprocess
@@ -8,9 +10,9 @@ import tempfile
 import termios
 import time
 from collections.abc import Iterable, Sequence
-from io import TextIOWrapper
+from contextlib import suppress
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
 from kodik_cli.cancel import Cancelled, CancelToken
 from kodik_cli.codec import dumps
@@ -41,23 +43,38 @@ def describe_progress(progress: Progress) -> str:
     return f"{progress.label}: {amount(progress.done)}{total}{unit}"
 
 
+class _Terminal(io.FileIO):
+    """Drops output once the terminal is closed, so that no failed write cuts the ending short."""
+
+    def write(self, data: Any) -> int:
+        try:
+            return super().write(data)
+        except OSError as error:
+            if error.errno != errno.EIO:
+                raise
+            return len(data)
+
+
 class Output:
     """Prints for a command. Every method takes outside text as it is, and makes it harmless."""
 
     def __init__(self) -> None:
-        self.configure(json=False, quiet=False, no_input=False)
+        self.json = self.quiet = self.no_input = False
         # Whether stdout is a stream of events, in which a failure is one more line.
         self.events = False
         self._progress_shown_at = 0.0
         self._line_is_open = False
-        for stream in (sys.stdout, sys.stderr):
-            if isinstance(stream, TextIOWrapper):
+        for name in ("stdout", "stderr"):
+            if (stream := getattr(sys, name)) and stream.isatty():
+                file = io.BufferedWriter(_Terminal(stream.fileno(), "w", closefd=False))
+                stream = io.TextIOWrapper(file, line_buffering=True)
+                setattr(sys, name, stream)
+                setattr(sys, f"__{name}__", stream)
+            if isinstance(stream, io.TextIOWrapper):
                 stream.reconfigure(encoding="utf-8", errors="replace")
 
     def configure(self, *, json: bool, quiet: bool, no_input: bool) -> None:
-        self.json = json
-        self.quiet = quiet
-        self.no_input = no_input
+        self.json, self.quiet, self.no_input = json, quiet, no_input
 
     def result(self, data: object, text: str = "") -> None:
         """Print `data` under `--json`, else `text`."""
@@ -85,36 +102,36 @@ class Output:
 
         With `multiline`, a cell keeps its line breaks on a terminal.
         """
-        if self.json:
-            self.write_json(data)
-            return
         keeps_lines = multiline and is_terminal(sys.stdout)
         shape = str.strip if keeps_lines else lambda text: " ".join(text.split())
-        cells = [[printable(shape(str(cell))) for cell in row] for row in rows]
-        if cells and is_terminal(sys.stdout):
-            from kodik_cli.ui.documents import print_table
+        if self.json:
+            self.write_json(data)
+        elif cells := [[printable(shape(str(cell))) for cell in row] for row in rows]:
+            if is_terminal(sys.stdout):
+                from kodik_cli.ui.documents import print_table
 
-            print_table(header, cells)
-        elif cells:
-            self.write("\n".join("\t".join(row) for row in cells))
+                print_table(header, cells)
+            else:
+                self.write("\n".join("\t".join(row) for row in cells))
 
     def markdown(self, data: object, text: str) -> None:
         """Print `data` under `--json`, else `text`: rendered on a terminal, as it is in a pipe."""
         if self.json or not is_terminal(sys.stdout):
             self.result(data, text)
         else:
-            from kodik_cli.ui.documents import print_markdown
+            from kodik_cli.ui.documents import Prose, make_console
 
-            print_markdown(printable(text))
+            make_console(sys.stdout).print(Prose(text))
 
     def patch(self, data: object, patch: bytes) -> None:
         """Print `data` under `--json`, else the patch: coloured on a terminal, exact in a pipe."""
         if self.json:
             self.write_json(data)
-        elif sys.stdout.isatty():
-            from kodik_cli.ui.documents import print_diff
+        elif patch and sys.stdout.isatty():
+            from kodik_cli.ui.documents import diff_text, make_console
 
-            print_diff(printable(patch.decode(errors="replace")))
+            diff = diff_text(patch.decode(errors="replace"))
+            make_console(sys.stdout).print(diff, soft_wrap=True)
         else:
             sys.stdout.buffer.write(patch)
 
@@ -143,29 +160,31 @@ class Output:
 
     def confirm(self, question: str) -> bool:
         """Ask at the terminal. With nobody there, the command needs `--yes`."""
-        keyboard = None if self.no_input else Keyboard.open()
-        if keyboard is None:
+        if self.no_input or not has_keyboard():
             raise UsageError(f"{question}\nThere is no terminal to ask at; pass --yes.")
-        return keyboard.read_line(f"{printable(question)} [y/N] ").lower() in ("y", "yes")
+        return read_line(f"{printable(question)} [y/N] ").lower() in ("y", "yes")
 
-    def failed(self, error: KodikError) -> int:
+    def failed(self, error: KodikError, **more: object) -> int:
+        """Report the failure, with `more` fields in its JSON, and return its exit code."""
         self.error(str(error))
-        self._write_failure("failed", error.exit_code, error.code, str(error))
+        self._write_failure("failed", error.exit_code, error.code, str(error), more)
         return error.exit_code
 
     def stopped(self, stop: Cancelled) -> int:
         if stop.reason != "pipe":
             self.note("Stopped.")
-            self._write_failure("stopped", stop.exit_code, "stopped", "Stopped.")
+            self._write_failure("stopped", stop.exit_code, "stopped", "Stopped.", {})
         return stop.exit_code
 
-    def _write_failure(self, status: str, exit_code: int, code: str, message: str) -> None:
+    def _write_failure(
+        self, status: str, exit_code: int, code: str, message: str, more: dict[str, object]
+    ) -> None:
         error = {"code": code, "message": message}
-        failure = {"status": status, "error": error, "exit_code": exit_code}
+        failure = {"status": status, "error": error, "exit_code": exit_code, **more}
         if self.events:
             sys.stdout.write(dumps(event_to_json(Finished(failure))) + "\n")
-        elif self.json:
-            self.write_json(failure)
+        else:
+            self.result(failure)
 
     def _say(self, label: str, colour: str, text: str) -> None:
         text = printable(text)
@@ -187,42 +206,33 @@ class Output:
             self._line_is_open = redraws
 
 
-class Keyboard:
-    def __init__(self, descriptor: int) -> None:
-        self._descriptor = descriptor
+def has_keyboard() -> bool:
+    """Tell whether somebody would see a prompt, and reading would not suspend the job."""
+    if sys.stderr.isatty():
+        with suppress(OSError), open("/dev/tty", "r+b", buffering=0) as terminal:
+            return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
+    return False
 
-    @classmethod
-    def open(cls) -> "Keyboard | None":
-        """Open the terminal, unless nobody would see a prompt or reading would suspend the job."""
-        if not sys.stderr.isatty():
-            return None
-        try:
-            descriptor = os.open("/dev/tty", os.O_RDWR)
-        except OSError:
-            return None
-        if os.tcgetpgrp(descriptor) != os.getpgrp():
-            os.close(descriptor)
-            return None
-        return cls(descriptor)
 
-    def read_line(self, prompt: str, cancel: CancelToken | None = None) -> str:
-        """Read a line, which is empty at the end of input."""
+def read_line(prompt: str, cancel: CancelToken | None = None) -> str:
+    """Read a line from the keyboard, which is empty at the end of input."""
+    with open("/dev/tty", "r+b", buffering=0) as terminal:
         # What was typed before the question appeared is no answer to it.
-        termios.tcflush(self._descriptor, termios.TCIFLUSH)
-        os.write(self._descriptor, prompt.encode())
-        while not select.select([self._descriptor], [], [], 0.05)[0]:
+        termios.tcflush(terminal, termios.TCIFLUSH)
+        terminal.write(prompt.encode())
+        while not select.select([terminal], [], [], 0.05)[0]:
             if cancel and cancel.reason:
-                os.write(self._descriptor, b"\n")
+                terminal.write(b"\n")
                 cancel.check()
-        line = os.read(self._descriptor, 65536)
+        line = terminal.read(65536)
         if not line.endswith(b"\n"):
-            os.write(self._descriptor, b"\n")
-        return line.decode(errors="replace").strip()
+            terminal.write(b"\n")
+    return line.decode(errors="replace").strip()
 
 
 def edit_text(text: str) -> str:
     editor = os.environ.get("VISUAL") or os.environ.get("EDITOR")
-    has_terminal = Keyboard.open() is not None
+    has_terminal = has_keyboard()
     if not editor and not has_terminal:
         raise UsageError("There is no terminal to edit at, and no $EDITOR. Use --message.")
     editor = editor or "vi"

@@ -6,6 +6,7 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from kodik_cli.cancel import CancelToken
@@ -22,10 +23,10 @@ from kodik_cli.events import (
     event_to_json,
 )
 from kodik_cli.messages import Tally
-from kodik_cli.text import counted
+from kodik_cli.text import some_of
 from kodik_cli.ui.output import Output
 
-_FILES_NAMED = 5
+_some = partial(some_of, most=5)
 
 
 def answer_text(result: dict[str, Any]) -> str:
@@ -57,12 +58,9 @@ def questions_text(result: dict[str, Any]) -> str:
 
 
 def closing_line(result: dict[str, Any]) -> str:
-    usage = result["usage"]
+    usage, session_id = result["usage"], result["session_id"]
     cached = f" ({usage['cached_tokens']:,} cached)" if usage["cached_tokens"] else ""
-    session_id = result["session_id"]
-    parts = [
-        f"session {session_id}" if session_id else "no session kept",
-    ]
+    parts = [f"session {session_id}" if session_id else "no session kept"]
     if usage["input_tokens"] or usage["output_tokens"]:
         parts.append(f"{usage['input_tokens']:,} tokens in{cached}, {usage['output_tokens']:,} out")
     if usage["cost"]:
@@ -97,22 +95,15 @@ def proof_of(receipt: dict[str, Any]) -> list[str]:
 
 
 def reservations(result: dict[str, Any]) -> list[str]:
-    lines = []
-    if doubtful := result["doubtful_files"]:
-        lines.append(f"Changed meanwhile, perhaps by somebody else: {_some(doubtful)}")
-    if result["not_covered"]:
-        lines.append(f"Not covered by the checkpoint: {_some(result['not_covered'])}")
-    return lines
+    lists = {
+        "Changed meanwhile, perhaps by somebody else": result["doubtful_files"],
+        "Not covered by the checkpoint": result["not_covered"],
+    }
+    return [f"{lead}: {_some(paths)}" for lead, paths in lists.items() if paths]
 
 
 def dollars(cost: float) -> str:
     return f"${cost:.{2 if cost >= 0.1 else 4}f}"
-
-
-def _some(paths: list[str]) -> str:
-    rest = len(paths) - _FILES_NAMED
-    more = f" and {counted(rest, 'other file')}" if rest > 0 else ""
-    return ", ".join(paths[:_FILES_NAMED]) + more
 
 
 class Renderer:
@@ -122,13 +113,19 @@ class Renderer:
         self._output = output
         self._cancel = cancel
         self._lock = threading.RLock()
-        self._notices_shown: set[str] = set()
+        self._warnings: set[str] = set()
 
     def __call__(self, event: Event) -> None:
         with self._lock:
+            # Settings are read more than once on a message's way, and each time they warn.
+            if isinstance(event, (CallBegan, Finished)):
+                self._warnings.clear()
+            elif isinstance(event, Notice) and event.level == "warning":
+                if event.text in self._warnings:
+                    return
+                self._warnings.add(event.text)
             try:
-                if not self._is_repeat(event):
-                    self._show(event)
+                self._show(event)
                 sys.stdout.flush()
             except OSError:
                 # Nobody reads any more. The turn stops, and is saved as any stopped turn is.
@@ -137,23 +134,15 @@ class Renderer:
                 self._cancel.cancel("pipe")
 
     @contextmanager
-    def paused(self) -> Iterator[None]:
-        """Leave the terminal to a prompt."""
+    def paused(self, question: str) -> Iterator[None]:
+        """Show the question, and leave the terminal to a prompt."""
         with self._lock:
+            sys.stderr.write(question + "\n")
+            sys.stderr.flush()
             yield
 
     def close(self) -> None:
         """Leave the terminal as it was found."""
-
-    def _is_repeat(self, event: Event) -> bool:
-        """Tell a repeated warning. Settings are read more than once on a message's way."""
-        if isinstance(event, (CallBegan, Finished)):
-            self._notices_shown.clear()
-        if not isinstance(event, Notice) or event.level != "warning":
-            return False
-        is_repeat = event.text in self._notices_shown
-        self._notices_shown.add(event.text)
-        return is_repeat
 
     def _show(self, event: Event) -> None:
         match event:
@@ -206,23 +195,18 @@ class CodeRenderer(Renderer):
 
 
 class EventsRenderer(Renderer):
-    def __init__(self, output: Output, cancel: CancelToken) -> None:
-        super().__init__(output, cancel)
-        # The first line is always the session's, so earlier notices wait for it.
-        self._early: list[Event] | None = []
+    # The first line is always the session's, so earlier notices wait for it.
+    _early: tuple[Event, ...] | None = ()
 
     def _show(self, event: Event) -> None:
         if isinstance(event, Progress) or (isinstance(event, Notice) and event.level != "info"):
             self._output.emit(event)
         if isinstance(event, Notice) and self._early is not None:
-            self._early.append(event)
-        elif isinstance(event, SessionStarted):
-            self._write(event, *(self._early or ()))
-            self._early = None
+            self._early += (event,)
         elif not isinstance(event, FOR_SCREENS):
-            self._write(event)
+            early: tuple[Event, ...] = ()
+            if isinstance(event, SessionStarted):
+                early, self._early = self._early or (), None
+            sys.stdout.write("".join(dumps(event_to_json(each)) + "\n" for each in (event, *early)))
         if isinstance(event, Finished) and event.result["status"] in ("failed", "limit"):
             self._output.error(event.result["error"]["message"])
-
-    def _write(self, *events: Event) -> None:
-        sys.stdout.write("".join(dumps(event_to_json(event)) + "\n" for event in events))

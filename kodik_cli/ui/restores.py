@@ -1,5 +1,6 @@
 """Telling what a restore or an undo did, or why it did nothing."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,8 @@ from kodik_cli.text import some_of
 from kodik_cli.tree.state import ABSENT, display
 from kodik_cli.ui.output import Output
 from kodik_cli.workspace.git.query import commit_since
+
+_NOT_COVERED = "Not covered by the checkpoint: {}."
 
 
 class RestorePrinter:
@@ -24,22 +27,15 @@ class RestorePrinter:
                 name = display(path, root) + ("/" if is_folder and path != str(root) else "")
                 (self._deleted if after == ABSENT else self._restored).append(name)
         self._conflicts = {display(p, root): reason for p, reason in report.plan.conflicts.items()}
-        self._not_covered = [display(path, root) for path in report.plan.not_covered]
-        self._withheld = [display(path, root) for path in report.withheld]
-        self._discarded = [display(path, root) for path in report.plan.discarded]
-        self._obstacles = [display(path, root) for path in report.plan.obstacles]
-
-    @property
-    def data(self) -> dict[str, Any]:
-        checkpoint = self._report.checkpoint
-        return {
-            "checkpoint": checkpoint and checkpoint.id,
+        self._not_covered = self._names(report.plan.not_covered)
+        self.data: dict[str, Any] = {
+            "checkpoint": report.checkpoint and report.checkpoint.id,
             "restored": self._restored,
             "deleted": self._deleted,
             "conflicts": list(self._conflicts),
             "not_covered": self._not_covered,
-            "unrecorded": self._report.unrecorded,
-            "message": checkpoint and checkpoint.prompt.typed,
+            "unrecorded": report.unrecorded,
+            "message": report.checkpoint and report.checkpoint.prompt.typed,
         }
 
     def show_preview(self) -> None:
@@ -50,62 +46,49 @@ class RestorePrinter:
             *(("not covered", name, "") for name in self._not_covered),
         ]
         self._output.table(self.data, ("action", "path", "why"), rows)
-        self._warn_of_unrecorded()
+        self._warn({})
 
     def tell_done(self, chat: str) -> None:
         """`chat` is a sentence on what became of the conversation."""
-        files = [
-            f"{verb} {some_of(names)}."
-            for verb, names in (("Restored", self._restored), ("Deleted", self._deleted))
-            if names
-        ]
+        files = _sentences({"Restored {}.": self._restored, "Deleted {}.": self._deleted})
         self._output.note("\n".join([*(files or ["No file was changed."]), chat]))
         checkpoint = self._report.checkpoint
         commit = files and checkpoint and commit_since(self._root, checkpoint.record.created_at)
-        if commit:
-            self._output.warn(
-                f"The commit {commit} stays, since a restore changes only the files. "
-                "`git status` shows how they now differ from it."
-            )
-        if self._conflicts:
-            self._output.warn(
-                f"Overwrote {some_of(self._conflicts)}. `kodik checkpoint undo` brings that back."
-            )
-        if self._discarded:
-            self._output.warn(
-                f"The disk was too full for a copy of {some_of(self._discarded)}, "
-                "so `kodik checkpoint undo` cannot bring that back."
-            )
-        self._warn_of_gaps()
-
-    def _warn_of_gaps(self) -> None:
-        if self._not_covered:
-            self._output.warn(f"Not covered by the checkpoint: {some_of(self._not_covered)}.")
-        self._warn_of_unrecorded()
+        warnings = {
+            "The commit {} stays, since a restore changes only the files. "
+            "`git status` shows how they now differ from it.": [commit] if commit else [],
+            "Overwrote {}. `kodik checkpoint undo` brings that back.": list(self._conflicts),
+            "The disk was too full for a copy of {}, so `kodik checkpoint undo` cannot bring "
+            "that back.": self._names(self._report.plan.discarded),
+            _NOT_COVERED: self._not_covered,
+        }
+        self._warn(warnings)
 
     def warn_about_patch(self) -> None:
         outside = [name for name in (*self._restored, *self._deleted) if name.startswith("/")]
-        if left_out := [*outside, *self._obstacles]:
-            self._output.warn(f"No patch can hold the change to {some_of(left_out)}.")
-        if self._withheld:
-            self._output.warn(
-                f"Left out as secret, denied, too large or git's own: {some_of(self._withheld)}."
-            )
-        if self._conflicts:
-            self._output.warn(
-                f"May hold work that is not the session's: {some_of(self._conflicts)}."
-            )
-        self._warn_of_gaps()
+        withheld, obstacles = map(self._names, (self._report.withheld, self._report.plan.obstacles))
+        warnings = {
+            "No patch can hold the change to {}.": [*outside, *obstacles],
+            "Left out as secret, denied, too large or git's own: {}.": withheld,
+            "May hold work that is not the session's: {}.": list(self._conflicts),
+            _NOT_COVERED: self._not_covered,
+        }
+        self._warn(warnings)
 
     def refuse(self, error: RefusedError) -> int:
         """A failure like any other, whose JSON also lists the conflicts."""
-        message = str(error)
-        self._output.error(message)
-        if self._output.json:
-            failure = {"status": "failed", "error": {"code": error.code, "message": message}}
-            self._output.write_json(self.data | {"restored": [], "deleted": []} | failure)
-        return error.exit_code
+        return self._output.failed(error, **self.data | {"restored": [], "deleted": []})
 
-    def _warn_of_unrecorded(self) -> None:
+    def _names(self, paths: Iterable[str]) -> list[str]:
+        return [display(path, self._root) for path in paths]
+
+    def _warn(self, warnings: dict[str, list[str]]) -> None:
+        for sentence in _sentences(warnings):
+            self._output.warn(sentence)
         if self._report.unrecorded:
             self._output.warn(self._report.gap)
+
+
+def _sentences(lists: dict[str, list[str]]) -> list[str]:
+    """Return the sentences that have something to name."""
+    return [sentence.format(some_of(names)) for sentence, names in lists.items() if names]

@@ -3,34 +3,21 @@
 import os
 import re
 import sys
+import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
 from rich.console import Console, Group, RenderableType
-from rich.text import Text as Styled
+from rich.text import Text
 
+from kodik_cli import events
 from kodik_cli.cancel import CancelToken
-from kodik_cli.events import (
-    Approval,
-    CallBegan,
-    CallEnded,
-    CallGrowing,
-    CallOutput,
-    Event,
-    Finished,
-    Notice,
-    Progress,
-    Reasoning,
-    SessionStarted,
-    Steered,
-    Text,
-)
 from kodik_cli.text import counted, fence, printable
-from kodik_cli.ui.activity import Activity, Step, cut_off_call, describe_growth, ended_call
+from kodik_cli.ui.activity import Activity, Step, cut_off_call, ended_call
 from kodik_cli.ui.documents import Prose, make_console
-from kodik_cli.ui.output import Output, describe_progress
+from kodik_cli.ui.output import Output
 from kodik_cli.ui.renderers import Renderer, answer_text, questions_text
 
 _FENCE = re.compile(r"\s*(`{3,}|~{3,})(.*)")
@@ -40,6 +27,10 @@ _UNCLOSED_LINES = 4
 # A long block is drawn less often, so that drawing takes no more than this share of the time.
 _DRAWING_SHARE = 0.2
 _TABLE_ROW = re.compile(r"^[ >]*(\||:?-+:? *\|)", re.MULTILINE)
+
+FRAME_SECONDS = 0.1
+# tmux saves a screen that is erased from its very corner, so the first row is erased apart.
+ERASE = "\r\x1b[2K\x1b[C\x1b[J\r"
 
 _MESSAGE_LINES = 10
 _LONG_TURN_SECONDS = 10
@@ -70,7 +61,7 @@ class StreamedProse:
         self._text = ""
         # The lines of the growing block that have left.
         self._gone: list[str] = []
-        self._lines: list[Styled] = []
+        self._lines: list[Text] = []
         self._drawn = "", 0
         self._next_drawing = 0.0
 
@@ -79,40 +70,34 @@ class StreamedProse:
         """Tell whether the next lines continue a block."""
         return bool(self._gone)
 
-    def add(self, text: str) -> list[Styled]:
+    def add(self, text: str) -> list[Text]:
         """Return the rest of the blocks that `text` completes."""
         finished, self._text = split_finished(self._text + text)
         return self._end_block(finished) if finished else []
 
-    def finish(self) -> list[Styled]:
+    def finish(self) -> list[Text]:
         text, self._text = self._text, ""
         return self._end_block(text)
 
-    def advance(self) -> tuple[list[Styled], list[Styled]]:
+    def advance(self) -> tuple[list[Text], list[Text]]:
         """Return the lines that have settled since the last call, and those that may yet change."""
-        lines = self._growing_lines()
-        rest = _after(self._gone, lines)
-        moving = _moving_lines(self._drawn[0]) or len(lines)
-        if settled := rest[:-moving]:
-            self._gone = [line.plain for line in lines[:-moving]]
-        return settled, rest[len(settled) :]
-
-    def _growing_lines(self) -> list[Styled]:
         began, wanted = time.monotonic(), (self._text, self._console.width)
         if wanted[1] != self._drawn[1] or (wanted != self._drawn and began >= self._next_drawing):
             self._lines, self._drawn = self._draw(self._text), wanted
             self._next_drawing = began + (time.monotonic() - began) / _DRAWING_SHARE
-        return self._lines
+        rest = _after(self._gone, self._lines)
+        moving = _moving_lines(self._drawn[0]) or len(self._lines)
+        if settled := rest[:-moving]:
+            self._gone = [line.plain for line in self._lines[:-moving]]
+        return settled, rest[len(settled) :]
 
-    def _end_block(self, text: str) -> list[Styled]:
+    def _end_block(self, text: str) -> list[Text]:
         rest = _after(self._gone, self._draw(text))
         self._gone, self._lines, self._drawn = [], [], ("", 0)
         return rest
 
-    def _draw(self, text: str) -> list[Styled]:
-        if not text.strip():
-            return []
-        return Prose(printable(text)).lines(self._console, self._console.options)
+    def _draw(self, text: str) -> list[Text]:
+        return Prose(text).lines(self._console, self._console.options) if text.strip() else []
 
 
 def _moving_lines(block: str) -> int | None:
@@ -124,7 +109,7 @@ def _moving_lines(block: str) -> int | None:
     return _UNCLOSED_LINES if block.count("**") % 2 or block.count("`") % 2 else 1
 
 
-def _after(gone: list[str], lines: list[Styled]) -> list[Styled]:
+def _after(gone: list[str], lines: list[Text]) -> list[Text]:
     """Return `lines` without the text of `gone`, however that was wrapped or styled."""
     if [line.plain for line in lines[: len(gone)]] == gone:
         return lines[len(gone) :]
@@ -163,13 +148,15 @@ class ScrollbackRenderer(Renderer):
         self._measure()
 
     @contextmanager
-    def paused(self) -> Iterator[None]:
+    def paused(self, question: str) -> Iterator[None]:
         with self._lock:
             self._finish_text()
             self.console.bell()
-            yield
+            self.close()
+            with super().paused(question):
+                yield
 
-    def live_rows(self, *, with_activity: bool = True) -> list[Styled]:
+    def live_rows(self, *, with_activity: bool = True) -> list[Text]:
         """Return the end of the growing text and what goes on, and print what has settled."""
         with self._lock:
             self._measure()
@@ -177,9 +164,9 @@ class ScrollbackRenderer(Renderer):
             settled, rows = self._prose.advance()
             self._print_lines(settled, continues=continues)
             if rows and not self._prose.has_begun:
-                rows.insert(0, Styled())
+                rows.insert(0, Text())
             if with_activity:
-                rows += [Styled(), *self._activity.rows(self.console.width)]
+                rows += [Text(), *self._activity.rows(self.console.width)]
             return rows
 
     def _measure(self) -> None:
@@ -188,53 +175,31 @@ class ScrollbackRenderer(Renderer):
             if all(size := os.get_terminal_size(self.console.file.fileno())):
                 self.console.size = size.columns, size.lines
 
-    def _show(self, event: Event) -> None:
-        activity = self._activity
+    def _show(self, event: events.Event) -> None:
+        self._activity.observe(event)
         match event:
-            case SessionStarted(message=message):
+            case events.SessionStarted(message=message):
                 if self._echoes:
                     self._print_message(message)
-                self._streamed, activity.turn = "", Step("Working")
-            case Steered(message=message):
+                self._streamed = ""
+            case events.Steered(message=message):
                 self._finish_text()
                 self._print_message(message)
-                activity.set_phase("Working")
-            case Reasoning(text):
-                activity.think(text)
-            case Text(text):
+            case events.Text(text):
                 self._streamed += text
-                activity.set_phase("Writing")
                 continues = self._prose.has_begun
                 self._print_lines(self._prose.add(text), continues=continues)
-            case CallGrowing():
+            case events.CallGrowing() | events.CallBegan():
                 self._finish_text()
-                activity.set_phase(describe_growth(event))
-            case CallBegan() | CallOutput() | Approval() | CallEnded():
-                self._show_call(event)
-            case Notice(text, level):
+            case events.CallEnded():
+                self._show_ended(event, self._activity.calls.pop(event.id, Step(event.title)))
+            case events.Notice(text, level):
                 self._finish_text()
-                style = "dim" if level == "info" else "yellow"
-                self._print("line", [Styled(printable(text), style)])
-            case Progress(done=done, total=total):
-                activity.set_phase("Working" if done == total else describe_progress(event))
-            case Finished(result):
+                self._print("line", [Text(printable(text), "dim" if level == "info" else "yellow")])
+            case events.Finished(result):
                 self._finish_turn(result)
 
-    def _show_call(self, event: CallBegan | CallOutput | Approval | CallEnded) -> None:
-        calls = self._activity.calls
-        match event:
-            case CallBegan():
-                self._finish_text()
-                self._activity.set_phase("Working")
-                calls[event.id] = Step(event.title)
-            case CallOutput() if step := calls.get(event.id):
-                step.output = event.text
-            case Approval() if step := calls.get(event.call_id):
-                step.awaits_approval, step.began = event.state == "asked", time.monotonic()
-            case CallEnded():
-                self._show_ended(event, calls.pop(event.id, Step(event.title)))
-
-    def _show_ended(self, call: CallEnded, step: Step) -> None:
+    def _show_ended(self, call: events.CallEnded, step: Step) -> None:
         self._print("line", ended_call(call, step, self.console.width))
 
     def _finish_turn(self, result: dict[str, Any]) -> None:
@@ -254,7 +219,7 @@ class ScrollbackRenderer(Renderer):
 
     def _print_answer(self, result: dict[str, Any]) -> None:
         if "findings" in result:
-            self._print("text", [Styled(printable(result["answer"]))])
+            self._print("text", [Text(printable(result["answer"]))])
             return
         if "data" in result and result["answer"] not in self._streamed:
             text = fence(result["answer"], "json")
@@ -263,11 +228,11 @@ class ScrollbackRenderer(Renderer):
         else:
             text = answer_text(result)
         if text.strip():
-            self._print("text", [Prose(printable(text))])
+            self._print("text", [Prose(text)])
 
     def _print_message(self, message: str) -> None:
         lines = printable(message).split("\n")
-        text = Styled.assemble(("› ", "cyan"), ("\n  ".join(lines[:_MESSAGE_LINES]), "bold"))
+        text = Text.assemble(("› ", "cyan"), ("\n  ".join(lines[:_MESSAGE_LINES]), "bold"))
         if len(lines) > _MESSAGE_LINES:
             text.append(f"\n  … {counted(len(lines) - _MESSAGE_LINES, 'more line')}", "dim")
         self._last_shown = "text"
@@ -277,7 +242,7 @@ class ScrollbackRenderer(Renderer):
         continues = self._prose.has_begun
         self._print_lines(self._prose.finish(), continues=continues)
 
-    def _print_lines(self, lines: list[Styled], *, continues: bool) -> None:
+    def _print_lines(self, lines: list[Text], *, continues: bool) -> None:
         if lines:
             self._last_shown = "" if continues else self._last_shown
             self._print("text", lines)
@@ -286,3 +251,100 @@ class ScrollbackRenderer(Renderer):
         gap = [""] if self._last_shown and "text" in (kind, self._last_shown) else []
         self._last_shown = kind
         self.console.print(Group(*gap, *parts))
+
+
+def as_ansi(console: Console, rows: Sequence[Text]) -> str:
+    """Return one line for each row, cut at the terminal's edge."""
+    with console.capture() as captured:
+        console.print(Text("\n").join(rows), no_wrap=True, overflow="ellipsis", end="")
+    return captured.get()
+
+
+class LiveRegion:
+    """Redraws a few rows. Between frames the cursor waits on the first of them.
+
+    A terminal may wrap the rows anew when it is resized, so counting up from the last row would
+    leave some of them behind.
+    """
+
+    def __init__(
+        self, console: Console, rows: Callable[[], Sequence[Text]], lock: threading.RLock
+    ) -> None:
+        self._console = console
+        self._rows = rows
+        self._lock = lock
+        self._frame = ""
+        self._stopped: threading.Event | None = None
+
+    def start(self) -> None:
+        if self._stopped is None:
+            self._stopped = threading.Event()
+            self._console.show_cursor(False)
+            threading.Thread(target=self._animate, args=(self._stopped,), daemon=True).start()
+
+    def stop(self) -> None:
+        with self._lock:
+            if self._stopped:
+                self._stopped.set()
+                self._stopped = None
+                self.erase()
+                self._console.show_cursor(True)
+
+    def erase(self) -> None:
+        if self._frame:
+            self._frame = ""
+            self._write(ERASE)
+
+    def restore(self) -> None:
+        """Draw at once after `erase`, so that nothing flickers."""
+        if self._stopped and not self._frame:
+            self._draw()
+
+    def _animate(self, stopped: threading.Event) -> None:
+        while not stopped.wait(FRAME_SECONDS):
+            # The next event finds out that the terminal is gone.
+            with self._lock, suppress(OSError):
+                if not stopped.is_set():
+                    self._draw()
+
+    def _draw(self) -> None:
+        rows = self._rows()[-max(self._console.height - 2, 1) :]
+        self._frame = as_ansi(self._console, rows)
+        above = self._frame.count("\n")
+        self._write(f"{ERASE}{self._frame}\r" + (f"\x1b[{above}A" if above else ""))
+
+    def _write(self, codes: str) -> None:
+        self._console.file.write(codes)
+        self._console.file.flush()
+
+
+class TerminalRenderer(ScrollbackRenderer):
+    def __init__(self, output: Output, cancel: CancelToken) -> None:
+        super().__init__(output, cancel)
+        # The first message is on the command line, where the person can see it.
+        self._echoes = False
+        self._region = LiveRegion(self.console, self.live_rows, self._lock)
+
+    @contextmanager
+    def paused(self, question: str) -> Iterator[None]:
+        with super().paused(question):
+            yield
+            self._region.start()
+
+    def close(self) -> None:
+        self._region.stop()
+
+    def _show(self, event: events.Event) -> None:
+        super()._show(event)
+        if isinstance(event, (events.SessionStarted, events.CallBegan, events.Progress)):
+            self._region.start()
+        self._region.restore()
+
+    def _show_ending(self, result: dict[str, Any]) -> None:
+        if self._last_shown:
+            self.console.print()
+        super()._show_ending(result)
+
+    def _print(self, kind: str, parts: Iterable[RenderableType]) -> None:
+        self._region.erase()
+        super()._print(kind, parts)

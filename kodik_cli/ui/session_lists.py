@@ -6,7 +6,6 @@ import sys
 import textwrap
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
-from itertools import groupby
 from typing import Any
 
 from kodik_cli.sessions.search import Hit
@@ -26,25 +25,30 @@ _PROJECT_WIDTH = 14
 
 def print_sessions(entries: Sequence[dict[str, Any]], *, with_project: bool) -> None:
     """`entries` are described sessions, perhaps grouped."""
-    columns = [
-        [(entry["id"], "yellow") for entry in entries],
-        [(age(entry["updated_at"]), "dim") for entry in entries],
-        [(entry["mode"], "dim") for entry in entries],
-        [(_project(entry) if with_project else "", "dim") for entry in entries],
-        [_state(entry) for entry in entries],
-        [_outcome(entry) for entry in entries],
+    rows = [_cells(entry, with_project) for entry in entries]
+    widths = [max(len(text) for text, _ in column) for column in zip(*rows, strict=True)]
+    room, group = _width() - sum(width + 2 for width in widths if width), None
+    for entry, row in zip(entries, rows, strict=True):
+        if entry.get("group") != group:
+            gap, group = "\n" if group else "", entry["group"]
+            sys.stdout.write(f"{gap}{_paint(group, 'bold')}\n")
+        sized = zip(row, widths, strict=True)
+        cells = [_paint(text.ljust(width), colour) for (text, colour), width in sized if width]
+        sys.stdout.write("  ".join([*cells, _fitted(entry["title"], room)]) + "\n")
+
+
+def _cells(entry: dict[str, Any], with_project: bool) -> list[tuple[str, str]]:
+    """Return the text and the colour of each column but the title's."""
+    status, project = entry["status"], os.path.basename(entry["workspace"])
+    outcome = entry["outcome"] if status in ("idle", "archived") else None
+    return [
+        (entry["id"], "yellow"),
+        (age(entry["updated_at"]), "dim"),
+        (entry["mode"], "dim"),
+        (_fitted(project, _PROJECT_WIDTH) if with_project else "", "dim"),
+        _STATES.get("pinned" if status == "idle" and entry["pinned"] else status, ("", "dim")),
+        (outcome or "", "dim" if outcome == "done" else "red"),
     ]
-    sized = [(column, max(len(text) for text, _ in column)) for column in columns]
-    sized = [(column, width) for column, width in sized if width]
-    room = _width() - sum(width + 2 for _, width in sized)
-    lines: list[str] = []
-    for group, rows in groupby(enumerate(entries), key=lambda row: row[1].get("group")):
-        if group:
-            lines += ([""] if lines else []) + [_paint(group, "bold")]
-        for row, entry in rows:
-            cells = [_paint(column[row][0].ljust(width), column[row][1]) for column, width in sized]
-            lines.append("  ".join([*cells, _fitted(entry["title"], room)]))
-    sys.stdout.write("\n".join(lines) + "\n")
 
 
 def print_hits(hits: Sequence[Hit], matches: Mapping[str, int]) -> None:
@@ -59,20 +63,6 @@ def print_hits(hits: Sequence[Hit], matches: Mapping[str, int]) -> None:
         snippet = textwrap.wrap(printable(hit.snippet), _width() - 2)
         paragraphs.append("\n  ".join(["  ".join(cells), *snippet]))
     sys.stdout.write("\n\n".join(paragraphs) + "\n")
-
-
-def _state(entry: dict[str, Any]) -> tuple[str, str]:
-    is_just_pinned = entry["status"] == "idle" and entry["pinned"]
-    return _STATES.get("pinned" if is_just_pinned else entry["status"], ("", "dim"))
-
-
-def _outcome(entry: dict[str, Any]) -> tuple[str, str]:
-    outcome = entry["outcome"] if entry["status"] in ("idle", "archived") else None
-    return outcome or "", "dim" if outcome == "done" else "red"
-
-
-def _project(entry: dict[str, Any]) -> str:
-    return _fitted(os.path.basename(entry["workspace"]), _PROJECT_WIDTH)
 
 
 def age(moment: str) -> str:

@@ -15,7 +15,6 @@ from kodik_cli.ui.documents import Prose, diff_text, make_console
 
 _FOLDED_LINES = 6
 _FOLDED_DIFF_LINES = 20
-_MARGIN = 2
 _SPEAKERS = {"user": ("You", "bold cyan"), "assistant": ("Agent", "bold"), "notice": ("kodik", "")}
 
 
@@ -36,9 +35,8 @@ def print_transcript(
             continue
         console.print()
         console.print(_heading(entry))
-        parts = [*_body(entry, fold), *(_quoted(line, fold) for line in lines)]
-        for part in parts:
-            console.print(Padding(part, (0, 0, 0, _MARGIN), expand=False))
+        for part in (*_body(entry, fold), *(_quoted(line, fold) for line in lines)):
+            console.print(Padding.indent(part, 2))
 
 
 def _heading(entry: TranscriptEntry) -> Text:
@@ -53,7 +51,7 @@ def _heading(entry: TranscriptEntry) -> Text:
 
 def _body(entry: TranscriptEntry, fold: bool) -> Iterator[RenderableType]:
     if entry.role == "assistant" and entry.content:
-        yield Prose(printable(entry.content))
+        yield Prose(entry.content)
     elif entry.role == "user" and entry.content:
         yield _text(entry.content)
     elif entry.role == "notice":
@@ -63,7 +61,7 @@ def _body(entry: TranscriptEntry, fold: bool) -> Iterator[RenderableType]:
     elif entry.content and not (fold and entry.diff and entry.ok):
         yield _quoted(entry.content, fold)
     if entry.diff:
-        yield _folded(diff_text(_shown(entry.diff)), fold, _FOLDED_DIFF_LINES)
+        yield _folded(diff_text(entry.diff.expandtabs(4)), fold, _FOLDED_DIFF_LINES)
     for item in entry.attachments:
         mark, style = ("+", "cyan") if item.problem is None else ("✗", "red")
         yield _text(f"{mark} {describe_attachment(item)}", style)
@@ -92,9 +90,5 @@ def _folded(text: Text, fold: bool, lines: int) -> Text:
 
 
 def _text(text: str, style: str = "") -> Text:
-    return Text(_shown(text), style)
-
-
-def _shown(text: str) -> str:
     # rich measures a tab as nothing, and would then cut the line short.
-    return printable(text).expandtabs(4)
+    return Text(printable(text).expandtabs(4), style)

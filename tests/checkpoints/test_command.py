@@ -66,11 +66,8 @@ def test_a_conflict_is_exit_6_and_names_the_file(checkpoint, two_turns, root):
     refused = checkpoint("restore", "1", code=6)
     assert refused.out == "" and "a: somebody else" in refused.err and "--force" in refused.err
     document = checkpoint("restore", "1", "--json", code=6).json
-    assert (document["status"], document["conflicts"], document["restored"]) == (
-        "failed",
-        ["a"],
-        [],
-    )
+    assert (document["status"], document["exit_code"]) == ("failed", 6)
+    assert (document["conflicts"], document["restored"]) == (["a"], [])
     assert "undo" in checkpoint("restore", "1", "--force").err
 
 

@@ -1,10 +1,12 @@
 """`kodik ask` as a person sees it, on a real pseudo-terminal."""
 
+import sys
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kodik_cli.ui.documents import print_markdown
+from kodik_cli.ui.documents import Prose, make_console
 from kodik_cli.ui.scrollback import split_finished
 from tests.support.cli import KODIK, TIMEOUT
 from tests.support.helpers import write_files
@@ -35,7 +37,8 @@ def test_a_turn_shows_markdown_calls_diffs_and_a_closing_line(server, root):
 
 
 def test_markdown_loses_no_text_and_is_not_padded(capsys):
-    print_markdown("# Title\n\nList<String>&#x202e;!\n\n<div>x</div>\n\n```\ncode\n```\n\n- item")
+    text = "# Title\n\nList<String>&#x202e;!\n\n<div>x</div>\n\n```\ncode\n```\n\n- item"
+    make_console(sys.stdout).print(Prose(text))
     shown = "Title\n\nList<String>\\u202e!\n\n <div>x</div>\n\n code\n\n • item\n"
     assert capsys.readouterr().out == shown
 

@@ -36,8 +36,7 @@ from kodik_cli.sessions.records import Prompt
 from kodik_cli.ui.chat.input import Choice, Waiting
 from kodik_cli.ui.chat.prompt import ChatPrompt
 from kodik_cli.ui.chat.renderer import Asking, ChatPerson, ChatRenderer
-from kodik_cli.ui.hangup import cancel_on_hangup
-from kodik_cli.ui.turn_ui import cancel_on_signals
+from kodik_cli.ui.turn_ui import cancel_on_hangup, cancel_on_signals
 from kodik_cli.workspace.root import Workspace
 
 _PLAN_OFFER = "Carry out this plan in Code mode? [y]es, [n]o, or say what to change"

@@ -1,13 +1,17 @@
-"""What chat tells the terminal besides text: its title, notifications, the clipboard and keys."""
+"""The chat's dealings with the terminal besides text: title, notifications, clipboard and keys."""
 
 import os
 import re
 import sys
 from base64 import b64encode
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
+
+from prompt_toolkit.input.posix_utils import PosixStdinReader
+from prompt_toolkit.input.vt100 import Vt100Input
+from prompt_toolkit.output.vt100 import Vt100_Output
 
 from kodik_cli.text import one_line, printable
+from kodik_cli.ui.scrollback import ERASE
 
 # The first pair saves and restores the title. The others have keys such as Shift-Enter reported,
 # in xterm's way and in kitty's.
@@ -30,30 +34,27 @@ def set_modes(*, on: bool) -> None:
     _write(_ENTER if on else _LEAVE)
 
 
-@contextmanager
-def modes() -> Iterator[None]:
-    set_modes(on=True)
-    try:
-        yield
-    finally:
-        set_modes(on=False)
-
-
-def set_title(title: str) -> None:
-    _write(_command(f"2;{one_line(printable(title))}"))
-
-
 def notify(text: str) -> None:
     is_777 = {"VTE_VERSION", "KONSOLE_VERSION"} & {*os.environ} or "rxvt" in os.getenv("TERM", "")
     lead = "777;notify;kodik;" if is_777 else "9;kodik: "
-    code = _command(lead + one_line(printable(text)))
+    code = f"\x1b]{lead}{one_line(printable(text))}\x1b\\"
     if "TMUX" in os.environ:
         code = "\x1bPtmux;" + code.replace("\x1b", "\x1b\x1b") + "\x1b\\"
     _print(code)
 
 
 def offer_to_clipboard(text: str) -> None:
-    _print(_command(f"52;c;{b64encode(text.encode(errors='replace')).decode()}"))
+    _print(f"\x1b]52;c;{b64encode(text.encode(errors='replace')).decode()}\x1b\\")
+
+
+def set_title(title: str) -> None:
+    _write(f"\x1b]2;{one_line(printable(title))}\x1b\\")
+
+
+def _print(code: str) -> None:
+    """Write from any thread, in turn with what is printed."""
+    sys.stdout.write(code)
+    sys.stdout.flush()
 
 
 def plain_keys(typed: str) -> str:
@@ -78,17 +79,27 @@ def plain_keys(typed: str) -> str:
     return _LOCKED.sub(unlocked, _MODIFIED.sub(plain, typed))
 
 
-def _command(body: str) -> str:
-    return f"\x1b]{body}\x1b\\"
-
-
-def _print(code: str) -> None:
-    """Write from any thread, in turn with what is printed."""
-    sys.stdout.write(code)
-    sys.stdout.flush()
-
-
 def _write(code: str) -> None:
     """Write at once, from the thread that draws. The terminal may have been closed."""
     with suppress(OSError):
         os.write(1, code.encode(errors="replace"))
+
+
+class _KeyReader(PosixStdinReader):
+    def read(self, count: int = 1024) -> str:
+        return plain_keys(super().read(count))
+
+
+class RawInput(Vt100Input):
+    def __init__(self) -> None:
+        super().__init__(sys.stdin)
+        self.stdin_reader = _KeyReader(sys.stdin.fileno(), encoding=sys.stdin.encoding)
+
+    def cooked_mode(self) -> AbstractContextManager[None]:
+        """Stay raw at each print. In line mode, Enter would break the line and Ctrl-D be lost."""
+        return nullcontext()
+
+
+class ChatOutput(Vt100_Output):
+    def erase_down(self) -> None:
+        self.write_raw(ERASE)

@@ -5,8 +5,8 @@ import os
 import signal
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from itertools import count
 from pathlib import Path
 from typing import Protocol
@@ -35,14 +35,14 @@ from kodik_cli.ui.chat.input import (
     Menu,
     Pastes,
     Waiting,
+    chat_layout,
     dropped_files,
     status_rows,
     waiting_rows,
 )
-from kodik_cli.ui.chat.layout import STYLE, ChatOutput, RawInput, chat_layout
 from kodik_cli.ui.chat.renderer import Asking, ChatRenderer
-from kodik_cli.ui.live import FRAME_SECONDS, as_ansi
 from kodik_cli.ui.output import edit_text
+from kodik_cli.ui.scrollback import FRAME_SECONDS, as_ansi
 
 _SECOND_ESCAPE_SECONDS = 2
 _ALT_SECONDS, _CHORD_SECONDS = 0.05, 10
@@ -105,14 +105,9 @@ class ChatPrompt:
         layout = chat_layout(self._buffer, self._above, self._below, self._placeholder)
         keys = ConditionalKeyBindings(self._keys(), has_focus(self._buffer))
         assert sys.__stdout__ is not None
-        output = ChatOutput.from_pty(sys.__stdout__, os.environ.get("TERM"), ColorDepth.from_env())
+        output = codes.ChatOutput.from_pty(sys.__stdout__, os.getenv("TERM"), ColorDepth.from_env())
         self._app: Application[None] = Application(
-            layout,
-            STYLE,
-            key_bindings=keys,
-            erase_when_done=True,
-            input=RawInput(),
-            output=output,
+            layout, key_bindings=keys, erase_when_done=True, input=codes.RawInput(), output=output
         )
         self._app.ttimeoutlen = _ALT_SECONDS
         self._app.key_processor.after_key_press += self._time_next_key
@@ -130,8 +125,11 @@ class ChatPrompt:
             self._buffer.on_text_insert += lambda _: self._open_menu()
             self._app.create_background_task(self._animate())
 
-        with codes.modes():
+        codes.set_modes(on=True)
+        try:
             self._app.run(start)
+        finally:
+            codes.set_modes(on=False)
 
     def leave(self) -> None:
         self._in_loop(lambda: None if self._app.is_done else self._app.exit())
@@ -159,7 +157,8 @@ class ChatPrompt:
             await asyncio.sleep(FRAME_SECONDS)
             if frame % _IDLE_FRAMES == 0:
                 self._chat.follow_others()
-            self._take_draft_back()
+            if not (self._buffer.text or self._chat.asking()):
+                self._restore_draft()
             self._show_title()
             if was_busy or frame % _IDLE_FRAMES == 0:
                 self._app.invalidate()
@@ -181,34 +180,27 @@ class ChatPrompt:
         asking = self._chat.asking()
         return asking if self._buffer.text and asking is not self._begun_at else None
 
-    def _take_draft_back(self) -> None:
-        if self._aside and not self._buffer.text and not self._chat.asking():
-            self._restore_draft()
-
     def _restore_draft(self) -> None:
         if draft := self._aside:
             self._aside, self._buffer.document, self._begun_at = None, draft, None
             self._app.invalidate()
 
-    @contextmanager
-    def _lending_terminal(self) -> Iterator[None]:
-        codes.set_modes(on=False)
-        try:
-            with cooked_mode(sys.stdin.fileno()):
-                yield
-        finally:
-            codes.set_modes(on=True)
-            self._title = ""
+    def _lend_terminal(self, work: Callable[[], None]) -> None:
+        def lend() -> None:
+            codes.set_modes(on=False)
+            try:
+                with cooked_mode(sys.stdin.fileno()):
+                    work()
+            finally:
+                codes.set_modes(on=True)
+                self._title = ""
 
-    def _suspend(self) -> None:
-        with self._lending_terminal():
-            os.kill(0, signal.SIGTSTP)
+        run_in_terminal(lend)
 
     def _edit(self) -> None:
         self._menu.close()
         try:
-            with self._lending_terminal():
-                self._buffer.document = Document(edit_text(self._pastes.unfold(self._buffer.text)))
+            self._buffer.document = Document(edit_text(self._pastes.unfold(self._buffer.text)))
         except UsageError as error:
             self._renderer(Notice(f"{error} The draft is as it was.", "warning"))
 
@@ -233,14 +225,14 @@ class ChatPrompt:
 
     def _keys(self) -> KeyBindings:
         keys, buffer = KeyBindings(), self._buffer
-        in_menu = Condition(lambda: self._menu.is_open)
+        in_menu = Condition(lambda: bool(self._menu.choices))
         keys.add("enter")(self._enter)
         keys.add("tab")(lambda _: self._tab())
         keys.add("up", filter=in_menu)(lambda _: self._menu.move(-1))
         keys.add("down", filter=in_menu)(lambda _: self._menu.move(1))
         keys.add("c-j")(lambda _: buffer.newline(copy_margin=False))
         keys.add("escape", "enter")(lambda _: buffer.newline(copy_margin=False))
-        keys.add("c-s")(lambda _: self._steer())
+        keys.add("c-s")(lambda _: self._submit(steers=True))
         keys.add("escape", "up")(lambda _: self._withdraw())
         keys.add("s-tab")(lambda _: self._chat.next_mode())
         keys.add("escape")(self._escape)
@@ -248,19 +240,17 @@ class ChatPrompt:
         keys.add(Keys.BracketedPaste)(self._paste)
         keys.add("c-c")(self._interrupt)
         keys.add("c-d")(lambda event: buffer.delete() if buffer.text else event.app.exit())
-        keys.add("c-z")(lambda _: run_in_terminal(self._suspend))
-        keys.add("c-g")(lambda _: run_in_terminal(self._edit))
-        keys.add("c-x", "c-e")(lambda _: run_in_terminal(self._edit))
+        keys.add("c-z")(lambda _: self._lend_terminal(lambda: os.kill(0, signal.SIGTSTP)))
+        keys.add("c-g")(lambda _: self._lend_terminal(self._edit))
+        keys.add("c-x", "c-e")(lambda _: self._lend_terminal(self._edit))
         keys.add("c-o")(lambda _: self._renderer.toggle_expanded())
         return keys
 
     def _enter(self, event: KeyPressEvent) -> None:
-        if self._buffer.document.char_before_cursor == "\\" and self._buffer.cursor_position:
+        if self._buffer.document.text_before_cursor.endswith("\\"):
             self._buffer.delete_before_cursor()
             self._buffer.newline(copy_margin=False)
-            return
-        choice = self._choose(unless_typed=True)
-        if choice is None or choice.is_final:
+        elif not (choice := self._choose(unless_typed=True)) or choice.is_final:
             self._submit(steers=False)
 
     def _tab(self) -> None:
@@ -271,12 +261,10 @@ class ChatPrompt:
             self._clear(remembers=False)
 
     def _choose(self, *, unless_typed: bool) -> Choice | None:
-        chosen = self._menu.chosen(unless_typed=unless_typed)
-        if chosen is None:
+        if not (choice := self._menu.chosen(unless_typed=unless_typed)):
             return None
-        typed, choice = chosen
         self._menu.close()
-        self._buffer.delete_before_cursor(len(typed))
+        self._buffer.delete_before_cursor(len(self._menu.typed))
         goes_on = choice.is_final or choice.text.endswith(("/", ":"))
         self._buffer.insert_text(choice.text + ("" if goes_on else " "))
         return choice
@@ -292,12 +280,6 @@ class ChatPrompt:
             self._buffer.document = Document(" " * text.startswith(("/", "!")) + self._folded(text))
             self._begun_at = None
 
-    def _steer(self) -> None:
-        if self._buffer.text.strip():
-            self._submit(steers=True)
-        else:
-            self._chat.steer_queued()
-
     def _submit(self, *, steers: bool) -> None:
         shown = self._buffer.text
         if shown.strip():
@@ -307,6 +289,8 @@ class ChatPrompt:
             text = self._pastes.unfold(shown).strip()
             self._chat.submit(text, is_plain=is_plain, steers=steers, reply_to=asking)
             self._restore_draft()
+        elif steers:
+            self._chat.steer_queued()
 
     def _clear(self, *, remembers: bool = True) -> None:
         self._menu.close()
@@ -327,7 +311,7 @@ class ChatPrompt:
         self._buffer.insert_text(mentions or self._pastes.fold(text), fire_event=False)
 
     def _escape(self, event: KeyPressEvent) -> None:
-        if self._menu.is_open:
+        if self._menu.choices:
             self._menu.close()
         elif self._chat.send_queued():
             self._escaped_at = float("-inf")
@@ -372,10 +356,9 @@ class ChatPrompt:
             rows += [Text(), *waiting_rows(waiting, is_busy=is_busy)]
         if is_busy and self._awaits_second_escape():
             rows.append(Text("Press Esc again to stop", "yellow"))
+        rows.append(Text())
         if hint:
-            rows += [Text(), *Text(printable(hint), "yellow").wrap(console, console.width - 1)]
-        else:
-            rows.append(Text())
+            rows += Text(printable(hint), "yellow").wrap(console, console.width - 1)
         return as_ansi(console, rows[-max(console.height - _OWN_ROWS, 1) :])
 
     def _below(self) -> str:

@@ -1,6 +1,5 @@
 """A chat's scrollback. The status line has the figures, so a turn ends with its findings alone."""
 
-import sys
 from collections.abc import Callable, Iterable
 from queue import SimpleQueue
 from typing import Any
@@ -12,17 +11,11 @@ from kodik_cli.cancel import CancelToken
 from kodik_cli.events import CallEnded, CallOutput, Event, Reasoning, SessionStarted
 from kodik_cli.ports import ApprovalRequest, Decision, Question
 from kodik_cli.text import counted, printable
+from kodik_cli.ui import prompts
 from kodik_cli.ui.activity import Activity, Step, ended_call, hides_some
 from kodik_cli.ui.chat.codes import notify
 from kodik_cli.ui.documents import Prose, diff_text
 from kodik_cli.ui.output import Output
-from kodik_cli.ui.prompts import (
-    choices,
-    describe_question,
-    describe_request,
-    parse_choice,
-    parse_decision,
-)
 from kodik_cli.ui.renderers import changes, reservations
 from kodik_cli.ui.scrollback import ScrollbackRenderer
 
@@ -75,7 +68,7 @@ class ChatRenderer(ScrollbackRenderer):
             self._print("line", [Text(printable(text))])
 
     def show_diff(self, diff: str) -> None:
-        self._insert([diff_text(printable(diff))])
+        self._insert([diff_text(diff)])
 
     def show_facts(self, facts: Iterable[tuple[str, str]]) -> None:
         """Show two columns. A table would pad its lines, which a resize then wraps."""
@@ -131,14 +124,11 @@ class ChatRenderer(ScrollbackRenderer):
             self._print("text", parts)
 
     def _show_ending(self, result: dict[str, Any]) -> None:
-        lines = []
-        if error := result["error"]:
-            lines.append((error["message"], "dim" if result["status"] == "stopped" else "red"))
-        if found := changes(result):
-            lines.append((" · ".join(found), "dim"))
-        lines += ((line, "yellow") for line in reservations(result))
-        if lines:
-            self._print("text", [Text(printable(line), style) for line, style in lines])
+        style = "dim" if result["status"] == "stopped" else "red"
+        lines = [(result["error"] and result["error"]["message"], style)]
+        lines += [(" · ".join(changes(result)), "dim"), ("\n".join(reservations(result)), "yellow")]
+        if shown := [Text(printable(line), style) for line, style in lines if line]:
+            self._print("text", shown)
 
 
 class Asking:
@@ -158,22 +148,22 @@ class ChatPerson:
         self._renderer = renderer
 
     def approve(self, request: ApprovalRequest, cancel: CancelToken) -> Decision:
-        hint = f"{choices(request)}, or say what to do instead"
-        line = self._ask(describe_request(request), Asking(hint, request), cancel)
-        decision = parse_decision(line, request) or Decision("no")
+        hint = f"{prompts.choices(request)}, or say what to do instead"
+        line = self._ask(prompts.describe_request(request), Asking(hint, request), cancel)
+        decision = prompts.parse_decision(line, request) or Decision("no")
         grant = f", and {decision.grant.label}" if decision.grant else ""
         self._renderer.show_reply(decision.answer + grant)
         return decision
 
     def answer(self, question: Question, cancel: CancelToken) -> str:
-        hint = "A number, or your own answer" if question.options else "Your answer"
-        line = self._ask(describe_question(question), Asking(hint, None), cancel)
-        self._renderer.show_reply(answer := parse_choice(line, question))
+        asking = Asking(prompts.answer_hint(question), None)
+        line = self._ask(prompts.describe_question(question), asking, cancel)
+        self._renderer.show_reply(answer := prompts.parse_choice(line, question))
         return answer
 
     def takes(self, line: str, asking: Asking) -> bool:
         """Tell whether the line was an answer. At an approval, any other text is a message."""
-        if asking.request and parse_decision(line, asking.request) is None:
+        if asking.request and prompts.parse_decision(line, asking.request) is None:
             return False
         if self.asking is asking:
             self.asking = None
@@ -181,8 +171,7 @@ class ChatPerson:
         return True
 
     def _ask(self, description: str, asking: Asking, cancel: CancelToken) -> str:
-        with self._renderer.paused():
-            sys.stderr.write(description + "\n")
+        with self._renderer.paused(description):
             notify(f"needs your {asking.need}: {self._renderer.title()}")
         self.asking = asking
         try:
