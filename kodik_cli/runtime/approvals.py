@@ -4,7 +4,8 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from pathlib import Path
+from functools import partial
+from typing import TypeVar
 
 from kodik_cli.atomic import write_atomically
 from kodik_cli.cancel import Cancelled, CancelToken
@@ -12,12 +13,16 @@ from kodik_cli.codec import dumps
 from kodik_cli.errors import ConflictError, NotFoundError
 from kodik_cli.events import Approval, Emit, Event, Notice
 from kodik_cli.ports import ApprovalRequest, CallInfo, Decision, Person, Question
-from kodik_cli.runtime.channel import OpenQuestion, Signal, answer_file
+from kodik_cli.runtime.channel import ANSWER_FILE, OpenQuestion, Signal
 from kodik_cli.runtime.control import POLL_SECONDS, answer, decide
 from kodik_cli.runtime.handle import SessionHandle
 from kodik_cli.sessions.records import ApprovalAsked, ApprovalGiven
 from kodik_cli.sessions.state import TurnLog
 from kodik_cli.sessions.store import new_id
+from kodik_cli.values import value
+
+T = TypeVar("T")
+APPROVAL_HINT = "Answer with `kodik session approve {}`, or deny."
 
 
 class Approver:
@@ -29,85 +34,81 @@ class Approver:
         self._waits = waits
         self._cancel = cancel
         self._emit = emit
+        # By the id of each approval or question.
         self._open: dict[str, CancelToken] = {}
-        self._answers: dict[str, Decision] = {}
+        self._signals: dict[str, Signal] = {}
 
     def __call__(
         self, request: ApprovalRequest, remember: tuple[str, ...], attempt: int | None = None
     ) -> Decision | None:
         if self._person is None and not self._waits:
             return None
-        request_id, tool, summary = request.id, request.call.tool, request.call.title
-        with self._log.lock, self._cancel.child() as waiting:
-            self._open = {request_id: waiting}
-            self._log.commit(ApprovalAsked(request_id, tool, summary, request.detail))
+
+        def ask(waiting: CancelToken) -> Decision:
+            call = request.call
+            self._log.commit(ApprovalAsked(request.id, call.tool, call.title, request.detail))
             if self._person is None:
-                session_id = self._log.session.session_id
-                hint = f"Answer with `kodik session approve {session_id}`, or deny."
-                self._emit(Notice(f"Waiting for approval: {summary}\n{hint}", "warning"))
+                hint = APPROVAL_HINT.format(self._log.session.session_id)
+                self._emit(Notice(f"Waiting for approval: {call.title}\n{hint}", "warning"))
             self._emit(replace(request.event("asked"), attempt=attempt))
-            try:
-                decision = self._ask(request, waiting)
-            except Cancelled:
-                self._cancel.check()
-                decision = self._answers[request_id]
+            while self._person is None:
+                waiting.sleep(3600)
+            return self._person.approve(request, waiting)
+
+        with self._log.lock:
+            decision = self.first_reply(request.id, ask, self._cancel)
+        if isinstance(decision, Signal):
+            decision = Decision("yes" if decision.action == "yes" else "no", decision.instruction)
         approved = decision.answer != "no"
         kept = remember if decision.answer == "always" else ()
         kept += (decision.grant.key,) if decision.grant else ()
-        self._log.commit(ApprovalGiven(request_id, approved, kept))
+        self._log.commit(ApprovalGiven(request.id, approved, kept))
         self._emit(replace(request.event("approved" if approved else "denied"), attempt=attempt))
         return decision
 
+    def first_reply(
+        self, id: str, ask: Callable[[CancelToken], T], cancel: CancelToken
+    ) -> T | Signal:
+        """Return what `ask` gets here, unless a signal from another process comes before."""
+        with cancel.child() as self._open[id]:
+            try:
+                return ask(self._open[id])
+            except Cancelled:
+                cancel.check()
+                return self._signals[id]
+
     def receive(self, signal: Signal) -> None:
         if waiting := self._open.get(signal.target):
-            decision = Decision("yes" if signal.action == "yes" else "no", signal.instruction)
-            self._answers.setdefault(signal.target, decision)
+            self._signals.setdefault(signal.target, signal)
             waiting.cancel("stop")
 
-    def _ask(self, request: ApprovalRequest, waiting: CancelToken) -> Decision:
-        if self._person:
-            return self._person.approve(request, waiting)
-        while True:
-            waiting.sleep(3600)
 
-
+@value
 class SharedPerson:
     """Puts a question to the person here, and lets any other process see and answer it too."""
 
-    def __init__(self, person: Person, handle: SessionHandle, emit: Emit) -> None:
-        self._person = person
-        self._emit = emit
-        self._handle = handle
-        self._open: dict[str, CancelToken] = {}
-        self._answers: dict[str, Signal] = {}
+    person: Person
+    approver: Approver
+    handle: SessionHandle
+    emit: Emit
 
     def approve(self, request: ApprovalRequest, cancel: CancelToken) -> Decision:
-        return self._person.approve(request, cancel)
+        return self.person.approve(request, cancel)
 
     def answer(self, question: Question, cancel: CancelToken) -> str | None:
         asked = OpenQuestion(new_id(), question.question, question.options)
-        with cancel.child() as waiting:
-            self._open = {asked.id: waiting}
-            _publish(self._handle.question_file, asked)
-            try:
-                return self._person.answer(question, waiting)
-            except Cancelled:
-                cancel.check()
-                signal = self._answers[asked.id]
-                _publish(answer_file(self._handle.directory), signal)
-                self._emit(Notice(f"Answered elsewhere: {signal.instruction}"))
-                return signal.instruction
-            finally:
-                self._handle.question_file.unlink(missing_ok=True)
-
-    def receive(self, signal: Signal) -> None:
-        if waiting := self._open.get(signal.target):
-            self._answers.setdefault(signal.target, signal)
-            waiting.cancel("stop")
-
-
-def _publish(file: Path, value: object) -> None:
-    write_atomically(file, dumps(value).encode(), mode=0o600, durable=False)
+        publish = partial(write_atomically, mode=0o600, durable=False)
+        publish(self.handle.question_file, dumps(asked).encode())
+        try:
+            ask = partial(self.person.answer, question)
+            reply = self.approver.first_reply(asked.id, ask, cancel)
+            if not isinstance(reply, Signal):
+                return reply
+            publish(self.handle.directory / ANSWER_FILE, dumps(reply).encode())
+            self.emit(Notice(f"Answered elsewhere: {reply.instruction}"))
+            return reply.instruction
+        finally:
+            self.handle.question_file.unlink(missing_ok=True)
 
 
 def relaying(handle: SessionHandle, person: Person | None, cancel: CancelToken, emit: Emit) -> Emit:
@@ -115,23 +116,15 @@ def relaying(handle: SessionHandle, person: Person | None, cancel: CancelToken, 
 
     def relay(event: Event) -> None:
         emit(event)
-        if person and isinstance(event, Approval):
-            _relay_approval(handle, event, person, cancel)
+        if not (person and isinstance(event, Approval)):
+            return
+        if (asked := handle.pending_approval()) and asked.id == event.id:
+            call = CallInfo(event.call_id, event.tool, event.kind, event.summary, event.paths)
+            request = ApprovalRequest(asked.id, call, "", asked.detail, False)
+            with _asking_while(lambda: handle.pending_approval() == asked, cancel) as prompt:
+                decide(handle, person.approve(request, prompt), asked.id, cancel)
 
     return relay
-
-
-def _relay_approval(
-    handle: SessionHandle, event: Approval, person: Person, cancel: CancelToken
-) -> None:
-    """Ask the person for as long as the other process asks."""
-    asked = handle.pending_approval()
-    if asked is None or asked.id != event.id:
-        return
-    call = CallInfo(event.call_id, event.tool, event.kind, event.summary, event.paths)
-    request = ApprovalRequest(asked.id, call, "", asked.detail, False)
-    with _asking_while(lambda: handle.pending_approval() == asked, cancel) as prompt:
-        decide(handle, person.approve(request, prompt), asked.id, cancel)
 
 
 def relay_question(handle: SessionHandle, person: Person, cancel: CancelToken) -> None:

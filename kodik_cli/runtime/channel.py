@@ -16,6 +16,9 @@ from kodik_cli.values import value
 
 # The target that stands for work outside any turn: getting a message ready, or compacting.
 BETWEEN_TURNS = "-"
+# In the session's folder: the last answer that was taken from another process, and the events,
+# which last as long as the session stays locked.
+ANSWER_FILE, EVENTS_FILE = "answer.json", "events.jsonl"
 
 
 class Signal(NamedTuple):
@@ -39,21 +42,15 @@ class OpenQuestion:
         return "\n".join((self.question, *options))
 
 
-def answer_file(directory: Path) -> Path:
-    """Return the file that holds the last answer that was taken from another process."""
-    return directory / "answer.json"
-
-
 def send_signal(directory: Path, signal: Signal) -> None:
     """Send a signal. It is lost if no turn listens, so a sender repeats it until it takes."""
     try:
         descriptor = os.open(directory / "control", os.O_WRONLY | os.O_NONBLOCK)
+        with open(descriptor, "wb", buffering=0) as fifo:
+            fifo.write(dumps(signal).encode() + b"\n")
     except OSError as error:
-        if error.errno in (errno.ENXIO, errno.ENOENT):
-            return
-        raise
-    with open(descriptor, "wb", buffering=0) as fifo, suppress(BrokenPipeError):
-        fifo.write(dumps(signal).encode() + b"\n")
+        if error.errno not in (errno.ENXIO, errno.ENOENT, errno.EPIPE):
+            raise
 
 
 @contextmanager
@@ -90,14 +87,9 @@ def between_turns(directory: Path, cancel: CancelToken) -> Iterator[CancelToken]
         yield token
 
 
-def events_file(directory: Path) -> Path:
-    """Return the file of events, which lasts as long as the session stays locked."""
-    return directory / "events.jsonl"
-
-
 @contextmanager
 def publishing(directory: Path) -> Iterator[Callable[[Event], None]]:
-    descriptor = os.open(events_file(directory), os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+    descriptor = os.open(directory / EVENTS_FILE, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
 
     def publish(event: Event) -> None:
         # The log is the record. A full disk may cost followers an event, and no more.
@@ -111,7 +103,7 @@ def publishing(directory: Path) -> Iterator[Callable[[Event], None]]:
 
 class EventReader:
     def __init__(self, directory: Path) -> None:
-        self._path = events_file(directory)
+        self._path = directory / EVENTS_FILE
         self._file: BinaryIO | None = None
         self._partial = b""
 

@@ -10,14 +10,12 @@ from kodik_cli.errors import ConflictError, NotFoundError, UsageError
 from kodik_cli.events import Emit, Notice
 from kodik_cli.options import TurnOptions
 from kodik_cli.ports import Decision
-from kodik_cli.profile.database import Database
-from kodik_cli.profile.paths import Profile
 from kodik_cli.queue.store import NEXT_TURN, Item
-from kodik_cli.runtime.channel import BETWEEN_TURNS, OpenQuestion, Signal, answer_file
+from kodik_cli.runtime.channel import ANSWER_FILE, BETWEEN_TURNS, OpenQuestion, Signal
 from kodik_cli.runtime.combining import cutting_in, inherited, lacking
 from kodik_cli.runtime.handle import SessionHandle
-from kodik_cli.sessions.log import SessionLog, was_approved
-from kodik_cli.sessions.records import ApprovalAsked
+from kodik_cli.sessions.log import SessionLog, last_where
+from kodik_cli.sessions.records import ApprovalAsked, ApprovalGiven
 
 POLL_SECONDS = 0.02
 # A signal has to fit into an empty pipe.
@@ -89,7 +87,9 @@ def decide(
     while handle.pending_approval() == request:
         handle.signal(decision.answer, request.id, decision.instruction)
         cancel.sleep(POLL_SECONDS)
-    approved = was_approved(handle.database, handle.id, request.id)
+    condition = "json_extract(body, '$.id') = ?"
+    given = last_where(handle.database, handle.id, ApprovalGiven, condition, request.id)
+    approved = given.approved if given else None
     if approved != (decision.answer != "no"):
         fate = {True: "was approved", False: "was denied", None: "ended with its turn"}[approved]
         raise ConflictError(f"Request {request.id} {fate} before this answer came.")
@@ -98,7 +98,7 @@ def decide(
 
 def answer(handle: SessionHandle, question: OpenQuestion, text: str, cancel: CancelToken) -> None:
     signal = Signal("answer", question.id, text)
-    sent, receipt = dumps(signal).encode(), answer_file(handle.directory)
+    sent, receipt = dumps(signal).encode(), handle.directory / ANSWER_FILE
     if len(sent) > _ANSWER_BYTES:
         raise UsageError(f"An answer from elsewhere may have about {_ANSWER_BYTES:,} bytes.")
     while handle.pending_question() == question:
@@ -110,20 +110,15 @@ def answer(handle: SessionHandle, question: OpenQuestion, text: str, cancel: Can
 
 @contextmanager
 def take_over(
-    profile: Profile,
-    database: Database,
-    session_id: str,
-    cancel: CancelToken,
-    reason: Reason = "stop",
+    handle: SessionHandle, cancel: CancelToken, reason: Reason = "stop"
 ) -> Iterator[SessionLog]:
     """Stop the running turn, if any, and be the session's writer."""
-    handle = SessionHandle(profile, database, session_id)
     while not handle.acquire():
         if turn := handle.open_turn():
             handle.signal(reason, turn)
         cancel.sleep(POLL_SECONDS)
     try:
-        yield SessionLog(database, session_id)
+        yield SessionLog(handle.database, handle.id)
     except (Cancelled, KeyboardInterrupt):
         handle.release()
         raise
@@ -147,9 +142,3 @@ def steering(handle: SessionHandle, item: Item, emit: Emit) -> Item:
         # For when it gets a turn of its own.
         own = own.with_values(inherited(own, old.given.usable_in(own.mode)))
     return replace(item, options=own, steers=turn or NEXT_TURN)
-
-
-def must_wait(handle: SessionHandle) -> bool:
-    """Tell whether a steering message has to wait for the running turn's end."""
-    options = handle.published_options()
-    return options is not None and not options.isolation.takes_steering

@@ -16,8 +16,8 @@ from kodik_cli.providers.keys import redactor
 from kodik_cli.queue.store import NEXT_TURN, Item
 from kodik_cli.runtime.approvals import relaying
 from kodik_cli.runtime.caller import Caller
-from kodik_cli.runtime.control import must_wait, push_through, steering, stop_turn
-from kodik_cli.runtime.follow_ups import follow_up
+from kodik_cli.runtime.combining import follow_up
+from kodik_cli.runtime.control import push_through, steering, stop_turn
 from kodik_cli.runtime.handle import SessionHandle, Target
 from kodik_cli.runtime.prepare import choose_mode, load_environment, prepare_turn
 from kodik_cli.runtime.runner import Runner
@@ -42,18 +42,17 @@ class SendOptions:
 
 
 class _NameTakenError(Exception):
-    def __init__(self, session_id: str) -> None:
-        self.session_id = session_id
+    """Its argument is the id of the session that has the name."""
 
 
 def new_item(
     target: Target, draft: Draft, options: TurnOptions, emit: Emit, key: str | None = None
 ) -> Item:
     """Return an item with the mode and model that it would have if it were sent now."""
-    env = load_environment(target.handle.profile, target.root, draft.cwd, options, emit)
-    draft, options = _as_review(target, draft, options)
-    mode = choose_mode(options, target.handle)
     handle = target.handle
+    env = load_environment(handle.profile, target.root, draft.cwd, options, emit)
+    draft, options = _as_review(target, draft, options)
+    mode = choose_mode(options, handle)
     # A message that waits behind other work does not go on from the last turn.
     if not (handle.open_turn() or handle.queue.items()):
         # A detached message has been tried already, which said what it keeps.
@@ -80,12 +79,6 @@ def _as_review(target: Target, draft: Draft, options: TurnOptions) -> tuple[Draf
     return replace(draft, text=text), replace(options, mode="review").usable_in("review")
 
 
-def _title(text: str, draft: Draft) -> str:
-    """Return a title with the gist of piped input, since many begin with the same words."""
-    gists = (each.title for each in draft.attachments if each.kind == "stdin")
-    return ": ".join(filter(None, (text.strip(), *gists)))
-
-
 class Sender:
     def __init__(
         self,
@@ -110,7 +103,9 @@ class Sender:
         try:
             draft, options = _as_review(self._target, draft, options)
             if sending.detach:
-                options = self._checked(draft, options)
+                # Try the model and the skills now, since a background run has nobody to tell.
+                tried = prepare_turn(self._target, draft, options, self.cancel, self._emit)
+                options = replace(options, model=tried.model.name)
             with handle.queue.lock():
                 runs_here = handle.acquire() and not sending.detach
                 item = None if runs_here else self._enqueue(draft, options, sending)
@@ -118,7 +113,7 @@ class Sender:
                 return self._run(draft, options, sending)
             return self._see_through(item, sending, options.permissions.wait_approval)
         except _NameTakenError as taken:
-            rival = SessionHandle(handle.profile, handle.database, taken.session_id)
+            rival = SessionHandle(handle.profile, handle.database, taken.args[0])
         except KodikError:
             handle.step_aside()
             raise
@@ -132,18 +127,13 @@ class Sender:
     def _run(self, draft: Draft, options: TurnOptions, sending: SendOptions) -> list[Result]:
         runner = Runner(self._target, self.person, self.cancel, self._emit, self._caller)
         prepared = runner.prepare(draft, options)
-        with self._accepting(_title(prepared.prompt.typed, draft), prepared.mode):
+        with self._accepting(replace(draft, text=prepared.prompt.typed), prepared.mode):
             log = runner.record(prepared)
         own = runner.run(prepared, log)
         if sending.stays:
             return [own, *runner.run_queue()]
         runner.leave()
         return [own]
-
-    def _checked(self, draft: Draft, options: TurnOptions) -> TurnOptions:
-        """Try the model and the skills now, since a background run has nobody to tell."""
-        turn = prepare_turn(self._target, draft, options, self.cancel, self._emit)
-        return replace(options, model=turn.model.name)
 
     def _enqueue(self, draft: Draft, options: TurnOptions, sending: SendOptions) -> Item:
         """Queue the message, under the queue's lock. Only a detached run holds the session."""
@@ -161,24 +151,35 @@ class Sender:
         if replaces_turn:
             handle.queue.hold_all()
         item = replace(item, urgent=handle.is_held or sending.now or replaces_turn)
-        with self._accepting(_title(item.draft.text, draft), item.options.mode or "code"):
+        with self._accepting(item.draft, item.options.mode or "code"):
             handle.queue.add(item)
+        running = handle.published_options() if item.steers else None
         if handle.is_held:
             handle.hand_over()
-        elif sending.waits and item.steers and not must_wait(handle):
+        elif sending.waits and item.steers and (not running or running.isolation.takes_steering):
             self._emit(Notice(f"Session {handle.id} gets the message at its next step."))
         elif sending.waits and not item.urgent:
             self._emit(Notice(f"Session {handle.id} is busy; the message is queued as {item.id}."))
         return item
 
     def _see_through(self, item: Item, sending: SendOptions, waits_by_itself: bool) -> list[Result]:
+        from kodik_cli.runtime.watch import relay_turn, wait_for_start
+
         handle = self._target.handle
         try:
             if item.urgent:
                 push_through(handle, item.id, self.cancel, self._emit)
             if sending.detach and not (handle.queue.get(item.id) or item).failure:
                 return [self._detached(item)]
-            return [self._answer_to(item)] if sending.waits else []
+            if not sending.waits:
+                return []
+            with self.cancel.child(item.options.budget.seconds) as waiting:
+                start = wait_for_start(handle, item.id, waiting, rescue=True)
+            if not isinstance(start, str):
+                self._emit(Finished(start))
+                return [start]
+            emit = relaying(handle, self.person, self.cancel, self._emit)
+            return [relay_turn(handle, start, self.cancel, emit)]
         except Cancelled as stop:
             if sending.detach:
                 # The message stays and will run, so nothing has been stopped.
@@ -196,19 +197,6 @@ class Sender:
                 # The message stays behind, with nobody to answer for it.
                 options = left.options.with_values({"permissions.wait_approval": False})
                 handle.queue.change(item.id, options=options)
-
-    def _answer_to(self, item: Item) -> Result:
-        from kodik_cli.runtime.watch import relay_turn, wait_for_start
-
-        handle = self._target.handle
-        with self.cancel.child(item.options.budget.seconds) as waiting:
-            start = wait_for_start(handle, item.id, waiting, rescue=True)
-        if not isinstance(start, str):
-            self._emit(Finished(start))
-            return start
-
-        emit = relaying(handle, self.person, self.cancel, self._emit)
-        return relay_turn(handle, start, self.cancel, emit)
 
     def _detached(self, item: Item, exit_code: int = 0) -> Result:
         session_id, options = self._target.handle.id, item.options
@@ -231,13 +219,16 @@ class Sender:
             stop_turn(handle, receipt.turn, CancelToken())
 
     @contextmanager
-    def _accepting(self, title: str, mode: str) -> Iterator[None]:
+    def _accepting(self, draft: Draft, mode: str) -> Iterator[None]:
         """Make a new session in one commit with the block, which stores the message."""
         handle, root, is_new, name = self._target
         with handle.queue.lock(), handle.database.transaction():
             if is_new:
                 if name and (rival := named_session(handle.database, root, name)):
                     raise _NameTakenError(rival.id)
+                # The title has the gist of piped input, since many begin with the same words.
+                gists = (each.title for each in draft.attachments if each.kind == "stdin")
+                title = ": ".join(filter(None, (draft.text.strip(), *gists)))
                 create_session(handle.database, handle.id, root, title, mode, name=name)
             yield
         if self._on_accept:

@@ -14,21 +14,12 @@ from kodik_cli.profile.database import Database
 from kodik_cli.profile.locks import try_lock
 from kodik_cli.profile.paths import Profile
 from kodik_cli.queue.store import Item, Queue
-from kodik_cli.runtime.channel import OpenQuestion, Signal, events_file, send_signal
+from kodik_cli.runtime.channel import EVENTS_FILE, OpenQuestion, Signal, send_signal
+from kodik_cli.sessions import store
 from kodik_cli.sessions.listing import question_file
-from kodik_cli.sessions.log import SessionLog, latest_record, turn_result
+from kodik_cli.sessions.log import SessionLog, last_where, latest_record
 from kodik_cli.sessions.records import ApprovalAsked, Outcome, Prompt, Record, Setup
-from kodik_cli.sessions.store import (
-    Session,
-    checked_title,
-    get_session,
-    is_running,
-    named_session,
-    new_id,
-    run_lock_file,
-    session_exists,
-    unlock,
-)
+from kodik_cli.sessions.store import Session
 from kodik_cli.workspace.root import Buffers
 
 
@@ -64,29 +55,28 @@ class SessionHandle:
 
     @property
     def is_held(self) -> bool:
-        """Tell whether this handle holds the session."""
         return self._lock is not None
 
     def exists(self) -> bool:
-        return session_exists(self.database, self.id)
+        return bool(self.database.query("SELECT 1 FROM sessions WHERE id = ?", [self.id]))
 
     def is_running(self) -> bool:
-        return is_running(self.profile, self.id)
+        return store.is_running(self.profile, self.id)
 
     def is_abandoned(self) -> bool:
         """Tell whether its last holder died, and did not leave."""
         with self.queue.lock():
-            return run_lock_file(self.profile, self.id).exists() and not self.is_running()
+            return store.run_lock_file(self.profile, self.id).exists() and not self.is_running()
 
     def acquire(self) -> bool:
         """Try to take the session. A killed turn is closed, so that an open one is alive."""
         with self.queue.lock():
             self._found_waiting = {item.id for item in self.queue.items()}
-            self._lock = try_lock(run_lock_file(self.profile, self.id))
+            self._lock = try_lock(store.run_lock_file(self.profile, self.id))
             if not self.is_held:
                 return False
             try:
-                events_file(self.directory).unlink(missing_ok=True)
+                (self.directory / EVENTS_FILE).unlink(missing_ok=True)
                 if self.open_turn():
                     self.question_file.unlink(missing_ok=True)
                     close_killed_turn(SessionLog(self.database, self.id))
@@ -104,8 +94,8 @@ class SessionHandle:
         if self._lock is not None:
             with self.queue.lock():
                 descriptor, self._lock = self._lock, None
-                unlock(self.profile, self.id, descriptor)
-                events_file(self.directory).unlink(missing_ok=True)
+                store.unlock(self.profile, self.id, descriptor)
+                (self.directory / EVENTS_FILE).unlink(missing_ok=True)
                 self._options_file.unlink(missing_ok=True)
 
     def publish_options(self, options: ResolvedOptions) -> None:
@@ -168,10 +158,6 @@ class SessionHandle:
             return None
         return question if self.is_running() else None
 
-    def last_ended_turn(self) -> str | None:
-        record = latest_record(self.database, self.id, Outcome)
-        return record.turn if record else None
-
     def killed_prompt(self) -> Record | None:
         """Return the last message, if the process that ran its turn died."""
         record = latest_record(self.database, self.id, Prompt)
@@ -179,10 +165,12 @@ class SessionHandle:
         return record if result and result["error"] == killed_result(self.id)["error"] else None
 
     def result_of(self, turn: str) -> Result | None:
-        return turn_result(self.database, self.id, turn)
+        own = "turn = ? AND origin != 'imported'"
+        outcome = last_where(self.database, self.id, Outcome, own, turn)
+        return outcome.result if outcome else None
 
     def last_mode(self) -> str:
-        return get_session(self.database, self.id).mode if self.exists() else "code"
+        return store.get_session(self.database, self.id).mode if self.exists() else "code"
 
     def last_reasoning(self) -> str | None:
         record = latest_record(self.database, self.id, Prompt)
@@ -212,7 +200,7 @@ class Target(NamedTuple):
         cls, profile: Profile, database: Database, root: Path, name: str | None = None
     ) -> "Target":
         """Return a new session, unless the workspace already has one of that name."""
-        name = None if name is None else checked_title(name)
-        if name and (session := named_session(database, root, name)):
+        name = None if name is None else store.checked_title(name)
+        if name and (session := store.named_session(database, root, name)):
             return cls.of(profile, database, session)
-        return cls(SessionHandle(profile, database, new_id()), root, True, name)
+        return cls(SessionHandle(profile, database, store.new_id()), root, True, name)

@@ -5,7 +5,6 @@ again by the next command, and finished.
 """
 
 import os
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -43,7 +42,8 @@ def follow(database: Database, profile: Profile, move: Move, emit: Emit) -> list
         if stamp_of(new) == move.folder.stamp:
             move_trust(profile, old, new)
         _move_index_and_draft(profile, old, new)
-        _move_files(database, profile, sessions, new)
+        for session in sessions:
+            _move_files(database, profile, session, new)
         with database.transaction():
             for session in sessions:
                 set_workspace(database, session, new)
@@ -57,7 +57,8 @@ def adopt(database: Database, profile: Profile, session: Session, root: Path, em
     """Let a session whose worktree has been removed go on in another of the project."""
     family = [session, *sub_sessions(database, session.id)]
     with locked(profile.root / "moves.lock"):
-        _move_files(database, profile, family, root)
+        for member in family:
+            _move_files(database, profile, member, root)
         with database.transaction():
             for member in family:
                 set_workspace(database, member, root)
@@ -65,32 +66,20 @@ def adopt(database: Database, profile: Profile, session: Session, root: Path, em
     emit(Notice(f"{session.workspace} is gone, so the session goes on in {root}.", "warning"))
 
 
-def _move_files(
-    database: Database, profile: Profile, sessions: Sequence[Session], new: Path
-) -> None:
-    for session in sessions:
-        _move_killed_turns(database, profile, session, new)
-        if profile.task_directory(session.id).exists():
-            queue = Queue(profile, database, session.id)
-            for item in queue.items():
-                cwd = _rebased(item.draft.cwd, session.workspace, new)
-                queue.change(item.id, draft=replace(item.draft, cwd=cwd))
-
-
-def _move_killed_turns(database: Database, profile: Profile, session: Session, new: Path) -> None:
-    """Move the snapshots of killed turns, against which a scan has yet to find their changes."""
-    store = Store(profile)
-    source, target = (folder_for(store, root) for root in (session.workspace, new))
+def _move_files(database: Database, profile: Profile, session: Session, new: Path) -> None:
+    old, store = session.workspace, Store(profile)
+    source, target = folder_for(store, old), folder_for(store, new)
+    # Killed turns have left snapshots, against which a scan has yet to find their changes.
     for turn in recorded_turns(database, session.id):
         lock, file = source / f"{turn}.post", source / f"{turn}.snapshot"
         if lock.exists():
-            snapshot = {
-                _rebased(path, session.workspace, new): folder
-                for path, folder in load_snapshot(file).items()
-            }
-            save_snapshot(target / file.name, snapshot)
+            moved = {_rebased(path, old, new): each for path, each in load_snapshot(file).items()}
+            save_snapshot(target / file.name, moved)
             lock.rename(target / lock.name)
             file.unlink(missing_ok=True)
+    queue = Queue(profile, database, session.id)
+    for item in queue.items():
+        queue.change(item.id, draft=replace(item.draft, cwd=_rebased(item.draft.cwd, old, new)))
 
 
 def _rebased(path: str, old: Path, new: Path) -> str:

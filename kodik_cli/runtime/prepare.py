@@ -1,6 +1,7 @@
 """Getting a message and its options ready. Nothing is recorded yet, so a failure loses nothing."""
 
 import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -25,8 +26,7 @@ from kodik_cli.profile.trusted_files import Trust
 from kodik_cli.providers.keys import redactor
 from kodik_cli.providers.select import connect
 from kodik_cli.runtime.caller import Program
-from kodik_cli.runtime.combining import lacking
-from kodik_cli.runtime.follow_ups import follow_up
+from kodik_cli.runtime.combining import follow_up, lacking
 from kodik_cli.runtime.handle import SessionHandle, Target
 from kodik_cli.sessions.records import Prompt
 from kodik_cli.sessions.request import from_kodik
@@ -57,9 +57,8 @@ def load_environment(
     variables = environment_with(options.environment)
     counted_root = root if options.project_context else None
     settings = load_settings(profile, counted_root, emit, variables, trust)
-    return Environment(
-        profile, workspace, settings, Path(cwd) if workspace.contains(Path(cwd)) else root
-    )
+    folder = Path(cwd) if workspace.contains(Path(cwd)) else root
+    return Environment(profile, workspace, settings, folder)
 
 
 def choose_mode(options: TurnOptions, handle: SessionHandle) -> str:
@@ -120,19 +119,6 @@ def _load_setup(
     return env, servers, hooks
 
 
-def _with_servers(
-    turn: PreparedTurn, servers: list[Server], cancel: CancelToken, emit: Emit
-) -> PreparedTurn:
-    if not servers:
-        return turn
-    from kodik_cli.tools.mcp_source import McpServers, unmatched
-
-    tools = (mcp := McpServers(servers, turn.env, cancel)).tools()
-    for problem in unmatched(turn.options.without, tools):
-        emit(Notice(f"--without: {problem}", "warning"))
-    return replace(turn, tool_sources=(*turn.tool_sources, tools), mcp=mcp)
-
-
 def prepare_turn(
     target: Target,
     draft: Draft,
@@ -156,47 +142,28 @@ def prepare_turn(
         if not isinstance(options, ResolvedOptions):
             options, limits = follow_up(handle, options, mode, emit, is_queued=bool(joined))
         env, servers, hooks = _load_setup(target, draft.cwd, options, trust, emit)
-        profile, workspace, settings, cwd = env.profile, env.workspace, env.settings, env.cwd
         name = _model_name(handle, env, options)
-        model = connect(name, settings, profile, cancel, emit, offline=offline)
+        model = connect(name, env.settings, env.profile, cancel, emit, offline=offline)
         # Only a level that was asked for sticks, so that a changed setting reaches other sessions.
         level = options.reasoning or handle.last_reasoning()
         # An attempt runs with the options of its turn, whatever the settings in its copy say.
         if not isinstance(options, ResolvedOptions):
-            memory = options.memory and not declines_memory(draft.text)
-            known = {
-                "mode": mode,
-                "model": name or model.name,
-                "reasoning": level,
-                "memory": memory,
-            }
+            memory, name = options.memory and not declines_memory(draft.text), name or model.name
+            known = {"mode": mode, "model": name, "reasoning": level, "memory": memory}
             options = resolve_options(options, known, env, emit)
         if options.budget.cost is not None:
             model.require_price()
-        prompt_context = PromptContext(
-            workspace,
-            profile,
-            cwd,
-            project_context=options.project_context,
-            memory=options.memory,
-            window=model.window,
-            emit=emit,
-            other_agents=settings.other_agents,
-        )
+        context, tools = _context(env, options, model, emit), (builtin_tools(),)
         schema = None if options.schema is None else AnswerSchema(options.schema)
         blank = Prompt("", "", draft.cwd, reasoning=level, limits=limits)
-        turn = PreparedTurn(
-            env,
-            options,
-            mode,
-            model,
-            prompt_context,
-            (builtin_tools(),),
-            schema,
-            blank,
-            hooks=hooks,
-        )
-        turn = _with_servers(turn, servers, cancel, emit)
+        turn = PreparedTurn(env, options, mode, model, context, tools, schema, blank, hooks=hooks)
+        if servers:
+            from kodik_cli.tools.mcp_source import McpServers, unmatched
+
+            served = (mcp := McpServers(servers, env, cancel)).tools()
+            for problem in unmatched(options.without, served):
+                emit(Notice(f"--without: {problem}", "warning"))
+            turn = replace(turn, tool_sources=(*tools, served), mcp=mcp)
         remarks = list(_remarks(turn))
         return with_message(turn, draft, trust, emit, files=files, joined=joined, remarks=remarks)
 
@@ -214,20 +181,23 @@ def prepare_program(
         raise UsageError(f"There is no program {name!r} to run.")
     model = _NoModel(valid_unicode(os.path.basename(name)))
     options = resolve_options(options, {"mode": "code", "model": model.name}, env, emit)
-    context = PromptContext(
+    context = _context(env, TurnOptions(project_context=False, memory=False), model, ignore)
+    said = from_kodik(f"The user ran this on a copy of the workspace: {join(program.words)}")
+    typed, sent = (redactor(env.settings)(valid_unicode(text)) for text in (draft.text, said))
+    prompt = Prompt(typed, sent, draft.cwd)
+    return PreparedTurn(env, options, "code", model, context, (), None, prompt)
+
+
+def _context(env: Environment, options: TurnOptions, model: Model, emit: Emit) -> PromptContext:
+    return PromptContext(
         env.workspace,
         env.profile,
         env.cwd,
-        project_context=False,
-        memory=False,
+        project_context=options.project_context,
+        memory=options.memory,
         window=model.window,
-        emit=ignore,
-        other_agents=False,
-    )
-    said = from_kodik(f"The user ran this on a copy of the workspace: {join(program.words)}")
-    typed, sent = (redactor(env.settings)(valid_unicode(text)) for text in (draft.text, said))
-    return PreparedTurn(
-        env, options, "code", model, context, (), None, Prompt(typed, sent, draft.cwd)
+        emit=emit,
+        other_agents=env.settings.other_agents,
     )
 
 
@@ -331,11 +301,8 @@ def _isolation(options: ResolvedOptions, env: Environment, emit: Emit) -> Isolat
         from kodik_cli.isolation.commits import Repository
 
         Repository(env.workspace.root).require_ready([isolation.branch] if isolation.branch else [])
-    root = str(env.workspace.root)
-    globs = (
-        each.removeprefix(root) if each.startswith(f"{root}/") else each
-        for each in isolation.deliver
-    )
+    inside = f"^{re.escape(str(env.workspace.root))}(?=/)"
+    globs = (re.sub(inside, "", each) for each in isolation.deliver)
     return replace(isolation, deliver=tuple(globs))
 
 

@@ -21,8 +21,8 @@ from kodik_cli.errors import ConflictError, NotFoundError
 from kodik_cli.events import Emit, Notice
 from kodik_cli.profile.database import Database
 from kodik_cli.profile.paths import Profile
-from kodik_cli.queue.store import Queue
 from kodik_cli.runtime.control import take_over
+from kodik_cli.runtime.handle import SessionHandle
 from kodik_cli.sessions.log import SessionLog, read_records, records_since
 from kodik_cli.sessions.records import CallResult, CallStart, Outcome, Prompt, Record, Setup
 from kodik_cli.sessions.store import Session
@@ -62,24 +62,6 @@ def list_checkpoints(records: Iterable[Record]) -> list[Checkpoint]:
         Checkpoint(turn, number, prompt, firsts[turn], setups[turn])
         for number, (turn, prompt) in enumerate(prompts.items(), 1)
     ]
-
-
-def find_checkpoint(records: Iterable[Record], reference: str) -> Checkpoint:
-    """Find it by number, id, a unique prefix of one, or `last`. No id starts with a digit or l."""
-    checkpoints = list_checkpoints(records)
-    if reference == "last" and checkpoints:
-        return checkpoints[-1]
-    matches = [
-        checkpoint
-        for checkpoint in checkpoints
-        if reference == str(checkpoint.number) or checkpoint.id.startswith(reference or "?")
-    ]
-    if len(matches) != 1:
-        raise NotFoundError(
-            f"There is no {'single ' if matches else ''}checkpoint {reference}: the conversation "
-            f"has {counted(len(checkpoints), 'message')}. See `kodik checkpoint list`."
-        )
-    return matches[0]
 
 
 def unrecorded_turns(database: Database, session_id: str, first_record: int = 0) -> list[str]:
@@ -123,22 +105,19 @@ class RestoreReport(NamedTuple):
         )
 
     def require_clear(self, root: Path, *, force: bool) -> None:
-        if obstacles := self.plan.obstacles:
-            cause, hint = self._describe(obstacles, root), "Move it away, then use --force."
-        elif self.plan.conflicts and not force:
-            cause = self._describe(list(self.plan.conflicts), root)
-            hint = "--force goes ahead, and `kodik checkpoint undo` can take that back."
+        obstacles, conflicts = self.plan.obstacles, self.plan.conflicts
+        if paths := obstacles or ([] if force else list(conflicts)):
+            first, *others = (display(path, root) for path in paths)
+            also = f" Also in conflict: {some_of(others)}." if others else ""
+            cause = f"{first}: {conflicts[paths[0]]}.{also}"
+            forcing = "--force goes ahead, and `kodik checkpoint undo` can take that back."
+            hint = "Move it away, then use --force." if obstacles else forcing
         elif self.unrecorded and not force:
             cause = self.gap
             hint = "--chat-only rewinds the conversation; --force also restores what was recorded."
         else:
             return
         raise RefusedError(f"{cause}\nNothing was touched. {hint}", self)
-
-    def _describe(self, paths: list[str], root: Path) -> str:
-        first, *others = (display(path, root) for path in paths)
-        also = f" Also in conflict: {some_of(others)}." if others else ""
-        return f"{first}: {self.plan.conflicts[paths[0]]}.{also}"
 
 
 class RefusedError(ConflictError):
@@ -156,16 +135,28 @@ class Restorer:
         cancel: CancelToken,
         emit: Emit,
     ) -> None:
-        self._database, self._profile, self._session = database, profile, session
-        self._cancel, self._emit = cancel, emit
-        self._store = Store(profile)
+        self._database, self._id, self._root = database, session.id, session.workspace
+        self._profile, self._cancel, self._emit = profile, cancel, emit
+        self._handle, self._store = SessionHandle(profile, database, session.id), Store(profile)
 
     def find(self, reference: str) -> Checkpoint:
-        return find_checkpoint(read_records(self._database, self._session.id), reference)
+        """Find it by number, id, a unique prefix, or `last`. No id starts with a digit or l."""
+        checkpoints = list_checkpoints(read_records(self._database, self._id))
+        if reference == "last" and checkpoints:
+            return checkpoints[-1]
+        prefix = reference or "?"
+        matches = [c for c in checkpoints if reference == str(c.number) or c.id.startswith(prefix)]
+        if len(matches) != 1:
+            raise NotFoundError(
+                f"There is no {'single ' if matches else ''}checkpoint {reference}: the "
+                f"conversation has {counted(len(checkpoints), 'message')}. "
+                "See `kodik checkpoint list`."
+            )
+        return matches[0]
 
     def changes_by_turn(self) -> dict[str, list[Change]]:
         with self._journal():
-            batches = journal.recorded_turns(self._database, self._session.id)
+            batches = journal.recorded_turns(self._database, self._id)
             return {turn: batch.changes() for turn, batch in batches.items()}
 
     def preview(
@@ -173,28 +164,23 @@ class Restorer:
     ) -> RestoreReport:
         """Return what `restore` would do. It leaves a running turn alone."""
         with self._journal():
-            changes, unrecorded = self._since(checkpoint) if files else ([], [])
-            plan = self._spared(plan_reversal(changes, hash_content), changes, force)
-            return RestoreReport(plan, unrecorded, checkpoint)
+            return self._report(checkpoint, files=files, force=force, copies=False)
 
     def diff(self, checkpoint: Checkpoint) -> tuple[RestoreReport, bytes]:
         """Return a report, and the patch that leads from the checkpoint to the present."""
         with self._journal():
-            changes, unrecorded = self._since(checkpoint)
-            plan = self._spared(plan_reversal(changes, hash_content), changes, force=False)
-            steps = [step for step in plan.steps if not step.role]
-            patch, withheld = patch_for(steps, Workspace(self._session.workspace), self._store)
-        return RestoreReport(plan, unrecorded, checkpoint, withheld), patch
+            report = self._report(checkpoint, files=True, force=False, copies=False)
+            steps = [step for step in report.plan.steps if not step.role]
+            patch, withheld = patch_for(steps, Workspace(self._root), self._store)
+        return report._replace(withheld=withheld), patch
 
     def restore(
         self, checkpoint: Checkpoint, *, files: bool = True, chat: bool = True, force: bool = False
     ) -> RestoreReport:
         with self._alone() as log:
             # Another restore may have got there first.
-            checkpoint = find_checkpoint(log.records, checkpoint.id)
-            changes, unrecorded = self._since(checkpoint) if files else ([], [])
-            report = RestoreReport(self._plan(changes, force), unrecorded, checkpoint)
-            report.require_clear(self._session.workspace, force=force)
+            report = self._report(self.find(checkpoint.id), files=files, force=force, copies=True)
+            report.require_clear(self._root, force=force)
             if chat or report.plan.steps:
                 head = checkpoint.record.parent if chat else log.head
                 self._carry_out(log, report.plan, Restore(False, files, chat, log.head, head))
@@ -204,82 +190,79 @@ class Restorer:
         # Asked first, so that no turn is stopped for nothing.
         self._last_restore()
         with self._alone() as log:
-            batch_id, last = self._last_restore()
-            changes = journal.changes_from_batch(
-                self._database, self._session.id, batch_id, turns=last.chat
-            )
-            report = RestoreReport(self._plan(changes if last.files else [], force), [])
-            report.require_clear(self._session.workspace, force=force)
+            batch, last = self._last_restore()
+            changes = journal.changes_from_batch(self._database, self._id, batch, turns=last.chat)
+            plan = self._plan(changes if last.files else [], force=force, copies=True)
+            RestoreReport(plan, []).require_clear(self._root, force=force)
             head = last.head_before if last.chat else log.head
             # An undo that takes newer work with it must be undoable in its turn.
             drops_turns = last.chat and log.head != last.head_after
-            undoable = drops_turns or last.is_undo or bool(report.plan.conflicts)
+            undoable = drops_turns or last.is_undo or bool(plan.conflicts)
             undo = Restore(True, last.files, last.chat, log.head, head, undoable)
-            self._carry_out(log, report.plan, undo, undoes=batch_id)
+            self._carry_out(log, plan, undo, undoes=batch)
             if not (last.files and last.chat):
-                return report
-            newer = Batch(self._database, batch_id).start.last_record + 1
-            unrecorded = unrecorded_turns(self._database, self._session.id, newer)
-            return RestoreReport(report.plan, unrecorded)
+                return RestoreReport(plan, [])
+            newer = Batch(self._database, batch).start.last_record + 1
+            return RestoreReport(plan, unrecorded_turns(self._database, self._id, newer))
 
     @contextmanager
     def _journal(self) -> Iterator[None]:
         """Fill in what killed turns left unsaid, and keep clean-ups away during the block."""
         with closing(self._store), self._store.lock(self._cancel, self._emit):
-            workspace = Workspace(self._session.workspace)
-            recover(self._database, self._store, workspace, self._cancel, self._emit)
+            recover(self._database, self._store, Workspace(self._root), self._cancel, self._emit)
             yield
 
     @contextmanager
     def _alone(self) -> Iterator[SessionLog]:
-        session_id = self._session.id
-        require_root(self._session.workspace)
-        with take_over(self._profile, self._database, session_id, self._cancel) as log:
-            Swap(self._profile, self._session.workspace, self._emit).recover()
+        require_root(self._root)
+        with take_over(self._handle, self._cancel) as log:
+            Swap(self._profile, self._root, self._emit).recover()
             with self._journal():
                 self._writer().recover()
                 yield log
 
     def _writer(self) -> Writer:
-        workspace = Workspace(self._session.workspace)
-        return Writer(workspace, self._profile.write_logs, self._cancel, self._emit)
-
-    def _since(self, checkpoint: Checkpoint) -> tuple[list[Change], list[str]]:
-        place = (self._database, self._session.id, checkpoint.record.id)
-        return journal.changes_from_record(*place), unrecorded_turns(*place)
+        return Writer(Workspace(self._root), self._profile.write_logs, self._cancel, self._emit)
 
     def _last_restore(self) -> tuple[int, Restore]:
-        last = journal.last_undoable(self._database, self._session.id)
-        if last is None:
-            raise NotFoundError(f"Session {self._session.id} has no restore to undo.")
-        return last
+        if last := journal.last_undoable(self._database, self._id):
+            return last
+        raise NotFoundError(f"Session {self._id} has no restore to undo.")
 
-    def _plan(self, changes: list[Change], force: bool) -> Plan:
-        remove_scraps(changes)
-        return self._spared(plan_with_copies(changes, self._store), changes, force)
+    def _report(
+        self, checkpoint: Checkpoint, *, files: bool, force: bool, copies: bool
+    ) -> RestoreReport:
+        place = self._database, self._id, checkpoint.record.id
+        changes = journal.changes_from_record(*place) if files else []
+        unrecorded = unrecorded_turns(*place) if files else []
+        return RestoreReport(
+            self._plan(changes, force=force, copies=copies), unrecorded, checkpoint
+        )
 
-    def _spared(self, plan: Plan, changes: list[Change], force: bool) -> Plan:
-        return sparing_generated(plan, changes, self._session.workspace, force=force)
+    def _plan(self, changes: list[Change], *, force: bool, copies: bool) -> Plan:
+        if copies:
+            remove_scraps(changes)
+            plan = plan_with_copies(changes, self._store)
+        else:
+            plan = plan_reversal(changes, hash_content)
+        return sparing_generated(plan, changes, self._root, force=force)
 
     def _carry_out(
         self, log: SessionLog, plan: Plan, restore: Restore, undoes: int | None = None
     ) -> None:
         self._store.commit()
         discarded = set(plan.discarded)
-        steps = [
-            step._replace(before=DISCARDED) if step.path in discarded else step
-            for step in plan.steps
-        ]
+        steps = [s._replace(before=DISCARDED) if s.path in discarded else s for s in plan.steps]
         verify_copies(steps, self._store)
         self._cancel.check()
         # What waits in the queue was written for a conversation and files that are about to go.
-        Queue(self._profile, self._database, self._session.id).hold_all()
+        self._handle.queue.hold_all()
         with self._database.transaction():
-            batch = journal.begin_restore(self._database, self._session.id, restore)
+            batch = journal.begin_restore(self._database, self._id, restore)
             intents = batch.add([step._replace(pending=True) for step in steps])
         try:
             apply_steps(plan.steps, self._store, self._writer(), self._emit)
-            backdate_binaries(plan.steps, self._session.workspace)
+            backdate_binaries(plan.steps, self._root)
         except BaseException:
             back = "" if restore.is_undo else ", or `kodik checkpoint undo` to go back"
             advice = f"Stopped half-way. Run the command again to finish{back}."

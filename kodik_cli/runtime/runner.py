@@ -63,16 +63,14 @@ class Runner:
     def prepare(
         self, draft: Draft, options: TurnOptions, joined: Sequence[str] = ()
     ) -> PreparedTurn:
-        handle, target = self._handle, self._target
+        handle, target, emit = self._handle, self._target, self._emit
         if program := self._caller.program:
-            return prepare_program(target, draft, program, options, self._emit)
+            return prepare_program(target, draft, program, options, emit)
         files = handle.profile.task_files(handle.id)
         # Connecting can take minutes, when it downloads a model.
         with between_turns(handle.directory, self._cancel) as cancel:
-            prepared = prepare_turn(
-                target, draft, options, cancel, self._emit, files=files, joined=joined
-            )
-            return self._past_hooks(prepared, cancel, self._emit)
+            turn = prepare_turn(target, draft, options, cancel, emit, files=files, joined=joined)
+            return self._past_hooks(turn, cancel, emit)
 
     def record(self, prepared: PreparedTurn, items: Sequence[Item] = ()) -> TurnLog:
         """Open a turn with the message, in one commit with the receipts of its items."""
@@ -83,55 +81,53 @@ class Runner:
                 raise _QueueChangedError
             handle.publish_options(prepared.options)
             with handle.queue.taking(items, turn):
-                log = self._log = self._open_log(turn)
+                # Nobody else writes to the session, so one reading serves a whole queue.
+                if not (log := self._log and self._log.following(turn)):
+                    session = SessionLog(handle.database, handle.id)
+                    # The turn before this one may have failed to store its outcome.
+                    close_killed_turn(session)
+                    log = TurnLog(session, turn)
+                self._log = log
                 log.filter = RecordFilter(prepared.env.withholder(self._emit), prepared.remarks)
                 log.commit(prepared.prompt)
                 log.session.set_mode(prepared.mode)
         return log
 
     def run(self, prepared: PreparedTurn, log: TurnLog) -> Result:
+        def emit(event: Event) -> None:
+            publish(event)
+            self._emit(event)
+
+        def receive(signal: Signal) -> None:
+            if signal.target == log.turn:
+                cancel.cancel(cast(Reason, signal.action))
+            approver.receive(signal)
+
+        handle, options = self._handle, prepared.options
+        here = None if options.no_input else self._person
+        waits = options.permissions.wait_approval and not options.no_input
         with ExitStack() as stack:
-            cancel = stack.enter_context(self._cancel.child(prepared.options.budget.seconds))
-            publish = stack.enter_context(publishing(self._handle.directory))
-
-            def emit(event: Event) -> None:
-                publish(event)
-                self._emit(event)
-
-            options = prepared.options
-            here = None if options.no_input else self._person
-            person = SharedPerson(here, self._handle, emit) if here else None
-            waits = options.permissions.wait_approval and not options.no_input
-            approver = Approver(log, person, waits, cancel, emit)
-
-            def receive(signal: Signal) -> None:
-                if signal.target == log.turn:
-                    cancel.cancel(cast(Reason, signal.action))
-                approver.receive(signal)
-                if person:
-                    person.receive(signal)
-
-            stack.enter_context(listening(self._handle.directory, receive))
-            model, typed = prepared.model.name, prepared.prompt.typed
-            session_id = self._handle.id if self._handle.is_kept else None
-            emit(SessionStarted(session_id, log.turn, prepared.mode, model, typed))
+            cancel = stack.enter_context(self._cancel.child(options.budget.seconds))
+            publish = stack.enter_context(publishing(handle.directory))
+            approver = Approver(log, here, waits, cancel, emit)
+            person = SharedPerson(here, approver, handle, emit) if here else None
+            stack.enter_context(listening(handle.directory, receive))
+            session_id, typed = handle.id if handle.is_kept else None, prepared.prompt.typed
+            emit(SessionStarted(session_id, log.turn, prepared.mode, prepared.model.name, typed))
             steering = partial(self._take_steering, prepared, log, cancel, emit)
             isolated = None
-            if options.isolation.on or (self._handle.directory / "attempts").exists():
+            if options.isolation.on or (handle.directory / "attempts").exists():
                 from kodik_cli.isolation.group import TurnContext
                 from kodik_cli.isolation.turn import run_isolated
 
                 # The log's state will be that of all the attempts, so the next turn reads it anew.
                 self._log = None
-                place = TurnContext(
-                    self._handle, prepared, log, person, approver, steering, self._caller
-                )
+                place = TurnContext(handle, prepared, log, person, approver, steering, self._caller)
                 isolated = run_isolated(place, cancel, emit)
-            prepared = replace(prepared, run_apart=partial(_run_apart, self._handle, approver))
+            prepared = replace(prepared, run_apart=partial(_run_apart, handle, approver))
             how = person, approver, steering, cancel, emit, self._caller.meter_for(options, emit)
-            result = isolated or Turn(prepared, log, *how).run()
-            self._last = result.to_json()
-            if not self._handle.is_kept:
+            self._last = (isolated or Turn(prepared, log, *how).run()).to_json()
+            if not handle.is_kept:
                 self._last |= {"session_id": None, "checkpoint": None}
             emit(Finished(self._last))
             return self._last
@@ -148,7 +144,7 @@ class Runner:
                 except _QueueChangedError:
                     continue
                 except (KodikError, OSError) as error:
-                    results.append(self._hold(items, error))
+                    results.append(self._hold(items[0], error))
         finally:
             self._handle.release()
         return results
@@ -207,15 +203,6 @@ class Runner:
             return steered
         return None
 
-    def _open_log(self, turn: str) -> TurnLog:
-        """Return the turn's log. Nobody else writes to it, so one reading serves a whole queue."""
-        if log := self._log and self._log.following(turn):
-            return log
-        session = SessionLog(self._handle.database, self._handle.id)
-        # The turn before this one may have failed to store its outcome.
-        close_killed_turn(session)
-        return TurnLog(session, turn)
-
     def _next_or_release(self, *, stopped: bool) -> list[Item]:
         # Both under one lock, so that an item added now is either seen or finds the session idle.
         with self._handle.queue.lock():
@@ -226,14 +213,12 @@ class Runner:
             self._handle.release()
             return []
 
-    def _hold(self, items: Sequence[Item], error: Exception) -> Result:
+    def _hold(self, item: Item, error: Exception) -> Result:
         """Keep a message that cannot be sent, with the reason, until someone sees to it."""
-        self._last = TurnResult(self._handle.id, items[0].options.mode).fail(error).to_json()
-        self._handle.queue.change(
-            items[0].id, state="held", urgent=False, joins=False, failure=self._last
-        )
-        self._emit(Finished(self._last))
-        return self._last
+        failure = self._last = TurnResult(self._handle.id, item.options.mode).fail(error).to_json()
+        self._handle.queue.change(item.id, state="held", urgent=False, joins=False, failure=failure)
+        self._emit(Finished(failure))
+        return failure
 
 
 def _merge(items: Sequence[Item], emit: Emit) -> tuple[Draft, TurnOptions]:

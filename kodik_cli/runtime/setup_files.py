@@ -63,50 +63,40 @@ def _settings(profile: Profile, root: Path) -> Iterator[SetupFile]:
     yield SetupFile("settings", path, True, read_text(path), list(values), powers, problems)
 
 
-def _mcp(profile: Profile, root: Path) -> Iterator[SetupFile]:
-    others = load_settings(profile, root, ignore).other_agents
-    for path, in_workspace in mcp.server_files(profile, root, other_agents=others).items():
+def _mcp(profile: Profile, root: Path, other_agents: bool) -> Iterator[SetupFile]:
+    for path, in_workspace in mcp.server_files(profile, root, other_agents=other_agents).items():
         try:
             file = mcp.read_file(path, root)
         except UsageError as error:
             yield SetupFile("mcp", path, in_workspace, None, problems=[str(error)])
             continue
         servers = [server for server in file.servers(root) if server.is_defined]
-        names, powers = [server.name for server in servers], list(map(_server_power, servers))
-        problems = list(filter(None, map(_server_problem, servers)))
+        names, powers, problems = [server.name for server in servers], [], []
+        for server in servers:
+            try:
+                powers.append(f"{server.name} {written_entry(server).describe()}")
+            except UsageError:
+                powers.append(f"{server.name} is not understood: {dumps(server.entry)}")
+            try:
+                if ignored := ", ".join(usable_entry(server)[0].ignored_keys):
+                    problems.append(f"kodik ignores {ignored} in the server {server.name}.")
+            except UsageError as error:
+                problems.append(str(error))
         yield SetupFile("mcp", path, in_workspace, file.text, names, powers, problems)
 
 
-def _server_power(server: mcp.Server) -> str:
-    try:
-        return f"{server.name} {written_entry(server).describe()}"
-    except UsageError:
-        return f"{server.name} is not understood: {dumps(server.entry)}"
-
-
-def _server_problem(server: mcp.Server) -> str | None:
-    try:
-        ignored = usable_entry(server)[0].ignored_keys
-    except UsageError as error:
-        return str(error)
-    return f"kodik ignores {', '.join(ignored)} in the server {server.name}." if ignored else None
-
-
-def _hooks(profile: Profile, root: Path) -> Iterator[SetupFile]:
+def _hooks(profile: Profile, root: Path, other_agents: bool) -> Iterator[SetupFile]:
     from kodik_cli.hooks.files import survey_hooks
 
-    others = load_settings(profile, root, ignore).other_agents
-    survey = survey_hooks(profile, root, other_agents=others)
+    survey = survey_hooks(profile, root, other_agents=other_agents)
     for source, problem in survey.broken.items():
         yield SetupFile("hooks", source.path, source.in_workspace, None, problems=[problem])
     for file in survey.files:
         events = list(dict.fromkeys(hook.event for hook in file.hooks))
         powers = [f"{hook.occasion} runs {hook.command}" for hook in file.hooks]
-        shown = (
-            f"{name}={'********' if _is_secret(name) else text}"
-            for name, text in file.variables.items()
-        )
-        powers += (f"sets {assignment} for commands" for assignment in shown)
+        for name, text in file.variables.items():
+            is_secret = re.search("(?i)key|token|secret|password", name)
+            powers.append(f"sets {name}={'********' if is_secret else text} for commands")
         if file.switches_off:
             powers.append("switches hooks off")
         problems = [*file.problems, *file.passed_over]
@@ -123,12 +113,9 @@ def _scripts(scripts: Mapping[Path, str], root: Path) -> Iterator[SetupFile]:
         yield SetupFile("hook script", path, True, text, names, powers)
 
 
-def _is_secret(name: str) -> bool:
-    return bool(re.search("(?i)key|token|secret|password", name))
-
-
 def setup_files(profile: Profile, root: Path) -> list[SetupFile]:
-    return [*_settings(profile, root), *_mcp(profile, root), *_hooks(profile, root)]
+    place = profile, root, load_settings(profile, root, ignore).other_agents
+    return [*_settings(profile, root), *_mcp(*place), *_hooks(*place)]
 
 
 def text_files(profile: Profile, workspace: Workspace, *, other_agents: bool) -> list[SetupFile]:

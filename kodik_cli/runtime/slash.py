@@ -75,11 +75,10 @@ def new_task(
 def _interrupting(
     handle: SessionHandle, cancel: CancelToken
 ) -> Iterator[tuple[TurnLog, CancelToken]]:
-    with (
-        take_over(handle.profile, handle.database, handle.id, cancel, "compact") as log,
-        between_turns(handle.directory, cancel) as stoppable,
-    ):
-        yield TurnLog(log, new_id()), stoppable
+    # The caller's handle may be shared by its threads.
+    own = SessionHandle(handle.profile, handle.database, handle.id)
+    with take_over(own, cancel, "compact") as log, between_turns(own.directory, cancel) as token:
+        yield TurnLog(log, new_id()), token
 
 
 def _done(session_id: str, meter: Meter) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """Following, and waiting for, turns that another process runs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 
 from kodik_cli.agent.repair import killed_result
@@ -8,64 +8,59 @@ from kodik_cli.agent.result import Result
 from kodik_cli.cancel import CancelToken
 from kodik_cli.errors import ConflictError, NotFoundError
 from kodik_cli.events import Approval, Emit, Event, Finished, Notice, SessionStarted
+from kodik_cli.runtime.approvals import APPROVAL_HINT
 from kodik_cli.runtime.channel import EventReader
 from kodik_cli.runtime.control import POLL_SECONDS
 from kodik_cli.runtime.handle import SessionHandle
+from kodik_cli.sessions.log import latest_record
+from kodik_cli.sessions.records import Outcome
 
 
 def last_result(handle: SessionHandle) -> Result | None:
     with handle.queue.lock():
         if handle.open_turn() and not handle.is_running():
             return killed_result(handle.id)
-    turn = handle.last_ended_turn()
-    return handle.result_of(turn) if turn else None
+    ending = latest_record(handle.database, handle.id, Outcome)
+    return handle.result_of(ending.turn) if ending else None
 
 
 def wait_until_idle(
     handles: Sequence[SessionHandle], cancel: CancelToken, emit: Emit
 ) -> list[Result]:
     held_before = {item.id for handle in handles for item in handle.queue.items() if item.failure}
-    announce = _announcer(emit)
+    told: set[str] = set()
     while running := [handle for handle in handles if handle.is_running()]:
         for handle in running:
-            announce(handle)
+            _announce(handle, told, emit)
         cancel.sleep(POLL_SECONDS)
-    return [_ending(handle, held_before) for handle in handles]
-
-
-def _ending(handle: SessionHandle, held_before: set[str]) -> Result:
-    unsent = (i.failure for i in handle.queue.items() if i.failure and i.id not in held_before)
-    result = next(unsent, None) or last_result(handle)
-    if result is None:
-        raise NotFoundError(f"Session {handle.id} has no finished turn.")
-    return result
+    results = []
+    for handle in handles:
+        unsent = (i.failure for i in handle.queue.items() if i.failure and i.id not in held_before)
+        if not (result := next(unsent, None) or last_result(handle)):
+            raise NotFoundError(f"Session {handle.id} has no finished turn.")
+        results.append(result)
+    return results
 
 
 def wait_for_item(handle: SessionHandle, item_id: str, cancel: CancelToken, emit: Emit) -> Result:
-    start, announce = wait_for_start(handle, item_id, cancel, rescue=False), _announcer(emit)
-
     def on_event(event: Event) -> None:
         if isinstance(event, Approval):
-            announce(handle)
+            _announce(handle, told, emit)
 
+    start, told = wait_for_start(handle, item_id, cancel, rescue=False), set[str]()
     return relay_turn(handle, start, cancel, on_event) if isinstance(start, str) else start
 
 
-def _announcer(emit: Emit) -> Callable[[SessionHandle], None]:
-    """Return a function that says, once for each request, that a session waits for its user."""
-    told = set()
-
-    def announce(handle: SessionHandle) -> None:
-        if (request := handle.pending_approval()) and request.id not in told:
-            told.add(request.id)
-            hint = f"Answer with `kodik session approve {handle.id}`, or deny."
-            emit(Notice(f"{handle.id} awaits approval: {request.summary}\n{hint}", "warning"))
-        elif (asked := handle.pending_question()) and asked.id not in told:
-            told.add(asked.id)
-            hint = f"Answer with `kodik session answer {handle.id} TEXT`."
-            emit(Notice(f"{handle.id} asks: {asked.question}\n{hint}", "warning"))
-
-    return announce
+def _announce(handle: SessionHandle, told: set[str], emit: Emit) -> None:
+    """Say that the session waits for its user, unless that request is among those `told`."""
+    if (request := handle.pending_approval()) and request.id not in told:
+        told.add(request.id)
+        hint = APPROVAL_HINT.format(handle.id)
+        emit(Notice(f"{handle.id} awaits approval: {request.summary}\n{hint}", "warning"))
+    elif (asked := handle.pending_question()) and asked.id not in told:
+        told.add(asked.id)
+        hint = f"Answer with `kodik session answer {handle.id} TEXT`."
+        emit(Notice(f"{handle.id} asks: {asked.question}\n{hint}", "warning"))
 
 
 def wait_for_start(

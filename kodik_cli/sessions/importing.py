@@ -3,11 +3,10 @@
 import json
 import re
 from base64 import b64decode
-from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, NoReturn
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, TypeAdapter, ValidationError
+from pydantic import BaseModel, BeforeValidator, Field, TypeAdapter, ValidationError
 
 from kodik_cli.codec import DEEPEST, dumps, load_json
 from kodik_cli.encoding import decode_text
@@ -32,18 +31,17 @@ from kodik_cli.sessions.transcript import Transcript
 from kodik_cli.text import one_line
 
 _LATEST_TIME = 2**35
+_ADAPTERS: dict[str, TypeAdapter[Body]] = {k: TypeAdapter(t) for k, t in BODY_TYPES.items()}
+
+
+def _require(holds: object, fault: str) -> None:
+    if not holds:
+        raise ValueError(fault)
 
 
 def _from_base64(text: object) -> bytes:
     _require(isinstance(text, str), "it is not base64")
     return b64decode(str(text), validate=True)
-
-
-def _inside_its_folder(name: str) -> str:
-    parts = name.split("/")
-    is_plain = "\0" not in name and all(part not in ("", ".", "..") for part in parts)
-    _require(is_plain, "it is not a plain file name")
-    return name
 
 
 _Id = Annotated[str, Field(pattern=f"^{ID}$")]
@@ -64,7 +62,7 @@ class _Session(BaseModel):
     mode: str
     records: list[_Record]
     folder: str
-    files: dict[Annotated[str, AfterValidator(_inside_its_folder)], _Bytes]
+    files: dict[str, _Bytes]
 
 
 class _Export(BaseModel):
@@ -87,8 +85,13 @@ def import_session(
         for snapshot in export.snapshots:
             _check_snapshot(snapshot)
     except ValueError as error:
+        fault = str(error)
+        if isinstance(error, ValidationError):
+            first = error.errors()[0]
+            place = ".".join(map(str, first["loc"]))
+            fault = one_line(f"{place}: {first['msg'].removeprefix('Value error, ')}", 200)
         raise UsageError(
-            f"{source} is not a valid export: {_first_fault(error)}.\n"
+            f"{source} is not a valid export: {fault}.\n"
             "Write it again with `kodik session export ID --format json`."
         ) from None
     for content in export.blobs.values():
@@ -96,7 +99,8 @@ def import_session(
     with database.transaction():
         for snapshot in export.snapshots:
             adopt_snapshot(database, snapshot)
-        return write_family(database, profile, family, root)
+        files = ((each.id, *file) for each in export.sessions for file in each.files.items())
+        return write_family(database, profile, family, files, root)
 
 
 def _parse(data: bytes, source: str) -> object:
@@ -124,29 +128,25 @@ def _original(session: _Session) -> Original:
     _require(session.folder.endswith(f"/{session.id}/files"), "a session's folder is not its own")
     for record in session.records:
         _require(record.kind in BODY_TYPES, f"there is no kind of record {one_line(record.kind)!r}")
+    for name in session.files:
+        is_plain = "\0" not in name and not {"", ".", ".."} & set(name.split("/"))
+        _require(is_plain, f"{one_line(name)!r} is not a plain file name")
     bodies = migrate_records([(record.kind, dumps(record.body)) for record in session.records])
     records = [
         NewRecord(record.turn, "imported", record.created_at, _body(record.kind, body))
         for record, body in zip(session.records, bodies, strict=True)
     ]
     title = one_line(session.title, TITLE_LIMIT) or "Untitled"
-    return Original(
-        session.id, session.parent_id, title, session.mode, records, session.folder, session.files
-    )
+    return Original(session.id, session.parent_id, title, session.mode, records, session.folder)
 
 
 def _body(kind: str, text: str) -> Body:
-    body = _adapter(kind).validate_python(json.loads(text))
+    body = _ADAPTERS[kind].validate_python(json.loads(text))
     if isinstance(body, Setup):
         _require(body.mode in MODES, f"there is no mode {one_line(body.mode)!r}")
     if isinstance(body, Outcome):
         _require(isinstance(body.result.get("status"), str), "a turn's outcome has no status")
     return body
-
-
-@cache
-def _adapter(kind: str) -> TypeAdapter[Body]:
-    return TypeAdapter(BODY_TYPES[kind])
 
 
 def _check_family(family: list[Original], blobs: dict[str, bytes]) -> None:
@@ -170,21 +170,8 @@ def _check_snapshot(snapshot: Transcript) -> None:
         and all(entry.number == number for number, entry in enumerate(snapshot.entries, 1))
         and size_of(snapshot) <= SNAPSHOT_BYTES
     )
-    _require(bool(is_sound), f"the snapshot {one_line(snapshot.id)!r} is damaged")
+    _require(is_sound, f"the snapshot {one_line(snapshot.id)!r} is damaged")
 
 
 def _refuse_number(name: str) -> NoReturn:
     raise ValueError(f"{name} is not JSON")
-
-
-def _require(holds: bool, fault: str) -> None:
-    if not holds:
-        raise ValueError(fault)
-
-
-def _first_fault(error: Exception) -> str:
-    if isinstance(error, ValidationError):
-        fault = error.errors()[0]
-        place = ".".join(map(str, fault["loc"]))
-        return one_line(f"{place}: {fault['msg'].removeprefix('Value error, ')}", 200)
-    return str(error)

@@ -4,6 +4,7 @@ import os
 import re
 import unicodedata
 from collections.abc import Iterable
+from itertools import chain, repeat
 from pathlib import Path
 
 from kodik_cli.cancel import CancelToken
@@ -57,44 +58,28 @@ def add_entries(
         )
 
 
-def remove_entries(database: Database, keys: Iterable[int]) -> None:
-    for key in keys:
-        database.query("DELETE FROM message_index WHERE rowid = ?", [key])
-
-
 def drop_removed_words(database: Database, cancel: CancelToken) -> None:
     """Removing a row only marks its words as gone. This erases them.
 
     A rebuild shuts writers out until it ends, so where it can, this merges the segments in steps.
     """
-    if _needs_rebuild(database):
-        database.query("INSERT INTO message_index (message_index) VALUES ('rebuild')")
-        return
-    # A negative size starts a merge of everything, and a positive one goes on with it.
-    pages = -_MERGE_PAGES
-    while _merge(database, pages):
-        pages = _MERGE_PAGES
-        # Running sessions commit in these gaps.
-        cancel.sleep(0.01)
-
-
-def _needs_rebuild(database: Database) -> bool:
     [(pages, structure_bytes)] = database.query(
         "SELECT count(*), (SELECT length(block) FROM message_index_data WHERE id = ?)"
         " FROM message_index_data",
         [_STRUCTURE_ROW],
     )
     # A small index may have all its segments on one level, and a merge then keeps the marks.
-    is_small = pages <= _MAX_PAGES_TO_REBUILD
     # Each full merge adds a level, and at 2,000 of them SQLite 3.40 calls the index corrupt.
-    return bool(is_small or structure_bytes > _MAX_STRUCTURE_BYTES)
-
-
-def _merge(database: Database, pages: int) -> bool:
-    """Whether there was work to do."""
-    with database.transaction() as connection:
-        before = connection.total_changes
-        connection.execute(
-            "INSERT INTO message_index (message_index, rank) VALUES ('merge', ?)", [pages]
-        )
-        return connection.total_changes - before > 1
+    if pages <= _MAX_PAGES_TO_REBUILD or structure_bytes > _MAX_STRUCTURE_BYTES:
+        database.query("INSERT INTO message_index (message_index) VALUES ('rebuild')")
+        return
+    merge = "INSERT INTO message_index (message_index, rank) VALUES ('merge', ?)"
+    # A negative size starts a merge of everything, and a positive one goes on with it.
+    for size in chain([-_MERGE_PAGES], repeat(_MERGE_PAGES)):
+        with database.transaction() as connection:
+            before = connection.total_changes
+            connection.execute(merge, [size])
+            if connection.total_changes - before <= 1:
+                return
+        # Running sessions commit in these gaps.
+        cancel.sleep(0.01)

@@ -51,7 +51,16 @@ def list_sessions(
 
 
 def describe(database: Database, profile: Profile, session: Session) -> dict[str, Any]:
-    status = _status(database, profile, session)
+    is_idle = not is_running(profile, session.id)
+    if is_idle:
+        status = "archived" if session.archived else "idle"
+    elif (head := latest_record(database, session.id)) and isinstance(head.body, ApprovalAsked):
+        status = "awaiting_approval"
+    else:
+        status = "awaiting_answer" if question_file(profile, session.id).exists() else "running"
+    # A turn that is open while the session is idle was killed.
+    last = latest_record(database, session.id, Outcome, *([Prompt] if is_idle else []))
+    outcome = last and (last.body.result["status"] if isinstance(last.body, Outcome) else "stopped")
     return {
         "id": session.id,
         "title": session.title,
@@ -59,7 +68,7 @@ def describe(database: Database, profile: Profile, session: Session) -> dict[str
         "mode": session.mode,
         "workspace": str(session.workspace),
         "status": status,
-        "outcome": _outcome(database, session, is_idle=status in ("idle", "archived")),
+        "outcome": outcome,
         "pinned": session.pinned,
         "created_at": timestamp(session.created_at),
         "updated_at": timestamp(session.updated_at),
@@ -81,27 +90,6 @@ def timestamp(seconds: float) -> str:
 def question_file(profile: Profile, session_id: str) -> Path:
     """Return the file that holds a running turn's question until it is answered."""
     return profile.task_directory(session_id) / "question.json"
-
-
-def _status(database: Database, profile: Profile, session: Session) -> str:
-    if not is_running(profile, session.id):
-        return "archived" if session.archived else "idle"
-    is_asking = database.query(
-        "SELECT 1 FROM sessions JOIN records ON records.id = head"
-        " WHERE sessions.id = ? AND kind = ?",
-        (session.id, ApprovalAsked.kind),
-    )
-    if is_asking:
-        return "awaiting_approval"
-    return "awaiting_answer" if question_file(profile, session.id).exists() else "running"
-
-
-def _outcome(database: Database, session: Session, *, is_idle: bool) -> str | None:
-    """Return the last result's status. A turn that is open while the session is idle was killed."""
-    record = latest_record(database, session.id, Outcome, *([Prompt] if is_idle else []))
-    if record is None:
-        return None
-    return str(record.body.result["status"]) if isinstance(record.body, Outcome) else "stopped"
 
 
 def _status_group(entry: dict[str, Any]) -> str:

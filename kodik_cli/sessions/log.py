@@ -4,18 +4,16 @@ import json
 import sqlite3
 import time
 from collections.abc import Container, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from kodik_cli.codec import decode, dumps
-from kodik_cli.errors import NotFoundError, StorageError
+from kodik_cli.errors import StorageError
 from kodik_cli.profile.database import Database
 from kodik_cli.sessions import index
 from kodik_cli.sessions.records import (
     BODY_TYPES,
-    ApprovalGiven,
     Body,
     CallResult,
-    Outcome,
     Prompt,
     Record,
     RecordOrigin,
@@ -24,6 +22,8 @@ from kodik_cli.sessions.records import (
 )
 from kodik_cli.sessions.store import get_session
 from kodik_cli.sessions.transcript import Transcript, entries_of
+
+B = TypeVar("B", bound=Body)
 
 
 class NewRecord(NamedTuple):
@@ -46,13 +46,9 @@ def parse_record(row: sqlite3.Row) -> Record:
 def read_records(database: Database, session_id: str) -> list[Record]:
     """Return the conversation as it stands: the records from the first to the head."""
     with database.transaction(write=False):
-        heads = database.query("SELECT head FROM sessions WHERE id = ?", [session_id])
-        rows = database.query(
-            "SELECT * FROM records WHERE session_id = ? ORDER BY id DESC", [session_id]
-        )
-    if not heads:
-        raise NotFoundError(f"There is no session {session_id}.")
-    wanted = heads[0]["head"]
+        wanted = get_session(database, session_id).head
+        sql = "SELECT * FROM records WHERE session_id = ? ORDER BY id DESC"
+        rows = database.query(sql, [session_id])
     records = []
     for row in rows:
         if row["id"] == wanted:
@@ -65,27 +61,17 @@ def records_since(
     database: Database, session_id: str, first_record: int, *, but: Container[str]
 ) -> Iterator[Record]:
     """Return the records from this one on, on any branch, except in the turns `but`."""
-    rows = database.query(
-        "SELECT * FROM records WHERE session_id = ? AND id >= ? ORDER BY id",
-        (session_id, first_record),
-    )
+    sql = "SELECT * FROM records WHERE session_id = ? AND id >= ? ORDER BY id"
+    rows = database.query(sql, (session_id, first_record))
     return (parse_record(row) for row in rows if row["turn"] not in but)
 
 
 def read_transcript(database: Database, session_id: str) -> Transcript:
     with database.transaction(write=False):
         session = get_session(database, session_id)
-        records = read_records(database, session_id)
-    return Transcript(
-        id=session.id,
-        session_id=session.id,
-        title=session.title,
-        workspace=str(session.workspace),
-        mode=session.mode,
-        version=session.version,
-        read_at=time.time(),
-        entries=tuple(entry for _, entry in entries_of(records)),
-    )
+        entries = tuple(entry for _, entry in entries_of(read_records(database, session_id)))
+    facts = session.title, str(session.workspace), session.mode, session.version
+    return Transcript(session.id, session.id, *facts, time.time(), entries)
 
 
 def blob_digests(body: Body) -> set[str]:
@@ -103,7 +89,7 @@ class SessionLog:
         self.session_id = session_id
         self.records = read_records(database, session_id)
         self._session = get_session(database, session_id)
-        self._messages = _count_messages(self.records)
+        self._messages = len(entries_of(self.records))
 
     @property
     def head(self) -> int | None:
@@ -133,10 +119,10 @@ class SessionLog:
                 added.append(Record(record_id, parent, turn, origin, created_at, body))
                 parent = record_id
                 self._take_note_of(body)
-            self._index(added, after=self._messages)
+            messages = self._index(added, after=self._messages)
             self._set_head(parent)
         self.records += added
-        self._messages += _count_messages(added)
+        self._messages = messages
 
     def set_mode(self, mode: str) -> None:
         self.database.query("UPDATE sessions SET mode = ? WHERE id = ?", (mode, self.session_id))
@@ -148,12 +134,12 @@ class SessionLog:
             records = read_records(self.database, self.session_id)
             pairs = zip(records, self.records, strict=False)
             common = sum(new.id == old.id for new, old in pairs)
-            index.remove_entries(self.database, (record.id for record in self.records[common:]))
-            self._index(records[common:], after=_count_messages(records[:common]))
-            for setup in [record.body for record in records if isinstance(record.body, Setup)][-1:]:
-                self._take_note_of(setup)
-        self.records = records
-        self._messages = _count_messages(records)
+            for record in self.records[common:]:
+                self.database.query("DELETE FROM message_index WHERE rowid = ?", [record.id])
+            messages = self._index(records[common:], after=len(entries_of(records[:common])))
+            if modes := [record.body.mode for record in records if isinstance(record.body, Setup)]:
+                self.set_mode(modes[-1])
+        self.records, self._messages = records, messages
 
     def _take_note_of(self, body: Body) -> None:
         """Keep what is derived from records in step with them."""
@@ -166,21 +152,19 @@ class SessionLog:
             query("INSERT OR IGNORE INTO blob_uses VALUES (?, ?, 0)", (digest, session_id))
             query("UPDATE blob_uses SET used_at = ? WHERE digest = ?", (time.time(), digest))
 
-    def _index(self, records: Sequence[Record], after: int) -> None:
+    def _index(self, records: Sequence[Record], after: int) -> int:
+        """Index the messages that follow the first `after`, and return the count of them all."""
+        entries = [(record.id, entry) for record, entry in entries_of(records, after + 1)]
         # What a sub-agent found is in its report, which its parent's session holds.
         if self._session.parent_id is None:
-            entries = ((record.id, entry) for record, entry in entries_of(records, after + 1))
             index.add_entries(self.database, self._session.workspace, entries)
+        return after + len(entries)
 
     def _set_head(self, record_id: int | None) -> None:
         self.database.query(
             "UPDATE sessions SET head = ?, version = version + 1, updated_at = ? WHERE id = ?",
             (record_id, time.time(), self.session_id),
         )
-
-
-def _count_messages(records: Sequence[Record]) -> int:
-    return sum(1 for _ in entries_of(records))
 
 
 def latest_record(database: Database, session_id: str, *bodies: Any) -> Record | None:
@@ -201,31 +185,13 @@ def latest_record(database: Database, session_id: str, *bodies: Any) -> Record |
     return parse_record(rows[0]) if rows else None
 
 
-def went_without_project(database: Database, session_id: str) -> bool:
-    """Tell whether any turn had `--no-project-context`, even one that a restore took back."""
-    return bool(
-        database.query(
-            "SELECT 1 FROM records WHERE session_id = ? AND kind = ?"
-            " AND NOT json_extract(body, '$.project_context') LIMIT 1",
-            (session_id, Setup.kind),
-        )
-    )
-
-
-def was_approved(database: Database, session_id: str, request_id: str) -> bool | None:
-    """Tell whether the request was approved, or return None when it has had no answer."""
+def last_where(
+    database: Database, session_id: str, kind: type[B], condition: str, *values: object
+) -> B | None:
+    """Return the last body of this type that meets the SQL condition, on any branch."""
     rows = database.query(
-        "SELECT body FROM records WHERE session_id = ? AND kind = ?"
-        " AND json_extract(body, '$.id') = ? ORDER BY id DESC LIMIT 1",
-        (session_id, ApprovalGiven.kind, request_id),
+        f"SELECT body FROM records WHERE session_id = ? AND kind = ? AND {condition}"
+        " ORDER BY id DESC LIMIT 1",
+        (session_id, kind.kind, *values),
     )
-    return json.loads(rows[0]["body"])["approved"] if rows else None
-
-
-def turn_result(database: Database, session_id: str, turn: str) -> dict[str, Any] | None:
-    rows = database.query(
-        "SELECT body FROM records WHERE session_id = ? AND turn = ? AND kind = ?"
-        " AND origin != 'imported' ORDER BY id DESC LIMIT 1",
-        (session_id, turn, Outcome.kind),
-    )
-    return json.loads(rows[0]["body"])["result"] if rows else None
+    return decode(kind, json.loads(rows[0]["body"])) if rows else None

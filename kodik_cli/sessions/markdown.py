@@ -83,11 +83,6 @@ class Position(NamedTuple):
     offset: int = 0
 
 
-class Page(NamedTuple):
-    entries: tuple[TranscriptEntry, ...]
-    next_cursor: str | None
-
-
 def cursor_at(source_id: str, version: int, position: Position) -> str:
     return f"{source_id[-4:]}.{version}.{position.entry}.{position.offset}"
 
@@ -111,7 +106,10 @@ def next_cursor(transcript: Transcript, position: Position) -> str | None:
     return None if is_past_end else cursor_at(transcript.id, transcript.version, position)
 
 
-def page_of(transcript: Transcript, cursor: str | None, limit: int | None) -> Page:
+def page_of(
+    transcript: Transcript, cursor: str | None, limit: int | None
+) -> tuple[tuple[TranscriptEntry, ...], str | None]:
+    """Return the page's messages, and the cursor of the next page."""
     start = position_of(cursor, transcript).entry
     end = start + (limit or len(transcript.entries))
-    return Page(transcript.entries[start:end], next_cursor(transcript, Position(end)))
+    return transcript.entries[start:end], next_cursor(transcript, Position(end))

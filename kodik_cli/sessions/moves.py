@@ -44,7 +44,7 @@ def renames_from(database: Database, path: Path) -> list[Move]:
     former = select_folders(
         database, "path = ? AND stamp != ?", os.fsencode(path), identity.stamp_of(path)
     )
-    return [Move(folder, to) for folder in former if (to := _renamed_to(folder))]
+    return [Move(folder, to) for folder in former if (to := folder.renamed_to())]
 
 
 def sessions_of(database: Database, folder: KnownFolder) -> list[Session]:
@@ -106,10 +106,6 @@ def _from_other_devices(database: Database, root: Path) -> list[Move]:
         and not os.path.lexists(folder.path)
         # Otherwise its drive is only unplugged.
         and identity.device_of(folder.path) == folder.device
-        and not _renamed_to(folder)
+        and not folder.renamed_to()
     ]
     return found if len({move.folder.path for move in found}) == 1 else []
-
-
-def _renamed_to(folder: KnownFolder) -> Path | None:
-    return identity.renamed_to(folder.path, folder.stamp, folder.sample)

@@ -1,5 +1,6 @@
 """Ranked full-text search. What a user types is words to find, and never query syntax."""
 
+import os
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -13,7 +14,7 @@ from kodik_cli.profile.database import Database
 from kodik_cli.sessions.index import WORD, add_entries, normalize, project_token, split_humps
 from kodik_cli.sessions.log import parse_record
 from kodik_cli.sessions.markdown import Position, cursor_at
-from kodik_cli.sessions.store import project_workspaces
+from kodik_cli.sessions.store import in_project
 from kodik_cli.sessions.transcript import Transcript, TranscriptEntry, entry_of, searchable_text
 
 # Ranking is what a search spends its time on, and a common word matches most messages.
@@ -79,8 +80,10 @@ def _ranked(database: Database, query: str, root: Path | None) -> tuple[list[int
     if not terms:
         return [], False
     if root:
-        tokens = (f'"{project_token(each)}"' for each in project_workspaces(database, root))
-        terms.append(f"({' OR '.join(tokens)})")
+        scope, values = in_project(root)
+        paths = database.query(f"SELECT DISTINCT workspace FROM sessions WHERE {scope}", values)
+        workspaces = {root, *(Path(os.fsdecode(path)) for [path] in paths)}
+        terms.append(f"({' OR '.join(map(project_token, workspaces))})")
     rows = database.query(
         "SELECT rowid, bm25(message_index) FROM message_index WHERE message_index MATCH ?"
         " ORDER BY rowid DESC LIMIT ?",

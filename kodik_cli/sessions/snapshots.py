@@ -12,14 +12,13 @@ from kodik_cli.profile.database import Database
 from kodik_cli.sessions.listing import timestamp
 from kodik_cli.sessions.log import read_transcript
 from kodik_cli.sessions.store import get_session, new_id
-from kodik_cli.sessions.transcript import Transcript, TranscriptEntry
+from kodik_cli.sessions.transcript import Transcript
 from kodik_cli.text import fence, valid_unicode
 
 SNAPSHOT_BYTES = 8 * 1024 * 1024
 SNAPSHOT_ID = "snap_[a-f][0-9a-f]{11}"
 
 MAX_SESSIONS = 5
-_CURE = "Retry, or remove or replace the reference."
 _INTRODUCTION = (
     "### Attached sessions\n"
     "Only metadata follows. To read or search the messages, get `read_session` from "
@@ -30,8 +29,12 @@ _INTRODUCTION = (
 def capture_snapshot(database: Database, session_id: str) -> Transcript:
     """Return a snapshot that is not yet stored."""
     source = read_transcript(database, session_id)
-    entries = tuple(map(_without_links, source.entries))
-    snapshot = replace(source, id=f"snap_{new_id()}", entries=entries)
+    entries = []
+    for entry in source.entries:
+        # Images and other sessions are named, but neither copied nor reachable.
+        attached = tuple(replace(item, digest=None, snapshot_id=None) for item in entry.attachments)
+        entries.append(replace(entry, attachments=attached, sub_session_id=None))
+    snapshot = replace(source, id=f"snap_{new_id()}", entries=tuple(entries))
     if (size := size_of(snapshot)) > SNAPSHOT_BYTES:
         raise UsageError(
             f"The session {source.title!r} takes {size / 2**20:.1f} MiB; a snapshot holds 8 MiB.\n"
@@ -57,9 +60,7 @@ def adopt_snapshot(database: Database, snapshot: Transcript) -> None:
 
 
 def find_snapshot(database: Database, snapshot_id: str) -> Transcript | None:
-    rows = database.query(
-        "SELECT transcript FROM snapshots WHERE id = ?", [valid_unicode(snapshot_id)]
-    )
+    rows = database.query("SELECT * FROM snapshots WHERE id = ?", [valid_unicode(snapshot_id)])
     return decode(Transcript, json.loads(rows[0]["transcript"])) if rows else None
 
 
@@ -88,12 +89,6 @@ def describe_snapshot(snapshot: Transcript) -> dict[str, Any]:
     }
 
 
-def _without_links(entry: TranscriptEntry) -> TranscriptEntry:
-    """Return the entry with images and other sessions named, but neither copied nor reachable."""
-    attachments = tuple(replace(item, digest=None, snapshot_id=None) for item in entry.attachments)
-    return replace(entry, attachments=attachments, sub_session_id=None)
-
-
 def attach_sessions(
     database: Database, attachments: Sequence[Attachment], *, store: bool = True
 ) -> tuple[tuple[Attachment, ...], str]:
@@ -101,7 +96,8 @@ def attach_sessions(
 
     Either every snapshot is stored or none is. `store=False` is for a dry run.
     """
-    wanted = {item.target: item for item in attachments if _is_session(item)}
+    sessions = [item for item in attachments if item.kind == "session" and item.problem is None]
+    wanted = dict.fromkeys(item.target for item in sessions)
     if not wanted:
         return tuple(attachments), ""
     if len(wanted) > MAX_SESSIONS:
@@ -110,27 +106,18 @@ def attach_sessions(
             "Remove some references."
         )
     try:
-        snapshots = {target: capture_snapshot(database, target) for target in wanted}
+        taken = {target: capture_snapshot(database, target) for target in wanted}
         if store:
             with database.transaction():
-                for snapshot in snapshots.values():
+                for snapshot in taken.values():
                     save_snapshot(database, snapshot)
     except (NotFoundError, ConflictError) as error:
-        raise type(error)(f"An attached session is not available. {error}\n{_CURE}") from None
-    linked = tuple(
-        _linked(item, snapshots[item.target]) if _is_session(item) else item for item in attachments
-    )
-    metadata = "\n".join(map(_metadata, snapshots.values()))
-    return linked, f"{_INTRODUCTION}\n{fence(metadata, 'json')}"
-
-
-def _is_session(attachment: Attachment) -> bool:
-    return attachment.kind == "session" and attachment.problem is None
-
-
-def _linked(attachment: Attachment, snapshot: Transcript) -> Attachment:
-    return replace(attachment, title=snapshot.title, snapshot_id=snapshot.id)
-
-
-def _metadata(snapshot: Transcript) -> str:
-    return dumps(describe_snapshot(snapshot) | {"taken_at": timestamp(snapshot.read_at)})
+        cure = "Retry, or remove or replace the reference."
+        raise type(error)(f"An attached session is not available. {error}\n{cure}") from None
+    linked = {
+        item: replace(item, title=taken[item.target].title, snapshot_id=taken[item.target].id)
+        for item in sessions
+    }
+    facts = (describe_snapshot(s) | {"taken_at": timestamp(s.read_at)} for s in taken.values())
+    metadata = fence("\n".join(map(dumps, facts)), "json")
+    return tuple(linked.get(item, item) for item in attachments), f"{_INTRODUCTION}\n{metadata}"

@@ -1,13 +1,13 @@
 """What a session's records add up to, kept current as a turn commits more."""
 
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from copy import copy
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 from kodik_cli.messages import Image, ToolCall, ToolData, ToolOutput
-from kodik_cli.sessions.log import SessionLog
+from kodik_cli.sessions.log import B, SessionLog
 from kodik_cli.sessions.records import (
     ApprovalGiven,
     Body,
@@ -24,8 +24,6 @@ from kodik_cli.sessions.records import (
 )
 from kodik_cli.sessions.request import RequestCache
 from kodik_cli.sessions.withholding import RecordFilter
-
-B = TypeVar("B", bound=Body)
 
 
 class SessionState:
@@ -67,8 +65,17 @@ class SessionState:
                     self.todos = output.data.todos
                 if output.data.plan:
                     self.plan = output.data
-            case Prompt():
-                self._absorb_prompt(body)
+            case Prompt(typed, attachments=attachments, images=images):
+                self._add_images(images)
+                self.typed.append(typed)
+                for each in attachments:
+                    if each.problem is None and each.kind in ("file", "folder", "visible"):
+                        self.touched[each.target] = None
+                    if each.kind == "session":
+                        self.attached_sessions.append(each.target)
+                    # No grant opens what .kodikignore denies: the workspace refuses that first.
+                    if each.kind in ("file", "folder", "image"):
+                        self.granted.add(each.target)
             case Setup():
                 self.setup, self.context_versions = body, dict(body.versions)
                 self.may_remember &= body.memory and body.project_context
@@ -90,18 +97,6 @@ class SessionState:
     def _add_images(self, images: tuple[Image, ...]) -> None:
         # One that comes again is described again: the question is new, or a vision model is.
         self.undescribed.update((image.digest, image) for image in images)
-
-    def _absorb_prompt(self, prompt: Prompt) -> None:
-        self._add_images(prompt.images)
-        self.typed.append(prompt.typed)
-        for attachment in prompt.attachments:
-            if attachment.problem is None and attachment.kind in ("file", "folder", "visible"):
-                self.touched[attachment.target] = None
-            if attachment.kind == "session":
-                self.attached_sessions.append(attachment.target)
-            # No grant opens what .kodikignore denies: the workspace refuses that first.
-            if attachment.kind in ("file", "folder", "image"):
-                self.granted.add(attachment.target)
 
 
 class TurnLog:
@@ -157,16 +152,12 @@ class TurnLog:
         return [self.filter.apply(body, self.state.granted, self.state.typed) for body in bodies]
 
     def this_turn(self, kind: type[B]) -> Iterator[B]:
-        return _of_kind(self.records[self._first :], kind)
+        return (each.body for each in self.records[self._first :] if isinstance(each.body, kind))
 
     def earlier(self, kind: type[B]) -> Iterator[B]:
         """From the turns before this one, newest first."""
-        records = reversed(self.records[: self._first])
-        return _of_kind((record for record in records if record.origin != "imported"), kind)
-
-
-def _of_kind(records: Iterable[Record], kind: type[B]) -> Iterator[B]:
-    return (record.body for record in records if isinstance(record.body, kind))
+        own = (each for each in reversed(self.records[: self._first]) if each.origin != "imported")
+        return (each.body for each in own if isinstance(each.body, kind))
 
 
 def _conversation_only(body: Body) -> Body:

@@ -87,10 +87,6 @@ def get_session(database: Database, session_id: str) -> Session:
     raise NotFoundError(f"There is no session {session_id}. See `kodik session list --all`.")
 
 
-def session_exists(database: Database, session_id: str) -> bool:
-    return bool(database.query("SELECT 1 FROM sessions WHERE id = ?", [session_id]))
-
-
 def named_session(database: Database, root: Path, name: str) -> Session | None:
     name, here = valid_unicode(name), os.fsencode(root)
     found = select_sessions(database, "name = ? AND workspace = ?", name, here)
@@ -104,17 +100,10 @@ def in_project(root: Path | None) -> tuple[str, list[bytes]]:
     return "(workspace = ? OR project = ?)", [os.fsencode(root), os.fsencode(project_of(root))]
 
 
-def project_workspaces(database: Database, root: Path) -> list[Path]:
-    scope, values = in_project(root)
-    rows = database.query(f"SELECT DISTINCT workspace FROM sessions WHERE {scope}", values)
-    return list({root, *(Path(os.fsdecode(path)) for [path] in rows)})
-
-
 def recent_sessions(database: Database, root: Path | None, limit: int) -> list[Session]:
     """Return the latest sessions first, from one project or from all."""
     scope, values = in_project(root)
-    latest = f"parent_id IS NULL AND {scope} ORDER BY updated_at DESC LIMIT ?"
-    return select_sessions(database, latest, *values, limit)
+    return _latest(database, scope, *values, limit=limit)
 
 
 def sub_sessions(database: Database, session_id: str) -> list[Session]:
@@ -131,13 +120,12 @@ def find_session(database: Database, root: Path, reference: str) -> Session:
         return found[0]
     if named := named_session(database, root, reference):
         return named
-    wanted, here = fold_text(reference), os.fsencode(root)
-    titled = _labels(database, "folded_title = ? OR name = ?", wanted, reference)
-    ids = [row["id"] for row in titled if row["workspace"] == here]
-    project = os.fsencode(project_of(root))
-    ids = ids or [row["id"] for row in titled if row["project"] == project]
-    ids = ids or [*_ids_starting_with(database, wanted), *(row["id"] for row in titled)]
-    return _only(database, reference, ids)
+    wanted, project = fold_text(reference), project_of(root)
+    titled = _latest(database, "(folded_title = ? OR name = ?)", wanted, reference)
+    near = [each for each in titled if each.workspace == root]
+    near = near or [each for each in titled if each.project == project]
+    starts = "?1 != '' AND id BETWEEN ?1 AND ?1 || '~'"
+    return _only(reference, near or [*select_sessions(database, starts, wanted), *titled])
 
 
 def match_session(database: Database, root: Path, text: str) -> Session:
@@ -147,9 +135,14 @@ def match_session(database: Database, root: Path, text: str) -> Session:
     except NotFoundError:
         if text == "last" or not text.strip():
             raise
-    rows = _labels(database, "instr(folded_title, ?)", fold_text(valid_unicode(text)))
-    rows = rows or [row for row in _labels(database) if _is_project(row["workspace"], text)]
-    return _only(database, text, [row["id"] for row in rows])
+    found = _latest(database, "instr(folded_title, ?)", fold_text(valid_unicode(text)))
+    name, path = fold_text(text), os.path.expanduser(text).rstrip("/")
+    found = found or [
+        each
+        for each in _latest(database, "1")
+        if fold_text(each.workspace.name) == name or str(each.workspace) == path
+    ]
+    return _only(text, found)
 
 
 def checked_title(text: str) -> str:
@@ -176,8 +169,7 @@ def set_archived(database: Database, session_id: str, archived: bool) -> None:
 
 
 def _last_session(database: Database, root: Path) -> Session:
-    latest = "workspace = ? AND NOT archived AND parent_id IS NULL ORDER BY updated_at DESC LIMIT 1"
-    if found := select_sessions(database, latest, os.fsencode(root)):
+    if found := _latest(database, "workspace = ? AND NOT archived", os.fsencode(root), limit=1):
         return found[0]
     # Agents work side by side in worktrees, so `last` never means another one's session.
     others = recent_sessions(database, root, 1)
@@ -187,46 +179,27 @@ def _last_session(database: Database, root: Path) -> Session:
     )
 
 
-def _labels(database: Database, condition: str = "1", *values: str) -> list[sqlite3.Row]:
-    return database.query(
-        f"SELECT id, workspace, project FROM sessions WHERE parent_id IS NULL AND ({condition})"
-        " ORDER BY updated_at DESC",
-        values,
-    )
+def _latest(database: Database, condition: str, *values: object, limit: int = -1) -> list[Session]:
+    latest = f"parent_id IS NULL AND {condition} ORDER BY updated_at DESC LIMIT ?"
+    return select_sessions(database, latest, *values, limit)
 
 
-def _ids_starting_with(database: Database, prefix: str) -> list[str]:
-    if not prefix:
-        return []
-    rows = database.query(
-        "SELECT id FROM sessions WHERE id BETWEEN ? AND ?", (prefix, prefix + "~")
-    )
-    return [row["id"] for row in rows]
-
-
-def _is_project(workspace: bytes, text: str) -> bool:
-    path = os.fsdecode(workspace)
-    is_named = fold_text(os.path.basename(path)) == fold_text(text)
-    return is_named or path == os.path.expanduser(text).rstrip("/")
-
-
-def _only(database: Database, reference: str, ids: Sequence[str]) -> Session:
-    ids = list(dict.fromkeys(ids))
-    shown = [get_session(database, session_id) for session_id in ids[:_CANDIDATES_SHOWN]]
-    if len(ids) == 1:
-        return shown[0]
-    quoted = repr(one_line(reference))
-    if not ids:
+def _only(reference: str, matches: Sequence[Session]) -> Session:
+    found, quoted = list({each.id: each for each in matches}.values()), repr(one_line(reference))
+    if len(found) == 1:
+        return found[0]
+    if not found:
         raise NotFoundError(f"There is no session {quoted}. See `kodik session list --all`.")
+    shown = found[:_CANDIDATES_SHOWN]
     lines = [f"  {s.id}  {one_line(s.title, 44)} ({s.workspace.name})" for s in shown]
-    if len(ids) > len(shown):
-        lines.append(f"  and {len(ids) - len(shown):,} more")
-    raise UsageError("\n".join([f"{quoted} fits {len(ids):,} sessions. Give an id:", *lines]))
+    if len(found) > len(shown):
+        lines.append(f"  and {len(found) - len(shown):,} more")
+    raise UsageError("\n".join([f"{quoted} fits {len(found):,} sessions. Give an id:", *lines]))
 
 
 def run_lock_file(profile: Profile, session_id: str) -> Path:
     """Return the lock that a running session holds. A file that is left tells of a kill."""
-    return _lock_folder(profile) / session_id
+    return profile.tasks.with_name("running") / session_id
 
 
 def is_running(profile: Profile, session_id: str) -> bool:
@@ -242,7 +215,7 @@ def unlock(profile: Profile, session_id: str, descriptor: int) -> None:
 
 
 def running_sessions(database: Database, profile: Profile) -> list[Session]:
-    ids = [file.name for file in _lock_folder(profile).glob("*") if is_locked(file)]
+    ids = [file.name for file in run_lock_file(profile, "").glob("*") if is_locked(file)]
     return select_sessions(database, f"id IN ({','.join('?' * len(ids))})", *ids)
 
 
@@ -252,10 +225,6 @@ def running_here(database: Database, profile: Profile, root: Path) -> list[Sessi
     return sorted(here, key=lambda session: -session.updated_at)
 
 
-def _lock_folder(profile: Profile) -> Path:
-    return profile.tasks.with_name("running")
-
-
 @value
 class KnownFolder:
     id: int
@@ -263,6 +232,9 @@ class KnownFolder:
     stamp: str
     device: str
     sample: identity.Sample
+
+    def renamed_to(self) -> Path | None:
+        return identity.renamed_to(self.path, self.stamp, self.sample)
 
 
 def register(database: Database, path: Path) -> int:
@@ -293,7 +265,12 @@ def tie(database: Database, root: Path, condition: str, *values: object) -> None
 def take_note(database: Database, root: Path) -> None:
     """Keep up to date what would tell `root` after a move. A full disk must stop no command."""
     with suppress(sqlite3.OperationalError):
-        _tie_old_sessions(database)
+        # SQL cannot finish the migration that added folders, since that looks at the disk.
+        untied = "SELECT DISTINCT workspace FROM sessions WHERE folder_id IS NULL"
+        if rows := database.query(untied):
+            with database.transaction():
+                for [at] in rows:
+                    tie(database, Path(os.fsdecode(at)), "folder_id IS NULL AND workspace = ?", at)
         sql = "SELECT 1 FROM sessions WHERE workspace = ? LIMIT 1"
         if not known_at(database, root) and database.query(sql, [os.fsencode(root)]):
             # It has taken another's place, and inherits the sessions.
@@ -304,10 +281,8 @@ def take_note(database: Database, root: Path) -> None:
             # A write costs a sync, so a few changed files are let pass.
             is_stale = 4 * len(sample.items() - folder.sample.items()) > len(sample)
             if is_stale or device != folder.device:
-                database.query(
-                    "UPDATE folders SET sample = ?, device = ? WHERE id = ?",
-                    (json.dumps(sample), device, folder.id),
-                )
+                sql = "UPDATE folders SET sample = ?, device = ? WHERE id = ?"
+                database.query(sql, (json.dumps(sample), device, folder.id))
 
 
 def folders_at(database: Database, path: Path) -> list[KnownFolder]:
@@ -337,11 +312,3 @@ def _join_project(database: Database, root: Path) -> None:
     if project != root and database.query(f"SELECT 1 FROM sessions WHERE {strayed}", paths):
         register(database, project)
         database.query(f"UPDATE sessions SET project = ?2 WHERE {strayed}", paths)
-
-
-def _tie_old_sessions(database: Database) -> None:
-    """Finish the migration that added folders, which SQL cannot do since it looks at the disk."""
-    if rows := database.query("SELECT DISTINCT workspace FROM sessions WHERE folder_id IS NULL"):
-        with database.transaction():
-            for [path] in rows:
-                tie(database, Path(os.fsdecode(path)), "folder_id IS NULL AND workspace = ?", path)

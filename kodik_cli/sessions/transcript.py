@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any, Literal
 
 from kodik_cli.codec import load_json
@@ -74,12 +75,6 @@ def list_findings(findings: Sequence[dict[str, Any]]) -> str:
     return "\n".join(map(_joined, lines)) or "No findings."
 
 
-def report_in(data: ToolData) -> str | None:
-    if data.hypotheses:
-        return list_hypotheses(data.hypotheses)
-    return data.answer if data.plan or data.findings else None
-
-
 def latest_plan(records: Sequence[Record]) -> ToolData | None:
     """Return the latest plan, whose `plan` has the parts and whose `answer` has the Markdown."""
     for record in reversed(records):
@@ -145,22 +140,17 @@ class Transcript:
         return self.id != self.session_id
 
 
-def entries_of(
-    records: Iterable[Record], first: int = 1
-) -> Iterator[tuple[Record, TranscriptEntry]]:
+def entries_of(records: Iterable[Record], first: int = 1) -> list[tuple[Record, TranscriptEntry]]:
     """Return the records that are messages, numbered from `first`."""
     messages: list[tuple[Record, TranscriptEntry]] = []
     for record in records:
         if entry := entry_of(record, first + len(messages)):
             messages.append((record, entry))
         # It is no message of its own, since the numbers of stored ones must not shift.
-        if (
-            messages
-            and isinstance(record.body, Outcome)
-            and (told := _delivery(record.body.result))
-        ):
-            messages[-1] = messages[-1][0], replace(messages[-1][1], delivery=told)
-    return iter(messages)
+        match record.body:
+            case Outcome(result) if messages and (told := _delivery(result)):
+                messages[-1] = messages[-1][0], replace(messages[-1][1], delivery=told)
+    return messages
 
 
 def _delivery(outcome: dict[str, Any]) -> str | None:
@@ -179,62 +169,50 @@ def _delivery(outcome: dict[str, Any]) -> str | None:
 
 
 def entry_of(record: Record, number: int) -> TranscriptEntry | None:
-    place = number, record.created_at
+    entry = partial(TranscriptEntry, number, record.created_at)
     match record.body:
         case Prompt(typed, sent, attachments=attachments):
             is_piped = any(attachment.kind == "stdin" for attachment in attachments)
-            return TranscriptEntry(
-                *place, "user", typed, attachments, sent=sent if is_piped else None
-            )
-        case Response(message=message) if message.text or message.calls:
-            return TranscriptEntry(*place, "assistant", message.text, calls=message.calls)
-        case CallResult(output=output) as result:
-            return TranscriptEntry(
-                *place,
+            return entry("user", typed, attachments, sent=sent if is_piped else None)
+        case Response(message) if message.text or message.calls:
+            return entry("assistant", message.text, calls=message.calls)
+        case CallResult(call_id, name, title, output):
+            data = output.data
+            report = data.answer if data.plan or data.findings else None
+            return entry(
                 "tool",
                 output.content,
                 ok=output.ok,
-                call_id=result.call_id,
-                tool=result.name,
-                title=result.title,
+                call_id=call_id,
+                tool=name,
+                title=title,
                 diff=output.diff or None,
-                sub_session_id=output.data.session_id,
-                report=report_in(output.data),
+                sub_session_id=data.session_id,
+                report=list_hypotheses(data.hypotheses) if data.hypotheses else report,
             )
-        case Note(text=text, key=None):
-            return TranscriptEntry(*place, "notice", text)
+        case Note(text, key=None):
+            return entry("notice", text)
         case Description(text=text):
-            told = f"The model was told this of an image:\n\n{text}"
-            return TranscriptEntry(*place, "notice", told)
-        case Summary(text=text):
-            told = f"The model's history was compacted to this:\n\n{text}"
-            return TranscriptEntry(*place, "notice", told)
-        case Outcome(result=outcome) if outcome.get("status") in _ENDINGS:
-            return TranscriptEntry(*place, "notice", _ending(outcome), ok=False)
+            return entry("notice", f"The model was told this of an image:\n\n{text}")
+        case Summary(text):
+            return entry("notice", f"The model's history was compacted to this:\n\n{text}")
+        case Outcome({"status": "failed" | "limit" as status, "error": {"message": str(cause)}}):
+            return entry("notice", f"{_ENDINGS[status]} {cause}", ok=False)
+        case Outcome({"status": status}) if status in _ENDINGS:
+            return entry("notice", _ENDINGS[status], ok=False)
     return None
 
 
 def searchable_text(entry: TranscriptEntry) -> str:
     parts = [entry.title or "", entry.sent or entry.content]
     parts += [attachment.title or attachment.target for attachment in entry.attachments]
-    parts += [text for call in entry.calls for text in _argument_texts(call)]
+    for call in entry.calls:
+        # As JSON, the words would hide behind escapes such as \n and \u0430.
+        try:
+            parts += _strings(load_json(call.arguments))
+        except ValueError:
+            parts.append(call.arguments)
     return "\n".join(part for part in parts if part)
-
-
-def _ending(outcome: dict[str, Any]) -> str:
-    ending = _ENDINGS[outcome["status"]]
-    match outcome:
-        case {"status": "failed" | "limit", "error": {"message": str(cause)}}:
-            return f"{ending} {cause}"
-    return ending
-
-
-def _argument_texts(call: ToolCall) -> list[str]:
-    # As JSON, the words would hide behind escapes such as \n and \u0430.
-    try:
-        return list(_strings(load_json(call.arguments)))
-    except ValueError:
-        return [call.arguments]
 
 
 def _strings(value: object) -> Iterator[str]:

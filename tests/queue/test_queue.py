@@ -235,7 +235,7 @@ def test_what_is_queued_while_a_session_is_held_for_no_turn_runs_afterwards(
     cli, idle, profile, database, cancel, root, monkeypatch
 ):
     (root / "doomed").mkdir()
-    with take_over(profile, database, idle, cancel):
+    with take_over(SessionHandle(profile, database, idle), cancel):
         cli("ask", "-c", "--detach", "meanwhile")
         # Nor does the background runner need the directory that it is started in.
         monkeypatch.chdir(root / "doomed")

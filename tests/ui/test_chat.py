@@ -4,6 +4,7 @@ import threading
 
 import pytest
 
+from kodik_cli.ui.chat.input import Choice, Menu
 from tests.support.chat import (
     CTRL_D,
     CTRL_S,
@@ -191,3 +192,29 @@ def test_ctrl_z_gives_the_shell_its_terminal_until_fg(server, root):
 
 def test_chat_needs_a_terminal(cli):
     assert "kodik ask" in cli("chat", code=2).err
+
+
+def test_a_key_in_the_menu_outlasts_a_result_that_gets_shorter():
+    is_found = threading.Event()
+
+    def complete(command, typed):
+        assert typed == "@a" or is_found.wait(TIMEOUT)
+        return [Choice(name) for name in ("@a1", "@a2", "@ab") if name.startswith(typed)]
+
+    menu = Menu(complete, lambda: None)
+    menu.search("@a")
+    assert menu.chosen(unless_typed=False).text == "@a1"
+    menu.search("@ab")
+    menu.move(2)
+    is_found.set()
+    assert menu.chosen(unless_typed=False).text == "@ab"
+
+
+def test_an_export_holds_no_secret(chat, server, root):
+    (root / ".env").write_text("DB_PASSWORD=correct-horse-7\n")
+    server.script("It is correct-horse-7.")
+    say(chat, "which password", "It is")
+    for name in ("out.md", "out.json"):
+        say(chat, f"/export {name}", f"Exported to {name}")
+        text = (root / name).read_text()
+        assert "It is [withheld:" in text and "correct-horse-7" not in text

@@ -3,6 +3,7 @@
 import os
 import sys
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from subprocess import DEVNULL, TimeoutExpired, run
 
@@ -16,6 +17,7 @@ from kodik_cli.errors import ConflictError, UsageError
 from kodik_cli.events import Notice
 from kodik_cli.messages import Draft
 from kodik_cli.processes.programs import find_program
+from kodik_cli.providers.keys import redactor
 from kodik_cli.runtime.handle import Target
 from kodik_cli.runtime.watch import last_result
 from kodik_cli.sessions.copying import duplicate_session, export_json, export_markdown
@@ -26,6 +28,7 @@ from kodik_cli.ui.chat.prompt import ChatPrompt
 from kodik_cli.ui.chat.renderer import ChatRenderer
 from kodik_cli.ui.restores import RestorePrinter
 from kodik_cli.values import value
+from kodik_cli.withholding.withholder import Withholder
 from kodik_cli.workspace.root import Workspace
 
 # Many terminals, and tmux as it comes, ignore a program's offer to their clipboard.
@@ -113,10 +116,11 @@ class HistoryCommands:
     def _export(self, name: str) -> None:
         database, own = self.invocation.database, self.state.session()
         path = Path(name.removeprefix("@") or f"kodik-{own.id}.md").expanduser()
+        secrets = Withholder(Workspace(own.workspace), partial(redactor, self.invocation.settings))
         if path.suffix == ".json":
-            text = export_json(database, self.invocation.profile, own)
+            text = export_json(database, self.invocation.profile, own, secrets.withhold)
         else:
-            text = export_markdown(database, read_transcript(database, own.id))
+            text = secrets.withhold(export_markdown(database, read_transcript(database, own.id)))
         try:
             with path.open("x", encoding="utf-8", errors="replace") as file:
                 file.write(text)
