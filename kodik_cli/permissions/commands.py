@@ -4,19 +4,12 @@ import os
 import re
 from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
-from itertools import filterfalse
+from itertools import filterfalse, takewhile
 from pathlib import Path
 
 from kodik_cli.errors import UsageError
 from kodik_cli.permissions import git_commands, patterns, removals
-from kodik_cli.permissions.verdict import (
-    ALWAYS_ASK,
-    Confinement,
-    PathRules,
-    TurnFacts,
-    Verdict,
-    yes_or,
-)
+from kodik_cli.permissions.verdict import ALWAYS_ASK, Confinement, PathRules, Verdict, yes_or
 from kodik_cli.ports import Effects
 from kodik_cli.profile.config import bans_in
 from kodik_cli.shell.operands import dd_outputs, named_paths, paths_of, places_of
@@ -27,11 +20,6 @@ from kodik_cli.text import some_of
 from kodik_cli.workspace.denied import inner_workspaces, is_made
 from kodik_cli.workspace.ignore import UnreadableDenialsError
 
-# No sandbox lifts these: inside one they can only fail.
-_PROGRAMS = {
-    r"sudo|sudoedit|su|doas|pkexec|run0": "acts as another user",
-    r"shutdown|reboot|halt|poweroff|telinit": "can stop the machine",
-}
 _FORMATTERS = r"mkfs(\..*)?|mke2fs|mkswap|newfs.*|[cs]?fdisk|parted|wipefs|blkdiscard"
 _STOPPING = frozenset({"reboot", "poweroff", "halt", "kexec", "suspend", "0", "6"})
 _DISK = r"/dev/([shv]d|xvd|nvme|mmcblk|r?disk|mapper/)"
@@ -52,9 +40,11 @@ def find_block(script: Script, root: Path, confinement: Confinement) -> str | No
 
 def _danger(part: Part, confinement: Confinement) -> str | None:
     program, texts = part.program, [word.text for word in part.words[1:]]
-    for names, danger in _PROGRAMS.items():
-        if re.fullmatch(names, program):
-            return f"{program} {danger}"
+    # No sandbox lifts these two: inside one they can only fail.
+    if program in ("sudo", "sudoedit", "su", "doas", "pkexec", "run0"):
+        return f"{program} acts as another user"
+    if program in ("shutdown", "reboot", "halt", "poweroff", "telinit"):
+        return f"{program} can stop the machine"
     if _may_erase_a_disk(part, confinement):
         return f"{program} can erase a disk"
     if any(">" in operator and re.match(_DISK, to.text) for operator, to in part.redirections):
@@ -89,7 +79,7 @@ def _recursive_danger(part: Part, root: Path, confinement: Confinement) -> str |
     def is_inside(place: Path) -> bool:
         return not tops.isdisjoint(place.parents) or (place in tops and not removes)
 
-    for target in _recursive_targets(part, [word.text for word in part.words[1:]]):
+    for target in _recursive_targets(part):
         places = places_of(target, part.folders, follows=program != "rm")
         is_sure = target.exact and (None not in part.folders or os.path.isabs(target.text))
         name = target.text.removesuffix("/…").replace("…", "$(…)") or "a variable's value"
@@ -121,7 +111,8 @@ def _git_danger(part: Part, confinement: Confinement) -> str | None:
     return None
 
 
-def _recursive_targets(part: Part, texts: Sequence[str]) -> list[Word]:
+def _recursive_targets(part: Part) -> list[Word]:
+    texts = [word.text for word in part.words[1:]]
     if part.program == "find":
         return find_roots(part.words) if "-delete" in texts else []
     letters = {"rm": "rR", "chmod": "R", "chown": "R", "chgrp": "R"}.get(part.program)
@@ -132,39 +123,26 @@ def _recursive_targets(part: Part, texts: Sequence[str]) -> list[Word]:
 
 def _has_option(texts: Sequence[str], letters: str, *names: str) -> bool:
     """Tell whether it is given. Short options may be run together, and long ones cut short."""
-    for text in texts:
-        if text == "--":
-            break
-        if text.startswith("--"):
-            if any(name.startswith(text.partition("=")[0]) for name in names):
-                return True
-        elif re.fullmatch(r"-[a-zA-Z]+", text) and set(text) & set(letters):
-            return True
-    return False
+    options = list(takewhile("--".__ne__, texts))
+    short = "".join(text for text in options if re.fullmatch(r"-[a-zA-Z]+", text))
+    long = tuple(text.partition("=")[0] for text in options if text.startswith("--"))
+    return bool(set(short) & set(letters)) or any(name.startswith(long) for name in names)
 
 
-class CommandRules:
-    def __init__(self, paths: PathRules, facts: TurnFacts) -> None:
-        self._paths = paths
-        self._facts = facts
-        self._workspace = paths.workspace
-        self._settings = paths.settings
-        self._permissions = paths.permissions
-        self._allow = (*paths.settings.allow, *paths.permissions.allow)
-
+class CommandRules(PathRules):
     @cached_property
     def _blocks(self) -> tuple[str, ...]:
         """Return the bans, with those of inner folders, since a command can go anywhere."""
         try:
-            inner = bans_in(inner_workspaces(self._workspace))
+            inner = bans_in(inner_workspaces(self.workspace))
         except UsageError as error:
             raise UnreadableDenialsError(str(error)) from None
-        return (*self._settings.block, *inner.get("block", ()))
+        return (*self.settings.block, *inner.get("block", ()))
 
     def objections(
         self, command: str, effects: Effects, readable: Collection[Path]
     ) -> Iterator[Verdict | None]:
-        root, facts = self._workspace.root, self._facts
+        root, facts = self.workspace.root, self.facts
         # What is typed into a program is read as a command too, since the program may be a shell.
         script = parse_script(effects.typed or command, root)
         program = parse_script(command, root) if effects.typed else script
@@ -173,22 +151,23 @@ class CommandRules:
         confinement = Confinement(
             confined=backend is not None,
             keeps_modes=bool(backend and "outside" in backend.read_only),
-            writable=self._paths.writable,
+            writable=self.writable,
             restorable=self._is_restorable,
             is_scratch=lambda path: facts.scratch().contains(facts.scratch().locate(path)),
         )
         if blocked := self._why_blocked(whole, confinement):
             yield Verdict("ask", blocked)
-        unmatched = patterns.unmatched(program, self._allow, root)
-        yield from self._named_paths(whole, confinement, readable, is_allowed=unmatched == [])
-        if unmatched == [] or self._permissions.yes:
+        unmatched = patterns.unmatched(program, self.allow, root)
+        yield from self._named_paths(whole, confinement, readable, unmatched == [])
+        if unmatched == [] or self.permissions.yes:
             return
         if confinement.confined and not effects.typed:
-            locate, is_copy = facts.scratch().locate, self._paths.profile.origin is not None
+            locate, is_copy = facts.scratch().locate, self.profile.origin is not None
             yield from git_commands.objections(script, root, unmatched, locate, is_copy=is_copy)
-        lost = removals.irreversible(whole, root, self._paths.writable, facts.uncopied)
-        reasons = self._why_lost(lost), self._why_commands_ask(effects)
-        if reason := " ".join(filter(None, reasons)):
+        lost = removals.irreversible(whole, root, self.writable, facts.uncopied)
+        names = some_of(dict.fromkeys(map(self._name_of, lost)), 3)
+        why_lost = names and f"No checkpoint holds {names}, so the command could not be taken back."
+        if reason := " ".join(filter(None, (why_lost, self._why_commands_ask(effects)))):
             flag = yes_or(patterns.suggest(unmatched or []))
             place = "sandboxed" if confinement.confined else "unsandboxed"
             kind = f"kept {place}" if effects.keep else place
@@ -198,72 +177,59 @@ class CommandRules:
 
     def _is_restorable(self, with_output: bool) -> bool:
         valued = {None, "output"} if with_output else {None}
-        facts = self._facts
-        return facts.keeps_checkpoints() and valued.isdisjoint(facts.uncopied().values())
+        return self.facts.keeps_checkpoints() and valued.isdisjoint(self.facts.uncopied().values())
 
     def _why_blocked(self, script: Script, confinement: Confinement) -> str | None:
         if script.too_deep:
             return "The command is blocked: it is nested too deeply to be judged."
         if (pattern := patterns.blocking_pattern(script, self._blocks)) is not None:
             return f"The command is blocked by the pattern {pattern!r}."
-        if self._permissions.allow_all:
+        if self.permissions.allow_all:
             return None
-        return find_block(script, self._workspace.root, confinement)
+        return find_block(script, self.workspace.root, confinement)
 
     def _named_paths(
-        self,
-        script: Script,
-        confinement: Confinement,
-        readable: Collection[Path],
-        *,
-        is_allowed: bool,
+        self, script: Script, confinement: Confinement, readable: Collection[Path], is_allowed: bool
     ) -> Iterator[Verdict | None]:
-        workspace, scratch = self._workspace, self._facts.scratch()
+        workspace, scratch = self.workspace, self.facts.scratch()
         for operand in named_paths(script):
             # Other agents' denials only keep a file from the model.
             could_show = operand.opened and self._is_own_work(operand.path)
             if workspace.denier(operand.path, foreign=could_show):
-                yield self._paths.denied(Path(os.path.normpath(operand.path)))
+                yield self.denied(Path(os.path.normpath(operand.path)))
             # A wildcard in a pattern does not stand for a secret; the pattern has to spell it.
-            is_spelled = is_allowed and any(operand.path.name in each for each in self._allow)
-            if is_spelled or not operand.opened:
-                continue
-            if confinement.confined and confinement.is_scratch(operand.path):
+            is_spelled = is_allowed and any(operand.path.name in each for each in self.allow)
+            is_scratch = confinement.confined and confinement.is_scratch(operand.path)
+            if is_spelled or is_scratch or not operand.opened:
                 continue
             for path in filterfalse(scratch.contains, operand.forms()):
-                if not operand.changed:
-                    yield self._paths.private(path, readable)
-                else:
+                if operand.changed:
                     # A new secret file, as from `cp .env.example .env`, replaces and shows nothing.
                     is_new = confinement.confined and not os.path.lexists(path)
-                    yield self._paths.guarded(path, secrets=not is_new)
+                    yield self.guarded(path, secrets=not is_new)
+                else:
+                    yield self.private(path, readable)
 
     def _is_own_work(self, path: Path) -> bool:
         """Tell whether it exists, and no tool has made it, as one has `.venv/bin/pytest`."""
         real = Path(os.path.realpath(path.parent), path.name)
-        folders = (each for each in (real, *real.parents) if self._workspace.root in each.parents)
+        folders = (each for each in (real, *real.parents) if self.workspace.root in each.parents)
         return os.path.exists(path) and not any(map(is_made, folders))
-
-    def _why_lost(self, paths: list[Path]) -> str | None:
-        if not paths:
-            return None
-        names = dict.fromkeys(map(self._name_of, paths))
-        return f"No checkpoint holds {some_of(names, 3)}, so the command could not be taken back."
 
     def _name_of(self, path: Path) -> str:
         """Name a path in a way that the model, which reads the reason too, may see."""
-        if self._workspace.is_denied(path):
+        if self.workspace.is_denied(path):
             return "a denied path"
-        return "this workspace" if path == self._workspace.root else self._workspace.display(path)
+        return "this workspace" if path == self.workspace.root else self.workspace.display(path)
 
     def _why_commands_ask(self, effects: Effects) -> str | None:
         if effects.keep:
             place = "the machine's network"
-            if effects.unsandboxed or not self._facts.backend():
+            if effects.unsandboxed or not self.facts.backend():
                 place += " and with no sandbox"
             return f"The command would run on after the turn, on {place}."
-        if not self._facts.backend():
+        if not self.facts.backend():
             return "No sandbox holds the command."
         if effects.unsandboxed:
             return "The command would run outside the sandbox."
-        return ALWAYS_ASK if self._settings.approve == "always-ask" else None
+        return ALWAYS_ASK if self.settings.approve == "always-ask" else None

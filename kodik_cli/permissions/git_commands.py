@@ -4,9 +4,9 @@ import os
 import shlex
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
-from itertools import takewhile
+from itertools import pairwise, takewhile
+from math import inf
 from pathlib import Path
-from typing import NamedTuple
 
 from kodik_cli.git import LOGS_AT_START, find_work_tree, git_folders, split_names, work_trees
 from kodik_cli.permissions.patterns import suggest
@@ -26,6 +26,7 @@ _READING = """
 """
 # These write, but not to the `.git` that is there.
 _ELSEWHERE = ("clean", "clone", "init")
+_HARMLESS = (*_READING.split(), *_ELSEWHERE)
 _WRITING = """
     add am checkout checkout-index cherry-pick commit commit-graph commit-tree fast-import
     fetch filter-branch gc index-pack maintenance merge merge-tree mergetool mktag mktree
@@ -45,38 +46,32 @@ _READING_SUBCOMMANDS = {
     "submodule": ("", "status", "summary"),
     "worktree": ("", "list"),
 }
-# The options that make a verb write, as short letters and long names.
-_WRITING_OPTIONS = {
-    "apply": ("3N", "--index --cached --3way --intent-to-add"),
+_FILTERS = "-l --list --contains --no-contains --merged --no-merged --points-at"
+# For a verb: the options that make it write, those under which it only looks things up, and
+# otherwise how many operands make it write.
+_BY_OPTIONS = {
+    "apply": ("-3 -N --index --cached --3way --intent-to-add", "", inf),
     "branch": (
-        "dDmMcCu",
-        "--delete --move --copy --set-upstream-to --unset-upstream --edit-description",
+        "-d -D -m -M -c -C -u --delete --move --copy --set-upstream-to --unset-upstream "
+        "--edit-description",
+        f"{_FILTERS} -a -r --all --remotes --show-current",
+        1,
     ),
-    "config": ("e", "--add --replace-all --unset --unset-all --remove-section --edit"),
-    "hash-object": ("w", ""),
-    "symbolic-ref": ("d", "--delete"),
-    "tag": ("d", "--delete"),
+    "config": (
+        "-e --add --replace-all --unset --unset-all --remove-section --edit",
+        "-l --list --get --get-all --get-regexp --get-urlmatch --get-color",
+        2,
+    ),
+    "hash-object": ("-w", "", inf),
+    # Others, such as `add` and `commit`, lock the index even for a dry run.
+    **dict.fromkeys(("prune", "push"), ("", "-n --dry-run", 0)),
+    "replace": ("", "-l --list", 1),
+    "symbolic-ref": ("-d --delete", "", 2),
+    "tag": ("-d --delete", f"{_FILTERS} -n -v --verify", 1),
 }
-_FILTERS = "--list --contains --no-contains --merged --no-merged --points-at"
-# The options under which operands are things to look up.
-_LOOKUP_OPTIONS = {
-    "branch": ("lar", f"{_FILTERS} --all --remotes --show-current"),
-    "config": ("l", "--list --get --get-all --get-regexp --get-urlmatch --get-color"),
-    "replace": ("l", "--list"),
-    "tag": ("lnv", f"{_FILTERS} --verify"),
-}
-# Otherwise so many operands make it write.
-_WRITING_OPERANDS = {"branch": 1, "config": 2, "replace": 1, "symbolic-ref": 2, "tag": 1}
 _VALUED = ("--sort", "--format", "--type", "--default", "--ref", "--file", "-f", "-m")
-# Others, such as `add` and `commit`, lock the index even for a dry run.
-_WITH_DRY_RUN = ("prune", "push")
-
-_HARMLESS = (*_READING.split(), *_ELSEWHERE)
-KNOWN_VERBS = frozenset(
-    {*_HARMLESS, *_WRITING.split(), "reflog"}
-    | {*_READING_SUBCOMMANDS, *_WRITING_OPTIONS, *_WRITING_OPERANDS}
-)
-_LOCAL_VERBS = KNOWN_VERBS - {"push", "lfs"}
+_KNOWN_VERBS = {*_HARMLESS, *_WRITING.split(), "reflog", *_READING_SUBCOMMANDS, *_BY_OPTIONS}
+_LOCAL_VERBS = _KNOWN_VERBS - {"push", "lfs"}
 
 _MAX_ALIASES = 8
 # What stands for a verb that only the running shell knows.
@@ -98,56 +93,41 @@ def writes(verb: str, arguments: Sequence[str]) -> bool:
     if verb in _READING_SUBCOMMANDS:
         lists_patterns = verb == "lfs" and operands == ["track"]
         return not (first in _READING_SUBCOMMANDS[verb] or lists_patterns)
-    if verb == "config" and (first in ("get", "list") or _is_other_config(options, arguments)):
-        return False
-    if verb in _WRITING_OPTIONS or verb in _WRITING_OPERANDS:
-        if _has(options, *_WRITING_OPTIONS.get(verb, ("", ""))):
-            return not (verb == "apply" and "--check" in options)
-        is_lookup = _has(options, *_LOOKUP_OPTIONS.get(verb, ("", "")))
-        return not is_lookup and len(operands) >= _WRITING_OPERANDS.get(verb, len(operands) + 1)
-    return not (verb in _WITH_DRY_RUN and _has(options, "n", "--dry-run"))
+    if verb == "config":
+        # The user's own settings, and a file such as `.gitmodules`, are not the repository's.
+        names_file = options & {"-f", "--file"} and not any(".git/" in each for each in arguments)
+        if first in ("get", "list") or names_file or options & {"--global", "--system"}:
+            return False
+    writing, looking_up, least = _BY_OPTIONS.get(verb, ("", "", 0))
+    if options.intersection(writing.split()):
+        return not (verb == "apply" and "--check" in options)
+    return options.isdisjoint(looking_up.split()) and len(operands) >= least
 
 
-def _is_other_config(options: Sequence[str], arguments: Sequence[str]) -> bool:
-    """Tell whether it is about the user's own settings, or a file such as `.gitmodules`."""
-    names_file = _has(options, "f", "--file") and not any(".git/" in text for text in arguments)
-    return names_file or _has(options, "", "--global --system")
-
-
-def _split(verb: str, arguments: Sequence[str]) -> tuple[list[str], list[str]]:
+def _split(verb: str, arguments: Sequence[str]) -> tuple[set[str], list[str]]:
     before = list(takewhile("--".__ne__, arguments))
-    options, operands = [], []
+    options, operands = set[str](), []
     rest = iter(before)
     for text in rest:
         if not text.startswith("-"):
             operands.append(text)
             continue
-        options.append(text.partition("=")[0])
+        name = text.partition("=")[0]
+        options.update([name] if name.startswith("--") else (f"-{letter}" for letter in name[1:]))
         if text in _VALUED and (text.startswith("--") or verb in ("config", "symbolic-ref")):
             next(rest, None)
     return options, [*operands, *arguments[len(before) + 1 :]]
 
 
-def _has(options: Sequence[str], letters: str, names: str) -> bool:
-    short = "".join(option[1:] for option in options if not option.startswith("--"))
-    return bool(set(letters) & set(short) or set(names.split()) & set(options))
-
-
-class GitWrite(NamedTuple):
-    verb: str
-    # The part of the script, at its top level, that does it.
-    part: Part
-
-
 def written_verbs(command: str, root: Path, locate: Locate = Path) -> tuple[str, ...]:
-    found = git_writes(parse_script(command, root), root, locate)
-    return tuple(dict.fromkeys(write.verb for write in found))
+    found = _git_writes(parse_script(command, root).parts, root, locate)
+    return tuple(dict.fromkeys(verb for verb, _ in found))
 
 
 def with_aliases(script: Script, root: Path) -> Script:
     """Return the script, followed by what its aliases and `submodule foreach` run."""
     reader = _Reader(root, (), Path)
-    reader.writes(script)
+    reader.writes(script.parts)
     return script._replace(parts=[*script.parts, *reader.expanded])
 
 
@@ -163,7 +143,7 @@ def objections(
     is_disposable = bool(folders) and all(
         root in each.parents or (folders[0] / LOGS_AT_START).exists() for each in folders
     )
-    for verb, part in git_writes(script, root, locate):
+    for verb, part in _git_writes(script.parts, root, locate):
         if is_disposable and verb in _LOCAL_VERBS:
             continue
         missed = [each for each in part.walk() if each in (unmatched or ())]
@@ -177,23 +157,21 @@ def verb_keys(unmatched: Sequence[Part] | None, root: Path) -> list[str]:
     keys = []
     for part in unmatched or ():
         texts = [word.text for word in part.words[:2]]
-        verbs = [write.verb for write in git_writes(Script("", [part], plain=True), root)]
+        verbs = [verb for verb, _ in _git_writes([part], root, Path)]
         if ["git", *verbs] != texts or not verbs:
             return []
         keys.append(" ".join(texts))
     return keys
 
 
-def git_writes(script: Script, root: Path, locate: Locate = Path) -> list[GitWrite]:
-    """Return its writes to the workspace's repository.
+def _git_writes(parts: Sequence[Part], root: Path, locate: Locate) -> list[tuple[str, Part]]:
+    """Return each verb that writes to the workspace's repository, with the part that has it.
 
     Other repositories, such as a clone in /tmp, are plain files to the sandbox.
     """
-    if not any(part.program == "git" for part in script.walk()):
-        return []
-    if not (own_folders := _repository_folders(root)):
-        return []
-    return _Reader(root, own_folders, locate).writes(script)
+    has_git = any(inner.program == "git" for part in parts for inner in part.walk())
+    own_folders = _repository_folders(root) if has_git else []
+    return _Reader(root, own_folders, locate).writes(parts) if own_folders else []
 
 
 def _repository_folders(root: Path) -> list[Path]:
@@ -202,15 +180,13 @@ def _repository_folders(root: Path) -> list[Path]:
 
 class _Reader:
     def __init__(self, root: Path, own_folders: Sequence[Path], locate: Locate) -> None:
-        self._locate = locate
-        self._root = root
-        self._own_folders = own_folders
+        self._root, self._own_folders, self._locate = root, own_folders, locate
         # Where the script itself makes a repository.
         self._made: set[Path] = set()
         self.expanded: list[Part] = []
 
-    def writes(self, script: Script) -> list[GitWrite]:
-        return [GitWrite(verb, part) for part in script.parts for verb in self.verbs(part, {}, 0)]
+    def writes(self, parts: Sequence[Part]) -> list[tuple[str, Part]]:
+        return [(verb, part) for part in parts for verb in self.verbs(part, {}, 0)]
 
     def verbs(self, part: Part, settings: Mapping[str, str], depth: int) -> Iterator[str]:
         """Yield the verbs with which the part writes to the repository.
@@ -228,8 +204,9 @@ class _Reader:
         self, words: Sequence[Word], folders: Folders, settings: Mapping[str, str], depth: int
     ) -> Iterator[str]:
         verb, *arguments = (word.text for word in words)
-        self._note_new_repository(verb, words[1:], folders)
-        if verb in KNOWN_VERBS and not writes(verb, arguments):
+        if verb in ("init", "clone"):
+            self._made.update(_new_repositories(verb, words[1:], folders))
+        if verb in _KNOWN_VERBS and not writes(verb, arguments):
             return
         if "git-dir" in settings:
             folders = moved(folders, Word(settings["git-dir"]))
@@ -249,10 +226,8 @@ class _Reader:
         if verb == "submodule" and "foreach" in arguments:
             rest = arguments[arguments.index("foreach") + 1 :]
             return " ".join(text for text in rest if text not in ("--recursive", "--quiet", "-q"))
-        if verb in KNOWN_VERBS:
-            return ""
         key = f"alias.{verb.lower()}"
-        if not (alias := settings.get(key) or self._aliases.get(key)):
+        if verb in _KNOWN_VERBS or not (alias := settings.get(key) or self._aliases.get(key)):
             return ""
         start = alias[1:] if alias.startswith("!") else f"git {alias}"
         return f"{start} {shlex.join(arguments)}"
@@ -262,19 +237,6 @@ class _Reader:
         listing = query_git(self._root, "config", "--null", "--get-regexp", r"^alias\.")
         entries = (entry.partition("\n") for entry in split_names(listing))
         return {key: text for key, _, text in entries}
-
-    def _note_new_repository(self, verb: str, words: Sequence[Word], folders: Folders) -> None:
-        if verb not in ("init", "clone"):
-            return
-        operands = [
-            word
-            for before, word in zip([Word(""), *words], words, strict=False)
-            if not word.text.startswith("-") and before.text not in ("-b", "--branch", "--depth")
-        ]
-        if verb == "clone" and len(operands) == 1:
-            operands = [Word(Path(operands[0].marked).name.removesuffix(".git"))]
-        places = moved(folders, operands[-1]) if operands else folders
-        self._made.update(place for place in places if place and not git_folders(place))
 
     def _may_be_ours(self, folder: Path | None) -> bool:
         """Tell whether it may be the workspace's repository, or a work tree linked to it."""
@@ -287,10 +249,22 @@ class _Reader:
         return any(path.is_relative_to(own) for path in found for own in self._own_folders)
 
 
+def _new_repositories(verb: str, words: Sequence[Word], folders: Folders) -> list[Path]:
+    operands = [
+        word
+        for before, word in pairwise([Word(""), *words])
+        if not word.text.startswith("-") and before.text not in ("-b", "--branch", "--depth")
+    ]
+    if verb == "clone" and len(operands) == 1:
+        operands = [Word(Path(operands[0].marked).name.removesuffix(".git"))]
+    places = moved(folders, operands[-1]) if operands else folders
+    return [place for place in places if place and not git_folders(place)]
+
+
 def _settings_in(texts: Sequence[str]) -> dict[str, str]:
     """Return the aliases and the git folder that a wrapper's own words name."""
     settings = {}
-    for before, text in zip(["", *texts], texts, strict=False):
+    for before, text in pairwise(["", *texts]):
         name, _, value = text.partition("=")
         if before == "-c" and name.lower().startswith("alias."):
             settings[name.lower()] = value

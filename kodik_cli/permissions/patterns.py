@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
+from itertools import product
 from pathlib import Path
 
 from kodik_cli.shell.script import Part, Script, moved
@@ -35,10 +36,10 @@ def blocking_pattern(script: Script, block: Sequence[str]) -> str | None:
     return None
 
 
-def tool_pattern(tool: str, patterns: Iterable[str]) -> str | None:
+def tool_pattern(names: Iterable[str], patterns: Iterable[str]) -> str | None:
     """Return the first that names an MCP tool or its server. `*` alone is about commands."""
-    named = (pattern for pattern in patterns if pattern.startswith(MCP_PREFIX))
-    return next((p for p in named if _fits(tool, p) or _fits(tool, f"{p}__*")), None)
+    pairs = product(names, (pattern for pattern in patterns if pattern.startswith(MCP_PREFIX)))
+    return next((p for name, p in pairs if _fits(name, p) or _fits(name, f"{p}__*")), None)
 
 
 def suggest(parts: Sequence[Part]) -> str:

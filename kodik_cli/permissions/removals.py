@@ -2,9 +2,9 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
-from itertools import chain, pairwise
+from itertools import chain, filterfalse, pairwise, product
 from pathlib import Path
 from typing import NamedTuple
 
@@ -34,22 +34,6 @@ class Removal(NamedTuple):
     names: Sequence[str] = ()
     recursive: bool = False
 
-    def destroys(self, uncopied: Path, role: Role | None) -> bool:
-        """Tell whether it takes something of value from a file or folder that has no copy."""
-        assert self.path is not None
-        if not (self.path.is_relative_to(uncopied) or uncopied.is_relative_to(self.path)):
-            return False
-        deeper = max(self.path, uncopied)
-        if role in ("cache", "dependencies") and not touches_repository(deeper, uncopied):
-            return False
-        on_the_way = (self.path.name, *deeper.relative_to(self.path).parts)
-        inside = (name for _, folders, files in os.walk(deeper) for name in (*folders, *files))
-        return not self.names or any(
-            fnmatchcase(name.lower(), pattern.lower())
-            for name in chain(on_the_way, inside)
-            for pattern in self.names
-        )
-
 
 def irreversible(
     script: Script,
@@ -65,15 +49,25 @@ def irreversible(
     ]
     exposed = uncopied() if removals else {}
     lost: list[Path] = []
-    for removal in removals:
-        if removal.path is None:
-            own = (path for path, role in exposed.items() if not role)
-            lost += (path for path in own if removal.recursive or path == root)
-        else:
+    for (target, names, recursive), (path, role) in product(removals, exposed.items()):
+        if target is None:
+            lost += [path] if not role and (recursive or path == root) else []
+        elif _destroys(target, names, path, role):
             # Of two paths on one line of descent, the deeper says more.
-            reached = (path for path, role in exposed.items() if removal.destroys(path, role))
-            lost += (max(removal.path, path) for path in reached)
+            lost.append(max(target, path))
     return list(dict.fromkeys(lost))
+
+
+def _destroys(target: Path, names: Sequence[str], uncopied: Path, role: Role | None) -> bool:
+    """Tell whether a removal takes something of value from a file or folder that has no copy."""
+    if not (target.is_relative_to(uncopied) or uncopied.is_relative_to(target)):
+        return False
+    deeper = max(target, uncopied)
+    if role in ("cache", "dependencies") and not touches_repository(deeper, uncopied):
+        return False
+    inside = (name for _, folders, files in os.walk(deeper) for name in (*folders, *files))
+    met = chain([target.name], deeper.relative_to(target).parts, inside)
+    return not names or any(fnmatchcase(one.lower(), name.lower()) for one in met for name in names)
 
 
 def _is_worth_keeping(path: Path, root: Path, writable: Sequence[Path]) -> bool:
@@ -85,74 +79,57 @@ def _is_worth_keeping(path: Path, root: Path, writable: Sequence[Path]) -> bool:
 
 
 def _removals(part: Part) -> Iterator[Removal]:
-    for operator, target in part.redirections:
-        if operator in (">", ">|", "&>") and target.exact:
-            yield from _at(target, part, follows=True)
+    outputs = [to for how, to in part.redirections if how in (">", ">|", "&>") and to.exact]
+    yield from _at([*outputs, *dd_outputs(part)], part, follows=True)
     program, texts = part.program, [word.text for word in part.own[1:]]
     operands = [word for word in part.own[1:] if not word.text.startswith("-")]
     if program == "find":
         yield from _found(part, texts)
     elif program in _REMOVERS or (program in _OVERWRITERS and not {"-a", "--append"} & {*texts}):
         recursive = any(re.fullmatch(r"-\w*[rR]\w*|--r\w*", text) for text in texts)
-        for word in operands:
-            for removal in _at(word, part, follows=program in _OVERWRITERS):
-                yield removal._replace(recursive=recursive and removal.path is None)
-    elif program == "dd":
-        for word in dd_outputs(part):
-            yield from _at(word, part, follows=True)
+        for removal in _at(operands, part, follows=program in _OVERWRITERS):
+            yield removal._replace(recursive=recursive and removal.path is None)
     elif edits_in_place(part):
-        for word in operands[1:]:
-            yield from _at(word, part, follows=False)
+        yield from _at(operands[1:], part, follows=False)
     elif program in (*COPIERS, "mv") and len(operands) > 1:
         yield from _replaced(part, operands, texts)
     if re.fullmatch(INTERPRETER, program):
-        for name in re.findall(_REMOVING_CALL, " ".join((*texts, part.stdin or ""))):
-            yield from _at(Word(name), part, follows=False)
+        names = re.findall(_REMOVING_CALL, " ".join((*texts, part.stdin or "")))
+        yield from _at(map(Word, names), part, follows=False)
 
 
-def _at(word: Word, part: Part, *, follows: bool) -> Iterator[Removal]:
-    if word.text.endswith("/…"):
-        # It stands for what `find` comes upon, which `_found` knows better.
-        return
-    if word.is_temporary:
-        return
-    if not word.exact or (None in part.folders and not os.path.isabs(word.text)):
-        yield Removal(None)
-    yield from map(Removal, places_of(word, part.folders, follows=follows))
+def _at(words: Iterable[Word], part: Part, *, follows: bool) -> Iterator[Removal]:
+    for word in words:
+        # "/…" stands for what `find` comes upon, which `_found` knows better.
+        if word.text.endswith("/…") or word.is_temporary:
+            continue
+        if not word.exact or (None in part.folders and not os.path.isabs(word.text)):
+            yield Removal(None)
+        yield from map(Removal, places_of(word, part.folders, follows=follows))
 
 
 def _found(part: Part, texts: list[str]) -> Iterator[Removal]:
-    # Stands in for `{}`, to tell whether the commands that `find` runs destroy what they get.
-    probe = Word(os.devnull)
-    destroys = "-delete" in texts or any(
-        Removal(Path(os.devnull)) in _removals(_with_found(inner, probe))
-        for command in part.inner
-        for inner in command.walk()
-    )
-    if not destroys:
-        return
-    names = [name for test, name in pairwise(texts) if test in ("-name", "-iname")]
-    for root in find_roots(part.words):
-        folder = Word(root.marked.removesuffix("/…"), root.wild)
-        for removal in _at(folder, part, follows=True):
-            removal = removal._replace(recursive=True)
-            yield removal if _FIND_ALTERNATIVES & {*texts} else removal._replace(names=names)
+    commands = (inner for command in part.inner for inner in command.walk())
+    if "-delete" in texts or any(map(_destroys_what_is_found, commands)):
+        names = [name for test, name in pairwise(texts) if test in ("-name", "-iname")]
+        roots = (Word(root.marked.removesuffix("/…"), root.wild) for root in find_roots(part.words))
+        for removal in _at(roots, part, follows=True):
+            yield Removal(removal.path, () if _FIND_ALTERNATIVES & {*texts} else names, True)
 
 
-def _with_found(part: Part, found: Word) -> Part:
-    return part._replace(own=[found if word.text.endswith("/…") else word for word in part.own])
+def _destroys_what_is_found(command: Part) -> bool:
+    probed = [Word(os.devnull) if word.text.endswith("/…") else word for word in command.own]
+    return Removal(Path(os.devnull)) in _removals(command._replace(own=probed))
 
 
 def _replaced(part: Part, operands: list[Word], texts: list[str]) -> Iterator[Removal]:
     if {"-n", "--no-clobber"} & {*texts} or not operands[-1].exact:
         return
     deletes = any(text.startswith("--delete") for text in texts)
+    sources = [source for word in operands[:-1] for source in paths_of(word, part.folders)]
     for place in places_of(operands[-1], part.folders, follows=True):
         if deletes or not place.is_dir():
             yield Removal(place)
-            continue
-        for word in operands[:-1]:
-            for source in paths_of(word, part.folders):
-                # A folder that is copied onto another is merged with it.
-                if not (place / source.name).is_dir():
-                    yield Removal(place / source.name)
+        else:
+            # A folder that is copied onto another is merged with it.
+            yield from map(Removal, filterfalse(Path.is_dir, (place / s.name for s in sources)))

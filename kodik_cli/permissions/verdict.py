@@ -12,6 +12,7 @@ from kodik_cli.permissions.grants import folder_grant, nearest_folder
 from kodik_cli.ports import Grant
 from kodik_cli.profile.paths import Profile
 from kodik_cli.profile.settings import Settings
+from kodik_cli.values import value
 from kodik_cli.workspace.foreign import IGNORE_FILES
 from kodik_cli.workspace.project import HOOK_FILES, HOOK_FOLDERS
 from kodik_cli.workspace.root import Workspace, is_secret_file
@@ -72,15 +73,21 @@ class Confinement(NamedTuple):
     is_scratch: Callable[[Path], bool] = lambda path: False
 
 
+@value
 class PathRules:
-    def __init__(
-        self, workspace: Workspace, profile: Profile, settings: Settings, permissions: Permissions
-    ) -> None:
-        self.workspace = workspace
-        self.profile = profile
-        self.settings = settings
-        self.permissions = permissions
-        self.writable = [Path(folder) for folder in permissions.allow_write]
+    workspace: Workspace
+    profile: Profile
+    settings: Settings
+    permissions: Permissions
+    facts: TurnFacts
+
+    @property
+    def writable(self) -> list[Path]:
+        return [Path(folder) for folder in self.permissions.allow_write]
+
+    @property
+    def allow(self) -> tuple[str, ...]:
+        return (*self.settings.allow, *self.permissions.allow)
 
     def denied(self, path: Path) -> Verdict:
         name, source = self.workspace.display(path), self.workspace.denier(path)
@@ -132,10 +139,8 @@ class PathRules:
             return verdict._replace(grants=(folder_grant(folder),))
         if self.settings.approve == "always-ask":
             return Verdict("ask", ALWAYS_ASK, YES, ("edits",))
-        if not self.settings.checkpoints:
-            reason = "Checkpoints are off, so the edit could not be taken back."
-            return Verdict("ask", reason, YES, ("edits",))
-        return None
+        reason = "Checkpoints are off, so the edit could not be taken back."
+        return None if self.settings.checkpoints else Verdict("ask", reason, YES, ("edits",))
 
     def _in_profile(self, path: Path) -> bool:
         base, root = self.profile.base, self.workspace.root

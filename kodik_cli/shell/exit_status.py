@@ -38,9 +38,7 @@ def _essence(outer: Sequence[Part]) -> tuple[str, ...]:
         parts.pop()
     if all(part.inner or part.program in _INERT for part in parts):
         return ()
-    # Of a wrapper only the variables that it sets count, since they may change the result.
-    steps = (_variables(part) if part.inner else _spelled(part) for part in parts)
-    return tuple(filter(None, steps))
+    return tuple(filter(None, map(_spelled, parts)))
 
 
 def hides_failure(command: str) -> bool:
@@ -89,10 +87,9 @@ def _is_lost(node: Node, pipefail: bool, exits: bool) -> bool:
     return not is_passed_on or _is_lost(parent, pipefail, exits)
 
 
-def _variables(part: Part) -> str:
-    return " ".join(word.text for word in part.own if ASSIGNMENT.match(word.text))
-
-
 def _spelled(part: Part) -> str:
+    if part.inner:
+        # Of a wrapper only the variables that it sets count, since they may change the result.
+        return " ".join(word.text for word in part.own if ASSIGNMENT.match(word.text))
     inputs = [target.text for operator, target in part.redirections if "<" in operator]
     return " ".join([*(word.text for word in part.words), *inputs, part.stdin or ""]).strip()

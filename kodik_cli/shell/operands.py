@@ -5,7 +5,7 @@ import os
 import re
 import shutil
 from collections.abc import Iterator
-from itertools import islice
+from itertools import islice, pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -40,14 +40,12 @@ _MAX_MATCHES = 2000
 _MAX_WILD_LEVELS = 3
 _MAX_SOURCE = 4 * 1024 * 1024
 
-_BUILTINS = frozenset(
-    (
-        *(":", "[", "[[", "!", "{", "}", "alias", "break", "builtin", "cd", "command", "continue"),
-        *("declare", "echo", "eval", "exec", "exit", "export", "false", "for", "getopts", "hash"),
-        *("jobs", "kill", "let", "local", "mapfile", "popd", "printf", "pushd", "pwd", "read"),
-        *("readarray", "readonly", "return", "set", "shift", "shopt", "test", "time", "trap"),
-        *("true", "type", "typeset", "ulimit", "umask", "unset", "wait"),
-    )
+_BUILTINS = (
+    *(":", "[", "[[", "!", "{", "}", "alias", "break", "builtin", "cd", "command", "continue"),
+    *("declare", "echo", "eval", "exec", "exit", "export", "false", "for", "getopts", "hash"),
+    *("jobs", "kill", "let", "local", "mapfile", "popd", "printf", "pushd", "pwd", "read"),
+    *("readarray", "readonly", "return", "set", "shift", "shopt", "test", "time", "trap"),
+    *("true", "type", "typeset", "ulimit", "umask", "unset", "wait"),
 )
 
 
@@ -65,7 +63,8 @@ class Operand(NamedTuple):
 def named_paths(script: Script) -> list[Operand]:
     found = [operand for part in script.walk() for operand in _operands(part)]
     # A name that is printed may be opened by whatever gets it, as in `ls .env | xargs cat`.
-    if _passes_names_on(script):
+    words = (word for part in script.walk() for word in part.words)
+    if any(UNKNOWN in word.marked or word.text in ("read", "mapfile") for word in words):
         found = [operand._replace(opened=True) for operand in found]
     return list(dict.fromkeys(found))
 
@@ -92,11 +91,6 @@ def paths_of(word: Word, folders: Folders) -> list[Path]:
             matches = islice(glob.iglob(word.text, root_dir=start), _MAX_MATCHES)
             paths += (start / match for match in matches)
     return paths
-
-
-def _passes_names_on(script: Script) -> bool:
-    words = (word for part in script.walk() for word in part.words)
-    return any(UNKNOWN in word.marked or word.text in ("read", "mapfile") for word in words)
 
 
 def dd_outputs(part: Part) -> list[Word]:
@@ -131,7 +125,7 @@ def _operands(part: Part) -> Iterator[Operand]:
         for path in paths_of(word, part.folders):
             if (is_spelled and (is_file or looks_like_one)) or os.path.lexists(path):
                 yield Operand(path, word in changed, opened)
-    for text in _embedded(part, words):
+    for text in _embedded({word.text for word in words}) | _strings(part):
         paths = filter(os.path.lexists, paths_of(Word(text), part.folders))
         yield from (Operand(path, False, opened) for path in paths)
 
@@ -149,10 +143,10 @@ def _arguments(part: Part) -> list[Word]:
     """Return the words that may be paths."""
     if not part.own or part.program in _PRINTERS:
         return [word for word in part.own if word.wild]
-    program, *arguments = part.own
+    program = part.own[0]
     words = [
         word
-        for previous, word in zip(part.own, arguments, strict=False)
+        for previous, word in pairwise(part.own)
         if word.text
         and not re.fullmatch(_NOT_A_PATH, previous.text)
         and not re.fullmatch(_NOT_A_PATH, word.text.partition("=")[0])
@@ -179,12 +173,11 @@ def _changed(part: Part, words: list[Word]) -> list[Word]:
     return operands if part.program in _CHANGERS else []
 
 
-def _embedded(part: Part, words: list[Word]) -> set[str]:
-    """Return the paths inside words: `--file=x`, `-fx`, `HEAD:x`, `@x`, and strings in code."""
-    texts = {word.text for word in words}
+def _embedded(texts: set[str]) -> set[str]:
+    """Return the paths inside words: `--file=x`, `-fx`, `HEAD:x` and `@x`."""
     found = {piece for text in texts for piece in re.split("[=:@]", text)[:4]} - texts
     found |= {text[2:] for text in texts if re.match(r"-\w.*[./]", text)}
-    return {text for text in found if text and "\0" not in text} | _strings(part)
+    return {text for text in found if text and "\0" not in text}
 
 
 def _strings(part: Part) -> set[str]:

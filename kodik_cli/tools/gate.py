@@ -4,27 +4,29 @@ A turn has one gate, which its sub-agents share. The parts are imported when a c
 them, since many turns make none.
 """
 
+import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from kodik_cli.cancel import CancelToken
 from kodik_cli.editing.residue import clear_residue
 from kodik_cli.errors import ToolError
 from kodik_cli.events import Emit, Notice
 from kodik_cli.options import Permissions
+from kodik_cli.permissions.grants import in_force
 from kodik_cli.ports import ApprovalRequest, Approve, CallInfo, Effects, Grant, Offer
 from kodik_cli.providers.keys import secret_variables
 from kodik_cli.sessions.state import TurnLog
 from kodik_cli.sessions.store import new_id
 from kodik_cli.tools.context import Environment
-from kodik_cli.tools.tracking import ChangeTracker, Reach
+from kodik_cli.tools.tracking import ChangeTracker
 from kodik_cli.values import value
-from kodik_cli.workspace.scratch import Scratch
+from kodik_cli.workspace.scratch import TMP, Scratch
 
 if TYPE_CHECKING:
     from kodik_cli.checkpoints.protected import Protection
@@ -33,8 +35,6 @@ if TYPE_CHECKING:
     from kodik_cli.permissions.verdict import Verdict
     from kodik_cli.sandbox.backend import Sandbox
     from kodik_cli.workspace.generated import Role
-
-Checkpoint = Callable[[Effects], AbstractContextManager[None]]
 
 
 class DeniedError(ToolError):
@@ -65,13 +65,13 @@ class Gate:
         cancel: CancelToken,
         emit: Emit,
     ) -> None:
-        self._env = env
-        self._log = log
-        self._options = permissions
+        self._env, self._log, self._approve, self._emit = env, log, approve, emit
         self._files = env.profile.task_files(log.session.session_id)
         self._also_readable = also_readable
-        self._approve = approve
-        self._emit = emit
+        # Those in force. What the user grants during the turn joins them.
+        self.permissions = in_force(
+            permissions, env.settings, env.workspace.root, log.state.remembered
+        )
         self._lock = threading.RLock()
         self._jobs: Jobs | None = None
         self._offered: set[Grant] = set()
@@ -79,7 +79,7 @@ class Gate:
         self._known_files = set(log.state.read_hashes)
         self.protection = self._protect() if permissions.protect or env.settings.protect else None
         self.changes = ChangeTracker(
-            env, log, lambda: self._reach, self._is_busy, self.protection, cancel, emit
+            env, log, self.protection, self.backend, self._writable, self._is_busy, cancel, emit
         )
         # Actions that needed an approval which nobody could give.
         self.denied: list[dict[str, str]] = []
@@ -93,9 +93,7 @@ class Gate:
             self._offer(call, effects.offer)
         if self.protection:
             self.protection.refuse(effects.writes)
-        if not (
-            effects.reads or effects.may_write or effects.unknown or effects.url or ruling.asks
-        ):
+        if not any((effects.reads, effects.may_write, effects.unknown, effects.url, ruling.asks)):
             return
         with self._log.lock:
             verdict = self._judge(call, effects, ruling)
@@ -111,8 +109,14 @@ class Gate:
             if decision and decision.grant:
                 self._widen(decision.grant)
         if decision is None:
-            self._deny(request, verdict.flag)
-        elif decision.answer == "no":
+            self.note_denial(call, verdict.reason)
+            self._emit(request.event("denied"))
+            self._emit(Notice(f"Denied: {call.title}\n{verdict.reason} {verdict.flag}", "warning"))
+            raise DeniedError(
+                f"Denied: this needs the user's approval, and nobody is there. {verdict.reason} "
+                "Do what you can without it, and say in your answer what was left undone."
+            )
+        if decision.answer == "no":
             advice = decision.instruction or "Do not try it again, or in another way."
             raise DeniedError(f"The user said no to this. {advice}")
 
@@ -149,14 +153,13 @@ class Gate:
                 self._env.workspace,
                 self._env.profile,
                 sandboxed=self.backend() is not None,
-                readable=self._readable_by_commands(),
                 hidden_variables=secret_variables(self._env.settings),
                 output_directory=self._files,
                 temporary=self.scratch().folder,
                 known_files=self._known_files,
                 read_only=self.changes.read_only(),
                 emit=self._emit,
-                **self._reach.openings(),
+                **self._openings(),
             )
             return self._jobs
 
@@ -169,7 +172,7 @@ class Gate:
 
     def runs_commands(self) -> bool:
         """Tell whether a command such as a test run could start with nobody there to approve it."""
-        settings, permissions = self._env.settings, self._options
+        settings, permissions = self._env.settings, self.permissions
         if permissions.yes or permissions.allow or settings.allow:
             return True
         return self.backend() is not None and settings.approve == "auto"
@@ -183,16 +186,14 @@ class Gate:
     def serves(self, port: int) -> bool:
         return bool(self.jobs().listeners(port))
 
-    @property
-    def permissions(self) -> Permissions:
-        """Return those in force, with what the user has granted since the turn began."""
-        return self._reach.permissions
-
     def scratch(self) -> Scratch:
-        return self._reach.scratch
+        return self._scratch
 
     def backend(self) -> "type[Sandbox] | None":
-        return self._reach.backend()
+        from kodik_cli.sandbox.choice import detect_backend
+
+        wanted = self._env.settings.sandbox and not self.permissions.no_sandbox
+        return detect_backend() if wanted else None
 
     def close(self, *, delivers: bool = True) -> None:
         if self._jobs:
@@ -206,7 +207,7 @@ class Gate:
 
     def _deliver(self, message: str) -> None:
         """To name a path in /tmp is to ask for it, and `--yes` approves what was edited there."""
-        scratch, yes = self.scratch(), self._options.yes
+        scratch, yes = self.scratch(), self.permissions.yes
         # An attempt may not be the one that is chosen.
         named = () if self._env.profile.origin else scratch.named_in(message)
         files = [*named, *(sorted(self._scratch_edits) if yes else ())]
@@ -230,14 +231,13 @@ class Gate:
         )
         is_final = verdict.action == "refuse" or (verdict.action == "ask" and not verdict.remember)
         if ruling.asks and not is_final:
-            reason = f"{ruling.asks} {verdict.reason}".strip()
-            return Verdict("ask", reason, ONLY_A_PERSON)
+            return Verdict("ask", f"{ruling.asks} {verdict.reason}".strip(), ONLY_A_PERSON)
         return Verdict("allow") if ruling.approves and not is_final else verdict
 
     def _protect(self) -> "Protection":
         from kodik_cli.checkpoints.protected import Protected, Protection
 
-        protected = Protected.of(self._options.protect, self._env.settings)
+        protected = Protected.of(self.permissions.protect, self._env.settings)
         return Protection(protected, self._env.workspace, self._emit)
 
     def _is_busy(self) -> bool:
@@ -246,7 +246,7 @@ class Gate:
     def _offer(self, call: CallInfo, offer: Offer) -> None:
         first = offer.grants[0]
         with self._log.lock:
-            if not self._options.yes and first not in self._offered:
+            if not self.permissions.yes and first not in self._offered:
                 self._offered.add(first)
                 call = replace(call, title=f"For this turn, {first.label}")
                 request = ApprovalRequest(new_id(), call, offer.reason, "", False, offer.grants)
@@ -255,38 +255,39 @@ class Gate:
                     self._widen(decision.grant or first)
 
     def _widen(self, grant: Grant) -> None:
-        self._reach.grant(grant)
+        env, keys = self._env, {grant.key, *self._log.state.remembered}
+        self.permissions = in_force(self.permissions, env.settings, env.workspace.root, keys)
         vars(self).pop("_policy", None)
         if self._jobs:
-            readable = self._readable_by_commands()
-            self._jobs.setup = self._jobs.setup._replace(
-                readable=readable, **self._reach.openings()
-            )
+            self._jobs.setup = self._jobs.setup._replace(**self._openings())
 
-    def _deny(self, request: ApprovalRequest, hint: str) -> None:
-        call = request.call
-        self.note_denial(call, request.reason)
-        self._emit(request.event("denied"))
-        self._emit(Notice(f"Denied: {call.title}\n{request.reason} {hint}", "warning"))
-        raise DeniedError(
-            f"Denied: this needs the user's approval, and nobody is there. {request.reason} "
-            "Do what you can without it, and say in your answer what was left undone."
-        )
+    def _openings(self) -> dict[str, Any]:
+        """Return the fields of the commands' `JobSetup` that a grant can widen."""
+        return {
+            "readable": [*self._readable(), *map(Path, self.permissions.allow_read)],
+            "writable": self._writable(),
+            "network": self.permissions.network,
+            "hosts": self.permissions.allow_host,
+        }
 
     def _readable(self) -> list[Path]:
         granted = (self._env.workspace.root / target for target in self._log.state.granted)
         return [self._files, *self._also_readable, *granted]
 
-    def _readable_by_commands(self) -> list[Path]:
-        return [*self._readable(), *map(Path, self.permissions.allow_read)]
+    def _writable(self) -> list[Path]:
+        return [Path(folder) for folder in self.permissions.allow_write]
 
     @cached_property
-    def _reach(self) -> Reach:
-        return Reach(self._env, self._log, self._options)
+    def _scratch(self) -> Scratch:
+        def is_tmp() -> bool:
+            return Path(os.path.realpath(TMP)) not in self._writable() and bool(self.backend())
+
+        folder = self._env.profile.scratch(self._log.session.session_id)
+        return Scratch(folder, self._env.workspace.root, is_tmp)
 
     @cached_property
     def _policy(self) -> "Policy":
         from kodik_cli.permissions.policy import Policy
 
         env = self._env
-        return Policy(env.workspace, env.profile, env.settings, self._reach.permissions, self)
+        return Policy(env.workspace, env.profile, env.settings, self.permissions, self)

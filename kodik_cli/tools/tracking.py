@@ -1,22 +1,18 @@
-"""What a turn's calls can reach, and what they change."""
+"""What a turn's calls change."""
 
-import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from kodik_cli.cancel import CancelToken
 from kodik_cli.events import Emit
-from kodik_cli.options import Permissions
-from kodik_cli.permissions.grants import in_force
-from kodik_cli.ports import Effects, Grant
+from kodik_cli.ports import Effects
 from kodik_cli.profile.database import Database
 from kodik_cli.sessions.state import TurnLog
 from kodik_cli.sessions.store import create_session
 from kodik_cli.tools.context import Environment
-from kodik_cli.workspace.scratch import TMP, Scratch
 
 if TYPE_CHECKING:
     from kodik_cli.checkpoints.protected import Protection
@@ -31,14 +27,15 @@ class ChangeTracker:
         self,
         env: Environment,
         log: TurnLog,
-        reach: Callable[[], "Reach"],
-        busy: Callable[[], bool],
         protection: "Protection | None",
+        backend: Callable[[], "type[Sandbox] | None"],
+        writable: Callable[[], list[Path]],
+        busy: Callable[[], bool],
         cancel: CancelToken,
         emit: Emit,
     ) -> None:
-        self._env, self._log, self._reach = env, log, reach
-        self._busy, self._cancel, self._emit = busy, cancel, emit
+        self._env, self._log, self._cancel, self._emit = env, log, cancel, emit
+        self._backend, self._writable, self._busy = backend, writable, busy
         self._protection = protection
         # With checkpoints off, a recorder is started only for the sake of protection.
         self._is_on = env.settings.checkpoints
@@ -64,7 +61,7 @@ class ChangeTracker:
         self._git_was_opened |= effects.writes_git or is_outside
         with ExitStack() as stack:
             if observes:
-                self._observe(stack, confined=bool(self._reach().backend()) and not is_outside)
+                stack.enter_context(self._observing(None if is_outside else self._backend()))
             else:
                 stack.enter_context(self._start_recorder().editing(writes))
                 self._editing.add(threading.get_ident())
@@ -76,7 +73,7 @@ class ChangeTracker:
         with ExitStack() as stack:
             if self._is_on or self._protection:
                 stack.enter_context(self._start_recorder().sparing(is_spared))
-                self._observe(stack, confined=False)
+                stack.enter_context(self._observing(None))
             yield
 
     def expect_writes(self, writes: Sequence["Write"]) -> None:
@@ -103,7 +100,7 @@ class ChangeTracker:
     def uncopied(self) -> dict[Path, "Role | None"]:
         if not self._is_on:
             own = [] if self._env.profile.origin else [self._env.workspace.root]
-            return dict.fromkeys((*own, *self._reach().writable))
+            return dict.fromkeys((*own, *self._writable()))
         return self._start_recorder().uncopied()
 
     def finish(self) -> None:
@@ -114,14 +111,14 @@ class ChangeTracker:
     def _journal(self) -> "Recorder | None":
         return self._recorder if self._is_on else None
 
-    def _observe(self, stack: ExitStack, *, confined: bool) -> None:
-        recorder, backend = self._start_recorder(), self._reach().backend()
-        if self._protection and not (confined and backend and "protected" in backend.read_only):
+    def _observing(self, sandbox: "type[Sandbox] | None") -> AbstractContextManager[object]:
+        recorder = self._start_recorder()
+        if self._protection and not (sandbox and "protected" in sandbox.read_only):
             self._protection.is_sealed = False
-        stack.enter_context(recorder.observing(confined=confined))
+        return recorder.observing(confined=bool(sandbox))
 
     def _git_is_read_only(self) -> bool:
-        backend = self._reach().backend()
+        backend = self._backend()
         return bool(backend and "git" in backend.read_only and not self._git_was_opened)
 
     def _start_recorder(self) -> "Recorder":
@@ -136,7 +133,7 @@ class ChangeTracker:
                 self._log.turn,
                 busy=self._busy,
                 git_is_read_only=self._git_is_read_only,
-                granted=lambda: self._reach().writable if self._is_on else (),
+                granted=self._writable if self._is_on else tuple,
                 protection=self._protection,
                 only_protects=not self._is_on,
                 cancel=self._cancel,
@@ -148,41 +145,3 @@ class ChangeTracker:
         database, session_id = Database.in_memory(), self._log.session.session_id
         create_session(database, session_id, self._env.workspace.root, "", "code")
         return database
-
-
-class Reach:
-    def __init__(self, env: Environment, log: TurnLog, options: Permissions) -> None:
-        self._env = env
-        self._log = log
-        self._options = options
-        # Some hold for this turn alone, and so are not in the log.
-        self._granted: set[str] = set()
-        self.permissions = self._in_force()
-        folder = env.profile.scratch(log.session.session_id)
-        self.scratch = Scratch(folder, env.workspace.root, self._has_own_tmp)
-
-    @property
-    def writable(self) -> list[Path]:
-        return [Path(folder) for folder in self.permissions.allow_write]
-
-    def backend(self) -> "type[Sandbox] | None":
-        from kodik_cli.sandbox.choice import detect_backend
-
-        wanted = self._env.settings.sandbox and not self._options.no_sandbox
-        return detect_backend() if wanted else None
-
-    def openings(self) -> dict[str, Any]:
-        """Return the fields of the commands' `JobSetup` that a grant can widen."""
-        granted = self.permissions
-        return {"network": granted.network, "writable": self.writable, "hosts": granted.allow_host}
-
-    def grant(self, grant: Grant) -> None:
-        self._granted.add(grant.key)
-        self.permissions = self._in_force()
-
-    def _has_own_tmp(self) -> bool:
-        return Path(os.path.realpath(TMP)) not in self.writable and self.backend() is not None
-
-    def _in_force(self) -> Permissions:
-        env, answers = self._env, self._granted | self._log.state.remembered
-        return in_force(self._options, env.settings, env.workspace.root, answers)
