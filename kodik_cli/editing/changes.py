@@ -86,6 +86,8 @@ class FileChange:
                 self.old_bytes = unsaved.read()
         self._decode(encoding)
         self.text = self.old_text
+        # The file that this one was moved from, or else itself.
+        self.origin = self
 
     def restate(self, encoding: str) -> None:
         """Take the encoding from an edit that states it after others of the file did not."""

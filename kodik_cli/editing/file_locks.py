@@ -229,6 +229,7 @@ def _lease(descriptor: int, kind: int, seconds: float) -> bool:
             # A lease's holder is told of each opener by SIGIO, which kills. SIGURG is ignored.
             fcntl.fcntl(descriptor, fcntl.F_SETSIG, signal.SIGURG)
             fcntl.fcntl(descriptor, fcntl.F_SETLEASE, kind)
+            return True
         except BlockingIOError:
             # NFS 4 and SMB may refuse one though nobody writes.
             if file_system(descriptor).startswith(("nfs", "cifs", "smb")):
@@ -237,6 +238,4 @@ def _lease(descriptor: int, kind: int, seconds: float) -> bool:
                 return False
             time.sleep(0.002)
         except OSError:
-            return True
-        else:
             return True

@@ -7,6 +7,7 @@ Similarity plays no part in a match. But models straighten curly quotes, compose
 tabs into spaces, so such text is found token by token, and the edit takes the file's own spelling.
 """
 
+import os
 import re
 import unicodedata
 from bisect import bisect_left
@@ -58,9 +59,7 @@ def respell(old: str, new: str, actual: str) -> str:
     # What the model did to the text that it copied, it did to its own too.
     straightens = old != old.translate(_STRAIGHTEN) and actual == actual.translate(_STRAIGHTEN)
     old_lines, new_lines, lines = split_lines(old), split_lines(new), split_lines(actual)
-    margins = {
-        _margin(ours): _margin(theirs) for ours, theirs in zip(old_lines, lines, strict=True)
-    }
+    margins = dict(zip(map(_margin, old_lines), map(_margin, lines), strict=True))
     for block in reversed(changed_blocks(old_lines, new_lines)):
         place = slice(block.old.start, block.old.stop)
         fresh = new_lines[block.new.start : block.new.stop]
@@ -97,10 +96,10 @@ def _tab_width(ours: list[str], theirs: list[str]) -> int | None:
             return None
         if index == 0 or ours[index - 1] == "\n":
             margins.append((one, other))
-    fitting = (
-        w for w in _TAB_WIDTHS if all(a.expandtabs(w) == b.expandtabs(w) for a, b in margins)
-    )
-    return next(fitting, None)
+    for width in _TAB_WIDTHS:
+        if all(one.expandtabs(width) == other.expandtabs(width) for one, other in margins):
+            return width
+    return None
 
 
 def _merged(old: list[str], new: list[str], actual: list[str]) -> list[str]:
@@ -111,8 +110,8 @@ def _merged(old: list[str], new: list[str], actual: list[str]) -> list[str]:
     return split_lines("".join(tokens))
 
 
-def _margin(line: str) -> str:
-    return line[: len(line) - len(line.lstrip(_BLANKS))]
+def _margin(line: str, blanks: str = _BLANKS) -> str:
+    return line[: len(line) - len(line.lstrip(blanks))]
 
 
 def _indent(margin: str, known: dict[str, str], width: int) -> str:
@@ -151,10 +150,6 @@ def find_matches(text: str, old: str, *, whole_lines: bool = False) -> list[Matc
     return fitting(Match(*span, SPELLING) for span in respelled_spans(text, old))
 
 
-def indentation(line: str) -> str:
-    return line[: len(line) - len(line.lstrip(" \t"))]
-
-
 def _exact_matches(text: str, old: str) -> Iterator[Match]:
     start = text.find(old)
     while start >= 0:
@@ -183,18 +178,13 @@ def _line_matches(text: str, old: str) -> Iterator[Match]:
         if margin == wanted_margin:
             yield Match(start, end, "trailing space")
         elif margin.endswith(wanted_margin):
-            lacking = margin.removesuffix(wanted_margin)
-            yield Match(start, end, "indentation", Shift(lacking=lacking))
+            yield Match(start, end, "indentation", Shift("", margin.removesuffix(wanted_margin)))
         elif wanted_margin.endswith(margin):
-            surplus = wanted_margin.removesuffix(margin)
-            yield Match(start, end, "indentation", Shift(surplus=surplus))
+            yield Match(start, end, "indentation", Shift(wanted_margin.removesuffix(margin), ""))
 
 
 def _dedented(lines: list[str]) -> tuple[str, list[str]]:
-    margins = [indentation(line) for line in lines if line]
-    margin = min(margins, key=len)
-    while not all(other.startswith(margin) for other in margins):
-        margin = margin[:-1]
+    margin = os.path.commonprefix([_margin(line, " \t") for line in lines if line])  # noqa: RUF071
     return margin, [line[len(margin) :] for line in lines]
 
 
@@ -202,16 +192,6 @@ def excerpt(lines: list[str], start: int, stop: int) -> str:
     """Return the lines between two indexes, as `read_file` shows them."""
     shown = range(max(start, 0), min(stop, len(lines)))[:_MAX_LINES]
     return "\n".join(numbered(index + 1, _clipped(lines[index])) for index in shown)
-
-
-def explain_ambiguity(text: str, matches: list[Match]) -> str:
-    lines = text.split("\n")
-    places = dict.fromkeys(text.count("\n", 0, match.start) for match in matches[:_MAX_PLACES])
-    return (
-        f"old_string matches {len(matches):,} places. Add neighbouring lines to pick one, "
-        "or set replace_all. They begin at:\n"
-        + "\n...\n".join(excerpt(lines, at - 1, at + 2) for at in places)
-    )
 
 
 def explain_miss(text: str, old: str, new: str) -> str:
@@ -277,7 +257,7 @@ def _likeliest_start(lines: list[str], wanted: list[str]) -> int | None:
 
 def _difference(real: str, given: str) -> str:
     if real.strip() == given.strip():
-        return f"is indented with {indentation(real)!r}, not {indentation(given)!r}"
+        return f"is indented with {_margin(real)!r}, not {_margin(given)!r}"
     real, given = real.strip(), given.strip()
     unlike = [pair for pair in zip(real, given, strict=False) if pair[0] != pair[1]]
     if unlike and len(real) == len(given) and not "".join(unlike[0]).isascii():
@@ -303,7 +283,13 @@ def replace_text(text: str, old: str, new: str, *, every: bool) -> tuple[str, li
     if not matches:
         raise ToolError(explain_miss(seen, old, new))
     if len(matches) > 1 and not every:
-        raise ToolError(explain_ambiguity(seen, matches))
+        lines = seen.split("\n")
+        places = dict.fromkeys(seen.count("\n", 0, match.start) for match in matches[:_MAX_PLACES])
+        shown = "\n...\n".join(excerpt(lines, at - 1, at + 2) for at in places)
+        raise ToolError(
+            f"old_string matches {len(matches):,} places. Add neighbouring lines to pick one, "
+            f"or set replace_all. They begin at:\n{shown}"
+        )
     return replace_matches(text, old, new, matches)
 
 
@@ -349,9 +335,11 @@ def _splice(old: str, new: str, actual: str, newline: str, shift: Shift) -> str:
         fresh = fresh.replace("\n", usual_newline(replaced) if "\n" in replaced else newline)
         lines[block.old.start : block.old.stop] = [_with_stray_bytes(fresh, replaced)]
     result = "".join(lines)
-    if is_open and result.endswith("\n"):
-        return result[: -2 if result.endswith("\r\n") else -1]
-    return result
+    return without_line_end(result) if is_open else result
+
+
+def without_line_end(text: str) -> str:
+    return text.removesuffix("\r\n" if text.endswith("\r\n") else "\n")
 
 
 def _shifted(line: str, shift: Shift) -> str:

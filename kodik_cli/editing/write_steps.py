@@ -184,11 +184,7 @@ class Overwrite:
 
     def __init__(self, write: Write, lock: Lock | None) -> None:
         self.path, self.old, self.new = write.path, write.old or b"", write.new or b""
-        self._mode = write.mode
-        self._lock = lock
-
-    def stage(self, stack: ExitStack, *, durable: bool) -> None:
-        pass
+        self._mode, self._lock = write.mode, lock
 
     def apply(self) -> None:
         assert self._lock
@@ -199,9 +195,6 @@ class Overwrite:
                 os.fchmod(descriptor, self._mode or 0)
             _overwrite(descriptor, self.new)
         os.fsync(descriptor)
-
-    def confirm(self) -> None:
-        pass
 
     def is_made(self) -> bool:
         return content(self.path) == self.new
@@ -217,12 +210,6 @@ class Overwrite:
                 _overwrite(descriptor, self.old)
         os.fsync(descriptor)
         return True
-
-    def unseen(self) -> bytes | None:
-        return None
-
-    def clean(self) -> None:
-        pass
 
 
 def content(path: Path) -> bytes | None:

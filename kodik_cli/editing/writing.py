@@ -11,15 +11,8 @@ from typing import BinaryIO, NamedTuple
 
 from kodik_cli.atomic import sync_directory, write_atomically
 from kodik_cli.cancel import CancelToken
-from kodik_cli.editing.file_locks import (
-    InPlace,
-    Lock,
-    has_identity,
-    is_named,
-    lock_files,
-    try_lock,
-    unlink_from_outside,
-)
+from kodik_cli.editing import file_locks
+from kodik_cli.editing.file_locks import InPlace, Lock, has_identity, is_named, lock_files, try_lock
 from kodik_cli.editing.write_steps import Overwrite, StaleError, Swap, Write
 from kodik_cli.errors import ToolError
 from kodik_cli.events import Emit, Notice
@@ -34,11 +27,6 @@ LOCK_SECONDS = 30
 Step = Swap | Overwrite
 
 
-class LoggedWrite(NamedTuple):
-    write: Write
-    in_place: bool
-
-
 class WriteLog(NamedTuple):
     """Logs a change ahead: a line of JSON, the old and new bytes, and a letter for each stage.
 
@@ -47,32 +35,33 @@ class WriteLog(NamedTuple):
 
     file: BinaryIO
     path: Path
-    entries: list[LoggedWrite]
+    writes: Sequence[Write]
+    in_place: list[bool]
     # Those that the change creates, outermost first.
     folders: list[Path]
 
     @classmethod
     def begin(
-        cls, folder: Path, root: Path, entries: list[LoggedWrite], stack: ExitStack
+        cls, logs: Path, root: Path, writes: Sequence[Write], in_place: list[bool], stack: ExitStack
     ) -> "WriteLog":
-        parents = {parent for write, _ in entries for parent in write.path.parents}
+        parents = {parent for write in writes for parent in write.path.parents}
         folders = sorted(parent for parent in parents if not os.path.lexists(parent))
-        contents = [data for write, _ in entries for data in (write.old, write.new)]
+        contents = [data for write in writes for data in (write.old, write.new)]
         header = {
             "root": str(root),
-            "paths": [str(write.path) for write, _ in entries],
-            "in_place": [in_place for _, in_place in entries],
+            "paths": [str(write.path) for write in writes],
+            "in_place": in_place,
             "sizes": [None if data is None else len(data) for data in contents],
             "folders": list(map(str, folders)),
         }
-        file, path = _create(folder, stack)
+        file, path = _create(logs, stack)
         try:
             file.writelines([json.dumps(header).encode() + b"\n", *filter(None, contents)])
             file.flush()
         except OSError:
             path.unlink()
             raise
-        return cls(file, path, entries, folders)
+        return cls(file, path, writes, in_place, folders)
 
     @classmethod
     def adopt(cls, path: Path, stack: ExitStack) -> "tuple[WriteLog, bytes] | None":
@@ -89,12 +78,17 @@ class WriteLog(NamedTuple):
             path.unlink()
             return None
         contents = [None if size is None else file.read(size) for size in header["sizes"]]
-        writes = map(Write, map(Path, header["paths"]), contents[::2], contents[1::2])
-        entries = list(map(LoggedWrite, writes, header["in_place"]))
-        return cls(file, path, entries, list(map(Path, header["folders"]))), file.read()[-1:]
+        writes = list(map(Write, map(Path, header["paths"]), contents[::2], contents[1::2]))
+        folders = list(map(Path, header["folders"]))
+        return cls(file, path, writes, header["in_place"], folders), file.read()[-1:]
 
-    def scratch(self, number: int) -> Path:
-        return self.entries[number].write.path.with_name(f".kodik-{self.path.name}-{number}.tmp")
+    def steps(self, locks: dict[Path, Lock]) -> list[Step]:
+        return [
+            Overwrite(write, locks.get(write.path))
+            if self.in_place[number]
+            else Swap(write, write.path.with_name(f".kodik-{self.path.name}-{number}.tmp"))
+            for number, write in enumerate(self.writes)
+        ]
 
     def reach(self, stage: bytes, *, durable: bool = False) -> None:
         os.write(self.file.fileno(), stage)
@@ -163,7 +157,8 @@ class Writer:
 
     def unlink_from_outside(self, paths: Iterable[Path]) -> None:
         """Keep a change to these files from reaching their hard links outside the workspace."""
-        if copied := [path for path in paths if unlink_from_outside(path, self._workspace.root)]:
+        root = self._workspace.root
+        if copied := [path for path in paths if file_locks.unlink_from_outside(path, root)]:
             names = some_of(map(self._workspace.display, copied))
             self._emit(Notice(f"Copied {names} to spare the hard links outside the workspace."))
 
@@ -171,10 +166,10 @@ class Writer:
         """Write within `locked`. After `StaleError` nothing has changed: lock and plan again."""
         if not writes:
             return
-        entries = [LoggedWrite(write, self._is_in_place(write)) for write in writes]
+        in_place = list(map(self._is_in_place, writes))
         with ExitStack() as stack:
             try:
-                log = WriteLog.begin(self._logs, self._workspace.root, entries, stack)
+                log = WriteLog.begin(self._logs, self._workspace.root, writes, in_place, stack)
             except OSError as error:
                 raise ToolError(
                     f"{self._logs} cannot be written: {error.strerror}. No file was changed."
@@ -196,21 +191,21 @@ class Writer:
         return lock is not None and lock.in_place and write.new is not None
 
     def _carry_out(self, log: WriteLog, stack: ExitStack, durable: bool) -> None:
-        steps = _steps(log, self._locks)
+        steps = log.steps(self._locks)
         step, begun = steps[0], []
         try:
             for folder in log.folders:
                 folder.mkdir(exist_ok=True)
-            for step in steps:
+            for step in _swaps(steps):
                 step.stage(stack, durable=durable)
             # One swap is whole by itself, even if the power fails.
-            log.reach(BEGUN, durable=durable and (len(steps) > 1 or log.entries[0].in_place))
+            log.reach(BEGUN, durable=durable and (len(steps) > 1 or log.in_place[0]))
             for step in steps:
                 begun.append(step)
                 step.apply()
             for folder in {step.path.parent for step in steps if durable}:
                 sync_directory(folder)
-            for step in steps:
+            for step in _swaps(steps):
                 step.confirm()
             log.reach(MADE)
         except BaseException as error:
@@ -236,20 +231,18 @@ class Writer:
             if not (adopted := WriteLog.adopt(file, stack)):
                 return
             log, stage = adopted
-            paths = [write.path for write, _ in log.entries]
-            steps = _steps(log, self._lock_soon(log, stack))
-            outcome = "The edit is complete." if stage == MADE else "The edit was not made."
+            steps = log.steps(self._lock_soon(log, stack))
             if stage == BEGUN and all(step.is_made() for step in steps):
-                stage, outcome = MADE, "The edit is complete."
-            elif stage == BEGUN:
+                stage = MADE
+            outcome = "The edit is complete." if stage == MADE else "The edit was not made."
+            if stage == BEGUN:
                 stage, outcome = UNDONE, self._roll_back(steps)
             self._close(log, steps, stage)
-        self._warn(
-            f"kodik was killed while it wrote {self._names(paths)}, and has cleaned up. {outcome}"
-        )
+        names = self._names([step.path for step in steps])
+        self._warn(f"kodik was killed while it wrote {names}, and has cleaned up. {outcome}")
 
     def _lock_soon(self, log: WriteLog, stack: ExitStack) -> dict[Path, Lock]:
-        in_place = {write.path: in_place for write, in_place in log.entries}
+        in_place = dict(zip((write.path for write in log.writes), log.in_place, strict=True))
         deadline = time.monotonic() + LOCK_SECONDS
         while True:
             with ExitStack() as attempt:
@@ -275,6 +268,8 @@ class Writer:
         return outcome
 
     def _undo(self, step: Step) -> bool:
+        if isinstance(step, Overwrite):
+            return step.undo()
         # A program that read the file while a save was displaced will write without that save.
         unseen = step.unseen()
         is_undone = step.undo()
@@ -287,7 +282,7 @@ class Writer:
         with suppress(OSError):
             log.reach(stage)
         said = ""
-        for step in steps:
+        for step in _swaps(steps):
             if stage and (unseen := step.unseen()) is not None:
                 said += (
                     f" {self._names([step.path])} was saved at the instant that kodik replaced it."
@@ -315,8 +310,6 @@ class Writer:
         self._emit(Notice(text, "warning"))
 
 
-def _steps(log: WriteLog, locks: dict[Path, Lock]) -> list[Step]:
-    return [
-        Overwrite(write, locks.get(write.path)) if in_place else Swap(write, log.scratch(number))
-        for number, (write, in_place) in enumerate(log.entries)
-    ]
+def _swaps(steps: list[Step]) -> list[Swap]:
+    """Return the steps that have a scratch file to make, check and remove."""
+    return [step for step in steps if isinstance(step, Swap)]

@@ -48,24 +48,17 @@ def sniff_document(path: Path, start: bytes) -> str | None:
 
 
 def read_document(
-    path: Path,
-    media_type: str,
-    spans: list[range],
-    cancel: CancelToken,
-    *,
-    room: int,
-    pictures: int = 0,
+    path: Path, kind: str, spans: list[range], cancel: CancelToken, *, room: int, pictures: int = 0
 ) -> Document:
     """Read the pages in `spans`, up to the one that fills `room` characters or the last picture."""
     wanted = [[span.start, span.stop] for span in spans]
-    request = json.dumps([str(path), media_type, wanted, room, pictures])
+    request = json.dumps([str(path), kind, wanted, room, pictures])
     ended = run(python_command("kodik_cli.media.extraction", request), cancel=cancel)
     if ended.returncode < 0:
         raise DocumentError(path.name, f"its reader crashed or took over {TIMEOUT_SECONDS} s")
     if ended.returncode:
         cause = ended.stderr.decode(errors="replace").strip().rpartition("\n")[2]
         raise DocumentError(path.name, cause)
-    total, pages = json.loads(ended.stdout)
-    return Document(
-        total, [DocumentPage(number, text, b64decode(jpeg) or None) for number, text, jpeg in pages]
-    )
+    total, printed = json.loads(ended.stdout)
+    pages = [DocumentPage(number, text, b64decode(jpeg) or None) for number, text, jpeg in printed]
+    return Document(total, pages)

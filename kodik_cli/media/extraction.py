@@ -11,6 +11,7 @@ import signal
 import sys
 import zipfile
 from base64 import b64encode
+from collections.abc import Callable
 from contextlib import suppress
 from io import BytesIO
 from itertools import chain
@@ -24,81 +25,70 @@ _MARKUP_BYTES = 20 * 1024 * 1024
 # A DOCX is laid out by the program that shows it, so its pages here are only about as long.
 _PAGE_CHARACTERS = 4000
 _STAMP_CHARACTERS = 100
-_DAMAGED_PAGE = "[This page is damaged.]"
 _DAMAGED = "it is cut off or damaged"
 
 
-class _Pdf:
-    def __init__(self, path: str) -> None:
-        import pypdfium2
+# The number of pages, and what gives a page's text and JPEG from its index and whether to draw.
+Pages = tuple[int, Callable[[int, bool], tuple[str, bytes]]]
 
+
+def _open_pdf(path: str) -> Pages:
+    from pypdfium2 import PdfDocument, PdfiumError, raw
+
+    try:
+        document = PdfDocument(path)
+    except PdfiumError as error:
+        locks = (raw.FPDF_ERR_PASSWORD, raw.FPDF_ERR_SECURITY)
+        sys.exit("it needs a password" if error.err_code in locks else _DAMAGED)
+    document.init_forms()
+
+    def read(index: int, draws: bool) -> tuple[str, bytes]:
         try:
-            self._document = pypdfium2.PdfDocument(path)
-        except pypdfium2.PdfiumError as error:
-            locks = (pypdfium2.raw.FPDF_ERR_PASSWORD, pypdfium2.raw.FPDF_ERR_SECURITY)
-            sys.exit("it needs a password" if error.err_code in locks else _DAMAGED)
-        self._document.init_forms()
-        self.total = len(self._document)
-
-    def text(self, index: int) -> str:
-        from pypdfium2 import PdfiumError
-
-        try:
-            if self._document.formenv:
+            if document.formenv:
                 # What was typed into a form becomes text of the page, in memory only.
-                self._document[index].flatten()
-            text: str = self._document[index].get_textpage().get_text_range()
+                document[index].flatten()
+            page, buffer = document[index], BytesIO()
+            text = page.get_textpage().get_text_range()
         except PdfiumError:
-            return _DAMAGED_PAGE
+            return "[This page is damaged.]", b""
         # PDFium marks the hyphen of a word that it has joined across two lines.
-        return re.sub("[\0\2\ufffe]", "", re.sub(r"\r\n?", "\n", text))
-
-    def picture(self, index: int, text: str) -> bytes:
-        """Draw a page with no text, or with an image and only a line such as a scanner's stamp."""
-        from pypdfium2 import raw
-
-        if len(text) > _STAMP_CHARACTERS or text == _DAMAGED_PAGE:
-            return b""
-        page, buffer = self._document[index], BytesIO()
-        if next(page.get_objects([raw.FPDF_PAGEOBJ_IMAGE] if text else None), None) is not None:
+        text = re.sub("[\0\2\ufffe]", "", re.sub(r"\r\n?", "\n", text)).strip()
+        # Draw a page with no text, or with an image and only a line such as a scanner's stamp.
+        objects = page.get_objects([raw.FPDF_PAGEOBJ_IMAGE] if text else None)
+        if draws and len(text) <= _STAMP_CHARACTERS and next(objects, None) is not None:
             bitmap = page.render(scale=_PICTURE_SIDE / max(page.get_size()))
             bitmap.to_pil().convert("RGB").save(buffer, "jpeg")
-        return buffer.getvalue()
+        return text, buffer.getvalue()
+
+    return len(document), read
 
 
-class _Docx:
-    def __init__(self, path: str) -> None:
-        import mammoth
-        from markdownify import markdownify
+def _open_docx(path: str) -> Pages:
+    import mammoth
+    from markdownify import markdownify
 
-        with open(path, "rb") as file:
-            if file.read(len(COMPOUND_FILE)) == COMPOUND_FILE:
-                sys.exit("it needs a password, or is in Word's old format. Save it as plain DOCX")
-            parts = zipfile.ZipFile(file).infolist()
-            markup = (part for part in parts if part.filename.endswith((".xml", ".rels")))
-            if sum(part.file_size for part in markup) > _MARKUP_BYTES:
-                sys.exit(f"its text and markup unpack to over {_MARKUP_BYTES >> 20} MiB")
-            html = mammoth.convert_to_html(
-                file,
-                style_map="br[type='page'] => hr\ncomment-reference => sup",
-                convert_image=mammoth.images.img_element(lambda _: {"src": "image"}),
-            ).value
-        # A character for private use carries each page break through the conversion.
-        text = markdownify(
-            html.replace("<hr />", "\U0010fffd"),
-            heading_style="ATX",
-            escape_asterisks=False,
-            escape_underscores=False,
-            table_infer_header=True,
-        )
-        self._pages = [page for part in text.split("\U0010fffd") for page in _paginate(part)]
-        self.total = len(self._pages)
-
-    def text(self, index: int) -> str:
-        return self._pages[index]
-
-    def picture(self, index: int, text: str) -> bytes:
-        return b""
+    with open(path, "rb") as file:
+        if file.read(len(COMPOUND_FILE)) == COMPOUND_FILE:
+            sys.exit("it needs a password, or is in Word's old format. Save it as plain DOCX")
+        parts = zipfile.ZipFile(file).infolist()
+        markup = (part for part in parts if part.filename.endswith((".xml", ".rels")))
+        if sum(part.file_size for part in markup) > _MARKUP_BYTES:
+            sys.exit(f"its text and markup unpack to over {_MARKUP_BYTES >> 20} MiB")
+        html = mammoth.convert_to_html(
+            file,
+            style_map="br[type='page'] => hr\ncomment-reference => sup",
+            convert_image=mammoth.images.img_element(lambda _: {"src": "image"}),
+        ).value
+    # A character for private use carries each page break through the conversion.
+    text = markdownify(
+        html.replace("<hr />", "\U0010fffd"),
+        heading_style="ATX",
+        escape_asterisks=False,
+        escape_underscores=False,
+        table_infer_header=True,
+    )
+    pages = [page for part in text.split("\U0010fffd") for page in _paginate(part)]
+    return len(pages), lambda index, draws: (pages[index].strip(), b"")
 
 
 def _paginate(text: str) -> list[str]:
@@ -107,21 +97,18 @@ def _paginate(text: str) -> list[str]:
     return re.findall(rf"(?s).{most}(?:\n|\Z)|.{most} |.{most}", text.strip()) or [""]
 
 
-def _extract(
-    path: str, media_type: str, spans: list[list[int]], room: int, pictures: int
-) -> object:
-    document = _Pdf(path) if media_type == PDF else _Docx(path)
+def _extract(path: str, kind: str, spans: list[list[int]], room: int, pictures: int) -> object:
+    total, read = _open_pdf(path) if kind == PDF else _open_docx(path)
     pages = []
-    for number in chain(*(range(start, min(stop, document.total + 1)) for start, stop in spans)):
-        text = document.text(number - 1).strip()
-        picture = document.picture(number - 1, text) if pictures else b""
+    for number in chain(*(range(start, min(stop, total + 1)) for start, stop in spans)):
+        text, picture = read(number - 1, pictures > 0)
         pages.append((number, text, b64encode(picture).decode()))
         # Even an empty page takes a heading.
         room -= len(text) + len(f"[page {number}]")
         pictures -= bool(picture)
         if room <= 0 or (picture and not pictures):
             break
-    return document.total, pages
+    return total, pages
 
 
 def _main(request: str) -> None:

@@ -30,10 +30,11 @@ class Tool(Arguments):
     """
 
     traits: ClassVar[Traits] = Traits()
+    # One line for people, such as "Fetch {url}". A tool that needs more overrides `headline`.
+    heading: ClassVar[str]
 
-    @abstractmethod
     def headline(self, context: ToolContext) -> str:
-        """One line for people, such as "Read src/api.py"."""
+        return self.heading.format_map(vars(self))
 
     def effects(self, context: ToolContext) -> Effects:
         return Effects(unknown=True)

@@ -39,6 +39,10 @@ class Environment:
     def withholder(self, emit: Emit = ignore) -> Withholder:
         return Withholder(self.workspace, partial(redactor, self.settings), emit)
 
+    def store_image(self, data: bytes, media_type: str, name: str) -> Image:
+        self.profile.create()
+        return Image(BlobStore(self.profile.blobs).put(data), media_type, name)
+
 
 def _outside_a_call(effects: Effects) -> None:
     raise ToolError("Nothing can be approved before the call has passed the dispatcher.")
@@ -83,7 +87,3 @@ class ToolContext(Environment):
         new = [guide for guide in dict.fromkeys(guides) if guide and guide not in self.told]
         self.told.update(new)
         return new
-
-    def store_image(self, data: bytes, media_type: str, name: str) -> Image:
-        self.profile.create()
-        return Image(BlobStore(self.profile.blobs).put(data), media_type, name)

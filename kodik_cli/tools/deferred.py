@@ -26,11 +26,9 @@ class ToolSearch(InternalTool):
     """Find a tool's schema. Deferred:"""
 
     traits = Traits("dialogue", needs=("deferred_tools",), lists_deferred=True)
+    heading = "Find tools: {query}"
 
     query: str
-
-    def headline(self, context: ToolContext) -> str:
-        return f"Find tools: {self.query}"
 
     def run(self, context: ToolContext) -> ToolOutput:
         specs, words = context.deferred, re.findall(r"[^\W_]+", self.query.lower())
@@ -82,12 +80,10 @@ class UseTool(InternalTool):
     """Call a deferred tool."""
 
     traits = Traits("dialogue", needs=("deferred_tools",))
+    heading = "Use {name}"
 
     name: str
     arguments: dict[str, Any] = Field(default_factory=dict)
-
-    def headline(self, context: ToolContext) -> str:
-        return f"Use {self.name}"
 
     def run(self, context: ToolContext) -> ToolOutput:
         """Refuse the call, since `spellings` has made any sound one the named tool's own."""

@@ -26,6 +26,7 @@ class GeneratePlan(InternalTool):
     """Deliver the finished plan. This ends your turn, and the plan is all that the user sees."""
 
     traits = Traits("dialogue", modes=("plan",))
+    heading = "Plan: {title}"
 
     title: str = Field(min_length=1)
     steps: list[str] = Field(min_length=1, description="In order, unnumbered; name the files")
@@ -33,14 +34,7 @@ class GeneratePlan(InternalTool):
     open_questions: list[str] = Field(default_factory=list)
     mermaid: str | None = Field(None, description="Diagram source, if one helps")
 
-    def headline(self, context: ToolContext) -> str:
-        return f"Plan: {self.title}"
-
     def run(self, context: ToolContext) -> ToolOutput:
-        data = ToolData(plan=self.model_dump(), answer=self._markdown())
-        return ToolOutput("The plan is saved.", summary=counted(len(self.steps), "step"), data=data)
-
-    def _markdown(self) -> str:
         sections = {
             "Steps": [f"{number}. {step}" for number, step in enumerate(self.steps, 1)],
             "Risks": [f"- {risk}" for risk in self.risks],
@@ -48,7 +42,8 @@ class GeneratePlan(InternalTool):
             "Diagram": [fence(self.mermaid, "mermaid")] if self.mermaid else [],
         }
         parts = (f"## {name}\n\n" + "\n".join(lines) for name, lines in sections.items() if lines)
-        return "\n\n".join((f"# {self.title}", *parts))
+        data = ToolData(plan=self.model_dump(), answer="\n\n".join((f"# {self.title}", *parts)))
+        return ToolOutput("The plan is saved.", summary=counted(len(self.steps), "step"), data=data)
 
 
 class Hypothesis(Arguments):
@@ -61,11 +56,9 @@ class RecordHypotheses(InternalTool):
     """Record 3 to 5 possible causes. Call it again, with the whole list, to give verdicts."""
 
     traits = Traits("dialogue", modes=("debug",))
+    heading = "Record hypotheses"
 
     hypotheses: list[Hypothesis] = Field(min_length=3, max_length=5)
-
-    def headline(self, context: ToolContext) -> str:
-        return "Record hypotheses"
 
     def run(self, context: ToolContext) -> ToolOutput:
         for hypothesis in self.hypotheses:
@@ -113,28 +106,23 @@ class TodoWrite(InternalTool):
     """Replace your task list for multi-step work."""
 
     traits = Traits("dialogue", modes=WRITING_MODES, deferred="small_window", needs=("main_agent",))
+    heading = "Update the task list"
 
     todos: list[Todo]
 
-    def headline(self, context: ToolContext) -> str:
-        return "Update the task list"
-
     def run(self, context: ToolContext) -> ToolOutput:
         listing = "\n".join(f"[{_MARKS[todo.status]}] {todo.text}" for todo in self.todos)
-        return ToolOutput(
-            listing or "The list is empty.", summary=listing, data=ToolData(**self.model_dump())
-        )
+        data = ToolData(**self.model_dump())
+        return ToolOutput(listing or "The list is empty.", summary=listing, data=data)
 
 
 class GiveUp(InternalTool):
     """End the turn as unverified. Call it if the check cannot be passed honestly."""
 
     traits = Traits("dialogue", modes=WRITING_MODES, needs=("check", "main_agent"))
+    heading = "Give up"
 
     reason: str = Field(min_length=1)
-
-    def headline(self, context: ToolContext) -> str:
-        return "Give up"
 
     def run(self, context: ToolContext) -> ToolOutput:
         data = ToolData(answer=self.reason, gave_up=True)

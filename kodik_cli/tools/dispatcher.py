@@ -1,6 +1,5 @@
 """Every call passes here: tool set, arguments, hooks, mode, approval, checkpoint, cap."""
 
-import json
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from dataclasses import replace
@@ -8,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
-from kodik_cli.codec import DEEPEST, load_json
+from kodik_cli.codec import DEEPEST, dumps, load_json
 from kodik_cli.errors import ToolError, explain
 from kodik_cli.events import CallBegan, CallEnded, CallOutput
 from kodik_cli.messages import ToolCall, ToolOutput
@@ -67,11 +66,8 @@ class Dispatcher:
         # A sub-agent's message is its parent's, and not the user's.
         words = tuple if id_prefix else lambda: (*log.state.typed, *log.state.attached_sessions)
         self._context = replace(context, secrets=log.filter.secrets, user_words=words)
-        self._toolset = toolset
-        self._gate = gate
-        self._log = log
+        self._toolset, self._gate, self._log, self._hooks = toolset, gate, log, hooks
         self._id_prefix = id_prefix
-        self._hooks = hooks
         self._redact = redactor(context.settings)
         self._without_keys = log.filter.secrets.without_keys
 
@@ -183,17 +179,13 @@ class Dispatcher:
 
     def _fit_to_keep(self, output: ToolOutput) -> ToolOutput:
         whole = self._without_keys(output.content) or "(no output)"
-        content = _capped(whole, self._context.result_bytes)
-
-        def clean(text: str) -> str:
-            return self._redact(valid_unicode(text))
-
-        return replace(
-            output,
-            content=valid_unicode(content),
-            summary=clean(output.summary),
-            diff=clean(head(output.diff, _DIFF_BYTES)),
-        )
+        lines = head(whole, self._context.result_bytes).split("\n", RESULT_LINES)
+        kept = "\n".join(lines[:RESULT_LINES])
+        if len(kept) < len(whole.rstrip("\n")):
+            whole = f"{kept}\n[The result was cut here. Ask for a smaller part to see the rest.]"
+        summary = self._redact(valid_unicode(output.summary))
+        diff = self._redact(head(output.diff, _DIFF_BYTES))
+        return replace(output, content=valid_unicode(whole), summary=summary, diff=diff)
 
 
 def _arguments(call: ToolCall) -> Any:
@@ -207,17 +199,14 @@ def _parse(definition: ToolDefinition, call: ToolCall) -> "Tool":
     from pydantic import ValidationError
 
     arguments = _arguments(call)
+    problem = f"they are not a valid JSON object of at most {DEEPEST} levels"
     if isinstance(arguments, dict):
         try:
             return definition.load().model_validate(arguments)
         except ValidationError as error:
-            problem = "; ".join(
-                f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}"
-                for fault in error.errors()[:5]
-            )
-    else:
-        problem = f"they are not a valid JSON object of at most {DEEPEST} levels"
-    schema = json.dumps(definition.spec.parameters, separators=(",", ":"))
+            faults = error.errors()[:5]
+            problem = "; ".join(f"{'.'.join(map(str, f['loc']))}: {f['msg']}" for f in faults)
+    schema = dumps(definition.spec.parameters)
     raise ToolError(f"Bad arguments for {call.name}: {problem}.\nThe schema is {schema}")
 
 
@@ -235,10 +224,3 @@ def _failure(error: Exception) -> ToolOutput:
     message = str(explain(error))
     summary = "denied" if isinstance(error, DeniedError) else message.partition("\n")[0]
     return ToolOutput(message, ok=False, summary=one_line(summary, 160))
-
-
-def _capped(content: str, size: int) -> str:
-    kept = "\n".join(head(content, size).split("\n", RESULT_LINES)[:RESULT_LINES])
-    if len(kept) >= len(content.rstrip("\n")):
-        return content
-    return f"{kept}\n[The result was cut here. Ask for a smaller part to see the rest.]"

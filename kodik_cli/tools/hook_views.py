@@ -7,6 +7,7 @@ import json
 import re
 from collections.abc import Callable, Iterator, Sequence
 from copy import deepcopy
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from kodik_cli.codec import load_json
@@ -85,31 +86,27 @@ def view_of(call: ToolCall, tool: Tool, workspace: Workspace, full_name: str = "
     def absolute(path: str) -> str:
         return str(workspace.resolve(path))
 
-    name = call.name
+    def view(uses: list[Use], back: Callable[[Sequence[Given]], Given] = itemgetter(0)) -> CallView:
+        aliases = (name, *_FORMER.get(name, ()))
+        return CallView(call, [use._replace(aliases=aliases) for use in uses], back)
+
+    name, given = call.name, tool.model_dump(exclude_unset=True)
     if isinstance(tool, ApplyPatch):
         uses = [use for file in tool.files for use in _patch_uses(file, absolute)]
-        view = CallView(call, uses, lambda inputs: _patch(tool.files, uses, inputs))
-    elif name == "edit_files":
-        uses = [_edit(edit, absolute) for edit in _given(tool)["edits"]]
-        view = CallView(call, uses, lambda inputs: {"edits": list(inputs)})
-    elif name == "edit_file":
-        view = CallView(call, [_edit(_given(tool), absolute)], lambda inputs: inputs[0])
-    elif name == "command_status" and (given := _given(tool)).get("input"):
+        return view(uses, lambda inputs: _patch(tool.files, uses, inputs))
+    if name == "edit_files":
+        uses = [_edit(edit, absolute) for edit in given["edits"]]
+        return view(uses, lambda inputs: {"edits": list(inputs)})
+    if name == "edit_file":
+        return view([_edit(given, absolute)])
+    if name == "command_status" and given.get("input"):
         # What is typed may be read by a shell, so a guard of commands has to see it.
         use = Use("Bash", {"command": given["input"]})
-        view = CallView(call, [use], lambda inputs: given | {"input": inputs[0]["command"]})
-    elif name in _NAMES:
-        use = Use(_NAMES[name][0], _there(name, _given(tool), absolute))
-        view = CallView(call, [use], lambda inputs: _here(name, inputs[0]))
-    else:
-        use = Use(full_name or name, load_json(call.arguments.strip() or "{}", strict=False))
-        view = CallView(call, [use], lambda inputs: inputs[0])
-    aliases = (name, *_FORMER.get(name, ()))
-    return view._replace(uses=[use._replace(aliases=aliases) for use in view.uses])
-
-
-def _given(tool: Tool) -> Given:
-    return tool.model_dump(exclude_unset=True)
+        return view([use], lambda inputs: given | {"input": inputs[0]["command"]})
+    if name in _NAMES:
+        use = Use(_NAMES[name][0], _there(name, given, absolute))
+        return view([use], lambda inputs: _here(name, inputs[0]))
+    return view([Use(full_name or name, load_json(call.arguments.strip() or "{}", strict=False))])
 
 
 def _there(name: str, given: Given, absolute: Callable[[str], str]) -> Given:

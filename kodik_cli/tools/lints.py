@@ -25,6 +25,7 @@ from kodik_cli.workspace.root import Workspace
 
 _PYTHON = (".py", ".pyi")
 _TYPESCRIPT = (".ts", ".tsx", ".mts", ".cts")
+_SHELL = (".sh", ".bash")
 _PROJECT_BINARIES = (".venv/bin", "venv/bin", "node_modules/.bin")
 
 _PLACED = re.compile(
@@ -35,21 +36,16 @@ _PLACED = re.compile(
 # eslint prints a file's name on one line, and these beneath it.
 _INDENTED = re.compile(r"\s+(\d+):(\d+)\s+(\S.*)")
 
-
 _TIMEOUT_SECONDS = 300
 _FILES_A_RUN = 1000
 # More would make a command that nobody could read before approving it.
 _FILES_A_COMMAND = 40
+_LARGEST_FILE = 1_000_000
+_MAX_PROBLEMS = 200
+_FAILURE_BYTES = 1500
 
 # An exit code, and all that was printed.
 Run = tuple[int, str]
-
-_LARGEST_FILE = 1_000_000
-_SHELL = (".sh", ".bash")
-CHECKED_SUFFIXES = (*CHECKS, *_SHELL, *GRAMMARS)
-
-_MAX_PROBLEMS = 200
-_FAILURE_BYTES = 1500
 
 
 class Linter(NamedTuple):
@@ -151,14 +147,9 @@ def describe_linters(root: Path, command: str | None) -> tuple[bool, str]:
         "Not set up in this project": [linter for linter in installed if linter not in ready],
         "Not installed": [linter for linter in LINTERS if linter not in installed],
     }
-    sentences = [
-        f"{title}: {', '.join(linter.name for linter in group)}."
-        for title, group in groups.items()
-        if group
-    ]
-    if not ready:
-        sentences.append("So read_lints finds only syntax errors.")
-    return bool(ready), " ".join(sentences)
+    names = {title: ", ".join(linter.name for linter in group) for title, group in groups.items()}
+    text = " ".join(f"{title}: {listed}." for title, listed in names.items() if listed)
+    return bool(ready), text if ready else f"{text} So read_lints finds only syntax errors."
 
 
 def run_linter(context: ToolContext, linter: Linter, files: Sequence[str], *, whole: bool) -> Run:
@@ -169,9 +160,14 @@ def run_linter(context: ToolContext, linter: Linter, files: Sequence[str], *, wh
         raise ToolError("It is not installed.")
     operands = [f"./{file}" if file.startswith(("-", "@")) else file for file in files]
     if linter.harmless and not comes_from(root, program):
-        arguments = [str(program), *linter.arguments.split()]
+        exit_code, output, arguments = 0, "", [str(program), *linter.arguments.split()]
         with _in_time(context) as cancel:
-            return _run_directly(arguments, operands, root, cancel)
+            for at in range(0, len(operands), _FILES_A_RUN):
+                batch = operands[at : at + _FILES_A_RUN]
+                ended = run([*arguments, *batch], cancel=cancel, cwd=root)
+                output += os.fsdecode(ended.stdout + ended.stderr)
+                exit_code = max(exit_code, abs(ended.returncode))
+        return exit_code, output
     if not linter.takes_files:
         operands = []
     elif not linter.harmless and (whole or len(files) > _FILES_A_COMMAND):
@@ -201,17 +197,6 @@ def _in_time(context: ToolContext) -> AbstractContextManager[CancelToken]:
     return context.cancel.within(_TIMEOUT_SECONDS, late)
 
 
-def _run_directly(
-    arguments: Sequence[str], files: Sequence[str], root: Path, cancel: CancelToken
-) -> Run:
-    exit_code, output = 0, ""
-    for start in range(0, len(files), _FILES_A_RUN):
-        ended = run([*arguments, *files[start : start + _FILES_A_RUN]], cancel=cancel, cwd=root)
-        output += os.fsdecode(ended.stdout + ended.stderr)
-        exit_code = max(exit_code, abs(ended.returncode))
-    return exit_code, output
-
-
 def syntax_errors(root: Path, files: Iterable[str], cancel: CancelToken) -> Iterator[Finding]:
     """Yield each file's first error. One that is huge, unreadable or not text is passed over."""
     for file in files:
@@ -223,17 +208,14 @@ def syntax_errors(root: Path, files: Iterable[str], cancel: CancelToken) -> Iter
 
 
 def _check(root: Path, path: Path, cancel: CancelToken) -> Problem | None:
-    if path.suffix in _SHELL:
-        return _by_bash(root, path, cancel)
+    text = read_text(path)
     # The grammar takes the `import()` types of generated declarations for errors.
     if path.suffix in GRAMMARS and path.suffixes[-2:-1] != [".d"]:
-        return _by_grammar(path.suffix, read_text(path))
-    return first_error(path, read_text(path))
-
-
-def _by_bash(root: Path, path: Path, cancel: CancelToken) -> Problem | None:
+        return _by_grammar(path.suffix, text)
+    if path.suffix not in _SHELL:
+        return first_error(path, text)
     bash = find_program("bash", root)
-    if bash is None or "zsh" in read_text(path).partition("\n")[0]:
+    if bash is None or "zsh" in text.partition("\n")[0]:
         return None
     ended = run([bash, "-O", "extglob", "-n", str(path)], cancel=cancel)
     said = ended.stderr.decode(errors="replace").partition(": line ")[2].partition("\n")[0]
@@ -273,36 +255,31 @@ class ReadLints(Tool):
         workspace, targets = context.workspace, self.effects(context).reads
         for target in targets:
             require_path(workspace, target, context.cancel)
-        report = _Report(workspace, targets)
-        command = context.settings.lint_command or ""
-        run_own = partial(run_command, context, command)
-        if command and report.add("lint_command", run_own, range(126)):
+        report, command = _Report(workspace, targets), context.settings.lint_command
+        if command and report.add("lint_command", partial(run_command, context, command)):
             return report.output(context.result_bytes)
-        files = _files(context, targets)
-        unchecked = {file for file in files if file.endswith(CHECKED_SUFFIXES)}
+        files = list(dict.fromkeys(file for target in targets for file in _files(context, target)))
+        unchecked = {file for file in files if file.endswith((*CHECKS, *_SHELL, *GRAMMARS))}
         for linter in () if command else LINTERS:
             own = [file for file in files if file.endswith(linter.suffixes)]
             if own and linter.is_configured(workspace.root):
                 run = partial(run_linter, context, linter, own, whole=workspace.root in targets)
                 if report.add(linter.name, run, linter.completed):
                     unchecked.difference_update(own)
-        if unchecked:
-            errors = syntax_errors(workspace.root, sorted(unchecked), context.cancel)
-            report.add_syntax(errors, len(unchecked))
+        report.add_syntax(sorted(unchecked), context.cancel)
         return report.output(context.result_bytes)
 
 
 class _Report:
     def __init__(self, workspace: Workspace, targets: Sequence[Path]) -> None:
-        self._workspace = workspace
-        self._targets = targets
+        self._workspace, self._targets = workspace, targets
         self._problems: list[str] = []
         self._statuses: list[str] = []
-        self._syntax = ""
-        self._completed = False
+        self._has_tried = self._completed = False
 
-    def add(self, name: str, run: Callable[[], Run], completed: Sequence[int]) -> bool:
+    def add(self, name: str, run: Callable[[], Run], completed: Sequence[int] = range(126)) -> bool:
         """Add a linter's run, and tell whether it reached its end."""
+        self._has_tried = True
         try:
             exit_code, output = run()
         except (ToolError, OSError) as error:
@@ -319,28 +296,26 @@ class _Report:
         self._statuses.append(f"{status}\n{self._harmless_lines(output)}".rstrip())
         return False
 
-    def add_syntax(self, errors: Iterable[Finding], files: int) -> None:
-        count = self._add_problems("syntax", errors)
-        if count or not self._completed:
-            self._syntax = (
-                f"syntax: {counted(count, 'problem')} in {counted(files, 'file')} that no linter "
-                "checked. Only a file's first syntax error is found."
+    def add_syntax(self, files: list[str], cancel: CancelToken) -> None:
+        count = self._add_problems("syntax", syntax_errors(self._workspace.root, files, cancel))
+        if count or (files and not self._completed):
+            self._statuses.append(
+                f"syntax: {counted(count, 'problem')} in {counted(len(files), 'file')} that no "
+                "linter checked. Only a file's first syntax error is found."
             )
 
     def _add_problems(self, name: str, findings: Iterable[Finding]) -> int:
-        problems = [
-            f"{self._workspace.display(Path(os.path.normpath(path)))}:{finding.line}:"
-            f"{finding.column}: {one_line(finding.message, 400)} ({name})"
-            for finding in findings
-            if self._is_wanted(path := self._workspace.root / finding.path)
-        ]
-        self._problems += problems
-        return len(problems)
+        before = len(self._problems)
+        for file, line, column, message in findings:
+            if self._is_wanted(path := self._workspace.root / file):
+                shown = self._workspace.display(Path(os.path.normpath(path)))
+                self._problems.append(f"{shown}:{line}:{column}: {one_line(message, 400)} ({name})")
+        return len(self._problems) - before
 
     def output(self, size: int) -> ToolOutput:
-        statuses = "\n".join(filter(None, [*self._statuses, self._syntax]))
+        statuses = "\n".join(self._statuses)
         if not self._completed and not self._problems:
-            first = "No linter ran to its end" if self._statuses else "No linter found"
+            first = "No linter ran to its end" if self._has_tried else "No linter found"
             advice = "That does not mean the code is clean. The setting lint_command names one."
             return ToolOutput(f"{first}. {advice}\n{statuses}".rstrip(), summary=first.lower())
         room = max(size - len(os.fsencode(statuses)) - 100, 0)
@@ -368,11 +343,7 @@ class _Report:
         return tail("\n".join(kept).strip(), _FAILURE_BYTES)
 
 
-def _files(context: ToolContext, targets: Sequence[Path]) -> list[str]:
-    files = []
-    for target in targets:
-        if target.is_dir():
-            files += list_files(context.workspace, target, context.cancel)
-        elif target.is_file():
-            files.append(context.workspace.display(target))
-    return list(dict.fromkeys(files))
+def _files(context: ToolContext, target: Path) -> Iterable[str]:
+    if target.is_dir():
+        return list_files(context.workspace, target, context.cancel)
+    return [context.workspace.display(target)] if target.is_file() else []

@@ -23,6 +23,9 @@ from kodik_cli.tools.mcp_source import McpServers
 if TYPE_CHECKING:
     from mcp.types import CallToolResult
 
+# The server, a line that introduces its result, and that result.
+_Fetched = tuple[Server, str, "CallToolResult"]
+
 _PROMPT = r"(?s)/(?:mcp__(\S+?)__|([^\s:]+):)(\S+)\s*(.*)"
 _RESOURCE = r"@([\w.-]+):([A-Za-z][\w+.-]*:\S*[^\s.,;:!?)\]}>\"'])"
 
@@ -62,9 +65,7 @@ def _named(servers: list[Server], name: str) -> Server | None:
     return next((s for s in servers if name == s.name or s.prefix == f"mcp__{name}__"), None)
 
 
-def _resources(
-    mcp: McpServers, text: str, emit: Emit
-) -> Iterator[tuple[Server, str, "CallToolResult"]]:
+def _resources(mcp: McpServers, text: str, emit: Emit) -> Iterator[_Fetched]:
     position, seen = 0, set()
     while (at := next_at_sign(text, position)) is not None:
         found, position = re.compile(_RESOURCE).match(text, at), at + 1
@@ -79,9 +80,7 @@ def _resources(
             emit(Notice(f"{found[0]} stays text: no MCP server {found[1]} is in force.", "warning"))
 
 
-def _prompts(
-    mcp: McpServers, commands: Sequence[str]
-) -> Iterator[tuple[Server, str, "CallToolResult"]]:
+def _prompts(mcp: McpServers, commands: Sequence[str]) -> Iterator[_Fetched]:
     for command in commands:
         typed = re.fullmatch(_PROMPT, command)
         if not (typed and (server := _named(mcp.servers, typed[1] or typed[2]))):
@@ -91,9 +90,8 @@ def _prompts(
             if not (prompt := prompts.get(typed[3])):
                 near = did_you_mean(typed[3], prompts) or " See `kodik mcp prompts`."
                 raise NotFoundError(f"The MCP server {server.name} has no prompt {typed[3]}.{near}")
-            result = connection.prompt(
-                prompt.name, _arguments(server, prompt, typed[4]), mcp.cancel
-            )
+            arguments = _arguments(server, prompt, typed[4])
+            result = connection.prompt(prompt.name, arguments, mcp.cancel)
         yield server, f"The user's command {command.split()[0]} stands for this:", result
 
 

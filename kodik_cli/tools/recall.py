@@ -17,6 +17,7 @@ from kodik_cli.messages import ToolData, ToolOutput
 from kodik_cli.ports import Effects, Traits
 from kodik_cli.profile.blobs import digest_of
 from kodik_cli.profile.database import Database
+from kodik_cli.profile.paths import Origin
 from kodik_cli.providers.keys import redactor
 from kodik_cli.sessions.log import read_transcript
 from kodik_cli.sessions.markdown import (
@@ -92,8 +93,8 @@ class Memory(InternalTool):
             old, repeat = bank.find(fact.name), bank.repeat_of(fact)
             if repeat and not old:
                 return ToolOutput(f"Already saved as {repeat.name}.", summary="already saved")
-            known = context.read_hashes.get(_key(old)) if old else None
-            if old and known not in (None, _digest(old)):
+            known = old and _seen(old).keys() <= context.read_hashes.keys()
+            if old and known and not _seen(old).items() <= context.read_hashes.items():
                 problem = f"Not saved: {old.name} has changed. Merge with its text and save again."
                 return ToolOutput(f"{problem}\n{fence(old.text)}", False, read_hashes=_seen(old))
             entry = bank.put(fact, old)
@@ -121,27 +122,17 @@ def _near(name: str, entries: list[MemoryEntry]) -> str:
 
 
 def _seen(entry: MemoryEntry) -> dict[str, str]:
-    return {_key(entry): _digest(entry)}
-
-
-def _key(entry: MemoryEntry) -> str:
     # Not the path itself: the model has seen the entry's text, and not the file's bytes.
-    return f"memory:{entry.path}"
-
-
-def _digest(entry: MemoryEntry) -> str:
-    return digest_of(entry.text.encode())
+    return {f"memory:{entry.path}": digest_of(entry.text.encode())}
 
 
 class Skill(InternalTool):
     """Load a skill's instructions."""
 
     traits = Traits("read", keeps_result=True, needs=("skills",))
+    heading = "Load skill {name}"
 
     name: str
-
-    def headline(self, context: ToolContext) -> str:
-        return f"Load skill {one_line(self.name)}"
 
     def run(self, context: ToolContext) -> ToolOutput:
         # Broken skills were reported when the turn began.
@@ -174,53 +165,45 @@ class ReadSession(InternalTool):
     def headline(self, context: ToolContext) -> str:
         action = "Search session" if self.query else "Read session"
         try:
-            with closing(Database.open(context.profile)) as database:
-                return f"{action} {self._source(database, context).title}"
+            return f"{action} {self._source(context).title}"
         except KodikError:
             return f"{action} {self.snapshot_id or self.session_id or ''}".rstrip()
 
     def effects(self, context: ToolContext) -> Effects:
         """Count another project's session as a read of that project, unless the user named it."""
-        with closing(Database.open(context.profile)) as database:
-            source = self._source(database, context)
+        source = self._source(context)
         # Only an attachment tells a snapshot's id.
         if not (isinstance(source, Session) and context.for_model):
             return Effects()
         is_named = any(source.id[:_ID_NAMED] in words for words in context.user_words())
-        origin = context.profile.origin
-        own = (
-            project_of(origin.root, origin.reached_at)
-            if origin
-            else project_of(context.workspace.root)
-        )
-        return (
-            Effects() if is_named or source.project == own else Effects(reads=(source.workspace,))
-        )
+        root = context.workspace.root
+        origin = context.profile.origin or Origin(root, root)
+        if is_named or source.project == project_of(origin.root, origin.reached_at):
+            return Effects()
+        return Effects(reads=(source.workspace,))
 
     def run(self, context: ToolContext) -> ToolOutput:
-        # Not the turn's own database, which is in memory under --ephemeral.
-        with closing(Database.open(context.profile)) as database:
-            source = self._source(database, context)
-            if isinstance(source, Session):
+        if isinstance(source := self._source(context), Session):
+            with closing(Database.open(context.profile)) as database:
                 source = read_transcript(database, source.id)
         if self.query:
             return quote_hits(source, self.query, self.cursor, context.result_bytes)
         return quote_page(source, self.cursor, context.result_bytes)
 
-    def _source(self, database: Database, context: ToolContext) -> Session | Transcript:
-        # An attachment's metadata has both ids, and models pass both.
-        if self.snapshot_id:
-            return get_snapshot(database, self.snapshot_id)
-        if not self.session_id:
-            raise ToolError("Give session_id or snapshot_id.")
-        snapshot = find_snapshot(database, self.session_id)
-        try:
-            return snapshot or find_session(database, context.workspace.root, self.session_id)
-        except UsageError:
-            # Its message lists titles, of other projects too.
-            raise ToolError(
-                f"{self.session_id!r} fits several sessions. Give a whole id."
-            ) from None
+    def _source(self, context: ToolContext) -> Session | Transcript:
+        # Not the turn's own database, which is in memory under --ephemeral.
+        with closing(Database.open(context.profile)) as database:
+            # An attachment's metadata has both ids, and models pass both.
+            if self.snapshot_id:
+                return get_snapshot(database, self.snapshot_id)
+            if not (name := self.session_id):
+                raise ToolError("Give session_id or snapshot_id.")
+            snapshot = find_snapshot(database, name)
+            try:
+                return snapshot or find_session(database, context.workspace.root, name)
+            except UsageError:
+                # Its message lists titles, of other projects too.
+                raise ToolError(f"{name!r} fits several sessions. Give a whole id.") from None
 
 
 def quote_page(transcript: Transcript, cursor: str | None, size: int) -> ToolOutput:
@@ -234,7 +217,9 @@ def quote_page(transcript: Transcript, cursor: str | None, size: int) -> ToolOut
         block = _block(entry, text, offset)
         if not _fits(block, size, lines):
             if not blocks:
-                part = _part_that_fits(entry, text, offset, size, lines)
+                part = head(text, size - _SMALLEST_PAGE // 2)
+                while len(part) > 1 and not _fits(_block(entry, part, offset), size, lines):
+                    part = part[: len(part) * 3 // 4]
                 blocks, offset = [_block(entry, part, offset)], offset + len(part)
             break
         blocks.append(block)
@@ -299,13 +284,6 @@ def _block(entry: TranscriptEntry, text: str, offset: int) -> str:
     # A call's title is the other session's text too, so it belongs inside the fence.
     label = valid_unicode(heading(entry)) + (", continued" if offset else "")
     return fence(f"{label}\n{text}\n") + "\n"
-
-
-def _part_that_fits(entry: TranscriptEntry, text: str, offset: int, size: int, lines: int) -> str:
-    part = head(text, size - _SMALLEST_PAGE // 2)
-    while len(part) > 1 and not _fits(_block(entry, part, offset), size, lines):
-        part = part[: len(part) * 3 // 4]
-    return part
 
 
 def _fits(block: str, size: int, lines: int) -> bool:

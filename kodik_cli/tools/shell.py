@@ -5,7 +5,7 @@ import re
 import shlex
 import shutil
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -14,17 +14,10 @@ from kodik_cli.editing.writing import Writer
 from kodik_cli.errors import ToolError
 from kodik_cli.events import Notice
 from kodik_cli.jobs.job import Command, Job, end_jobs
-from kodik_cli.jobs.jobs import Jobs
 from kodik_cli.jobs.kept import Kept, runs, stop_kept
 from kodik_cli.messages import ToolData, ToolOutput
+from kodik_cli.permissions import grants
 from kodik_cli.permissions.git_commands import written_verbs
-from kodik_cli.permissions.grants import (
-    NETWORK,
-    folder_grant,
-    host_grant,
-    nearest_folder,
-    read_grant,
-)
 from kodik_cli.ports import Effects, Offer, Traits
 from kodik_cli.processes.programs import comes_from
 from kodik_cli.sandbox.backend import Layout
@@ -96,33 +89,27 @@ def _is_granted_more(job: Job, output: str, refused: list[str], context: ToolCon
     if job.confinement is None or jobs.backend is None or context.person is None:
         return False
     before = jobs.setup
-    if offer := offer_for(output, refused, job.confinement.layout, jobs.backend.write_error):
+    if offer := _offer(output, refused, job.confinement.layout, jobs.backend.write_error):
         context.authorize(Effects(offer=offer))
     return jobs.setup != before
 
 
-def seconds_of(milliseconds: int) -> float:
-    return min(max(milliseconds, 0), _LONGEST_WAIT_MS) / 1000
-
-
-def wait_for(job: Job, milliseconds: int, context: ToolContext) -> None:
-    """Wait until it ends. A server or an interactive program only has to settle."""
-    seconds, cancel, show = seconds_of(milliseconds), context.cancel, context.show_output
-    if not (job.tty or job.keep):
+def _wait(job: Job, milliseconds: int, context: ToolContext, *, settles: bool = True) -> None:
+    """Wait until it ends. With `settles`, a server or an interactive program only has to settle."""
+    seconds = min(max(milliseconds, 0), _LONGEST_WAIT_MS) / 1000
+    cancel, show = context.cancel, context.show_output
+    if not (settles and (job.tty or job.keep)):
         job.wait(seconds, cancel, show)
         return
     began = time.monotonic()
     while job.process.exit_code is None and (left := began + seconds - time.monotonic()) > 0:
         job.wait(min(left, _POLL_SECONDS), cancel, show)
-        if _has_settled(job, time.monotonic() - began, context.jobs()):
+        quiet, waited = job.quiet_seconds(), time.monotonic() - began
+        is_listening = job.keep and quiet > _SHORT_SILENCE and context.jobs().ports_of(job)
+        if is_listening or (job.keep and waited > 2 * _LONG_SILENCE):
             return
-
-
-def _has_settled(job: Job, waited: float, jobs: Jobs) -> bool:
-    quiet = job.quiet_seconds()
-    if job.keep and (waited > 2 * _LONG_SILENCE or (quiet > _SHORT_SILENCE and jobs.ports_of(job))):
-        return True
-    return quiet > (_SHORT_SILENCE if job.tty and job.shows_a_prompt() else _LONG_SILENCE)
+        if quiet > (_SHORT_SILENCE if job.tty and job.shows_a_prompt() else _LONG_SILENCE):
+            return
 
 
 def with_scratch_paths(command: str, root: Path, scratch: Scratch, *, confined: bool) -> str:
@@ -164,24 +151,21 @@ def _start(path: str) -> str:
     return re.sub(rf"[*?\[${UNSURE}…].*", "*", path).rstrip("/")
 
 
-def offer_for(
-    output: str, refused: Sequence[str], layout: Layout, write_error: str
-) -> Offer | None:
+def _offer(output: str, refused: list[str], layout: Layout, write_error: str) -> Offer | None:
     if refused:
         reason = f"The command failed after the sandbox refused it {', '.join(refused)}."
-        return Offer(reason, (host_grant(refused), NETWORK))
+        return Offer(reason, (grants.host_grant(refused), grants.NETWORK))
     for line in output[-_EXAMINED:].split("\n"):
         # The first path is often the program's own.
         for quoted, bare in _PATH.findall(line.replace("\0", ""))[-1:]:
-            if refuses_write(
-                path := Path(os.path.realpath(quoted or bare)), line, layout, write_error
-            ):
+            path = Path(os.path.realpath(quoted or bare))
+            if refuses_write(path, line, layout, write_error):
                 reason = f"The command failed because the sandbox does not let it write {path}."
-                return Offer(reason, (folder_grant(nearest_folder(path)),))
+                return Offer(reason, (grants.folder_grant(grants.nearest_folder(path)),))
     if closed := closed_path(output, layout):
         reason = f"The command failed because the sandbox does not let it read {closed}."
         around = [] if closed.is_dir() or closed.parent in layout.closed else [closed.parent]
-        return Offer(reason, tuple(map(read_grant, (closed, *around))))
+        return Offer(reason, tuple(map(grants.read_grant, (closed, *around))))
     return None
 
 
@@ -242,7 +226,7 @@ class Shell(Tool):
             git_verbs=self._git_verbs,
             script=self._script(context),
         )
-        wait = partial(wait_for, milliseconds=self.block_until_ms, context=context)
+        wait = partial(_wait, milliseconds=self.block_until_ms, context=context)
         result = command_result(jobs.start(command, cancel, wait), context)
         if warning := hook_warning(workspace.root, self._git_verbs):
             context.emit(Notice(warning, "warning"))
@@ -294,10 +278,7 @@ class CommandStatus(Tool):
             job.type(keys.encode(), context.cancel)
         if self.kill:
             end_jobs([job])
-        if self.input:
-            wait_for(job, self.wait_ms, context)
-        else:
-            job.wait(seconds_of(self.wait_ms), context.cancel, context.show_output)
+        _wait(job, self.wait_ms, context, settles=bool(self.input))
         return command_result(job, context)
 
     def _report_kept(self, kept: Kept, context: ToolContext) -> ToolOutput:

@@ -281,6 +281,7 @@ def _edit_file(given: Given) -> Meant:
 def _edit_files(given: Given) -> Meant:
     shared = {"path": given.pop("path")} if "path" in given else {}
     edits = load_json(given["edits"]) if isinstance(given["edits"], str) else given["edits"]
+    edits = [edits] if isinstance(edits, dict) else edits
     edits = [_edit_file(shared | _renamed("edit_file", edit))[1] for edit in edits]
     return "edit_files", given | {"edits": edits}
 
@@ -302,11 +303,11 @@ def _rg(given: Given) -> Meant:
 
 
 def _todo_write(given: Given) -> Meant:
-    def todo(item: Given) -> Given:
-        texts = [item[key] for key in ("text", "content", "step", "description") if key in item]
-        return {"text": next(iter(texts), None), "status": item.get("status")}
-
-    todos = [todo(item) for item in given["todos"] if item.get("status") != "cancelled"]
+    todos = []
+    for item in given["todos"]:
+        texts = (item[key] for key in ("text", "content", "step", "description") if key in item)
+        if item.get("status") != "cancelled":
+            todos.append({"text": next(texts, None), "status": item.get("status")})
     return "todo_write", given | {"todos": todos}
 
 

@@ -26,20 +26,19 @@ _MAX_NAMED = 40
 _TIMEOUT_SECONDS = 0.12
 # In pieces, since a reply waits for the piece that is being loaded.
 _FOR_ANY_CALL = ("pydantic_core", "pydantic.fields", "kodik_cli.permissions.policy")
-_FOR_CHANGES = (
-    "kodik_cli.checkpoints.recorder",
-    "kodik_cli.permissions.commands",
-    "kodik_cli.shell.script",
-)
+_FOR_CHANGES = ("kodik_cli.checkpoints.recorder", "kodik_cli.permissions.commands")
 
 
 def deferred_names(names: Iterable[str]) -> str:
     """List names under shared prefixes, as in `mcp__git__{add,log}`. Long lists become `*`."""
     groups = defaultdict(list)
     for name in names:
-        own = name.split("__", 2)[-1]
-        groups[name.removesuffix(own)].append(own)
-    entries = {prefix: _entry(prefix, members) for prefix, members in groups.items()}
+        last = name.split("__", 2)[-1]
+        groups[name.removesuffix(last)].append(last)
+    entries = {
+        prefix: f"{prefix}{{{','.join(own)}}}" if prefix and own[1:] else prefix + ", ".join(own)
+        for prefix, own in groups.items()
+    }
     for prefix in sorted(filter(None, entries), key=lambda key: -len(entries[key])):
         if len(", ".join(entries.values())) > _MAX_BYTES:
             entries[prefix] = f"{prefix}*"
@@ -47,12 +46,6 @@ def deferred_names(names: Iterable[str]) -> str:
     if len(listing) > _MAX_BYTES:
         return listing[:_MAX_BYTES].rpartition(", ")[0] + " and more"
     return listing
-
-
-def _entry(prefix: str, members: list[str]) -> str:
-    if prefix and len(members) > 1:
-        return f"{prefix}{{{','.join(members)}}}"
-    return prefix + ", ".join(members)
 
 
 def require_tool(name: str) -> str:
@@ -112,7 +105,8 @@ class Toolset:
             if tool.traits.deferred == when and name not in self._unlisted
         }
         if not self.deferred:
-            self._withhold({"deferred_tools": "it has no use"})
+            finders = (name for name in self._all if "deferred_tools" in self.traits(name).needs)
+            self._withheld |= dict.fromkeys(finders, "it has no use")
         self._specs = tuple(
             self._spec(tool)
             for name, tool in self._usable().items()
@@ -191,12 +185,8 @@ class Toolset:
         for name, tool in source.items():
             if _is_among(tool, self._without) or is_switched_off(tool, self._settings):
                 self._withheld[name] = "the user switched it off"
-        self._withhold(self._lacking)
-
-    def _withhold(self, lacking: Mapping[Need, str]) -> None:
-        for name, tool in self._all.items():
-            for need in lacking.keys() & tool.traits.needs:
-                self._withheld[name] = lacking[need]
+            for need in self._lacking.keys() & tool.traits.needs:
+                self._withheld[name] = self._lacking[need]
 
     def _usable(self) -> ToolSource:
         return {

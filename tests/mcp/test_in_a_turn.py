@@ -12,7 +12,7 @@ from kodik_cli.messages import Draft
 from kodik_cli.options import TurnOptions
 from kodik_cli.runtime.handle import SessionHandle, Target
 from kodik_cli.runtime.prepare import prepare_turn
-from kodik_cli.tools.mcp_arguments import fit_arguments
+from kodik_cli.tools.mcp_call import fit_arguments
 from tests.support.images import PNG
 from tests.support.mcp_servers import configure, use
 from tests.support.model_server import call

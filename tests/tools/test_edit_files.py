@@ -233,7 +233,7 @@ def test_what_cannot_be_edited(root, tools, path, error):
 
 def test_edits_of_one_file_build_on_each_other(root, tools):
     edits = [change("a", "", "one"), change("./a", "one", "one two"), change("a", "two", "2")]
-    tools("edit_files", edits=json.dumps(edits))
+    tools("edit_files", edits=edits)
     assert (root / "a").read_text() == "one 2"
 
 

@@ -80,6 +80,8 @@ def in_files(glob):
             {"path": "a", "edits": [{"oldText": "x", "newText": "y"}]},
             ("edit_files", {"edits": [EDIT]}),
         ),
+        ("edit_files", {"edits": json.dumps([EDIT])}, ("edit_files", {"edits": [EDIT]})),
+        ("edit_files", {"edits": EDIT}, ("edit_files", {"edits": [EDIT]})),
         (
             "Grep",
             {"pattern": "p", "-i": True, "-n": True, "-A": 2, "output_mode": "content"},

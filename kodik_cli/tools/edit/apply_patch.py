@@ -8,15 +8,9 @@ from functools import cached_property
 
 from pydantic.json_schema import SkipJsonSchema
 
-from kodik_cli.editing.changes import Changes, FileChange
-from kodik_cli.editing.replace import (
-    Match,
-    as_seen,
-    explain_miss,
-    find_matches,
-    replace_matches,
-    usual_newline,
-)
+from kodik_cli.editing import replace
+from kodik_cli.editing.changes import Changes
+from kodik_cli.editing.replace import Match, as_seen, explain_miss, find_matches, usual_newline
 from kodik_cli.errors import ToolError
 from kodik_cli.ports import Traits
 from kodik_cli.text import one_line
@@ -27,7 +21,7 @@ from kodik_cli.tools.edit.editing import EditingTool, refuse_placeholders
 from kodik_cli.workspace.diff import split_lines
 from kodik_cli.workspace.listing import missing_path
 
-_HEADER = re.compile(r"\*\*\* (Add|Update|Delete) File: *(\S.*?)\s*")
+_HEADER = re.compile(r"^\*\*\* (Add|Update|Delete) File: *(\S.*?)[^\S\n]*$", re.M)
 # It may stand in a here-document.
 _ENVELOPE = re.compile(
     r"\s*(?:(?:apply_patch *)?<<-? *['\"]?(?P<end>\w+)['\"]? *\n)?\s*\*\*\* Begin Patch[ \t]*\n"
@@ -62,22 +56,12 @@ def parse_patch(text: str) -> list[FilePatch]:
             "A patch begins with *** Begin Patch and ends with *** End Patch. "
             "Send it alone, with no other command after it."
         )
-    sections: list[tuple[FilePatch, list[str]]] = []
-    for line in envelope["body"].split("\n"):
-        if header := _HEADER.fullmatch(line):
-            sections.append((FilePatch(header[1], header[2]), []))
-        elif sections:
-            sections[-1][1].append(line)
-        elif line.strip():
-            raise _unexpected(line, "*** Add File:, *** Update File: or *** Delete File:")
+    before, *sections = _HEADER.split(envelope["body"])
+    if stray := next((line for line in before.split("\n") if line.strip()), None):
+        raise _unexpected(stray, "*** Add File:, *** Update File: or *** Delete File:")
     if not sections:
         raise ToolError("The patch names no file.")
-    for file, lines in sections:
-        # An empty line within a hunk is context that lost its space. At the end it is padding.
-        while lines and not lines[-1]:
-            lines.pop()
-        _read_section(file, lines)
-    return [file for file, _ in sections]
+    return list(map(_read_section, sections[::3], sections[1::3], sections[2::3]))
 
 
 def write_patch(files: Iterable[FilePatch]) -> str:
@@ -95,7 +79,9 @@ def write_patch(files: Iterable[FilePatch]) -> str:
     return "\n".join((*lines, "*** End Patch"))
 
 
-def _read_section(file: FilePatch, lines: list[str]) -> None:
+def _read_section(action: str, path: str, body: str) -> FilePatch:
+    # An empty line within a hunk is context that lost its space. At the end it is padding.
+    file, lines = FilePatch(action, path), body.rstrip("\n").split("\n")[1:]
     if file.action == "Update":
         if lines and lines[0].startswith("*** Move to:"):
             file.move_to = lines.pop(0).partition(":")[2].strip()
@@ -109,6 +95,7 @@ def _read_section(file: FilePatch, lines: list[str]) -> None:
         file.hunks = [Hunk(new=added, added=added)]
     elif lines:
         raise _unexpected(lines[0], "no lines after *** Delete File:")
+    return file
 
 
 def _hunks(lines: list[str]) -> list[Hunk]:
@@ -151,13 +138,13 @@ def apply_hunks(text: str, hunks: list[Hunk]) -> tuple[str, list[str]]:
         except ToolError as error:
             raise ToolError(f"hunk {number}: {error}") from None
         # The next hunk's context may overlap this one's.
-        position = len(as_seen(text)) - (len(seen) - match.end)
-        position = _lines_back(as_seen(text), position, _trailing_context(hunk))
+        after = as_seen(text)
+        position = len(after) - (len(seen) - match.end)
+        for _ in range(_trailing_context(hunk)):
+            position = after.rfind("\n", 0, position - 1) + 1
         if match.ignoring:
             notes.append(f"hunk {number} matched only when {match.ignoring} was ignored.")
-    if is_open:
-        text = text.removesuffix("\r\n" if text.endswith("\r\n") else "\n")
-    return text, notes
+    return replace.without_line_end(text) if is_open else text, notes
 
 
 def _locate(seen: str, hunk: Hunk, position: int, alike: int) -> Match:
@@ -174,9 +161,8 @@ def _locate(seen: str, hunk: Hunk, position: int, alike: int) -> Match:
             "Its lines are above its @@ line or the hunk before. Keep the file's order."
         )
     if not matches:
-        raise ToolError(
-            explain_miss(seen, hunk.old, hunk.new).replace("old_string", "The old text")
-        )
+        why = explain_miss(seen, hunk.old, hunk.new)
+        raise ToolError(why.replace("old_string", "The old text"))
     if hunk.is_at_end and not seen[matches[-1].end :].strip():
         return matches[-1]
     if len(matches) > alike and not hunk.anchors:
@@ -203,7 +189,7 @@ def _after_anchor(seen: str, anchor: str, position: int) -> tuple[int, int]:
 
 def _apply(text: str, hunk: Hunk, match: Match) -> str:
     if hunk.old:
-        return replace_matches(text, hunk.old, hunk.new, [match])[0]
+        return replace.replace_matches(text, hunk.old, hunk.new, [match])[0]
     lines, above = split_lines(text), as_seen(text).count("\n", 0, match.start)
     lines.insert(above, hunk.new.replace("\n", usual_newline(text)))
     return "".join(lines)
@@ -212,12 +198,6 @@ def _apply(text: str, hunk: Hunk, match: Match) -> str:
 def _trailing_context(hunk: Hunk) -> int:
     pairs = zip(reversed(split_lines(hunk.old)), reversed(split_lines(hunk.new)), strict=False)
     return next((count for count, (old, new) in enumerate(pairs) if old != new), 0)
-
-
-def _lines_back(seen: str, position: int, count: int) -> int:
-    for _ in range(count):
-        position = seen.rfind("\n", 0, position - 1) + 1
-    return position
 
 
 class ApplyPatch(EditingTool):
@@ -247,12 +227,6 @@ class ApplyPatch(EditingTool):
                 raise ToolError(f"{advice}\n{patch.path}: {error}") from None
         return notes
 
-    def origin(self, file: FileChange, changes: Changes) -> FileChange:
-        for patch in reversed(self.files):
-            if patch.move_to and changes.file(patch.move_to) is file:
-                file = changes.file(patch.path)
-        return file
-
     @cached_property
     def files(self) -> list[FilePatch]:
         files = parse_patch(self.input)
@@ -281,5 +255,5 @@ def _plan(patch: FilePatch, context: ToolContext, changes: Changes) -> list[str]
     if patch.move_to and (target := changes.file(patch.move_to)) is not file:
         if target.text is not None or patch.move_to.endswith("/"):
             raise ToolError(f"It cannot move to {patch.move_to}: name a file that does not exist.")
-        target.text, file.text = file.text, None
+        target.text, target.origin, file.text = file.text, file.origin, None
     return notes

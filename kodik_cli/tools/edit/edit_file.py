@@ -1,13 +1,12 @@
 """The tools that replace a file's text or a notebook's cells."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from typing import Annotated, Literal
+from contextlib import contextmanager
+from typing import Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import Field
 from pydantic.json_schema import SkipJsonSchema
 
-from kodik_cli.codec import load_json
 from kodik_cli.editing.changes import Changes, FileChange
 from kodik_cli.editing.notebook import EMPTY_NOTEBOOK, Notebook
 from kodik_cli.editing.replace import as_seen, excerpt, replace_text, rewrite_text
@@ -25,7 +24,6 @@ _NOT_KNOWN = {
     "part": "exists, and you have read only part of it",
     "stale": "has changed since you read it",
 }
-
 _MAX_FAILURES = 3
 
 
@@ -112,20 +110,12 @@ def _is_notebook(text: str) -> bool:
     return True
 
 
-def _as_list(value: object) -> object:
-    """Accept one edit alone, or the list as a string of JSON, which models also send."""
-    if isinstance(value, str):
-        with suppress(ValueError):
-            value = load_json(value)
-    return [value] if isinstance(value, dict) else value
-
-
 class EditFiles(EditingTool):
     """Several edits in order, all or none."""
 
     traits = Traits("edit", modes=WRITING_MODES, deferred="small_window")
 
-    edits: Annotated[list[Edit], Field(min_length=1), BeforeValidator(_as_list)]
+    edits: list[Edit] = Field(min_length=1)
 
     def headline(self, context: ToolContext) -> str:
         return f"Edit {', '.join(dict.fromkeys(self.paths()))}"

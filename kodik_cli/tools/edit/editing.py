@@ -78,10 +78,6 @@ class EditingTool(Tool):
         diffs = (Diff(file.old_text, file.text).unified(file.name) for file in changes.changed())
         return valid_unicode("".join(diffs))
 
-    def origin(self, file: FileChange, changes: Changes) -> FileChange:
-        """Return the file that this one was moved from, or else itself."""
-        return file
-
     def run(self, context: ToolContext) -> ToolOutput:
         try:
             changes, writes, notes = self._write(context)
@@ -89,10 +85,9 @@ class EditingTool(Tool):
             context.expect_writes([])
             raise
         diffs = {file: Diff(file.old_text, file.text) for file in changes.changed()}
-        origins = {file: self.origin(file, changes) for file in diffs}
         outcomes = [_outcome(file, diff) for file, diff in diffs.items()]
         notes += [f"{file.name}: {guess_note(file.guess)}" for file in diffs if file.guess]
-        errors = {f.name: new_errors(f.path, origins[f].old_text, f.text or "") for f in diffs}
+        errors = {f.name: new_errors(f.path, f.origin.old_text, f.text or "") for f in diffs}
         lines = [*(outcomes or ["Nothing changed: that is the content already."]), *notes]
         added = sum(diff.added for diff in diffs.values())
         removed = sum(diff.removed for diff in diffs.values())
@@ -103,7 +98,7 @@ class EditingTool(Tool):
             read_hashes={
                 str(file.path): digest_of(write.new)
                 for file, write in zip(diffs, writes, strict=True)
-                if write.new is not None and how_known(context, origins[file]) == "whole"
+                if write.new is not None and how_known(context, file.origin) == "whole"
             },
             data=ToolData(broken=tuple(name for name, error in errors.items() if error)),
         )
@@ -131,14 +126,13 @@ class EditingTool(Tool):
             try:
                 with writer.locked(self.effects(context).writes):
                     notes = self._with_secrets(context, changes).plan(context, changes)
-                    writes = [_as_write(f, self.origin(f, changes)) for f in changes.changed()]
+                    writes = list(map(_as_write, changes.changed()))
                     context.expect_writes(writes)
                     context.cancel.check()
                     writer.write(writes)
+                    return changes, writes, notes
             except StaleError as error:
                 name = context.workspace.display(error.path)
-            else:
-                return changes, writes, notes
         raise ToolError(f"Another program keeps changing {name}. No file was changed.")
 
 
@@ -149,10 +143,10 @@ def how_known(context: ToolContext, file: FileChange) -> str:
     return knowledge(context.read_hashes, file.path, digest_of(file.old_bytes))
 
 
-def _as_write(file: FileChange, origin: FileChange) -> Write:
+def _as_write(file: FileChange) -> Write:
     if file.text is None:
         return Write(file.path, file.old_bytes, None)
-    if origin is file or origin.old_bytes is None:
+    if (origin := file.origin) is file or origin.old_bytes is None:
         return Write(file.path, file.old_bytes, file.new_bytes())
     # A file that moves takes its encoding, line ends and mode along.
     moved, mode = copy(origin), stat.S_IMODE(origin.path.stat().st_mode)

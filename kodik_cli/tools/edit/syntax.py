@@ -15,7 +15,7 @@ from kodik_cli.codec import load_toml
 
 _LARGEST_TEXT = 1_000_000
 # Python's parser takes up to a kilobyte of memory for each.
-_MAX_PYTHON_TOKENS = 200_000
+_MAX_TOKENS = 200_000
 # Python 3.11 reads an f-string anew for each of its fields.
 _MAX_BRACES_TIMES_LENGTH = 1_000_000_000
 # The YAML parser is written in Python, and far slower than the others.
@@ -48,52 +48,39 @@ def new_errors(path: Path, before: str | None, after: str) -> str:
 def first_error(path: Path, text: str) -> Problem | None:
     """None also for a kind of file that is not checked. Nothing is run."""
     check = CHECKS.get(path.suffix.lower())
-    is_loose = check is _json and (
-        path.name.startswith(_LOOSE_JSON) or path.parent.name == ".vscode"
-    )
-    if check is None or is_loose or len(text) > _LARGEST_TEXT or not text.strip():
+    is_loose = path.name.startswith(_LOOSE_JSON) or path.parent.name == ".vscode"
+    if check is json.loads and is_loose:
+        return None
+    if check is None or len(text) > _LARGEST_TEXT or not text.strip():
         return None
     try:
-        return check(text.removeprefix("\ufeff").replace("\r\n", "\n"))
-    except (RecursionError, MemoryError, ValueError):
-        return None
-
-
-def _python(text: str) -> Problem | None:
-    if text.count("{") * len(text) > _MAX_BRACES_TIMES_LENGTH or (
-        len(text) > _MAX_PYTHON_TOKENS and len(re.findall(r"\w+|\S", text)) > _MAX_PYTHON_TOKENS
-    ):
-        return None
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            ast.parse(text)
+        check(text.removeprefix("\ufeff").replace("\r\n", "\n"))
     except SyntaxError as error:
-        version = "{}.{}".format(*sys.version_info)
-        return Problem(error.lineno or 1, error.offset or 1, f"{error.msg} (Python {version})")
-    return None
-
-
-def _json(text: str) -> Problem | None:
-    try:
-        json.loads(text)
+        version = " (Python {}.{})".format(*sys.version_info) if check is _python else ""
+        return Problem(error.lineno or 1, error.offset or 1, error.msg + version)
     except json.JSONDecodeError as error:
         return Problem(error.lineno, error.colno, error.msg)
-    return None
-
-
-def _toml(text: str) -> Problem | None:
-    try:
-        load_toml(text)
     except tomllib.TOMLDecodeError as error:
         message, _, place = str(error).rpartition(" (at ")
         line, column = map(int, re.findall(r"\d+", place) or (text.count("\n") + 1, 1))
         return Problem(line, column, message)
+    except expat.ExpatError as error:
+        return Problem(error.lineno, error.offset + 1, expat.ErrorString(error.code))
+    except (RecursionError, MemoryError, ValueError):
+        pass
     return None
 
 
-def _yaml(text: str) -> Problem | None:
+def _python(text: str) -> None:
+    is_long = len(text) > _MAX_TOKENS and len(re.findall(r"\w+|\S", text)) > _MAX_TOKENS
+    if not is_long and text.count("{") * len(text) <= _MAX_BRACES_TIMES_LENGTH:
+        with warnings.catch_warnings(action="ignore"):
+            ast.parse(text)
+
+
+def _yaml(text: str) -> None:
     if len(text) > _LARGEST_YAML or "{{" in text.replace("${{", "") or "{%" in text:
-        return None
+        return
     import yaml
 
     depth = 0
@@ -103,33 +90,23 @@ def _yaml(text: str) -> Problem | None:
             depth -= isinstance(event, yaml.CollectionEndEvent)
             if depth > _DEEPEST_YAML:
                 break
-    except yaml.MarkedYAMLError as error:
-        mark = error.problem_mark
-        line, column = (mark.line, mark.column) if mark else (0, 0)
-        return Problem(line + 1, column + 1, str(error.problem))
     except yaml.YAMLError as error:
-        return Problem(1, 1, str(error).partition("\n")[0])
-    return None
+        mark = getattr(error, "problem_mark", None)
+        line, column = (mark.line, mark.column) if mark else (0, 0)
+        message = str(getattr(error, "problem", error)).partition("\n")[0]
+        raise SyntaxError(message, (None, line + 1, column + 1, None)) from None
 
 
-def _xml(text: str) -> Problem | None:
+def _xml(text: str) -> None:
     # Entities that are made of entities grow without bound.
-    if "<!ENTITY" in text:
-        return None
-    try:
+    if "<!ENTITY" not in text:
         expat.ParserCreate().Parse(text, True)
-    except expat.ExpatError as error:
-        return Problem(error.lineno, error.offset + 1, expat.ErrorString(error.code))
-    return None
 
 
-CHECKS: dict[str, Callable[[str], Problem | None]] = {
-    ".py": _python,
-    ".pyi": _python,
-    ".json": _json,
-    ".toml": _toml,
-    ".yaml": _yaml,
-    ".yml": _yaml,
-    ".xml": _xml,
-    ".svg": _xml,
+CHECKS: dict[str, Callable[[str], object]] = {
+    **dict.fromkeys((".py", ".pyi"), _python),
+    **dict.fromkeys((".yaml", ".yml"), _yaml),
+    **dict.fromkeys((".xml", ".svg"), _xml),
+    ".json": json.loads,
+    ".toml": load_toml,
 }

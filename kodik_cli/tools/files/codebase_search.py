@@ -3,7 +3,7 @@ from pathlib import Path
 
 from kodik_cli.events import Notice
 from kodik_cli.messages import ToolOutput
-from kodik_cli.ports import Effects, Embedder, Traits
+from kodik_cli.ports import Effects, Traits
 from kodik_cli.providers.embeddings import connect_embedder
 from kodik_cli.search.dependencies import package_path
 from kodik_cli.search.index import IndexAccess
@@ -34,17 +34,16 @@ class CodebaseSearch(Tool):
         return Effects(reads=(self._scope(context),))
 
     def run(self, context: ToolContext) -> ToolOutput:
-        connect = partial(_connect, context) if context.settings.embedding_model else None
-        scope = self._scope(context)
-        access = IndexAccess(
-            context.workspace, context.profile, scope, context.cancel, context.emit
-        )
-        hits = find(access, self.query, _HITS, connect)
+        settings, profile, scope = context.settings, context.profile, self._scope(context)
+        model, cancel, emit = settings.embedding_model, context.cancel, context.emit
+        connect = partial(connect_embedder, model or "", settings, profile, cancel, emit)
+        access = IndexAccess(context.workspace, profile, scope, cancel, emit)
+        hits = find(access, self.query, _HITS, connect if model else None)
         root, is_private = context.workspace.root, context.workspace.is_private
         hits = [hit for hit in hits if root / hit.path == scope or not is_private(root / hit.path)]
         if not hits:
-            if not connect:
-                context.emit(Notice(HINT))
+            if not model:
+                emit(Notice(HINT))
             advice = "Nothing matches. Try the words that the code itself would use, or rg."
             return ToolOutput(advice, summary="no hits")
         heading = "Best first, each with its most relevant lines; read_file shows the rest."
@@ -61,8 +60,3 @@ class CodebaseSearch(Tool):
         lines = hit.telling_lines(self.query, _LINES_A_HIT)
         excerpt = "\n".join(numbered(number, line[:_LINE_WIDTH]) for number, line in lines)
         return f"{valid_unicode(hit.place)} {hit.role}".rstrip() + f"\n{fence(excerpt)}"
-
-
-def _connect(context: ToolContext) -> Embedder:
-    name = context.settings.embedding_model or ""
-    return connect_embedder(name, context.settings, context.profile, context.cancel, context.emit)

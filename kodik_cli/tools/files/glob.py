@@ -41,8 +41,7 @@ class Glob(Tool):
         tree = LinkedWalk(context.workspace, folder, context.cancel, context.profile.base)
         paths = sorted(set(self._matches(context, tree, pattern)))
         page = Page(context)
-        for path in paths[:_MAX_PATHS]:
-            page.add(path)
+        page.extend(paths[:_MAX_PATHS])
         note = ""
         if not paths:
             note = "Nothing matches. A git-ignored folder is searched only when it is the path."

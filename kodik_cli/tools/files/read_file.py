@@ -1,5 +1,5 @@
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated
 
@@ -13,100 +13,86 @@ from kodik_cli.media.documents import DocumentPage, read_document, sniff_documen
 from kodik_cli.media.images import IMAGE_BYTES, Picture, as_picture
 from kodik_cli.messages import ToolData, ToolOutput
 from kodik_cli.ports import Effects, Traits
-from kodik_cli.text import byte_size, counted, head, tail
+from kodik_cli.text import byte_size, counted, head, tail, valid_unicode
 from kodik_cli.tools.base import Tool
 from kodik_cli.tools.context import ToolContext
-from kodik_cli.tools.files.text_view import Page, parse_ranges, remaining, show_text, spelled_ranges
+from kodik_cli.tools.files.text_view import Page, parse_ranges, rest_note, show_text, spelled_ranges
 from kodik_cli.workspace.lines import TextStream, open_regular
 from kodik_cli.workspace.listing import list_folder, require_path
 
 _MAX_PICTURES = 4
-
 _OUTPUT_BYTES = 2000
-
 _FOLDER_ENTRIES = 200
 
 
-def show_document(
-    context: ToolContext, path: Path, media_type: str, spans: list[range]
-) -> ToolOutput:
-    result = Page(context)
+def _fit(
+    page: Page, parts: Iterable[tuple[int, str]], noun: str, spans: list[range], total: int
+) -> tuple[list[int], str]:
+    """Add whole pages or cells, or else the start of one. Return their numbers, and a note."""
+    shown, note = list[int](), ""
+    for number, text in parts:
+        start, kept = len(page.lines), head(valid_unicode(text), max(page.room - 1, 0))
+        is_whole = page.extend(kept.split("\n")) and len(kept) == len(text)
+        if shown and not is_whole:
+            del page.lines[start:]
+            break
+        shown.append(number)
+        if not is_whole:
+            note = f" {noun} {number} is too long to show whole: see the rest with a command."
+            break
+    return shown, note + rest_note(spans, shown[-1] + 1 if shown else None, total)
+
+
+def _document(context: ToolContext, path: Path, media_type: str, spans: list[range]) -> ToolOutput:
+    result, name = Page(context), context.workspace.display(path)
     total, pages = read_document(
         path, media_type, spans, context.cancel, room=result.room, pictures=_MAX_PICTURES
     )
-    note = f"The document has {counted(total, 'page')}."
+    extent = f"The document has {counted(total, 'page')}."
     if not pages:
-        raise ToolError(f"Page {spans[0].start} is past the end. {note}")
-    shown = _add_whole_pages(result, pages)
-    if not shown:
-        shown = pages[:1]
-        result = Page(context)
-        all(map(result.add, head(_text(pages[0]), result.room - 1).split("\n")))
-        note += f" Page {pages[0].number} is too long to show whole."
-    if (rest := remaining(spans, shown[-1].number + 1, total)) != "[]":
-        note += f" For the rest, read ranges {rest}."
-    name = context.workspace.display(path)
+        raise ToolError(f"Page {spans[0].start} is past the end. {extent}")
+    shown, note = _fit(result, ((p.number, _page_text(p)) for p in pages), "Page", spans, total)
     images = tuple(
         context.store_image(page.picture, "image/jpeg", f"{name}, page {page.number}")
-        for page in shown
+        for page in pages[: len(shown)]
         if page.picture
     )
-    return ToolOutput(result.text(note), images=images, summary=counted(len(shown), "page"))
+    summary = counted(len(shown), "page")
+    return ToolOutput(result.text(extent + note), images=images, summary=summary)
 
 
-def _add_whole_pages(result: Page, pages: list[DocumentPage]) -> list[DocumentPage]:
-    for count, page in enumerate(pages):
-        start = len(result.lines)
-        if not all(map(result.add, _text(page).split("\n"))):
-            del result.lines[start:]
-            return pages[:count]
-    return pages
-
-
-def _text(page: DocumentPage) -> str:
+def _page_text(page: DocumentPage) -> str:
     remark = ": it comes as an image" if page.picture else "" if page.text else ": empty"
     return f"[page {page.number}{remark}]\n{page.text}".rstrip()
 
 
-def show_notebook(context: ToolContext, path: Path, spans: list[range]) -> ToolOutput | None:
+def _notebook(context: ToolContext, path: Path, spans: list[range]) -> ToolOutput | None:
     """Show a notebook's cells, or return None if it is broken or too large to parse."""
-    if path.stat().st_size > EDIT_BYTES:
+    if path.suffix != ".ipynb" or path.stat().st_size > EDIT_BYTES:
         return None
     try:
         cells = Notebook(read_text(path)).cells
     except KodikError:
         return None
-    extent = f"The notebook has {counted(len(cells), 'cell')}."
+    page, count = Page(context), counted(len(cells), "cell")
     wanted = [number for span in spans for number in span[: len(cells)] if number <= len(cells)]
     if cells and not wanted:
-        raise ToolError(f"Cell {spans[0].start} is past the end. {extent}")
-
-    page, note = Page(context), ""
-    for count, number in enumerate(wanted):
-        start = len(page.lines)
-        if all(map(page.add, _cell_lines(number, cells[number - 1]))):
-            continue
-        if count:
-            del page.lines[start:]
-        else:
-            note = f" Cell {number} is too long to show whole: see the rest with a command."
-        if left := wanted[max(count, 1) :]:
-            note += f" For the rest, read ranges {remaining(spans, left[0], len(cells))}."
-        break
-    return ToolOutput(page.text(extent + note), summary=counted(len(cells), "cell"))
+        raise ToolError(f"Cell {spans[0].start} is past the end. The notebook has {count}.")
+    texts = ((number, _cell_text(number, cells[number - 1])) for number in wanted)
+    _, note = _fit(page, texts, "Cell", spans, len(cells))
+    return ToolOutput(page.text(f"The notebook has {count}.{note}"), summary=count)
 
 
-def _cell_lines(number: int, cell: Cell) -> Iterator[str]:
-    yield f"[cell {number}: {cell.get('cell_type')}]"
-    yield from joined(cell.get("source")).split("\n")
+def _cell_text(number: int, cell: Cell) -> str:
+    source = f"[cell {number}: {cell.get('cell_type')}]\n{joined(cell.get('source'))}"
     outputs = cell.get("outputs")
-    if outputs and isinstance(outputs, list):
-        text = "\n".join(_output_text(item).rstrip() for item in outputs if isinstance(item, dict))
-        text = re.sub("\x1b\\[[0-9;]*[A-Za-z]", "", text)
-        if len(text) > _OUTPUT_BYTES:
-            text = f"{head(text, _OUTPUT_BYTES // 2)}\n…\n{tail(text, _OUTPUT_BYTES // 2)}"
-        yield f"[output of cell {number}]"
-        yield from text.split("\n")
+    if not (outputs and isinstance(outputs, list)):
+        return source
+    text = "\n".join(_output_text(item).rstrip() for item in outputs if isinstance(item, dict))
+    text = re.sub("\x1b\\[[0-9;]*[A-Za-z]", "", text)
+    if len(text) > _OUTPUT_BYTES:
+        text = f"{head(text, _OUTPUT_BYTES // 2)}\n…\n{tail(text, _OUTPUT_BYTES // 2)}"
+    return f"{source}\n[output of cell {number}]\n{text}"
 
 
 def _output_text(output: Cell) -> str:
@@ -146,10 +132,9 @@ class ReadFile(Tool):
             file = TextStream(opened, self.encoding)
             # Some PDFs are plain text, and whoever states an encoding wants that source.
             if not self.encoding and (media_type := sniff_document(path, file.start)):
-                return show_document(context, path, media_type, spans)
+                return _document(context, path, media_type, spans)
             if file.is_text:
-                cells = show_notebook(context, path, spans) if path.suffix == ".ipynb" else None
-                return cells or show_text(context, path, spans, file)
+                return _notebook(context, path, spans) or show_text(context, path, spans, file)
             data = file.start + opened.read(IMAGE_BYTES + 1 - len(file.start))
         if picture := as_picture(data):
             return _image(context, name, picture)
@@ -158,8 +143,7 @@ class ReadFile(Tool):
 
 def _folder(context: ToolContext, path: Path) -> ToolOutput:
     names, page = list_folder(context.workspace, path, outward=True), Page(context)
-    for name in names[:_FOLDER_ENTRIES]:
-        page.add(name)
+    page.extend(names[:_FOLDER_ENTRIES])
     entries, left_out = counted(len(names), "entry", "entries"), len(names) - len(page.lines)
     advice = f" {left_out:,} are not shown: find them with glob." if left_out else ""
     text = page.text(f"A folder of {entries}.{advice}")

@@ -34,10 +34,9 @@ class ReadGit(Tool):
         page = Page(context)
         page.room -= sum(len(note.encode(errors="replace")) for note in notes)
         width = min(_LINE_CHARACTERS, context.result_bytes // 8)
-        for line in lines[self.start_line - 1 :]:
-            if not page.add(line[:width] + (" [line cut]" if len(line) > width else "")):
-                following = self.start_line + len(page.lines)
-                notes.append(f"Cut, of {len(lines):,} lines. Go on with start_line={following}")
-                break
+        wanted = lines[self.start_line - 1 :]
+        if not page.extend(line[:width] + (line[width:] and " [line cut]") for line in wanted):
+            following = self.start_line + len(page.lines)
+            notes.append(f"Cut, of {len(lines):,} lines. Go on with start_line={following}")
         content = page.text(*notes) or "Git printed nothing."
         return ToolOutput(content, summary=counted(len(lines), "line"))

@@ -2,7 +2,6 @@ import os
 from collections.abc import Iterator
 from itertools import filterfalse, islice
 from pathlib import Path
-from typing import NamedTuple
 
 from pydantic import Field
 
@@ -27,26 +26,19 @@ _MAX_CONTEXT = 50
 _LINE_WIDTH = 300
 
 
-class Searched(NamedTuple):
-    # Real, absolute and sorted.
-    paths: list[str]
-    # For any result: the links that were not followed.
-    note: str = ""
-    secrets: int = 0
+def _files(context: ToolContext, start: Path, pattern: str | None) -> tuple[list[str], int, str]:
+    """Return the real paths to search, how many more are secret, and a note on unfollowed links.
 
-    def unread(self) -> str:
-        """Name, for an empty result, the files in which a match may still be."""
-        documents = sum(path.lower().endswith(DOCUMENT_SUFFIXES) for path in self.paths)
-        kinds = [
-            f"{counted(self.secrets, 'file')} of secrets" if self.secrets else "",
-            f"{counted(documents, 'PDF or DOCX file')}, which read_file shows" if documents else "",
-        ]
-        return f" Not searched: {'; '.join(filter(None, kinds))}." if any(kinds) else ""
-
-
-def files_beneath(context: ToolContext, start: Path, pattern: str | None) -> Searched:
-    """Return the files to search. The glob `pattern` leaves files out if it starts with `!`."""
+    The glob `pattern` leaves files out if it starts with `!`.
+    """
     workspace = context.workspace
+    require_path(workspace, start, context.cancel)
+    if not start.is_dir():
+        with open_regular(start, workspace.display(start)) as file:
+            if not TextStream(file).is_text:
+                raise ToolError(f"{workspace.display(start)} is a binary file.")
+        # It counts even if it is ignored or secret, since the gate has seen it.
+        return [str(start)], 0, ""
     glob = tool_globs(pattern.removeprefix("!")) if pattern else None
     wanted = not (pattern or "").startswith("!")
     top = os.path.join(start, "").removeprefix(os.path.join(workspace.root, ""))
@@ -72,7 +64,15 @@ def files_beneath(context: ToolContext, start: Path, pattern: str | None) -> Sea
                 excluded.add(path)
     paths -= excluded
     public = sorted(filterfalse(workspace.is_private, paths))
-    return Searched(public, tree.note(), len(paths) - len(public))
+    return public, len(paths) - len(public), tree.note()
+
+
+def _unread(files: list[str], secrets: int) -> str:
+    """Name, for an empty result, the files in which a match may still be."""
+    kinds = [f"{counted(secrets, 'file')} of secrets"] if secrets else []
+    if documents := sum(path.lower().endswith(DOCUMENT_SUFFIXES) for path in files):
+        kinds.append(f"{counted(documents, 'PDF or DOCX file')}, which read_file shows")
+    return f" Not searched: {'; '.join(kinds)}." if kinds else ""
 
 
 class Rg(Tool):
@@ -99,8 +99,8 @@ class Rg(Tool):
         search = Search(
             pattern, context.workspace.root, ignore_case=self.ignore_case, cancel=context.cancel
         )
-        searched = self._files(context, context.workspace.resolve(self.path or "."))
-        files = searched.paths
+        start = context.workspace.resolve(self.path or ".")
+        files, secrets, unfollowed = _files(context, start, self.glob)
         counts = dict(islice(search.counts(files), _MAX_COUNTED_FILES))
         total = sum(counts.values())
         found = f"{counted(total, 'matching line')} in {counted(len(counts), 'file')}"
@@ -110,30 +110,17 @@ class Rg(Tool):
         page = Page(context)
         if not counts:
             note = f"No matches in {counted(len(files), 'file')}."
-            note += searched.unread() + self._advice(files)
+            note += _unread(files, secrets) + self._advice(files)
         elif self.files_only:
-            for path in islice(counts, _MAX_SHOWN):
-                page.add(context.workspace.display(Path(path)))
-            is_cut = len(page.lines) < len(counts)
+            page.extend(context.workspace.display(Path(p)) for p in islice(counts, _MAX_SHOWN))
             narrow = f"{len(page.lines)} files shown, of {found}. Narrow the search."
-            note = narrow if is_cut else ""
+            note = narrow if len(page.lines) < len(counts) else ""
         else:
             shown = self._show_lines(context, search, counts, page)
             advice = "Narrow the pattern, path or glob, or set files_only."
             note = f"{shown} shown, of {found}. {advice}" if shown < total else ""
         problem = search.problem and f"Searched as plain text, since as a regex: {search.problem}."
-        return ToolOutput(page.text(problem or "", note, searched.note), summary=found)
-
-    def _files(self, context: ToolContext, start: Path) -> Searched:
-        """Choose the files. A named one counts even if ignored or secret: the gate has seen it."""
-        workspace = context.workspace
-        require_path(workspace, start, context.cancel)
-        if not start.is_dir():
-            with open_regular(start, workspace.display(start)) as file:
-                if not TextStream(file).is_text:
-                    raise ToolError(f"{workspace.display(start)} is a binary file.")
-            return Searched([str(start)])
-        return files_beneath(context, start, self.glob)
+        return ToolOutput(page.text(problem or "", note, unfollowed), summary=found)
 
     def _show_lines(
         self, context: ToolContext, search: Search, counts: dict[str, int], page: Page

@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from itertools import chain
 from pathlib import Path
 from typing import Literal
@@ -37,7 +37,7 @@ def knowledge(
     return "part" if paged else "whole"
 
 
-def after_reading(
+def _after_reading(
     read_hashes: Mapping[str, str], path: Path, digest: str, shown: list[int], total: int
 ) -> dict[str, str]:
     """Return the entry for `read_hashes` once the lines numbered `shown` have been seen in full."""
@@ -67,6 +67,9 @@ class Page:
         self.room -= size
         return True
 
+    def extend(self, lines: Iterable[str]) -> bool:
+        return all(map(self.add, lines))
+
     def text(self, *notes: str) -> str:
         return valid_unicode("\n".join([*self.lines, *(f"[{note}]" for note in notes if note)]))
 
@@ -76,7 +79,7 @@ def spelled_ranges(value: object) -> object:
     if isinstance(value, str):
         parts = (part.strip("[]\"' ") for part in value.split(","))
         value = [int(part) if re.fullmatch(r"\d{1,12}", part) else part for part in parts if part]
-    if not isinstance(value, list) or _is_pair(value):
+    if not isinstance(value, list) or list(map(type, value)) == [int, int]:
         value = [value]
     return [_spelled(item) for item in value]
 
@@ -92,12 +95,15 @@ def parse_ranges(texts: list[str]) -> list[range]:
     return joined or [EVERYTHING]
 
 
-def remaining(spans: list[range], start: int, total: int | None) -> str:
-    """Return the `ranges` argument that asks for what is left, from `start` on."""
-    end = EVERYTHING.stop if total is None else total + 1
-    left = filter(None, (range(max(span.start, start), min(span.stop, end)) for span in spans))
+def rest_note(spans: list[range], start: int | None, total: int | None) -> str:
+    """Return a sentence to append that asks for what is left from `start` on, if anything is."""
+    left = _between(spans, start, EVERYTHING.stop if total is None else total + 1) if start else []
     texts = [f'"{span[0]}-{"" if span.stop == EVERYTHING.stop else span[-1]}"' for span in left]
-    return f"[{', '.join(texts[:5])}]"
+    return f" For the rest, read ranges [{', '.join(texts[:5])}]." if left else ""
+
+
+def _between(spans: list[range], start: int, stop: int) -> list[range]:
+    return list(filter(None, (range(max(s.start, start), min(s.stop, stop)) for s in spans)))
 
 
 def _parse(text: str) -> range:
@@ -111,10 +117,6 @@ def _parse(text: str) -> range:
     return range(start, stop)
 
 
-def _is_pair(value: object) -> bool:
-    return isinstance(value, list) and [type(item) for item in value] == [int, int]
-
-
 def _spelled(item: object) -> object:
     if isinstance(item, dict):
         item = [item[key] for key in ("start", "start_line", "end", "end_line") if key in item]
@@ -123,73 +125,44 @@ def _spelled(item: object) -> object:
     return str(item) if isinstance(item, int) else item
 
 
-class _Excerpt:
-    """Gathers the wanted lines of a file that goes by in blocks."""
-
-    def __init__(self, context: ToolContext, spans: list[range], size: int) -> None:
-        self.page = Page(context)
-        self.whole: list[int] = []
-        self.cut: list[int] = []
-        self.lines_passed = 0
-        # The first wanted line that did not fit.
-        self.resume_at: int | None = None
-        self._spans = spans
-        widest = self.page.room - 80
-        is_one_line = len(spans) == 1 and len(spans[0]) == 1
-        self._width = widest if is_one_line or size < widest else min(widest, _LINE_BYTES)
-
-    @property
-    def is_complete(self) -> bool:
-        return self.page.is_full or self.lines_passed >= self._spans[-1][-1]
-
-    def take(self, block: str) -> None:
-        first = self.lines_passed + 1
-        self.lines_passed += block.count("\n") + 1
-        stop = self.lines_passed + 1
-        wanted = [range(max(span.start, first), min(span.stop, stop)) for span in self._spans]
-        if self.page.is_full or not any(wanted):
-            return
-        lines = block.split("\n")
-        for number in chain(*wanted):
-            line = lines[number - first]
-            shown = line if len(line) * 4 <= self._width else head(valid_unicode(line), self._width)
-            left_out = len(line) - len(shown)
-            ending = f"… [{left_out:,} more characters]" if left_out else ""
-            if not self.page.add(numbered(number, shown + ending)):
-                self.resume_at = number
-                return
-            (self.cut if left_out else self.whole).append(number)
-
-
 def show_text(context: ToolContext, path: Path, spans: list[range], file: TextStream) -> ToolOutput:
-    excerpt = _Excerpt(context, spans, file.size)
-    total: int | None = None
+    page = Page(context)
+    width = page.room - 80
+    if file.size >= width and sum(map(len, spans)) > 1:
+        width = min(width, _LINE_BYTES)
+    # The numbers of the lines that are shown, and the first that did not fit.
+    whole, cut, resume_at = list[int](), list[int](), None
+    passed, total = 0, None
     for block in file.blocks():
         context.cancel.check()
-        excerpt.take(block)
-        if excerpt.is_complete and file.size > _COUNTED_BYTES:
+        first, passed = passed + 1, passed + block.count("\n") + 1
+        wanted = [] if page.is_full else _between(spans, first, passed + 1)
+        lines = block.split("\n") if wanted else []
+        for number in chain(*wanted):
+            line = lines[number - first]
+            shown = line if len(line) * 4 <= width else head(valid_unicode(line), width)
+            left_out = len(line) - len(shown)
+            ending = f"… [{left_out:,} more characters]" if left_out else ""
+            if not page.add(numbered(number, shown + ending)):
+                resume_at = number
+                break
+            (cut if left_out else whole).append(number)
+        if file.size > _COUNTED_BYTES and (page.is_full or passed >= spans[-1][-1]):
             break
     else:
-        total = excerpt.lines_passed
+        total = passed
 
     extent = byte_size(file.size) if total is None else counted(total, "line")
-    shown = len(excerpt.page.lines)
-    if total and not shown:
+    if total and not page.lines:
         raise ToolError(f"Line {spans[0].start} is past the end: the file has {extent}.")
     notes = [f"{guess_note(file.guess)} If it reads wrong, give `encoding`."] if file.guess else []
-    if excerpt.cut:
-        notes.append(
-            f'Long lines are cut. Read one alone for more, as ["{excerpt.cut[0]}"], or use rg.'
-        )
-    if excerpt.resume_at:
-        rest = remaining(spans, excerpt.resume_at, total)
-        notes.append(f"The file has {extent}. For the rest, read ranges {rest}.")
-    elif shown != total:
-        notes.append(f"The file has {extent}.")
+    if cut:
+        notes.append(f'Long lines are cut. Read one alone for more, as ["{cut[0]}"], or use rg.')
+    if len(page.lines) != total:
+        notes.append(f"The file has {extent}.{rest_note(spans, resume_at, total)}")
     elif total == 0:
         notes.append("The file is empty.")
-    hashes = {}
-    if file.is_small:
-        digest = digest_of(file.start)
-        hashes = after_reading(context.read_hashes, path, digest, excerpt.whole, total or 0)
-    return ToolOutput(excerpt.page.text(*notes), summary=counted(shown, "line"), read_hashes=hashes)
+    digest = digest_of(file.start) if file.is_small else None
+    hashes = _after_reading(context.read_hashes, path, digest, whole, total or 0) if digest else {}
+    summary = counted(len(page.lines), "line")
+    return ToolOutput(page.text(*notes), summary=summary, read_hashes=hashes)
