@@ -66,11 +66,8 @@ def in_dependencies(
             is_guess = folders is stores and bool(users) and not name.owners
             return [hit._replace(score=0.5) for hit in exact] if is_guess else exact
     if time.monotonic() > deadline:
-        emit(
-            Notice(
-                f"Not all installed packages were searched for {name.own}. Give one as the path."
-            )
-        )
+        text = f"Not all installed packages were searched for {name.own}. Give one as the path."
+        emit(Notice(text))
     return []
 
 

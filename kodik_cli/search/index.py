@@ -10,7 +10,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from functools import lru_cache
-from itertools import pairwise
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -90,8 +90,9 @@ _STOP_WORDS = frozenset(
 )
 
 FORMAT = 2
-# A condition on `files`. Its parameters are in `Index.bounds`.
+# A condition on `files`. `Index.select` supplies its parameters.
 IN_SCOPE = "(files.path = :scope OR files.path >= :first AND files.path < :beyond)"
+_WORD_COLUMNS = "rowid, path, names, body"
 
 _COMMIT_SECONDS = 2.0
 _QUIET_SECONDS = 0.5
@@ -104,28 +105,6 @@ class Source(NamedTuple):
     digest: str
     # Empty for a file that is not text, is minified or may hold secrets.
     lines: list[str]
-
-
-def scan(
-    workspace: Workspace, profile: Profile, scope: Path, cancel: CancelToken
-) -> dict[bytes, Stamp]:
-    """The files to index in a folder, or the one file, by their paths from the root."""
-    root = os.path.join(os.fsencode(workspace.root), b"")
-    stamps, total = {}, 0
-    for path in _visible_files(workspace, profile, scope, cancel):
-        try:
-            status = os.lstat(root + path)
-        except OSError:
-            continue
-        if 0 < status.st_size <= MAX_FILE_BYTES:
-            stamps[path] = status.st_size, status.st_ctime_ns
-            total += status.st_size
-        if len(stamps) > MAX_FILES or total > MAX_BYTES:
-            raise UsageError(
-                f"{scope} is too large to index: the limits are {MAX_FILES:,} files and "
-                f"{byte_size(MAX_BYTES)}. Give the path of a folder within it."
-            )
-    return stamps
 
 
 def read_source(workspace: Workspace, path: bytes) -> Source:
@@ -141,22 +120,6 @@ def read_source(workspace: Workspace, path: bytes) -> Source:
     lines = text.replace("\r\n", "\n").removesuffix("\n").split("\n")
     is_readable = 0 < len(text) <= _MINIFIED_LINE_LENGTH * len(lines)
     return Source(digest_of(data), lines if is_readable else [])
-
-
-def _visible_files(
-    workspace: Workspace, profile: Profile, scope: Path, cancel: CancelToken
-) -> Iterator[bytes]:
-    """Links are left out: what one leads to is indexed, or withheld, under its own name."""
-    # kodik's own folders, with their keys and this index, may lie within the workspace.
-    own = tuple(
-        f"{workspace.display(folder)}/".removeprefix("./") for folder in profile.own_folders
-    )
-    if scope.is_file() and not workspace.display(scope).startswith(own):
-        yield os.fsencode(workspace.display(scope))
-    for prefix, _, names, _ in walk(workspace, scope, cancel):
-        if not prefix.startswith(own):
-            paths = [prefix + name for name in names if not name.endswith(_NEVER_TEXT)]
-            yield from map(os.fsencode, paths)
 
 
 class Chunk(NamedTuple):
@@ -264,17 +227,18 @@ class Index:
         path = os.fsencode(self.workspace.display(self._scope))
         # "0" is the byte after "/", and no name begins with a run of the last byte this long.
         first, beyond = (b"", b"\xff" * 256) if path == b"." else (path + b"/", path + b"0")
-        self.bounds = {"scope": path, "first": first, "beyond": beyond}
+        self._bounds: dict[str, object] = {"scope": path, "first": first, "beyond": beyond}
         self.is_whole = path == b"."
+
+    def select(self, sql: str, **parameters: object) -> sqlite3.Cursor:
+        return self.database.execute(f"SELECT {sql}", self._bounds | parameters)
 
     def update(self) -> Changes:
         """Catch up with the files. What was done before an interruption is kept."""
-        present = scan(self.workspace, self._profile, self._scope, self.cancel)
-        rows = self.database.execute(
-            f"SELECT path, size, changed FROM files WHERE {IN_SCOPE}", self.bounds
-        )
+        present = self._scan()
+        known = self.select(f"path, size, changed FROM files WHERE {IN_SCOPE}")
         gone = []
-        for path, size, changed in rows:
+        for path, size, changed in known:
             if path not in present:
                 gone.append(path)
             elif present[path] == (size, changed):
@@ -287,7 +251,8 @@ class Index:
             if stamp:
                 indexed += self._index_file(path, stamp)
             else:
-                self._remove_file(path)
+                self._replace_chunks(path, [])
+                self.database.execute("DELETE FROM files WHERE path = ?", [path])
             if time.monotonic() - committed > _COMMIT_SECONDS:
                 self.database.commit()
                 committed = time.monotonic()
@@ -295,6 +260,36 @@ class Index:
                 self.emit(Progress("Indexing", done, len(work)))
         self.database.commit()
         return Changes(indexed, len(gone))
+
+    def _scan(self) -> dict[bytes, Stamp]:
+        """Return the files to index, by their paths from the root."""
+        root = os.path.join(os.fsencode(self.workspace.root), b"")
+        stamps, total = {}, 0
+        for path in map(os.fsencode, self._visible_files()):
+            try:
+                status = os.lstat(root + path)
+            except OSError:
+                continue
+            if 0 < status.st_size <= MAX_FILE_BYTES:
+                stamps[path] = status.st_size, status.st_ctime_ns
+                total += status.st_size
+            if len(stamps) > MAX_FILES or total > MAX_BYTES:
+                raise UsageError(
+                    f"{self._scope} is too large to index: the limits are {MAX_FILES:,} files and "
+                    f"{byte_size(MAX_BYTES)}. Give the path of a folder within it."
+                )
+        return stamps
+
+    def _visible_files(self) -> Iterator[str]:
+        """Links are left out: what one leads to is indexed, or withheld, under its own name."""
+        display = self.workspace.display
+        # kodik's own folders, with their keys and this index, may lie within the workspace.
+        own = tuple(f"{display(each)}/".removeprefix("./") for each in self._profile.own_folders)
+        if self._scope.is_file() and not display(self._scope).startswith(own):
+            yield display(self._scope)
+        for prefix, _, names, _ in walk(self.workspace, self._scope, self.cancel):
+            if not prefix.startswith(own):
+                yield from [prefix + name for name in names if not name.endswith(_NEVER_TEXT)]
 
     def _index_file(self, path: bytes, stamp: Stamp) -> bool:
         """Index a file, and tell whether its content was new."""
@@ -315,62 +310,37 @@ class Index:
         )
         if known == (source.digest,):
             return False
-        [(file,)] = self.database.execute("SELECT id FROM files WHERE path = ?", [path])
         # Before it is split into words, in which a secret is no longer recognised.
-        lines = self._secrets.withhold("\n".join(source.lines)).split("\n") if source.lines else []
-        source = source._replace(lines=lines)
-        self._replace_chunks(file, split_words(os.fsdecode(path)), source)
+        self._replace_chunks(path, self._secrets.withhold("\n".join(source.lines)).split("\n"))
         return True
 
-    def _replace_chunks(self, file: int, path_words: str, source: Source) -> None:
+    def _replace_chunks(self, path: bytes, lines: list[str]) -> None:
         """Replace a file's chunks. One that has only moved keeps its row, and so its vector."""
+        execute, path_words = self.database.execute, split_words(os.fsdecode(path))
+        [(file,)] = execute("SELECT id FROM files WHERE path = ?", [path])
         old: dict[bytes, list[int]] = {}
-        rows = self.database.execute("SELECT id, digest FROM chunks WHERE file = ?", [file])
-        for row, digest in rows:
+        for row, digest in execute("SELECT id, digest FROM chunks WHERE file = ?", [file]):
             old.setdefault(digest, []).append(row)
-        for chunk in split_chunks(source.lines):
-            digest = hashlib.sha256(f"{chunk.names}\n{chunk.text}".encode()).digest()[:12]
+        for start, end, text, names in split_chunks(lines):
+            digest = hashlib.sha256(f"{names}\n{text}".encode()).digest()[:12]
             if old.get(digest):
-                self.database.execute(
-                    "UPDATE chunks SET start_line = ?, end_line = ? WHERE id = ?",
-                    [chunk.start_line, chunk.end_line, old[digest].pop()],
-                )
-            else:
-                self._add_chunk(file, path_words, chunk, digest)
-        self._remove_chunks([row for rows in old.values() for row in rows])
-
-    def _add_chunk(self, file: int, path_words: str, chunk: Chunk, digest: bytes) -> None:
-        row = self.database.execute(
-            "INSERT INTO chunks (file, start_line, end_line, digest) VALUES (?, ?, ?, ?)",
-            [file, chunk.start_line, chunk.end_line, digest],
-        ).lastrowid
-        columns = [path_words, split_words(chunk.names), split_words(chunk.text)]
-        self.database.execute(
-            "INSERT INTO words (rowid, path, names, body) VALUES (?, ?, ?, ?)", [row, *columns]
-        )
-        packed = zlib.compress("\n".join(columns).encode(), 1)
-        self.database.execute("INSERT INTO packed_words VALUES (?, ?)", [row, packed])
-
-    def _remove_file(self, path: bytes) -> None:
-        rows = self.database.execute(
-            "SELECT chunks.id FROM chunks JOIN files ON files.id = file WHERE path = ?", [path]
-        )
-        self._remove_chunks([row for (row,) in rows])
-        self.database.execute("DELETE FROM files WHERE path = ?", [path])
-
-    def _remove_chunks(self, rows: list[int]) -> None:
-        for row in rows:
-            self.database.execute(
-                "INSERT INTO words (words, rowid, path, names, body) VALUES ('delete', ?, ?, ?, ?)",
-                [row, *self.words_of(row)],
-            )
-            self.database.execute("DELETE FROM chunks WHERE id = ?", [row])
+                sql = "UPDATE chunks SET start_line = ?, end_line = ? WHERE id = ?"
+                execute(sql, [start, end, old[digest].pop()])
+                continue
+            sql = "INSERT INTO chunks (file, start_line, end_line, digest) VALUES (?, ?, ?, ?)"
+            row = execute(sql, [file, start, end, digest]).lastrowid
+            words = [path_words, split_words(names), split_words(text)]
+            execute(f"INSERT INTO words ({_WORD_COLUMNS}) VALUES (?, ?, ?, ?)", [row, *words])
+            packed = zlib.compress("\n".join(words).encode(), 1)
+            execute("INSERT INTO packed_words VALUES (?, ?)", [row, packed])
+        for row in chain.from_iterable(old.values()):
+            sql = f"INSERT INTO words (words, {_WORD_COLUMNS}) VALUES ('delete', ?, ?, ?, ?)"
+            execute(sql, [row, *self.words_of(row)])
+            execute("DELETE FROM chunks WHERE id = ?", [row])
 
     def words_of(self, chunk: int) -> list[str]:
         """Return the words of a chunk's path, of its names and of its body."""
-        [(packed,)] = self.database.execute(
-            "SELECT words FROM packed_words WHERE chunk = ?", [chunk]
-        )
+        [(packed,)] = self.select("words FROM packed_words WHERE chunk = :id", id=chunk)
         return zlib.decompress(packed).decode().split("\n")
 
 
@@ -389,46 +359,34 @@ class IndexAccess(NamedTuple):
 
     def run(self, work: Callable[[Index], T]) -> T:
         """Do the work as the index's only user."""
-        workspace, scope = self.workspace, self.scope
-        if not workspace.contains(scope):
+        if not self.workspace.contains(scope := self.scope):
             raise UsageError(
                 f"{scope} is outside the workspace, which is all that the index covers."
             )
         if not scope.exists():
-            raise NotFoundError(f"There is no file or folder {workspace.display(scope)}.")
+            raise NotFoundError(f"There is no file or folder {self.workspace.display(scope)}.")
         self.profile.create()
         with locked(self.file.with_suffix(".lock"), self.cancel, emit=self.emit):
-            try:
-                return self._run_or_rebuild(work)
-            except sqlite3.OperationalError as error:
-                raise StorageError(
-                    f"The code index failed: {error}. {sqlite_cure(error)} "
-                    f"The index is {self.file}."
-                ) from None
-
-    def _run_or_rebuild(self, work: Callable[[Index], T]) -> T:
-        try:
+            with suppress(sqlite3.DatabaseError, zlib.error):
+                return self._attempt(work)
+            text = "The code index was damaged, so kodik is building it anew."
+            self.emit(Notice(text, "warning"))
+            for part in self.file.parent.glob(f"{self.file.name}*"):
+                part.unlink()
             return self._attempt(work)
-        except (sqlite3.DatabaseError, zlib.error) as error:
-            if isinstance(error, sqlite3.OperationalError):
-                raise
-        self.emit(Notice("The code index was damaged, so kodik is building it anew.", "warning"))
-        for part in self.file.parent.glob(f"{self.file.name}*"):
-            part.unlink()
-        return self._attempt(work)
 
     def _attempt(self, work: Callable[[Index], T]) -> T:
-        with closing(sqlite3.connect(self.file)) as database:
-            _prepare(database, journal_mode(self.file.parent))
-            try:
+        schema = Path(__file__).with_name("schema.sql").read_text()
+        try:
+            with closing(sqlite3.connect(self.file)) as database:
+                database.executescript(
+                    f"PRAGMA journal_mode={journal_mode(self.file.parent)};"
+                    f"PRAGMA synchronous=NORMAL; PRAGMA foreign_keys=ON; BEGIN; {schema} COMMIT;"
+                )
                 with self.cancel.on_cancel(database.interrupt):
                     return work(Index(database, self))
-            finally:
-                self.cancel.check()
-
-
-def _prepare(database: sqlite3.Connection, journal: str) -> None:
-    database.executescript(
-        f"PRAGMA journal_mode={journal}; PRAGMA synchronous=NORMAL; PRAGMA foreign_keys=ON;"
-        f"BEGIN; {Path(__file__).with_name('schema.sql').read_text()} COMMIT;"
-    )
+        except sqlite3.OperationalError as error:
+            cure = f"{sqlite_cure(error)} The index is {self.file}."
+            raise StorageError(f"The code index failed: {error}. {cure}") from None
+        finally:
+            self.cancel.check()

@@ -15,16 +15,7 @@ from kodik_cli.profile.detached import last_line, start_kodik
 from kodik_cli.profile.locks import is_locked, try_lock
 from kodik_cli.search.index import Index, IndexAccess
 from kodik_cli.search.names import Hit
-from kodik_cli.search.query import (
-    Meaning,
-    adopt,
-    count_chunks,
-    count_missing,
-    embed_query,
-    pending,
-    search,
-    store,
-)
+from kodik_cli.search.query import count_chunks, count_missing, embed_query, search
 
 HINT = "This search went by words alone. `kodik index enable` turns on search by meaning."
 # The chunks of a few fresh edits are not worth a word.
@@ -91,14 +82,14 @@ def build_vectors(
     access: IndexAccess, embedder: Embedder, is_wanted: Callable[[], bool] = lambda: True
 ) -> None:
     """Embed the chunks that lack a vector. The index is free for searches while the model works."""
-    maker = embed_query(embedder, "code", access.cancel).maker
-    access.run(partial(adopt, maker=maker))
+    probe = embed_query(embedder, "code", access.cancel)
+    access.run(probe.adopt)
     done, total = 0, access.run(count_missing)
-    while is_wanted() and (batch := access.run(partial(pending, maker=maker))):
-        vectors = embedder.embed([chunk.text for chunk in batch], access.cancel)
-        if [len(vector) for vector in vectors] != [maker.dimensions] * len(batch):
+    while is_wanted() and (batch := access.run(probe.pending)):
+        vectors = embedder.embed(list(batch.values()), access.cancel)
+        if [len(vector) for vector in vectors] != [len(probe.vector)] * len(batch):
             raise ProviderError(f"{embedder.name} sent vectors of the wrong number or size.")
-        access.run(partial(store, made=dict(zip(batch, vectors, strict=True)), maker=maker))
+        access.run(partial(probe.store, batch, vectors))
         done += len(batch)
         if done < total:
             access.emit(Progress("Embedding", done, total, "chunks"))
@@ -110,7 +101,11 @@ def find(
     access: IndexAccess, query: str, limit: int, connect: Callable[[], Embedder] | None
 ) -> list[Hit]:
     """Search, and have missing vectors made. `connect` gives the embedder, if one is set."""
-    meaning = connect and _meaning_of(query, connect, access)
+    try:
+        meaning = connect and embed_query(connect(), query, access.cancel)
+    except (ProviderError, UsageError) as error:
+        access.emit(Notice(f"Searching by words alone. {error}", "warning"))
+        meaning = None
 
     def look(index: Index) -> tuple[list[Hit], float]:
         hits = search(index, query, limit, meaning)
@@ -119,24 +114,11 @@ def find(
 
     hits, missing_share = access.run(look)
     if missing_share:
-        _catch_up(access, missing_share)
+        if failure := builder_error(access.file):
+            text = f"The last build of vectors failed, and starts again. {failure}"
+            access.emit(Notice(text, "warning"))
+        elif missing_share > _NOTABLE_SHARE:
+            share = f"{missing_share:.0%} of the code"
+            access.emit(Notice(f"Vectors are being made in the background; {share} has none yet."))
+        start_builder(access)
     return hits
-
-
-def _meaning_of(query: str, connect: Callable[[], Embedder], access: IndexAccess) -> Meaning | None:
-    try:
-        return embed_query(connect(), query, access.cancel)
-    except (ProviderError, UsageError) as error:
-        access.emit(Notice(f"Searching by words alone. {error}", "warning"))
-        return None
-
-
-def _catch_up(access: IndexAccess, missing_share: float) -> None:
-    if error := builder_error(access.file):
-        access.emit(
-            Notice(f"The last build of vectors failed, and starts again. {error}", "warning")
-        )
-    elif missing_share > _NOTABLE_SHARE:
-        share = f"{missing_share:.0%} of the code"
-        access.emit(Notice(f"Vectors are being made in the background; {share} has none yet."))
-    start_builder(access)

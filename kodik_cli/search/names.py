@@ -85,9 +85,7 @@ class Name(NamedTuple):
 def names_in(query: str) -> tuple[list[Name], bool]:
     """Return a query's one name, or else the words that only code has. Tell if it asks for uses."""
     words = list(dict.fromkeys(re.findall(_NAME, query)))
-    rest = [word for word in words if not re.fullmatch(_ASKING, word)] or words[:1] * (
-        not words[1:]
-    )
+    rest = [word for word in words if len(words) == 1 or not re.fullmatch(_ASKING, word)]
     # After a dot, a letter or two are a file's suffix or the end of "e.g".
     code = [word for word in rest if re.search(r"_|[a-z][A-Z]|[.:#][^\W\d]\w\w", word)]
     is_quoted = "`" in query or "(" in query
@@ -129,10 +127,9 @@ def look_up(
 
 
 def _hit(path: str, lines: list[str], found: Occurrence) -> Hit:
-    names, first, last = found.symbol
-    if found.is_definition:
+    line, names, first, last, is_definition = found
+    if is_definition:
         last = min(last, first + MAX_LINES - 1)
         return Hit(path, first, last, 1.0, lines[first - 1 : last], ".".join(names))
-    first = max(first, found.line - _LINES_AROUND_A_USE)
-    last = min(last, found.line + _LINES_AROUND_A_USE)
+    first, last = max(first, line - _LINES_AROUND_A_USE), min(last, line + _LINES_AROUND_A_USE)
     return Hit(path, first, last, 1.0, lines[first - 1 : last], used_in=".".join(names))

@@ -4,16 +4,15 @@ Vectors need no numpy: sign bits pick the candidates, and whole vectors rank the
 """
 
 import heapq
-import json
 import math
 import operator
 import os
 import re
 from array import array
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache, partial
 from itertools import chain, islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from kodik_cli.cancel import CancelToken
 from kodik_cli.errors import UsageError
@@ -46,91 +45,74 @@ _MEANING_SHARE = 0.5
 _MAX_BASES = 6
 
 
-class Maker(NamedTuple):
-    name: str
-    dimensions: int
-
-
 class Meaning(NamedTuple):
-    maker: Maker
+    # The embedder's name, and the length of its vectors.
+    maker: tuple[str, int]
     vector: list[float]
 
+    def is_of(self, index: Index) -> bool:
+        return bool(index.select("* FROM embedder").fetchone() == self.maker)
 
-class Pending(NamedTuple):
-    chunk: int
-    text: str
+    def adopt(self, index: Index) -> None:
+        """Discard the vectors of any other model."""
+        if not self.is_of(index):
+            with index.database as database:
+                database.execute("UPDATE chunks SET signs = NULL WHERE signs IS NOT NULL")
+                database.execute("DELETE FROM vectors")
+                database.execute("DELETE FROM embedder")
+                database.execute("INSERT INTO embedder VALUES (?, ?)", self.maker)
+
+    def pending(self, index: Index) -> dict[int, str]:
+        """Return the next chunks to embed, or none once another model has taken the index over."""
+        rows = index.select(f"chunks.id FROM {_CHUNKS_IN_SCOPE} AND signs IS NULL LIMIT {_BATCH}")
+        return {chunk: _text_of(index, chunk) for (chunk,) in rows} if self.is_of(index) else {}
+
+    def store(self, texts: dict[int, str], vectors: list[list[float]], index: Index) -> None:
+        """Store the vectors, unless a search has since given a chunk's id to another."""
+        with index.database as database:
+            for (chunk, text), vector in zip(texts.items(), vectors, strict=True):
+                row = index.select("signs FROM chunks WHERE id = :id", id=chunk).fetchone()
+                if self.is_of(index) and row == (None,) and _text_of(index, chunk) == text:
+                    sql = "UPDATE chunks SET signs = ? WHERE id = ?"
+                    database.execute(sql, [_signs(vector), chunk])
+                    database.execute("INSERT INTO vectors VALUES (?, ?)", [chunk, _pack(vector)])
 
 
 def embed_query(embedder: Embedder, query: str, cancel: CancelToken) -> Meaning:
     [vector] = embedder.embed([head(query, _TEXT_BYTES)], cancel)
-    return Meaning(Maker(embedder.name, len(vector)), vector)
-
-
-def adopt(index: Index, maker: Maker) -> None:
-    """Discard the vectors of any other model."""
-    if _maker_of(index) != maker:
-        with index.database as database:
-            database.execute("UPDATE chunks SET signs = NULL WHERE signs IS NOT NULL")
-            database.execute("DELETE FROM vectors")
-            database.execute("DELETE FROM embedder")
-            database.execute("INSERT INTO embedder VALUES (?, ?)", maker)
+    return Meaning((embedder.name, len(vector)), vector)
 
 
 def count_chunks(index: Index, condition: str = "1") -> int:
-    sql = f"SELECT count(*) FROM {_CHUNKS_IN_SCOPE} AND {condition}"
-    return int(index.database.execute(sql, index.bounds).fetchone()[0])
+    return int(index.select(f"count(*) FROM {_CHUNKS_IN_SCOPE} AND {condition}").fetchone()[0])
 
 
 def count_missing(index: Index) -> int:
     return count_chunks(index, "signs IS NULL")
 
 
-def pending(index: Index, maker: Maker) -> list[Pending]:
-    """Return the next chunks to embed, or none once another model has taken the index over."""
-    if _maker_of(index) != maker:
-        return []
-    sql = f"SELECT chunks.id FROM {_CHUNKS_IN_SCOPE} AND signs IS NULL LIMIT {_BATCH}"
-    rows = index.database.execute(sql, index.bounds).fetchall()
-    return [Pending(chunk, _text_of(index, chunk)) for (chunk,) in rows]
-
-
-def store(index: Index, made: Mapping[Pending, Sequence[float]], maker: Maker) -> None:
-    """Store the vectors, unless a search has since given a chunk's id to another."""
-    if _maker_of(index) != maker:
-        return
-    with index.database as database:
-        for (chunk, text), vector in made.items():
-            row = database.execute("SELECT signs FROM chunks WHERE id = ?", [chunk]).fetchone()
-            if row == (None,) and _text_of(index, chunk) == text:
-                database.execute(
-                    "UPDATE chunks SET signs = ? WHERE id = ?", [_signs(vector), chunk]
-                )
-                database.execute("INSERT INTO vectors VALUES (?, ?)", [chunk, _pack(vector)])
-
-
 def similarities(index: Index, meaning: Meaning, also: Iterable[int]) -> dict[int, float]:
     """Return the query's cosine to the nearest chunks, and to those in `also` with a vector."""
-    adopt(index, meaning.maker)
-    wanted, database = int.from_bytes(_signs(meaning.vector)), index.database
-    rows = database.execute(
-        f"SELECT chunks.id, signs FROM {_CHUNKS_IN_SCOPE} AND signs IS NOT NULL", index.bounds
-    )
+    meaning.adopt(index)
+    wanted = int.from_bytes(_signs(meaning.vector))
+    rows = index.select(f"chunks.id, signs FROM {_CHUNKS_IN_SCOPE} AND signs IS NOT NULL")
     distances = (((int.from_bytes(signs) ^ wanted).bit_count(), chunk) for chunk, signs in rows)
     nearest = {chunk for _, chunk in heapq.nsmallest(_CANDIDATES, distances)}
     return {
         chunk: _cosine(meaning.vector, array("b", packed))
         for chunk in nearest.union(also)
-        for (packed,) in database.execute("SELECT vector FROM vectors WHERE chunk = ?", [chunk])
+        for (packed,) in index.select("vector FROM vectors WHERE chunk = :id", id=chunk)
     }
-
-
-def _maker_of(index: Index) -> Maker | None:
-    row = index.database.execute("SELECT * FROM embedder").fetchone()
-    return Maker(*row) if row else None
 
 
 def _text_of(index: Index, chunk: int) -> str:
     return head("\n".join(index.words_of(chunk)), _TEXT_BYTES)
+
+
+def _columns(index: Index, chunk: int, names: str) -> Any:
+    """Return columns of a chunk and of its file."""
+    sql = f"SELECT {names} FROM chunks JOIN files ON files.id = chunks.file WHERE chunks.id = ?"
+    return index.database.execute(sql, [chunk]).fetchone()
 
 
 def _signs(vector: Sequence[float]) -> bytes:
@@ -158,7 +140,13 @@ def search(index: Index, query: str, limit: int, meaning: Meaning | None = None)
     weights = kind_weights(words)
     scores = _by_words(index, match_expression(words), weights)
     if meaning and (cosines := similarities(index, meaning, scores)):
-        scores = _fused(index, scores, cosines, weights)
+        # Each model has a range of cosines of its own.
+        low, high = min(cosines.values()), max(cosines.values())
+        # A chunk that has no vector yet keeps the score of its words.
+        for chunk, cosine in sorted(cosines.items()):
+            share = _MEANING_SHARE * weights[_columns(index, chunk, "kind")[0]]
+            by_meaning = share * (cosine - low) / (high - low or 1)
+            scores[chunk] = (1 - _MEANING_SHARE) * scores.get(chunk, 0) + by_meaning
     named, wants_uses = names_in(query[:QUERY_CHARACTERS])
     first = [hit for name in named for hit in _about(index, name, weights, wants_uses=wants_uses)]
     others = (hit for hit in _current_hits(index, scores) if not any(map(hit.repeats, first)))
@@ -175,8 +163,7 @@ def _files_with(index: Index, name: Name, weights: dict[str, float]) -> list[str
     owner = split_words(" ".join(name.owners[-1:]))
     matches = [f'"{words}" AND "{owner}"'] * bool(owner) + [f'names: "{words}"', f'"{words}"']
     chunks = chain.from_iterable(_by_words(index, match, weights) for match in matches)
-    sql = "SELECT path FROM chunks JOIN files ON files.id = chunks.file WHERE chunks.id = ?"
-    paths = (os.fsdecode(index.database.execute(sql, [chunk]).fetchone()[0]) for chunk in chunks)
+    paths = (os.fsdecode(_columns(index, chunk, "path")[0]) for chunk in chunks)
     return sorted(dict.fromkeys(paths), key=lambda path: -weights[kind_of(path)])
 
 
@@ -215,43 +202,22 @@ def _about(index: Index, name: Name, weights: dict[str, float], *, wants_uses: b
 
 def _by_words(index: Index, match: str, weights: dict[str, float]) -> dict[int, float]:
     weight = " ".join(f"WHEN '{kind}' THEN {weight}" for kind, weight in weights.items())
-    rows = index.database.execute(
-        f"""SELECT chunks.id, -bm25(words, {_COLUMN_WEIGHTS}) * CASE kind {weight} END AS score
+    rows = index.select(
+        f"""chunks.id, -bm25(words, {_COLUMN_WEIGHTS}) * CASE kind {weight} END AS score
         FROM words CROSS JOIN chunks ON chunks.id = words.rowid
         CROSS JOIN files ON files.id = chunks.file
         WHERE words MATCH :match AND {IN_SCOPE} ORDER BY score DESC LIMIT {MAX_HITS}""",
-        {"match": match, **index.bounds},
+        match=match,
     ).fetchall()
     return {chunk: score / rows[0][1] for chunk, score in rows}
-
-
-def _fused(
-    index: Index, scores: dict[int, float], cosines: dict[int, float], weights: dict[str, float]
-) -> dict[int, float]:
-    kinds = index.database.execute(
-        """SELECT chunks.id, kind FROM chunks JOIN files ON files.id = chunks.file
-        WHERE chunks.id IN (SELECT value FROM json_each(?))""",
-        [json.dumps(list(cosines))],
-    )
-    # Each model has a range of cosines of its own.
-    low, high = min(cosines.values()), max(cosines.values())
-    # A chunk that has no vector yet keeps the score of its words.
-    return scores | {
-        chunk: (1 - _MEANING_SHARE) * scores.get(chunk, 0)
-        + _MEANING_SHARE * weights[kind] * (cosines[chunk] - low) / (high - low or 1)
-        for chunk, kind in kinds
-    }
 
 
 def _current_hits(index: Index, scores: dict[int, float]) -> Iterator[Hit]:
     """Yield the hits best first, less those in a file that has changed since the update."""
     read = cache(partial(read_source, index.workspace))
     for chunk in sorted(scores, key=scores.__getitem__, reverse=True):
-        [(path, digest, start, end)] = index.database.execute(
-            """SELECT path, files.digest, start_line, end_line
-            FROM chunks JOIN files ON files.id = chunks.file WHERE chunks.id = ?""",
-            [chunk],
-        )
+        columns = _columns(index, chunk, "path, files.digest, start_line, end_line")
+        path, digest, start, end = columns
         source = read(path)
         if source.digest == digest:
             lines = source.lines[start - 1 : end]

@@ -36,18 +36,13 @@ _NAME_FIELDS = {
 _DEFINING = r".*_(declaration|definition|item|signature|module)|(type|const|var)_spec"
 
 
-class Symbol(NamedTuple):
-    # From the outermost class or function to its own name.
+class Occurrence(NamedTuple):
+    line: int
+    # What it defines, or else what it lies within: its names from the outermost, and its lines.
     names: tuple[str, ...]
     first: int
     last: int
-
-
-class Occurrence(NamedTuple):
-    line: int
-    # What it defines, or else what it lies within.
-    symbol: Symbol
-    is_definition: bool
+    is_definition: bool = False
 
 
 def occurrences(path: str, lines: list[str], name: str) -> list[Occurrence]:
@@ -57,28 +52,29 @@ def occurrences(path: str, lines: list[str], name: str) -> list[Occurrence]:
         if len(text) < _LARGEST_PARSED and suffix in (".py", ".pyi"):
             with warnings.catch_warnings(action="ignore"):
                 tree = ast.parse(text)
-            parsed = list(_in_python(tree, Symbol((), 1, len(lines)), name, is_local=False))
+            parsed = list(_in_python(tree, Occurrence(0, (), 1, len(lines)), name, is_local=False))
         elif len(text) < _LARGEST_PARSED and suffix in GRAMMARS:
             parsed = list(_in_tree(parse(suffix, text.encode()).root_node, text.encode(), name))
     return sorted(_in_lines(lines, name) if parsed is None else parsed)
 
 
-def _in_python(node: ast.AST, around: Symbol, name: str, *, is_local: bool) -> Iterator[Occurrence]:
+def _in_python(
+    node: ast.AST, around: Occurrence, name: str, *, is_local: bool
+) -> Iterator[Occurrence]:
     for child in ast.iter_child_nodes(node):
         inner, is_inside = around, is_local
         match child:
             case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
-                inner = Symbol((*around.names, child.name), child.lineno, child.end_lineno or 0)
+                first, last = child.lineno, child.end_lineno or 0
+                inner = Occurrence(first, (*around.names, child.name), first, last, True)
                 is_inside = not isinstance(child, ast.ClassDef)
                 if child.name == name:
-                    yield Occurrence(child.lineno, inner, True)
+                    yield inner
             case ast.Name(id=word, ctx=ast.Store()) if word == name and not is_local:
                 last = getattr(node, "end_lineno", child.lineno)
-                yield Occurrence(
-                    child.lineno, Symbol((*around.names, word), child.lineno, last), True
-                )
+                yield Occurrence(child.lineno, (*around.names, word), child.lineno, last, True)
             case ast.Name(id=word) | ast.Attribute(attr=word) if word == name:
-                yield Occurrence(child.end_lineno or child.lineno, around, False)
+                yield around._replace(line=child.end_lineno or child.lineno, is_definition=False)
         yield from _in_python(child, inner, name, is_local=is_inside)
 
 
@@ -99,8 +95,8 @@ def _in_tree(root: "Node", source: bytes, name: str) -> Iterator[Occurrence]:
             node = node.parent
         if node is None:
             span = nearest or root
-            symbol = Symbol(tuple(names), span.start_point[0] + 1, span.end_point[0] + 1)
-            yield Occurrence(word.start_point[0] + 1, symbol, is_definition)
+            first, last = span.start_point[0] + 1, span.end_point[0] + 1
+            yield Occurrence(word.start_point[0] + 1, tuple(names), first, last, is_definition)
 
 
 def _name_of(node: "Node") -> "Node | None":
@@ -126,7 +122,7 @@ def _words(node: "Node | None") -> list[str]:
 
 def _in_lines(lines: list[str], name: str) -> Iterator[Occurrence]:
     """Take a class to reach as far as the lines are indented more than its own."""
-    defines, mentions = definition_pattern([name]), re.compile(rf"\b{re.escape(name)}\b")
+    defines, mentions = definition_pattern(name), re.compile(rf"\b{re.escape(name)}\b")
     opens = re.compile(rf"(?:[\w()]+ )*?(?:{KEYWORDS}) +(\w+)")
     around: list[tuple[int, str]] = []
     for number, whole in enumerate(lines, 1):
@@ -138,10 +134,10 @@ def _in_lines(lines: list[str], name: str) -> Iterator[Occurrence]:
         names = tuple(own for _, own in around)
         if defines.match(line):
             owners = re.findall(rf"(\w+)::{re.escape(name)}\(", line)[:1]
-            symbol = Symbol((*names, *owners, name), number, _end_of_block(lines, number, depth))
-            yield Occurrence(number, symbol, True)
+            last = _end_of_block(lines, number, depth)
+            yield Occurrence(number, (*names, *owners, name), number, last, True)
         elif mentions.search(line):
-            yield Occurrence(number, Symbol(names, number, number), False)
+            yield Occurrence(number, names, number, number)
         if opened := opens.match(words):
             around.append((depth, opened[1]))
 
@@ -153,9 +149,9 @@ def _end_of_block(lines: list[str], first: int, depth: int) -> int:
     return len(lines)
 
 
-def definition_pattern(names: list[str]) -> re.Pattern[str]:
+def definition_pattern(name: str) -> re.Pattern[str]:
     """Match a line that defines a name. A declaration that ends in a semicolon does not."""
-    name = f"(?:{'|'.join(map(re.escape, names))})"
+    name = re.escape(name)
     forms = (
         rf"\s*(?:[\w()]+ )*(?:{KEYWORDS}) +(?:\([^()]*\) |self\.)?{name}\b"
         r"(?! +[*\w]+[;,)\[]|;| \*)",

@@ -28,7 +28,7 @@ from tests.support.tools import Toolbox
     ],
 )
 def test_a_definition_is_told_from_a_use(line, defines):
-    assert bool(definition_pattern(["load_it"]).match(line)) == defines
+    assert bool(definition_pattern("load_it").match(line)) == defines
 
 
 @pytest.mark.parametrize("query", ["parse_item", "Parser.parse_item()", "where is parse_item"])
