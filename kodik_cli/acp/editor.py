@@ -8,7 +8,7 @@ from collections.abc import Coroutine, Iterator, Sequence
 from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from acp import Client, RequestError, schema
 from pydantic import ValidationError
@@ -32,14 +32,6 @@ _NO_FILE = "/dev/null"
 T = TypeVar("T")
 
 
-class _Hunk(NamedTuple):
-    path: str
-    # None in a new file.
-    old: str | None
-    new: str
-    first_changed_line: int
-
-
 def started(call: CallBegan, root: Path) -> schema.ToolCallStart:
     return schema.ToolCallStart(
         tool_call_id=call.id,
@@ -54,21 +46,20 @@ def started(call: CallBegan, root: Path) -> schema.ToolCallStart:
 
 def ended(call: CallEnded, root: Path) -> schema.ToolCallProgress:
     hunks = list(_hunks(call.diff, call.paths, root))
-    places = [schema.ToolCallLocation(path=h.path, line=h.first_changed_line) for h in hunks]
     # The result of a denied call is advice for the model.
     text = "It was not approved, and did not run." if call.summary == "denied" else call.content
     return schema.ToolCallProgress(
         tool_call_id=call.id,
         status="completed" if call.ok else "failed",
-        content=[*_diffs(hunks), verbatim(text)],
-        locations=places or None,
+        content=[*(diff for diff, _ in hunks), verbatim(text)],
+        locations=[place for _, place in hunks] or None,
     )
 
 
 def awaiting_approval(request: ApprovalRequest, root: Path) -> schema.ToolCallUpdate:
     call, detail = request.call, printable(request.detail)
-    hunks = list(_hunks(detail, call.paths, root)) if call.kind == "edit" else []
-    content = _diffs(hunks) or ([verbatim(detail)] if detail else [])
+    hunks = _hunks(detail, call.paths, root) if call.kind == "edit" else ()
+    content = [diff for diff, _ in hunks] or ([verbatim(detail)] if detail else [])
     if request.reason:
         content.append(verbatim(request.reason))
     return schema.ToolCallUpdate(
@@ -83,10 +74,7 @@ def awaiting_approval(request: ApprovalRequest, root: Path) -> schema.ToolCallUp
 
 
 def verbatim(text: str) -> schema.ContentToolCallContent:
-    """Return the text as a code block.
-
-    Editors draw text as Markdown, which must not hide a part of a command or load an image.
-    """
+    """Fence the text, since Markdown could hide a part of a command or load an image."""
     return schema.ContentToolCallContent(content=schema.TextContentBlock(text=fence(text)))
 
 
@@ -108,17 +96,8 @@ def _locations(paths: Sequence[str], root: Path) -> list[schema.ToolCallLocation
     ]
 
 
-def _diffs(hunks: list[_Hunk]) -> list[Any]:
-    return [
-        schema.FileEditToolCallContent(path=h.path, old_text=h.old, new_text=h.new) for h in hunks
-    ]
-
-
-def _hunks(diff: str, paths: Sequence[str], root: Path) -> Iterator[_Hunk]:
-    """Yield the hunks of a diff as `workspace.diff` writes it.
-
-    A hunk that was cut short is left out.
-    """
+def _hunks(diff: str, paths: Sequence[str], root: Path) -> Iterator[tuple[Any, Any]]:
+    """Yield each whole hunk that `workspace.diff` wrote, and the place of its first change."""
     # A header drops the slash that an absolute path starts with.
     declared = {path.lstrip("/"): path for path in paths}
     lines = _lines(diff)
@@ -128,13 +107,20 @@ def _hunks(diff: str, paths: Sequence[str], root: Path) -> Iterator[_Hunk]:
             source, target = line[4:-1], next(lines, "")[4:-1]
         elif header := _HUNK.match(line):
             old_size, start, new_size = map(int, header.groups())
-            if (body := _body(lines, old_size, new_size)) is None:
-                return
+            body = []
+            while old_size > 0 or new_size > 0:
+                if not (line := next(lines, "")):
+                    return
+                old_size -= line[0] != "+"
+                new_size -= line[0] != "-"
+                body.append(line)
             name = (source if target == _NO_FILE else target)[2:]
             old, new = ("".join(each[1:] for each in body if each[0] != mark) for mark in "+-")
             lead = next(number for number, each in enumerate(body) if each[0] != " ")
             path = str(root / declared.get(name, name))
-            yield _Hunk(path, None if source == _NO_FILE else old, new, max(1, start + lead))
+            before = None if source == _NO_FILE else old
+            change = schema.FileEditToolCallContent(path=path, old_text=before, new_text=new)
+            yield change, schema.ToolCallLocation(path=path, line=max(1, start + lead))
 
 
 def _lines(diff: str) -> Iterator[str]:
@@ -142,17 +128,6 @@ def _lines(diff: str) -> Iterator[str]:
     for line, following in pairwise([*split_lines(diff), ""]):
         if line.endswith("\n") and not line.startswith("\\"):
             yield line[:-1] if following.startswith("\\") else line
-
-
-def _body(lines: Iterator[str], old_size: int, new_size: int) -> list[str] | None:
-    body = []
-    while old_size > 0 or new_size > 0:
-        if not (line := next(lines, "")):
-            return None
-        old_size -= line[0] != "+"
-        new_size -= line[0] != "-"
-        body.append(line)
-    return body
 
 
 class Editor:
@@ -200,8 +175,8 @@ class EditorPerson:
     def approve(self, request: ApprovalRequest, cancel: CancelToken) -> Decision:
         editor, choices = self._editor, _choices(request)
         options = [
-            schema.PermissionOption(option_id=key, name=name, kind=_kind(decision))
-            for key, (name, decision) in choices.items()
+            schema.PermissionOption(option_id=key, name=name, kind=kind)
+            for key, (name, kind, _) in choices.items()
         ]
         call = awaiting_approval(request, self._root)
         self.is_asked = True
@@ -217,14 +192,20 @@ class EditorPerson:
             self._work.cancel("stop")
             cancel.check()
         chosen = getattr(reply.outcome, "option_id", "") if reply else ""
-        return choices.get(chosen, choices["no"])[1]
+        return choices.get(chosen, choices["no"])[-1]
 
     def answer(self, question: Question, cancel: CancelToken) -> str | None:
         editor = self._editor
         if not editor.shows_forms:
             return None
+        field = schema.ElicitationStringPropertySchema
+        fields: dict[str, Any] = {"answer": field(title="Your answer")}
+        if question.options:
+            choice = field(title="Choose one", enum=list(question.options))
+            fields = {"choice": choice, "answer": field(title="Or your own answer")}
+        asked = schema.ElicitationSchema(type="object", properties=fields)
         form = schema.ElicitationFormSessionMode(
-            session_id=self._session_id, requested_schema=_form(question)
+            session_id=self._session_id, requested_schema=asked
         )
         reply = editor.ask(editor.client.create_elicitation(question.question, form), cancel)
         if isinstance(reply, schema.AcceptElicitationResponse):
@@ -233,26 +214,12 @@ class EditorPerson:
         return "" if isinstance(reply, schema.DeclineElicitationResponse) else None
 
 
-def _choices(request: ApprovalRequest) -> dict[str, tuple[str, Decision]]:
-    choices = {"yes": ("Yes", Decision("yes"))}
+def _choices(request: ApprovalRequest) -> dict[str, tuple[str, Any, Decision]]:
+    """Return the name, the protocol's kind and the meaning of each answer."""
+    choices = {"yes": ("Yes", "allow_once", Decision("yes"))}
     if request.can_remember:
-        choices["always"] = "Always in this session", Decision("always")
+        choices["always"] = "Always in this session", "allow_always", Decision("always")
     for number, grant in enumerate(request.grants, 1):
         name = f"Yes, and for this session {grant.label}"
-        choices[f"grant-{number}"] = name, Decision("yes", grant=grant)
-    return choices | {"no": ("No", Decision("no"))}
-
-
-def _kind(decision: Decision) -> schema.PermissionOptionKind:
-    if decision.answer == "no":
-        return "reject_once"
-    return "allow_always" if decision.answer == "always" or decision.grant else "allow_once"
-
-
-def _form(question: Question) -> schema.ElicitationSchema:
-    field = schema.ElicitationStringPropertySchema
-    fields: dict[str, Any] = {"answer": field(title="Your answer")}
-    if question.options:
-        choice = field(title="Choose one", enum=list(question.options))
-        fields = {"choice": choice, "answer": field(title="Or your own answer")}
-    return schema.ElicitationSchema(type="object", properties=fields)
+        choices[f"grant-{number}"] = name, "allow_always", Decision("yes", grant=grant)
+    return choices | {"no": ("No", "reject_once", Decision("no"))}

@@ -6,7 +6,7 @@ import re
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
 from functools import cached_property
@@ -22,7 +22,7 @@ from kodik_cli.acp.session import OpenSession
 from kodik_cli.acp.stdio import Stdio
 from kodik_cli.cancel import CancelToken
 from kodik_cli.errors import NotFoundError, UsageError, explain
-from kodik_cli.events import Notice, ignore
+from kodik_cli.events import ignore
 from kodik_cli.options import TurnOptions
 from kodik_cli.profile.database import Database
 from kodik_cli.profile.paths import Profile
@@ -42,9 +42,6 @@ _INTERNAL_ERROR = -32603
 _AUTH_REQUIRED = -32000
 # A failed turn leaves only its message.
 _LOGIN_ADVICE = r"`kodik login`|(Check|Set) .*api_key\.$"
-
-Servers = Sequence[Any] | None
-Folders = Sequence[str] | None
 
 _PAGE = 50
 _CAPABILITIES = {
@@ -80,11 +77,6 @@ async def in_thread(work: Callable[[], T]) -> T:
 
     threading.Thread(target=run, daemon=True).start()
     return await asyncio.wrap_future(outcome)
-
-
-def after_response(work: Callable[[], None]) -> None:
-    thread = threading.Thread(target=work, daemon=True)
-    cast(asyncio.Task[object], asyncio.current_task()).add_done_callback(lambda _: thread.start())
 
 
 def serve(profile: Profile, options: TurnOptions) -> None:
@@ -140,39 +132,14 @@ class Server:
     async def authenticate(self, **_: Any) -> None:
         """Do nothing: the login has run in a terminal, and a new session looks for its key."""
 
-    async def new_session(
-        self,
-        cwd: str,
-        mcp_servers: Servers = None,
-        additional_directories: Folders = None,
-        **_: Any,
-    ) -> schema.NewSessionResponse:
-        session, state = await self._open(cwd, None, mcp_servers, additional_directories)
-        return schema.NewSessionResponse(session_id=session.id, **state)
+    async def new_session(self, **request: Any) -> schema.NewSessionResponse:
+        return schema.NewSessionResponse(**await self._open(request, None))
 
-    async def load_session(
-        self,
-        cwd: str,
-        session_id: str,
-        mcp_servers: Servers = None,
-        additional_directories: Folders = None,
-        **_: Any,
-    ) -> schema.LoadSessionResponse:
-        _session, state = await self._open(
-            cwd, session_id, mcp_servers, additional_directories, replays=True
-        )
-        return schema.LoadSessionResponse(**state)
+    async def load_session(self, session_id: str, **request: Any) -> schema.LoadSessionResponse:
+        return schema.LoadSessionResponse(**await self._open(request, session_id, replays=True))
 
-    async def resume_session(
-        self,
-        cwd: str,
-        session_id: str,
-        mcp_servers: Servers = None,
-        additional_directories: Folders = None,
-        **_: Any,
-    ) -> schema.ResumeSessionResponse:
-        _session, state = await self._open(cwd, session_id, mcp_servers, additional_directories)
-        return schema.ResumeSessionResponse(**state)
+    async def resume_session(self, session_id: str, **request: Any) -> schema.ResumeSessionResponse:
+        return schema.ResumeSessionResponse(**await self._open(request, session_id))
 
     async def close_session(self, session_id: str, **_: Any) -> None:
         self._session(session_id).leave(at_once=True)
@@ -222,21 +189,17 @@ class Server:
         return self._sessions[session_id]
 
     async def _open(
-        self,
-        cwd: str,
-        session_id: str | None,
-        servers: Servers,
-        folders: Folders,
-        *,
-        replays: bool = False,
-    ) -> tuple[OpenSession, dict[str, Any]]:
+        self, request: dict[str, Any], session_id: str | None, *, replays: bool = False
+    ) -> dict[str, Any]:
+        """Open a session, and return the members of the response."""
+
         def prepare() -> tuple[OpenSession, dict[str, Any]]:
-            session = self._sessions.get(session_id or "") or self._find(cwd, session_id)
+            session = self._sessions.get(session_id or "") or self._find(request["cwd"], session_id)
+            choices, servers = session.choices, request["mcp_servers"] or ()
             if self._logins and session_id is None:
-                session.choices.require_model()
-            session.choices.open_folders(map(_folder, folders or ()))
-            session.reopen({each.name: _mcp_entry(each) for each in servers or ()}, replays=replays)
-            choices = session.choices
+                choices.require_model()
+            choices.open_folders(map(_folder, request["additional_directories"] or ()))
+            session.reopen({each.name: _mcp_entry(each) for each in servers}, replays=replays)
             return session, {"modes": choices.modes(), "config_options": choices.config_options()}
 
         session, state = await in_thread(prepare)
@@ -244,8 +207,10 @@ class Server:
             self._sessions[session.id] = session
             self._opened.append(session)
         # Editors drop the updates that come before the response names the session.
-        after_response(session.greet)
-        return session, state
+        greeter = threading.Thread(target=session.greet, daemon=True)
+        responding = cast(asyncio.Task[object], asyncio.current_task())
+        responding.add_done_callback(lambda _: greeter.start())
+        return state | {"session_id": session.id} if session_id is None else state
 
     def _find(self, cwd: str, session_id: str | None) -> OpenSession:
         folder = _folder(cwd)
@@ -257,7 +222,7 @@ class Server:
         folder = folder if folder.is_relative_to(target.root) else target.root
         session = OpenSession(self._editor, target, folder, self._options)
         if target.root != root:
-            session.view.updates()(Notice(f"This session works in {target.root}.", "warning"))
+            session.view.warn(f"This session works in {target.root}.")
         return session
 
     def _list(self, cwd: str | None, cursor: str) -> schema.ListSessionsResponse:

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -50,7 +51,7 @@ class OpenSession:
         self.view = View(editor, target, self.choices)
         self._mcp_servers: dict[str, dict[str, Any]] = {}
         self._buffers = EditorBuffers(editor, target)
-        self._editor = editor
+        self._person = partial(EditorPerson, editor, self.id, target.root)
         self._target = target
         self._cwd = cwd
         self._works: list[Work] = []
@@ -75,7 +76,7 @@ class OpenSession:
         except Cancelled:
             pass
         except Exception as error:
-            self.view.updates()(Notice(str(explain(error)), "warning"))
+            self.view.warn(str(explain(error)))
 
     def expect_prompt(self) -> Work:
         """Register a prompt as it arrives, so that a cancellation right behind it finds it."""
@@ -131,9 +132,8 @@ class OpenSession:
 
         def emit(event: Event) -> None:
             nonlocal has_ended, turn
-            if isinstance(event, Finished) or (
-                isinstance(event, CallEnded) and event.kind != "read"
-            ):
+            may_have_written = isinstance(event, CallEnded) and event.kind != "read"
+            if may_have_written or isinstance(event, Finished):
                 self._buffers.follow(turn)
             if isinstance(event, SessionStarted):
                 self.view.begin(turn := event.turn)
@@ -171,9 +171,6 @@ class OpenSession:
         if not done["compacted"]:
             return "A summary would be no shorter, so nothing was changed."
         return f"Compacted from {done['tokens_before']:,} to {done['tokens_after']:,} tokens."
-
-    def _person(self, cancel: CancelToken) -> EditorPerson:
-        return EditorPerson(self._editor, self.id, self._target.root, cancel)
 
 
 def _stop_reason(result: Result, cancel: CancelToken) -> schema.StopReason:

@@ -61,14 +61,17 @@ class Stdio:
 
     async def receive(self) -> Message:
         while True:
-            line = await self._lines.get()
-            if not line:
+            if not (line := await self._lines.get()):
                 self._is_at_end = True
                 self._end_if_done()
-            elif not line.isspace() and (message := await self._checked(line)):
-                if "id" in message and message.get("method") not in _UNAWAITED:
-                    self._unanswered.add(message["id"])
-                return message
+            elif not line.isspace():
+                message, error = _parse(line)
+                given = message.get("id") if _is_id(message.get("id")) else None
+                if error is None:
+                    if "id" in message and message.get("method") not in _UNAWAITED:
+                        self._unanswered.add(given)
+                    return message
+                await self.send({"jsonrpc": "2.0", "id": given, "error": error.to_error_obj()})
 
     async def send(self, message: Message) -> None:
         """Write the message without yielding, so that messages keep their order."""
@@ -85,40 +88,28 @@ class Stdio:
     async def close(self) -> None:
         """Do nothing, since the pipes close with the process."""
 
-    async def _checked(self, line: bytes) -> Message | None:
-        if len(line) > _LONGEST_LINE:
-            # Without its id the editor would wait for ever.
-            found = re.match(rb'{[^{]{0,200}?"id": ?(\d{1,15}|"[\w-]*")', line)
-            error = RequestError(-32600, f"A message may have {_LONGEST_LINE >> 20} MiB at most.")
-            return await self._refuse(found and load_json(found[1]), error)
-        try:
-            message = load_json(line)
-        except ValueError:
-            message, error = None, RequestError.parse_error()
-        else:
-            if _is_well_formed(message):
-                return dict(message)
-            error = RequestError.invalid_request()
-        return await self._refuse(message.get("id") if isinstance(message, dict) else None, error)
-
-    async def _refuse(self, given: object, error: RequestError) -> Message | None:
-        reply = {"id": given if _is_id(given) else None, "error": error.to_error_obj()}
-        await self.send({"jsonrpc": "2.0", **reply})
-        return None
-
     def _end_if_done(self) -> None:
         if self._is_at_end and not self._unanswered:
             self.ended.set()
 
 
-def _is_well_formed(message: object) -> bool:
-    if not (isinstance(message, dict) and message.get("jsonrpc") == "2.0"):
-        return False
-    if not _is_id(message.get("id")):
-        return False
-    if "method" in message:
-        return isinstance(message["method"], str)
-    return "id" in message and ("result" in message or isinstance(message.get("error"), dict))
+def _parse(line: bytes) -> tuple[Message, RequestError | None]:
+    """Return as much of the message as can be read, and what is wrong with it."""
+    if len(line) > _LONGEST_LINE:
+        # Without its id the editor would wait for ever.
+        found = re.match(rb'{[^{]{0,200}?"id": ?(0|[1-9]\d{0,14}|"[\w-]*")', line)
+        error = RequestError(-32600, f"A message may have {_LONGEST_LINE >> 20} MiB at most.")
+        return {"id": found and load_json(found[1])}, error
+    try:
+        parsed = load_json(line)
+    except ValueError:
+        return {}, RequestError.parse_error()
+    message = parsed if isinstance(parsed, dict) else {}
+    is_reply = "id" in message and ("result" in message or isinstance(message.get("error"), dict))
+    is_whole = isinstance(message["method"], str) if "method" in message else is_reply
+    if is_whole and message.get("jsonrpc") == "2.0" and _is_id(message.get("id")):
+        return message, None
+    return message, RequestError.invalid_request()
 
 
 def _is_id(value: object) -> bool:

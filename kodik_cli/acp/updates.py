@@ -1,13 +1,14 @@
 """A turn's events as session updates. Stored turns become events again, and go the same way."""
 
 import threading
-from collections.abc import Callable, Iterable, Iterator
-from pathlib import Path
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from acp import schema
 
-from kodik_cli.acp import editor
+from kodik_cli.acp.editor import Editor, ended, started, verbatim
 from kodik_cli.agent.result import Result
 from kodik_cli.codec import load_json
 from kodik_cli.events import (
@@ -26,6 +27,7 @@ from kodik_cli.events import (
 )
 from kodik_cli.messages import ToolCall
 from kodik_cli.ports import Traits
+from kodik_cli.runtime.handle import Target
 from kodik_cli.sessions.markdown import describe_attachment
 from kodik_cli.sessions.records import CallResult, Outcome, Prompt, Record, Response
 from kodik_cli.sessions.store import new_id
@@ -38,19 +40,11 @@ from kodik_cli.ui.renderers import questions_text
 class Updates:
     """An `Emit` for turns that follow one another."""
 
-    def __init__(
-        self,
-        send: Callable[[Any], None],
-        root: Path,
-        spent: Callable[[], float],
-        *,
-        has_notices: bool,
-    ) -> None:
-        """Send updates by `send`. `spent` gives the cost of the session's earlier turns."""
-        self._send = send
-        self._root = root
+    def __init__(self, editor: Editor, target: Target, spent: Callable[[], float]) -> None:
+        """`spent` gives the cost of the session's earlier turns."""
+        self._send = partial(editor.update, target.handle.id)
+        self._root, self._has_notices = target.root, editor.shows_notices
         self._spent = spent
-        self._has_notices = has_notices
         self._lock = threading.RLock()
         self._open_calls: dict[str, CallBegan] = {}
         self._told: set[str] = set()
@@ -70,18 +64,23 @@ class Updates:
                     # The check is kodik's own call, and comes after the answer.
                     if event.name != "check":
                         self._said = ""
-                    self._send(editor.started(event, self._root))
+                    self._send(started(event, self._root))
                 case CallOutput(id=call_id, text=text) if call_id in self._open_calls:
-                    output = editor.verbatim(text)
+                    output = verbatim(text)
                     self._send(schema.ToolCallProgress(tool_call_id=call_id, content=[output]))
                 case CallEnded():
-                    self._end_call(event)
+                    self._send(ended(event, self._root))
+                    began = self._open_calls.pop(event.id, None)
+                    if began and event.ok and event.kind == "dialogue":
+                        self._show_plan(began.arguments)
                 case Approval(state="approved", call_id=call_id) if call_id in self._open_calls:
                     self._send(schema.ToolCallProgress(tool_call_id=call_id, status="in_progress"))
                 case Steered(message=message):
                     self.show_message(message)
-                case Metered():
-                    self._show_usage(event)
+                case Metered(tokens=tokens, window=window):
+                    total = self._spent() + (event.cost or 0)
+                    cost = schema.Cost(amount=total, currency="USD") if total else None
+                    self._send(schema.UsageUpdate(used=tokens, size=window, cost=cost))
                 case Notice(text=text, level="retry"):
                     void = " What it had written of that reply is void." if self._said else ""
                     self._notify(text + void, "warning")
@@ -110,11 +109,20 @@ class Updates:
                         self._say_apart(message.text)
                         self._said += message.text
                 case CallResult() as result:
-                    for event in _call_events(result, made.get(result.call_id)):
-                        self(event)
+                    self._replay_call(result, made.get(result.call_id))
                 # An imported result is unchecked, and may lack any member.
                 case Outcome(result=outcome) if record.origin != "imported":
                     self(Finished(outcome))
+
+    def _replay_call(self, result: CallResult, call: ToolCall | None) -> None:
+        tools, output, arguments = builtin_tools(), result.output, None
+        kind = (tools[result.name].traits if result.name in tools else Traits()).kind
+        with suppress(ValueError):
+            arguments = call and load_json(real_call(call, tools).arguments, strict=False)
+        paths = output.data.paths
+        shown = output.content, result.title, output.summary, output.diff
+        self(CallBegan(result.call_id, result.name, arguments, result.title, kind, paths))
+        self(CallEnded(result.call_id, result.name, output.ok, *shown, kind, paths))
 
     def _say(self, text: str) -> None:
         self._send(schema.AgentMessageChunk(content=schema.TextContentBlock(text=text)))
@@ -122,16 +130,13 @@ class Updates:
     def _say_apart(self, text: str) -> None:
         self._say(f"\n\n{text}" if self._said else text)
 
-    def _show_usage(self, usage: Metered) -> None:
-        total = self._spent() + (usage.cost or 0)
-        cost = schema.Cost(amount=total, currency="USD") if total else None
-        self._send(schema.UsageUpdate(used=usage.tokens, size=usage.window, cost=cost))
-
-    def _end_call(self, call: CallEnded) -> None:
-        self._send(editor.ended(call, self._root))
-        began = self._open_calls.pop(call.id, None)
-        if began and call.ok and call.kind == "dialogue" and (plan := _plan(began.arguments)):
-            self._send(plan)
+    def _show_plan(self, arguments: Any) -> None:
+        with suppress(KeyError, TypeError, ValueError):
+            entries = [
+                schema.PlanEntry(content=todo["text"], status=todo["status"], priority="medium")
+                for todo in arguments["todos"]
+            ]
+            self._send(schema.AgentPlanUpdate(entries=entries))
 
     def _finish(self, result: Result) -> None:
         for call_id in self._open_calls:
@@ -162,26 +167,3 @@ class Updates:
             self._send(notice(severity=severity, title=title, description=rest or None))
         else:
             self._say(f"\n\n> kodik: {one_line(text, 2000)}\n\n")
-
-
-def _plan(arguments: Any) -> schema.AgentPlanUpdate | None:
-    try:
-        entries = [
-            schema.PlanEntry(content=todo["text"], status=todo["status"], priority="medium")
-            for todo in arguments["todos"]
-        ]
-        return schema.AgentPlanUpdate(entries=entries)
-    except (KeyError, TypeError, ValueError):
-        return None
-
-
-def _call_events(result: CallResult, call: ToolCall | None) -> Iterator[Event]:
-    tools, output = builtin_tools(), result.output
-    kind = (tools[result.name].traits if result.name in tools else Traits()).kind
-    try:
-        arguments = call and load_json(real_call(call, tools).arguments, strict=False)
-    except ValueError:
-        arguments = None
-    paths, shown = output.data.paths, (output.content, result.title, output.summary, output.diff)
-    yield CallBegan(result.call_id, result.name, arguments, result.title, kind, paths)
-    yield CallEnded(result.call_id, result.name, output.ok, *shown, kind, paths)

@@ -15,7 +15,7 @@ from kodik_cli.agent.meter import count
 from kodik_cli.cancel import CancelToken
 from kodik_cli.context.slash_commands import REVIEW, argument_hint, load_invocable
 from kodik_cli.errors import KodikError, UsageError
-from kodik_cli.events import Emit, Event, Metered, Notice, SessionStarted, ignore
+from kodik_cli.events import Event, Metered, Notice, SessionStarted, ignore
 from kodik_cli.memory.sources import Sources
 from kodik_cli.options import EFFORTS, TurnOptions
 from kodik_cli.ports import Person
@@ -62,9 +62,9 @@ class Choices:
         self._granted = options.permissions.allow_write
         self._models = _offered_models(self.environment())
 
-    def environment(self, emit: Emit = ignore) -> Environment:
+    def environment(self) -> Environment:
         handle, root, *_ = self._target
-        return load_environment(handle.profile, root, str(self._cwd), self.options, emit)
+        return load_environment(handle.profile, root, str(self._cwd), self.options, ignore)
 
     def require_model(self) -> None:
         """Fail as a message would, if there is no model or it lacks its key."""
@@ -165,18 +165,16 @@ class View:
         self.send = partial(editor.update, target.handle.id)
         # The turn of another process that is being shown.
         self.followed: str | None = None
-        self._editor = editor
-        self._handle, self._root = target.handle, target.root
+        self._handle = target.handle
         self._choices = choices
         self._shown: set[str] = set()
         self._spent = 0.0
+        self.updates = partial(Updates, editor, target, lambda: self._spent)
         # Held while a turn that runs elsewhere is being shown.
         self._lock = threading.RLock()
 
-    def updates(self) -> Updates:
-        return Updates(
-            self.send, self._root, lambda: self._spent, has_notices=self._editor.shows_notices
-        )
+    def warn(self, text: str) -> None:
+        self.updates()(Notice(text, "warning"))
 
     def start_over(self, *, replays: bool) -> None:
         """Replay the session, or take all that has ended for shown if no replay is wanted."""
@@ -192,8 +190,7 @@ class View:
             records = self._records()
             turns = [record.turn for record in records]
             if undone := self._shown.difference(turns):
-                text = "A restore has taken messages back. Load the session again."
-                self.updates()(Notice(text, "warning"))
+                self.warn("A restore has taken messages back. Load the session again.")
                 self._shown -= undone
             records = records[: turns.index(before)] if before in turns else records
             self._spent = _cost(records)

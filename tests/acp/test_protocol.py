@@ -6,6 +6,7 @@ import os
 
 import pytest
 
+from kodik_cli.acp import stdio
 from tests.support.helpers import wait_until, write_files
 from tests.support.images import PNG
 from tests.support.mcp_servers import Faulty, use
@@ -249,6 +250,13 @@ def test_a_line_that_is_too_long_is_refused(open_editor, root):
     editor.conversation.append(("editor", {"jsonrpc": "2.0", "id": 77, **request}))
     editor.write(b'{"jsonrpc":"2.0","id":77,"method":"session/list","params":"' + b"x" * 70_000_000)
     assert "64 MiB" in editor.response(77)["error"]["message"] and editor.new(root)
+
+
+@pytest.mark.parametrize("given", [b"7", b'"a"', b"007", b"[]"])
+def test_a_line_that_is_too_long_is_refused_whatever_its_id(monkeypatch, given):
+    monkeypatch.setattr(stdio, "_LONGEST_LINE", 10)
+    _, error = stdio._parse(b'{"id":%s,"method":"session/list"}' % given)
+    assert "at most" in str(error)
 
 
 def test_an_editor_that_has_a_terminal_is_offered_a_login(open_editor, kodik, server, root):
