@@ -22,7 +22,7 @@ from kodik_cli.values import value
 from kodik_cli.workspace.project import CLAUDE_SETTINGS, Project, in_home
 
 # Of two servers with one name, that of the later file counts.
-WORKSPACE_FILES = (".codex/config.toml", ".vscode/mcp.json", ".cursor/mcp.json", ".mcp.json")
+_WORKSPACE_FILES = (".codex/config.toml", ".vscode/mcp.json", ".cursor/mcp.json", ".mcp.json")
 _WRAPPERS = ("mcpServers", "servers", "mcp_servers", "mcp-servers", "mcp")
 _TARGETS = {"command", "url", "serverUrl", "httpUrl"}
 _TOOLS_OFF = ("disabledTools", "disabled_tools", "excludeTools")
@@ -30,6 +30,8 @@ _TOOLS_ON = ("enabledTools", "enabled_tools", "includeTools", "tools")
 SWITCHES = {"disabled", "enabled", *_TOOLS_OFF, *_TOOLS_ON}
 _SERVERS_OFF = ("disabledMcpjsonServers", "disabledMcpServers", "deniedMcpServers")
 _LONGEST_NAME = 32
+# JSON has no comments, so people write them as members whose names start so.
+_REMARKS = "_/$#"
 
 
 @value
@@ -45,7 +47,7 @@ class Server:
 
     @property
     def keys(self) -> dict[str, Any]:
-        return self.entry if isinstance(self.entry, dict) else {}
+        return as_table(self.entry)
 
     @property
     def prefix(self) -> str:
@@ -110,14 +112,17 @@ class ServerFile:
             Server(name, _without_inputs(entry, self.document), root, str(self.path))
             for table in self.tables
             for name, entry in table.items()
-            # JSON has no comments, so people write them as members.
-            if name[:1] not in "_/$#" or _is_entry(entry)
+            if name[:1] not in _REMARKS or _is_entry(entry)
             if table is not self.document or isinstance(entry, dict)
         ]
 
 
 def _is_entry(entry: object) -> bool:
-    return isinstance(entry, dict) and any(isinstance(entry.get(k), str | list) for k in _TARGETS)
+    return any(isinstance(as_table(entry).get(key), str | list) for key in _TARGETS)
+
+
+def as_table(given: object) -> dict[str, Any]:
+    return given if isinstance(given, dict) else {}
 
 
 def _as_list(given: object) -> list[Any]:
@@ -134,7 +139,8 @@ def _without_inputs(entry: Any, document: Mapping[str, Any]) -> Any:
         ending = "" if default is None else f":-{json.dumps(str(default))[1:-1]}"
         return f"${{MCP_INPUT_{name}{ending}}}"
 
-    text = json.dumps(entry)
+    # TOML has dates, which JSON lacks.
+    text = json.dumps(entry, default=str)
     return json.loads(re.sub(r'\$\{input:([^${}"\\]*)\}', variable, text))
 
 
@@ -150,9 +156,8 @@ def server_files(profile: Profile, root: Path | None, *, other_agents: bool) -> 
         Path(os.environ.get("CLAUDE_CONFIG_DIR") or os.path.expanduser("~"), ".claude.json"),
     )
     paths = dict.fromkeys([*users * other_agents, profile_file(profile)], False)
-    for name in WORKSPACE_FILES * other_agents:
-        if root:
-            paths.setdefault(root / name, True)
+    if root and other_agents:
+        paths |= {root / name: True for name in _WORKSPACE_FILES if root / name not in paths}
     # Codex's file is mostly about other things.
     return {
         path: in_workspace
@@ -182,9 +187,8 @@ def load_servers(
     """
     own, counted_root = profile_file(profile), root if trust else None
     files: list[tuple[ServerFile, list[Server], bool]] = []
-    for path, in_workspace in server_files(
-        profile, counted_root, other_agents=other_agents
-    ).items():
+    paths = server_files(profile, counted_root, other_agents=other_agents)
+    for path, in_workspace in paths.items():
         try:
             file = read_file(path, root)
             files.append((file, file.servers(root), in_workspace))
@@ -223,14 +227,11 @@ def _denials(root: Path | None, emit: Emit) -> Iterator[Any]:
         paths += (path for place in places for path in project.twins(place))
     for path in paths:
         try:
-            document = (
-                read_json_file(path)[1] if path.exists() and mentions(path, *_SERVERS_OFF) else {}
-            )
+            if path.exists() and mentions(path, *_SERVERS_OFF):
+                document = as_table(read_json_file(path)[1])
+                yield from (rule for key in _SERVERS_OFF for rule in _as_list(document.get(key)))
         except UsageError as error:
             emit(Notice(f"{error} The MCP servers that it switches off stay on.", "warning"))
-            continue
-        for key in _SERVERS_OFF if isinstance(document, dict) else ():
-            yield from _as_list(document.get(key))
 
 
 def _denies(rule: object, server: Server) -> bool:
@@ -247,39 +248,29 @@ def _denies(rule: object, server: Server) -> bool:
 def read_file(path: Path, root: Path) -> ServerFile:
     try:
         if path.suffix == ".toml":
-            text = read_text(path)
-            return ServerFile(path, text, {"servers": _plain(load_toml(text).get("mcp_servers"))})
+            table = load_toml(text := read_text(path)).get("mcp_servers", {})
+            if not isinstance(table, dict):
+                raise ValueError("each server needs a table of its own, [mcp_servers.NAME]")
+            return ServerFile(path, text, {"servers": table})
         if path.name == ".claude.json":
             return ServerFile(path, "", _claudes(json.loads(path.read_bytes() or "{}"), root))
     except (OSError, ValueError, RecursionError) as error:
         raise UsageError(f"{path} cannot be read: {error}.") from None
     file = ServerFile(path, *read_json_file(path))
-    if not isinstance(file.document, dict) or not (file.tables or _is_bare(file.document)):
+    if not isinstance(file.document, dict) or not (
+        file.tables or all(name[:1] in _REMARKS or name == "inputs" for name in file.document)
+    ):
         raise UsageError(f'{path} must hold one object "mcpServers", with each server by name.')
     return file
 
 
-def _plain(table: object) -> Any:
-    """TOML has dates, which JSON lacks."""
-    if not isinstance(table, dict | None):
-        raise ValueError("each server needs a table of its own, [mcp_servers.NAME]")
-    return json.loads(json.dumps(table or {}, default=str))
-
-
-def _is_bare(document: Mapping[str, Any]) -> bool:
-    return all(name[:1] in "_/$#" or name == "inputs" for name in document)
-
-
-def _claudes(state: object, root: Path) -> dict[str, Any]:
+def _claudes(document: object, root: Path) -> dict[str, Any]:
     """Take the servers from all that Claude Code keeps in this file, for every project."""
-
-    def member(table: object, name: str) -> dict[str, Any]:
-        found = table.get(name) if isinstance(table, dict) else None
-        return found if isinstance(found, dict) else {}
-
-    project = member(member(state, "projects"), str(root))
+    state = as_table(document)
+    project = as_table(as_table(state.get("projects")).get(str(root)))
     off = {str(name): {"disabled": True} for k in _SERVERS_OFF for name in _as_list(project.get(k))}
-    return {"servers": member(state, "mcpServers") | member(project, "mcpServers") | off}
+    users, projects = (as_table(each.get("mcpServers")) for each in (state, project))
+    return {"servers": users | projects | off}
 
 
 def _distinct(servers: Iterable[Server], emit: Emit) -> Iterable[Server]:

@@ -98,19 +98,15 @@ class Connection:
     def resources(self, cancel: CancelToken) -> list[dict[str, str]]:
         """Return the resources, and the templates from which the addresses of more are made."""
 
-        async def send(client: Client) -> list[dict[str, str]]:
+        async def send(client: Client) -> list[Any]:
             found = await all_pages(client.list_resources, "resources")
-            found += await all_pages(client.list_resource_templates, "resource_templates")
-            return [
-                {
-                    "uri": str(getattr(each, "uri", None) or each.uri_template),
-                    "name": each.name,
-                    "description": each.description or "",
-                }
-                for each in found
-            ]
+            return found + await all_pages(client.list_resource_templates, "resource_templates")
 
-        return self._ask(send, cancel)
+        def entry(each: Any) -> dict[str, str]:
+            uri = getattr(each, "uri", None) or each.uri_template
+            return {"uri": str(uri), "name": each.name, "description": each.description or ""}
+
+        return list(map(entry, self._ask(send, cancel)))
 
     def read(self, uri: str | None, cancel: CancelToken) -> CallToolResult:
         """Return a resource as if a tool had given it. With no `uri`, return their list."""
@@ -131,7 +127,7 @@ class Connection:
         with self._lock:
             link = self._open(cancel)
             with self._explaining("failed", doubt):
-                return link.run(partial(send, link.client), seconds, cancel)
+                return link.run(send, seconds, cancel)
 
     def log_in(self, cancel: CancelToken) -> None:
         self._with_auth(UserAuth.authorize, "could not be logged in to", cancel)
@@ -168,7 +164,7 @@ class Connection:
             try:
                 link = self._link or self._start(seconds, cancel)
                 link.tools_changed = False
-                self._listing = link.run(partial(list_offers, link.client), seconds, cancel)
+                self._listing = link.run(list_offers, seconds, cancel)
             except MCPError as error:
                 # Unlike a refused call, this leaves nothing worth keeping open.
                 raise ToolError(_cause(error, self._server)) from None

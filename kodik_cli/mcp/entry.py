@@ -203,23 +203,18 @@ def usable_entry(server: Server) -> tuple[ServerEntry, list[str]]:
     }
     if entry.bearer_token_env_var:
         headers["Authorization"] = f"Bearer ${{{entry.bearer_token_env_var}}}"
-    entry.headers = {name: fill(text) for name, text in headers.items()}
+    # A token that was read from a file often ends in a line break.
+    entry.headers = {name: fill(text).strip() for name, text in headers.items()}
     for name, given in entry.oauth or ():
         if isinstance(given, str | list):
             text = given if isinstance(given, str) else " ".join(map(str, given))
             setattr(entry.oauth, name, fill(text))
     if entry.url and not re.match(r"https?://[^/\s]", entry.url, re.IGNORECASE):
         raise _unusable(server, "its url must start with http:// or https://")
-    # A token that was read from a file often ends in a line break.
-    entry.headers = {name: value.strip() for name, value in entry.headers.items()}
     for name, value in entry.headers.items():
         if not (value.isascii() and value.isprintable()):
             raise _unusable(server, f"the header {name} has a character that HTTP does not allow")
-    taken += (
-        value
-        for name, value in entry.variables.items()
-        if re.search("(?i)KEY|TOKEN|SECRET|PASS", name)
-    )
+    taken += (v for k, v in entry.variables.items() if re.search("(?i)KEY|TOKEN|SECRET|PASS", k))
     taken += (value.rpartition(" ")[2] for value in entry.headers.values())
     return entry, [value.strip() for value in taken if not os.path.exists(value)]
 

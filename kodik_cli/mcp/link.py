@@ -17,6 +17,7 @@ from pydantic import ValidationError
 from kodik_cli import __version__
 from kodik_cli.cancel import CancelToken
 from kodik_cli.errors import ToolError
+from kodik_cli.mcp.config import as_table
 from kodik_cli.mcp.listing import Listing, ServerPrompt, ServerTool
 from kodik_cli.mcp.transports import Program, Remote
 from kodik_cli.text import one_line
@@ -48,7 +49,7 @@ class Link:
         self._progressed_at = 0.0
         self._wake = threading.Event()
         self._ready: Future[None] = Future()
-        self.client = Client(
+        self._client = Client(
             peer.transport,
             mode="legacy" if is_legacy else "auto",
             client_info=Implementation(name="kodik", version=__version__),
@@ -66,21 +67,19 @@ class Link:
 
     @property
     def is_open(self) -> bool:
-        return not self._life.done() and not (
-            isinstance(self.peer, Program) and self.peer.has_ended
-        )
+        return not (self._life.done() or (isinstance(self.peer, Program) and self.peer.has_ended))
 
     def await_start(self, seconds: float, cancel: CancelToken) -> None:
         # A launcher such as `npm start` may print a banner long before the server is up.
         self._wait(self._ready, seconds, seconds, cancel)
 
-    def run(self, work: Callable[[], Awaitable[T]], seconds: float, cancel: CancelToken) -> T:
+    def run(self, work: Callable[[Client], Awaitable[T]], seconds: float, cancel: CancelToken) -> T:
         self._rubbish_lines, self._rubbish_since = 0, None
         is_over = threading.Event()
 
         async def run_to_end() -> T:
             try:
-                return await work()
+                return await work(self._client)
             finally:
                 is_over.set()
 
@@ -105,7 +104,7 @@ class Link:
 
     async def _hold_open(self) -> None:
         with self._stop:
-            async with self.client:
+            async with self._client:
                 self._ready.set_result(None)
                 await anyio.sleep_forever()
 
@@ -160,16 +159,10 @@ async def all_pages(fetch: Callable[..., Awaitable[Any]], member: str) -> list[A
 
 
 async def list_offers(client: Client) -> Listing:
-    able, prompts = client.server_capabilities, []
-    tools = [
-        ServerTool(
-            each.name,
-            each.description or "",
-            each.input_schema,
-            bool(each.annotations and each.annotations.read_only_hint),
-        )
-        for each in await all_pages(client.list_tools, "tools")
-    ]
+    able, tools, prompts = client.server_capabilities, [], []
+    for each in await all_pages(client.list_tools, "tools"):
+        is_read_only = bool(each.annotations and each.annotations.read_only_hint)
+        tools.append(ServerTool(each.name, each.description or "", each.input_schema, is_read_only))
     # A fault here must not cost the tools.
     with suppress(MCPError, ValidationError):
         for each in await all_pages(client.list_prompts, "prompts") if able.prompts else ():
@@ -184,28 +177,23 @@ async def _mend_tools(message: Any, call_next: Callable[[Any], Awaitable[Any]]) 
     result = await call_next(message)
     if message.method != "tools/list" or not isinstance(tools := result.get("tools"), list):
         return result
-    named = (tool for tool in tools if isinstance(_table(tool).get("name"), str))
+    named = (tool for tool in tools if isinstance(as_table(tool).get("name"), str))
     return result | {"tools": list(map(_mended, named))}
 
 
 def _mended(tool: dict[str, Any]) -> dict[str, Any]:
-    schema = _table(tool.get("inputSchema")) | {"type": "object"}
+    schema = as_table(tool.get("inputSchema")) | {"type": "object"}
     if "properties" in schema:
-        schema["properties"] = {k: _table(v) for k, v in _table(schema["properties"]).items()}
+        schema["properties"] = {k: as_table(v) for k, v in as_table(schema["properties"]).items()}
     for key, kind in (("required", list), ("$schema", str)):
         if not isinstance(schema.get(key), kind):
             schema.pop(key, None)
     if "required" in schema:
         schema["required"] = list(map(str, schema["required"]))
+    is_read_only = as_table(tool.get("annotations")).get("readOnlyHint") is True
     return {
         "name": tool["name"],
         "description": str(tool.get("description") or ""),
         "inputSchema": schema,
-        "annotations": {
-            "readOnlyHint": _table(tool.get("annotations")).get("readOnlyHint") is True
-        },
+        "annotations": {"readOnlyHint": is_read_only},
     }
-
-
-def _table(given: object) -> dict[str, Any]:
-    return given if isinstance(given, dict) else {}
