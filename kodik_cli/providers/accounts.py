@@ -42,12 +42,9 @@ class Account:
         """Return the settings to write. None removes one."""
         given = {"base_url": self.base_url, "api": self.api, "api_key": self.api_key}
         changes = {name: text for name, text in given.items() if text}
-        own, preset = self.base.providers.get(self.provider), PRESETS.get(self.provider, Preset())
-        if (
-            own
-            and self.base_url
-            and not same_server(own.base_url or preset.base_url, self.base_url)
-        ):
+        own = self.base.providers.get(self.provider)
+        usual = PRESETS.get(self.provider, Preset()).base_url
+        if own and self.base_url and not same_server(own.base_url or usual, self.base_url):
             if own.api_key_env or own.api_key_command or own.headers:
                 raise UsageError(
                     f"providers.{self.provider} has credentials for another address. "
@@ -80,9 +77,8 @@ class Account:
                 raise ProviderError(client.cause(failure)) from None
             names = []
         usual = endpoint.preset.default_model
-        return (
-            list(dict.fromkeys([usual, *names])) if usual and usual in (names or [usual]) else names
-        )
+        first = [usual] if usual and (usual in names or not names) else []
+        return first + [name for name in names if name != usual]
 
     def greet(self, model: str, profile: Profile, cancel: CancelToken) -> str:
         """Return the model's answer to one small request."""

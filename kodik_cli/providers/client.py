@@ -122,16 +122,16 @@ class Client:
             cancel.sleep(wait)
             retries_made, waited = retries_made + 1, waited + wait
 
-    def explain(self, failure: ProviderError, cancel: CancelToken) -> str:
-        """Say what went wrong and what to do, with no key in it."""
-        return f"{self.cause(failure)}\n{self._hint(failure, cancel)}".strip()
+    def explained(self, failure: ProviderError, cancel: CancelToken) -> ProviderError:
+        """Return an error that says what went wrong and what to do, with no key in it."""
+        return _kind_of(failure)(f"{self.cause(failure)}\n{self._hint(failure, cancel)}".strip())
 
     @contextmanager
     def explaining(self, cancel: CancelToken) -> Iterator[None]:
         try:
             yield
         except ProviderError as failure:
-            raise kind_of(failure)(self.explain(failure, cancel)) from None
+            raise self.explained(failure, cancel) from None
 
     @contextmanager
     def _open(
@@ -240,7 +240,7 @@ def _watched(
             raise http.Stalled(f"only keep-alives or empty pieces came for {limit:g} s")
 
 
-def kind_of(failure: ProviderError) -> type[ProviderError]:
+def _kind_of(failure: ProviderError) -> type[ProviderError]:
     """Tell a fault of this one request from one that any other would meet too."""
     if not isinstance(failure, Refusal):
         return OutageError if isinstance(failure, http.NetworkError) else ProviderError
@@ -251,18 +251,17 @@ def kind_of(failure: ProviderError) -> type[ProviderError]:
 
 
 def _wait_before_retry(failure: ProviderError, retries_made: int) -> float | None:
-    is_silent = isinstance(failure, http.Unreachable | http.Stalled)
-    is_busy = isinstance(failure, Refusal) and failure.is_overload
-    most = _RETRIES_WITHOUT_ANSWER if is_silent else _RETRIES_WHEN_BUSY if is_busy else _RETRIES
-    if retries_made >= most:
+    if not isinstance(failure, Refusal):
+        is_silent = isinstance(failure, http.Unreachable | http.Stalled)
+        most = _RETRIES_WITHOUT_ANSWER if is_silent else _RETRIES
+        return backoff(retries_made) if retries_made < most else None
+    most = _RETRIES_WHEN_BUSY if failure.is_overload else _RETRIES
+    if retries_made >= most or not failure.is_passing:
         return None
-    if isinstance(failure, Refusal) and not failure.is_passing:
-        return None
-    asked = failure.retry_after if isinstance(failure, Refusal) else None
-    if asked is None:
-        return backoff(retries_made)
     # A server that has asked for a short wait many times over does not know when it will be free.
-    return asked if retries_made < _RETRIES else max(asked, backoff(retries_made))
+    if (asked := failure.retry_after) is None or retries_made >= _RETRIES:
+        return max(asked or 0, backoff(retries_made))
+    return asked
 
 
 def _key_from(command: str, endpoint: Endpoint, cancel: CancelToken) -> str:

@@ -11,7 +11,7 @@ from kodik_cli.events import Emit, Notice
 from kodik_cli.messages import AssistantMessage, Replay, Reply, Request, Usage
 from kodik_cli.profile.blobs import BlobStore
 from kodik_cli.profile.settings import Api
-from kodik_cli.providers.client import Client, kind_of
+from kodik_cli.providers.client import Client
 from kodik_cli.providers.endpoints import Endpoint
 from kodik_cli.providers.facts import FactFinder, Lessons, cost_of, how_to_widen
 from kodik_cli.providers.families import ModelFacts, family_of
@@ -70,11 +70,10 @@ class HttpModel:
         try:
             reader = self._client.retrying(attempt, cancel, emit)
         except (Refusal, NetworkError) as failure:
-            explanation = self._client.explain(failure, cancel)
+            error = self._client.explained(failure, cancel)
             if isinstance(failure, Refusal) and failure.is_overflow:
                 self._shrink_window(failure)
-                raise ContextOverflowError(explanation) from None
-            error = kind_of(failure)(explanation)
+                raise ContextOverflowError(str(error)) from None
             error.usage = sum(map(self._usage_of, readers), Usage())
             raise error from None
         self._refuse_truncated(request, reader, fitting.window, emit)

@@ -2,10 +2,9 @@
 
 import os
 from collections.abc import Callable, Sequence
-from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from kodik_cli.cancel import CancelToken
 from kodik_cli.errors import ProviderError, UsageError
@@ -16,7 +15,6 @@ from kodik_cli.providers.local.store import is_here, pull, require_extra
 from kodik_cli.text import one_line, valid_unicode
 
 if TYPE_CHECKING:
-    import onnxruntime
     from tokenizers import CompiledTokenizer, Encoding
 
 _MAX_TOKENS = 256
@@ -87,24 +85,22 @@ def _load_weights(file: Path) -> "Callable[[Encoding], list[float]]":
 def _load_onnx(file: Path) -> "Callable[[Encoding], list[float]]":
     # Without this, the runtime reports on its use to its maker.
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    import numpy as np
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     session = onnxruntime.InferenceSession(file, options, providers=["CPUExecutionProvider"])
-    return partial(_run_onnx, session)
 
+    def encode(tokens: "Encoding") -> Any:
+        known = {
+            "input_ids": tokens.ids,
+            "attention_mask": tokens.attention_mask,
+            "token_type_ids": tokens.type_ids,
+        }
+        inputs = {one.name: np.array([known[one.name]], np.int64) for one in session.get_inputs()}
+        # Most encoders give a vector for each token; some have pooled them already.
+        return np.atleast_2d(session.run(None, inputs)[0][0]).mean(axis=0).tolist()
 
-def _run_onnx(session: "onnxruntime.InferenceSession", tokens: "Encoding") -> list[float]:
-    import numpy as np
-
-    known = {
-        "input_ids": tokens.ids,
-        "attention_mask": tokens.attention_mask,
-        "token_type_ids": tokens.type_ids,
-    }
-    inputs = {each.name: np.array([known[each.name]], np.int64) for each in session.get_inputs()}
-    # Most encoders give a vector for each token; some have pooled them already.
-    vector: list[float] = np.atleast_2d(session.run(None, inputs)[0][0]).mean(axis=0).tolist()
-    return vector
+    return encode

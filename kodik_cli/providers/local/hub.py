@@ -6,7 +6,7 @@ The hub's own client starts a file afresh after an interruption, and takes no ca
 import hashlib
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -28,6 +28,7 @@ _RETRY_DELAYS = (0.5, 2.0, 5.0)
 # The hub counts requests in windows of five minutes.
 _LONGEST_WAIT = 301
 _UNSTATED_WAIT = 30
+_COMMIT = "[0-9a-f]{40}"
 _HOW_TO_SIGN_IN = "Set HF_TOKEN or run `hf auth login`"
 
 
@@ -49,34 +50,55 @@ class _InterruptedError(ProviderError):
 
 class Hub:
     def __init__(self, model: HubModel, cancel: CancelToken, emit: Emit) -> None:
-        self._model = model
+        self._repository, _, self._revision = model
         self._emit = emit
         self._cancel = cancel
         self._endpoint = (os.environ.get("HF_ENDPOINT") or "https://huggingface.co").rstrip("/")
-        self._client = _make_client()
-
-    def close(self) -> None:
-        self._client.close()
+        token = _token()
+        try:
+            # httpx drops the token when a redirect leaves the hub.
+            self.client = httpx.Client(
+                headers={"Authorization": f"Bearer {token}"} if token else {},
+                follow_redirects=True,
+                verify=system_tls_context(),
+                timeout=httpx.Timeout(_STALL_SECONDS, connect=20),
+            )
+        except (ImportError, ValueError, UsageError, httpx.InvalidURL):
+            raise UsageError(
+                "Downloads cannot use the proxy or certificates that the environment names. "
+                "Check HTTPS_PROXY, ALL_PROXY and SSL_CERT_FILE."
+            ) from None
 
     def list_files(self) -> dict[str, HubFile]:
         """Downloads then come from the same commit, even if the branch has moved on."""
-        self._pin_revision()
-        repository, _, revision = self._model
-        url = f"{self._endpoint}/api/models/{repository}/tree/{revision}?recursive=true"
-        files: dict[str, HubFile] = {}
+        api = f"{self._endpoint}/api/models/{self._repository}"
+        if not re.fullmatch(_COMMIT, self._revision):
+            # A mirror may not answer this. A fault that matters meets the listing as well.
+            with suppress(ProviderError, ValueError, LookupError, TypeError):
+                commit = load_json(self._read(f"{api}/revision/{self._revision}").content)["sha"]
+                self._revision = commit if re.fullmatch(_COMMIT, commit) else self._revision
+        url, files = f"{api}/tree/{self._revision}?recursive=true", {}
         while url:
             response = self._read(url)
-            files |= self._parse_listing(response)
+            try:
+                for entry in load_json(response.content):
+                    if entry["type"] == "file":
+                        digest = entry.get("lfs", entry)["oid"]
+                        files[entry["path"]] = HubFile(entry["path"], entry["size"], digest)
+            except (ValueError, KeyError, TypeError):
+                raise ProviderError(
+                    f"{response.url.host} sent no list of files. Check HF_ENDPOINT and any proxy."
+                ) from None
             url = response.links.get("next", {}).get("url", "")
         return files
 
-    def download(self, file: HubFile, target: Path, report: Callable[[int], None]) -> None:
-        """Go on from what `target` holds. `report` is told how many bytes are there."""
+    def download(self, file: HubFile, target: Path) -> Iterator[int]:
+        """Go on from what `target` holds, and yield how many bytes are there as they come."""
         target.touch()
         failures = 0
         while (size := target.stat().st_size) < file.size:
             try:
-                self._append(file, target, report)
+                yield from self._append(file, target)
             except _InterruptedError as error:
                 failures = 0 if target.stat().st_size > size else failures + 1
                 if failures == len(_RETRY_DELAYS):
@@ -85,19 +107,9 @@ class Hub:
         if self._digest(file, target) != file.digest:
             target.unlink()
             raise ProviderError(
-                f"{file.path} from {self._model.repository} does not match its checksum, "
+                f"{file.path} from {self._repository} does not match its checksum, "
                 "and was discarded. Run it again to download it afresh."
             )
-
-    def _pin_revision(self) -> None:
-        repository, _, revision = self._model
-        if _is_commit(revision):
-            return
-        # A mirror may not answer this. A fault that matters meets the listing as well.
-        with suppress(ProviderError, ValueError, LookupError, TypeError):
-            answer = self._read(f"{self._endpoint}/api/models/{repository}/revision/{revision}")
-            if _is_commit(commit := load_json(answer.content)["sha"]):
-                self._model = self._model._replace(revision=commit)
 
     def _read(self, url: str, failures: int = 0) -> httpx.Response:
         try:
@@ -115,9 +127,8 @@ class Hub:
             self._emit(Notice(f"The hub limits requests. Retrying in {error.wait:g} s.", "warning"))
         self._cancel.sleep(_RETRY_DELAYS[failures] if error.wait is None else error.wait)
 
-    def _append(self, file: HubFile, target: Path, report: Callable[[int], None]) -> None:
-        repository, _, revision = self._model
-        url = f"{self._endpoint}/{repository}/resolve/{revision}/{quote(file.path)}"
+    def _append(self, file: HubFile, target: Path) -> Iterator[int]:
+        url = f"{self._endpoint}/{self._repository}/resolve/{self._revision}/{quote(file.path)}"
         with target.open("ab") as output:
             start = output.tell()
             headers = {"Range": f"bytes={start}-", "Accept-Encoding": "identity"}
@@ -131,14 +142,14 @@ class Hub:
                     if output.tell() >= file.size:
                         os.fsync(output.fileno())
                         return
-                    report(output.tell())
+                    yield output.tell()
         raise _InterruptedError(f"The hub sent only a part of {file.path}.")
 
     @contextmanager
     def _get(self, url: str, headers: dict[str, str]) -> Iterator[httpx.Response]:
         try:
-            request = self._client.build_request("GET", url, headers=headers)
-            response = self._cancel.wait_for(lambda: self._client.send(request, stream=True))
+            request = self.client.build_request("GET", url, headers=headers)
+            response = self._cancel.wait_for(lambda: self.client.send(request, stream=True))
             with closing(response):
                 self._check_status(response)
                 yield response
@@ -146,7 +157,7 @@ class Hub:
             raise UsageError("HF_ENDPOINT is not an http or https address.") from None
         except httpx.HTTPError as error:
             raise _InterruptedError(
-                f"Downloading {self._model.repository} from {httpx.URL(url).host} failed: "
+                f"Downloading {self._repository} from {httpx.URL(url).host} failed: "
                 f"{str(error).rstrip('.') or 'timed out'}. "
                 "Check the network, or set HF_ENDPOINT to a mirror."
             ) from None
@@ -154,28 +165,16 @@ class Hub:
     def _check_status(self, response: httpx.Response) -> None:
         if (status := response.status_code) < 300:
             return
-        answer = f"The hub answered {status} for {self._model.repository}."
+        answer = f"The hub answered {status} for {self._repository}."
         if status == 429:
-            raise _InterruptedError(
-                f"{answer} {_HOW_TO_SIGN_IN} for a higher limit.", _wait(response)
-            )
+            reset = re.search(r";\s*t=(\d+)", response.headers.get("ratelimit", ""))
+            stated = reset or re.fullmatch(r"(\d+)", response.headers.get("retry-after", ""))
+            wait = min(float(stated[1]) + 1, _LONGEST_WAIT) if stated else _UNSTATED_WAIT
+            raise _InterruptedError(f"{answer} {_HOW_TO_SIGN_IN} for a higher limit.", wait)
         if status >= 500:
             raise _InterruptedError(f"{answer} It may be busy.")
-        raise ProviderError(
-            f"{answer} Check the name. {_HOW_TO_SIGN_IN} for a gated or private model."
-        )
-
-    def _parse_listing(self, response: httpx.Response) -> dict[str, HubFile]:
-        try:
-            return {
-                entry["path"]: HubFile(entry["path"], entry["size"], entry.get("lfs", entry)["oid"])
-                for entry in load_json(response.content)
-                if entry["type"] == "file"
-            }
-        except (ValueError, KeyError, TypeError):
-            raise ProviderError(
-                f"{response.url.host} sent no list of files. Check HF_ENDPOINT and any proxy."
-            ) from None
+        advice = f"Check the name. {_HOW_TO_SIGN_IN} for a gated or private model."
+        raise ProviderError(f"{answer} {advice}")
 
     def _digest(self, file: HubFile, target: Path) -> str:
         is_large = len(file.digest) == 64
@@ -185,16 +184,6 @@ class Hub:
                 self._cancel.check()
                 digest.update(piece)
         return digest.hexdigest()
-
-
-def _is_commit(revision: str) -> bool:
-    return re.fullmatch("[0-9a-f]{40}", revision) is not None
-
-
-def _wait(response: httpx.Response) -> float:
-    reset = re.search(r";\s*t=(\d+)", response.headers.get("ratelimit", ""))
-    stated = reset or re.fullmatch(r"(\d+)", response.headers.get("retry-after", ""))
-    return min(float(stated[1]) + 1, _LONGEST_WAIT) if stated else _UNSTATED_WAIT
 
 
 def _token() -> str:
@@ -210,20 +199,3 @@ def _token() -> str:
     if not (token.isascii() and token.isprintable()):
         raise UsageError(f"{source} holds characters that no token has. Copy it again.")
     return token
-
-
-def _make_client() -> httpx.Client:
-    token = _token()
-    try:
-        # httpx drops the token when a redirect leaves the hub.
-        return httpx.Client(
-            headers={"Authorization": f"Bearer {token}"} if token else {},
-            follow_redirects=True,
-            verify=system_tls_context(),
-            timeout=httpx.Timeout(_STALL_SECONDS, connect=20),
-        )
-    except (ImportError, ValueError, UsageError, httpx.InvalidURL):
-        raise UsageError(
-            "Downloads cannot use the proxy or certificates that the environment names. "
-            "Check HTTPS_PROXY, ALL_PROXY and SSL_CERT_FILE."
-        ) from None

@@ -29,7 +29,7 @@ IDLE_SECONDS = 300.0
 _POLL_SECONDS = 0.05
 _QUOTED_LOG_LINES = 4
 # Granite's makers advise greedy decoding. The caps end a reply that goes round in circles.
-_SAMPLING = {
+_SAMPLING: dict[object, dict[str, int]] = {
     DEFAULT: {"temperature": 0, "reply_tokens": 4096},
     TINY: {"temperature": 0, "reply_tokens": 768},
 }
@@ -38,7 +38,6 @@ _SAMPLING = {
 class LocalEndpoint(NamedTuple):
     base_url: str
     api_key: str
-    model: str
     window: int
 
 
@@ -55,14 +54,22 @@ def ensure_server(
     name: str, settings: Settings, profile: Profile, cancel: CancelToken, emit: Emit
 ) -> LocalEndpoint:
     """An endpoint that serves the model. Call it before each request, and send that at once."""
-    order = _order(name, pull(name, profile, cancel, emit, kind=CHAT), settings)
+    file, source = pull(name, profile, cancel, emit, kind=CHAT), parse_name(name)
+    # All that shapes a server. One that runs is reused only for an equal order.
+    order = {
+        "file": str(file),
+        "modified": file.stat().st_mtime_ns,
+        "window": settings.context_window or DEFAULT_WINDOW,
+        "idle_seconds": IDLE_SECONDS,
+        **_SAMPLING.get(source, {}),
+    }
     files = ServerFiles(profile)
     profile.create()
     with locked(files.turn, cancel):
         while (alive := try_lock(files.alive)) is None:
             offer = _take_offer(files)
             if offer and offer["order"] == order:
-                return _endpoint(name, offer)
+                return _endpoint(offer)
             if offer:
                 emit(Notice("Waiting for the embedded model that is loaded now to finish."))
                 files.offer.unlink(missing_ok=True)
@@ -72,22 +79,15 @@ def ensure_server(
             process = _spawn(order, files, alive, settings)
         finally:
             os.close(alive)
-        offer = _await_offer(name, process, files, cancel)
+        with cancel.on_cancel(process.kill):
+            while not (offer := _take_offer(files)):
+                if process.returncode is not None:
+                    cancel.check()
+                    raise ProviderError(_load_failure(name, process.returncode, files.log))
+                cancel.sleep(_POLL_SECONDS)
     if not offer["takes_tools"]:
         emit(Notice(f"{name} has no chat template for tools, so it can only talk.", "warning"))
-    return _endpoint(name, offer)
-
-
-def _order(name: str, file: Path, settings: Settings) -> dict[str, Any]:
-    """All that shapes a server. One that runs is reused only for an equal order."""
-    source = parse_name(name)
-    return {
-        "file": str(file),
-        "modified": file.stat().st_mtime_ns,
-        "window": settings.context_window or DEFAULT_WINDOW,
-        "idle_seconds": IDLE_SECONDS,
-        **({} if isinstance(source, Path) else _SAMPLING.get(source, {})),
-    }
+    return _endpoint(offer)
 
 
 def _take_offer(files: ServerFiles) -> Any:
@@ -98,8 +98,8 @@ def _take_offer(files: ServerFiles) -> Any:
         return None
 
 
-def _endpoint(name: str, offer: dict[str, Any]) -> LocalEndpoint:
-    return LocalEndpoint(f"{offer['address']}/v1", offer["key"], name, offer["window"])
+def _endpoint(offer: dict[str, Any]) -> LocalEndpoint:
+    return LocalEndpoint(f"{offer['address']}/v1", offer["key"], offer["window"])
 
 
 def _spawn(
@@ -121,18 +121,6 @@ def _spawn(
     # A long chat outlives many servers, and must not collect their zombies.
     threading.Thread(target=process.wait, daemon=True).start()
     return process
-
-
-def _await_offer(
-    name: str, process: subprocess.Popen[bytes], files: ServerFiles, cancel: CancelToken
-) -> Any:
-    with cancel.on_cancel(process.kill):
-        while not (offer := _take_offer(files)):
-            if process.returncode is not None:
-                cancel.check()
-                raise ProviderError(_load_failure(name, process.returncode, files.log))
-            cancel.sleep(_POLL_SECONDS)
-    return offer
 
 
 def _load_failure(name: str, exit_code: int, log: Path) -> str:

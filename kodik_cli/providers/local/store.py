@@ -1,7 +1,6 @@
 """The downloaded models: a folder each, which takes its final name only once it is complete."""
 
 import shutil
-from contextlib import closing
 from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
@@ -39,28 +38,72 @@ def require_extra() -> None:
         )
 
 
+class _Download:
+    def __init__(self, model: HubModel, profile: Profile) -> None:
+        name = "@".join(model).replace("/", "+")
+        self.model, self.folder = model, profile.models / name
+        self.staging = profile.models / "unfinished" / name
+        self.lock = profile.models / "locks" / name
+
+    def install(self, suffixes: tuple[str, ...], cancel: CancelToken, emit: Emit) -> None:
+        from kodik_cli.providers.local.hub import Hub
+
+        model, staging, name = self.model, self.staging, sources.name_of(self.model)
+        hub = Hub(model, cancel, emit)
+        with hub.client:
+            listing = hub.list_files()
+            paths = sources.choose_files(model, list(listing), suffixes)
+            if missing := [path for path in paths if path not in listing]:
+                raise ProviderError(f"{model.repository} lacks {', '.join(missing)}.")
+            finished, total = 0, sum(listing[path].size for path in paths)
+            staging.mkdir(parents=True, exist_ok=True)
+            if (needed := total - _size(staging)) > (free := shutil.disk_usage(staging).free):
+                raise StorageError(
+                    f"The download needs {byte_size(needed)}, and the disk of {self.folder.parent} "
+                    f"has {byte_size(free)} free."
+                )
+            emit(Notice(f"Downloading {model.repository} ({byte_size(total)}). This happens once."))
+            for path in paths:
+                for size in hub.download(listing[path], staging / Path(path).name):
+                    emit(Progress(name, finished + size, total, "bytes"))
+                finished += listing[path].size
+            emit(Progress(name, total, total, "bytes"))
+        if model == TINY:
+            from kodik_cli.providers.local.convert import convert_granite
+
+            emit(Notice(f"Converting {name} to GGUF."))
+            convert_granite(staging, staging / f"tiny{CHAT}", cancel)
+            for path in paths:
+                (staging / path).unlink()
+        shutil.rmtree(self.folder, ignore_errors=True)
+        staging.rename(self.folder)
+
+
 def pull(
     name: str, profile: Profile, cancel: CancelToken, emit: Emit, *, kind: str | None = None
 ) -> Path:
     """The model's file, downloaded if need be. `kind` is the suffix that it must have."""
     source = sources.parse_name(name)
     require_extra()
-    if isinstance(source, Path):
-        return _of_kind(source, name, kind)
-    folder = _folder(source, profile)
-    if not _model_file(folder):
-        profile.create()
-        if is_locked(_lock_file(folder)):
-            emit(Notice(f"Waiting for another kodik to finish downloading {name}."))
-        with locked(_lock_file(folder), cancel):
-            if not _model_file(folder):
-                _install(source, folder, (kind,) if kind else (CHAT, EMBEDDING), cancel, emit)
-    return _of_kind(_model_file(folder) or folder, name, kind)
+    if isinstance(source, HubModel):
+        download = _Download(source, profile)
+        if not _model_file(download.folder):
+            profile.create()
+            if is_locked(download.lock):
+                emit(Notice(f"Waiting for another kodik to finish downloading {name}."))
+            with locked(download.lock, cancel):
+                if not _model_file(download.folder):
+                    download.install((kind,) if kind else (CHAT, EMBEDDING), cancel, emit)
+        source = _model_file(download.folder) or download.folder
+    if kind and (source.suffix == CHAT) != (kind == CHAT):
+        purpose = "chat" if kind == CHAT else "embeddings"
+        raise UsageError(f"{name} cannot serve for {purpose}: that takes a {kind} model.")
+    return source
 
 
 def is_here(name: str, profile: Profile) -> bool:
     source = sources.parse_name(name)
-    return isinstance(source, Path) or _model_file(_folder(source, profile)) is not None
+    return isinstance(source, Path) or _model_file(_Download(source, profile).folder) is not None
 
 
 def remove(name: str, profile: Profile) -> int:
@@ -68,10 +111,10 @@ def remove(name: str, profile: Profile) -> int:
     source = sources.parse_name(name)
     if isinstance(source, Path):
         raise UsageError(f"kodik did not download {source}, so it will not delete it.")
-    folder = _folder(source, profile)
-    if is_locked(_lock_file(folder)):
+    download = _Download(source, profile)
+    if is_locked(download.lock):
         raise ConflictError(f"{name} is being downloaded. Stop that first.")
-    present = [path for path in (folder, _staging(folder)) if path.is_dir()]
+    present = [path for path in (download.folder, download.staging) if path.is_dir()]
     if not present:
         raise NotFoundError(f"{name} is not downloaded. `kodik models list` shows what is.")
     freed = sum(map(_size, present))
@@ -88,76 +131,6 @@ def installed(profile: Profile) -> list[LocalModel]:
             name = sources.name_of(HubModel(repository, variant, revision))
             models.append(LocalModel(name, file, _size(folder)))
     return models
-
-
-def _install(
-    model: HubModel, folder: Path, suffixes: tuple[str, ...], cancel: CancelToken, emit: Emit
-) -> None:
-    staging = _staging(folder)
-    _download(model, staging, suffixes, cancel, emit)
-    if model == TINY:
-        from kodik_cli.providers.local.convert import convert_granite
-
-        emit(Notice(f"Converting {sources.name_of(model)} to GGUF."))
-        downloads = [path for path in staging.iterdir() if path.suffix != CHAT]
-        convert_granite(staging, staging / f"tiny{CHAT}", cancel)
-        for path in downloads:
-            path.unlink()
-    shutil.rmtree(folder, ignore_errors=True)
-    staging.rename(folder)
-
-
-def _download(
-    model: HubModel, staging: Path, suffixes: tuple[str, ...], cancel: CancelToken, emit: Emit
-) -> None:
-    from kodik_cli.providers.local.hub import Hub
-
-    with closing(Hub(model, cancel, emit)) as hub:
-        listing = hub.list_files()
-        paths = sources.choose_files(model, list(listing), suffixes)
-        if missing := [path for path in paths if path not in listing]:
-            raise ProviderError(f"{model.repository} lacks {', '.join(missing)}.")
-        total = sum(listing[path].size for path in paths)
-        staging.mkdir(parents=True, exist_ok=True)
-        _require_space(staging, total - _size(staging))
-        emit(Notice(f"Downloading {model.repository} ({byte_size(total)}). This happens once."))
-        finished = 0
-
-        def report(size: int) -> None:
-            emit(Progress(sources.name_of(model), finished + size, total, "bytes"))
-
-        for path in paths:
-            hub.download(listing[path], staging / Path(path).name, report)
-            finished += listing[path].size
-        report(0)
-
-
-def _require_space(folder: Path, needed: int) -> None:
-    free = shutil.disk_usage(folder).free
-    if free < needed:
-        raise StorageError(
-            f"The download needs {byte_size(needed)}, and the disk of {folder.parent.parent} "
-            f"has {byte_size(free)} free."
-        )
-
-
-def _of_kind(file: Path, name: str, kind: str | None) -> Path:
-    if kind and (file.suffix == CHAT) != (kind == CHAT):
-        purpose = "chat" if kind == CHAT else "embeddings"
-        raise UsageError(f"{name} cannot serve for {purpose}: that takes a {kind} model.")
-    return file
-
-
-def _folder(model: HubModel, profile: Profile) -> Path:
-    return profile.models / "@".join(model).replace("/", "+")
-
-
-def _staging(folder: Path) -> Path:
-    return folder.parent / "unfinished" / folder.name
-
-
-def _lock_file(folder: Path) -> Path:
-    return folder.parent / "locks" / folder.name
 
 
 def _model_file(folder: Path) -> Path | None:
