@@ -93,6 +93,10 @@ class Endpoint:
         return bool(self.key_command or self.key_entry or any(self.secrets))
 
     @property
+    def lacks_key(self) -> bool:
+        return bool(self.preset.key_variable) and not (self.has_key or self.preset.self_hosted)
+
+    @property
     def secrets(self) -> list[str | None]:
         return [self.key, *secret_headers(self.own)]
 
@@ -180,11 +184,11 @@ def adhoc_endpoint(base_url: str, settings: Settings) -> Endpoint:
     known = (preset for preset in PRESETS.values() if same_server(preset.base_url, base_url))
     preset = next(known, Preset())
     address = checked_address(base_url, settings.api, preset, "base_url")
-    stored = settings.providers.get(CUSTOM, ProviderSettings())
-    if settings.api_key or not same_server(stored.base_url, address):
-        stored = ProviderSettings()
-    key, own = settings.api_key or stored.api_key, ProviderSettings()
-    own = own if key else replace(own, api_key_keyring=stored.api_key_keyring)
+    stored, key, own = settings.providers.get(CUSTOM), settings.api_key, ProviderSettings()
+    # The key that `login` stored for this address.
+    if stored and not key and same_server(stored.base_url, address):
+        key = stored.api_key
+        own = own if key else ProviderSettings(api_key_keyring=stored.api_key_keyring)
     return _with_key(Endpoint(None, address, settings.api, key, preset, own))
 
 
@@ -208,7 +212,7 @@ def named_endpoint(provider: str, settings: Settings) -> Endpoint:
 
 
 def require_key(endpoint: Endpoint) -> None:
-    if endpoint.preset.key_variable and not (endpoint.has_key or endpoint.preset.self_hosted):
+    if endpoint.lacks_key:
         raise UsageError(
             f"{endpoint.label} needs a key. Set {endpoint.how_to_set_key}, or run `kodik login`."
         )

@@ -164,18 +164,17 @@ class FactFinder:
         preset, facts = self._client.endpoint.preset, look_up(self._client.endpoint, model)
         # What a server of one's own gives a model has little to do with what the model could take.
         window = facts.window or (None if preset.self_hosted else family_of(model).window)
-        is_guess, window = not (window or self._is_told), window or preset.window
-        return ModelFacts(window, preset.vision, rates=facts.rates, is_guess=is_guess)
+        facts = replace(facts, vision=preset.vision, is_guess=not (window or self._is_told))
+        return replace(facts, window=window or preset.window)
 
     def _comment(self, facts: ModelFacts, emit: Emit) -> None:
-        endpoint, server = self._client.endpoint, facts.truncating_server
-        name = endpoint.qualify(self._client.model)
+        name, server = self._client.name, facts.truncating_server
         if facts.is_guess and not self._window:
             text = f"The window of {name} is not known, so kodik assumes {facts.window:,} tokens."
             emit(Notice(f"{text} The setting context_window corrects that."))
         elif server and facts.window < _CRAMPED_WINDOW and not facts.least_window:
             text = f"{server} gives {name} only {facts.window:,} tokens."
-            emit(Notice(f"{text} {how_to_widen(server, endpoint)}", "warning"))
+            emit(Notice(f"{text} {how_to_widen(server, self._client.endpoint)}", "warning"))
 
     def _cached(self) -> ModelFacts | None:
         facts = _recall(ModelFacts, self._file, _OWN_SECONDS if self._is_own else _FRESH_SECONDS)

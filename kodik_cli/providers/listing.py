@@ -125,6 +125,10 @@ def list_offers(
         endpoint, _ = locate(provider, settings)
         require_key(endpoint)
         return _served(endpoint, cancel, LOOKUP_SECONDS)
+    if settings.base_url:
+        endpoints = [adhoc_endpoint(settings.base_url, settings)]
+    else:
+        endpoints = [one for one in addressable_endpoints(settings) if not one.lacks_key]
 
     def served_if_up(endpoint: Endpoint) -> list[Offer]:
         is_guess = endpoint.preset.self_hosted and endpoint.is_loopback and endpoint.provider
@@ -136,18 +140,8 @@ def list_offers(
             return []
 
     with ThreadPoolExecutor() as pool:
-        lists = list(pool.map(served_if_up, _set_up(settings)))
+        lists = list(pool.map(served_if_up, endpoints))
     return [*(offer for offers in lists for offer in offers), *_embedded(profile)]
-
-
-def _set_up(settings: Settings) -> list[Endpoint]:
-    if settings.base_url:
-        return [adhoc_endpoint(settings.base_url, settings)]
-    return [
-        endpoint
-        for endpoint in addressable_endpoints(settings)
-        if endpoint.has_key or endpoint.preset.self_hosted or not endpoint.preset.key_variable
-    ]
 
 
 def _served(endpoint: Endpoint, cancel: CancelToken, timeout: float) -> list[Offer]:

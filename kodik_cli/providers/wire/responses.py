@@ -1,7 +1,7 @@
 """OpenAI's Responses, without state on the server."""
 
-from bisect import bisect, insort
 from collections.abc import Iterator, Sequence
+from operator import itemgetter
 
 from kodik_cli.messages import (
     AssistantMessage,
@@ -96,7 +96,8 @@ def _text_of(item: Json) -> str:
 class Reader(ReplyReader):
     def begin(self) -> None:
         self._items: list[Json] = []
-        self._places: list[int] = []
+        # The items so far, each with its place in the reply.
+        self._done: list[tuple[int, Json]] = []
         self._refused = False
 
     def calls(self) -> list[ToolCall]:
@@ -141,9 +142,8 @@ class Reader(ReplyReader):
                 self.write_call(event.get("delta") or "")
             case "output_item.done":
                 # OpenRouter ends the reasoning after the message that follows it.
-                place = int(event.get("output_index", len(self._items)) or 0)
-                self._items.insert(bisect(self._places, place), item := typed(event["item"]))
-                insort(self._places, place)
+                place = int(event.get("output_index", len(self._done)) or 0)
+                self._done.append((place, item := typed(event["item"])))
                 self.count(item["type"])
             case "failed":
                 raise Refusal(event["response"].get("error") or "the response failed")
@@ -155,12 +155,11 @@ class Reader(ReplyReader):
 
     def _read_ending(self, response: Json) -> None:
         output = list(map(typed, response.get("output") or ()))
-        self._items = self._items or output
         # Azure may encrypt the reasoning only now.
         sealed = {item.get("id"): item for item in output if item.get("encrypted_content")}
-        for place, item in enumerate(self._items):
-            if item["type"] == "reasoning" and not item.get("encrypted_content"):
-                self._items[place] = sealed.get(item.get("id"), item)
+        for item in [item for _, item in sorted(self._done, key=itemgetter(0))] or output:
+            is_bare = item["type"] == "reasoning" and not item.get("encrypted_content")
+            self._items.append(sealed.get(item.get("id"), item) if is_bare else item)
         text = "".join(map(_text_of, self._items))
         if not self.has_text:
             self.say(text)
