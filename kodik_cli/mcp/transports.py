@@ -240,14 +240,15 @@ def has_own_token(entry: ServerEntry) -> bool:
 async def user_auth(entry: ServerEntry, profile: Profile, *, may_log_in: bool) -> UserAuth:
     """Return what sends the stored token and renews it. Only `may_log_in` opens a browser."""
     oauth, folder = entry.oauth or OAuth(), profile.root / "mcp"
-    log_in = partial(authorize_in_browser, open_url=_open_browser)
     profile.create()
 
     def auth_with(settings: ServerSettings) -> UserAuth:
         app = OAuthApp(
             "kodik",
             store=FileOAuthStore(folder, encryption_key=None),
-            authorization_handler=log_in if may_log_in else None,
+            authorization_handler=partial(authorize_in_browser, open_url=_open_browser)
+            if may_log_in
+            else None,
             client_metadata_url=oauth.client_metadata_url,
             server_settings={entry.url: settings},
         )
@@ -260,14 +261,16 @@ async def user_auth(entry: ServerEntry, profile: Profile, *, may_log_in: bool) -
         redirect_uri=f"http://localhost:{port}/callback" if port else None,
         allow_fixed_redirect_uri=bool(port),
     )
+    if not oauth.client_id:
+        return auth_with(settings)
     # The first login fixes the issuer, so that the server cannot send the secret elsewhere later.
     pin = folder / f"issuer-{digest_of(f'{entry.url} {oauth.client_id}'.encode())}"
     issuer = oauth.issuer or (pin.read_text() if pin.exists() else None)
-    if oauth.client_id and may_log_in and not issuer:
+    if issuer is None:
+        if not may_log_in:
+            return auth_with(settings)
         issuer = (await auth_with(settings).discover()).authorization_server.issuer
         write_atomically(pin, issuer.encode(), mode=0o600)
-    if not (oauth.client_id and issuer):
-        return auth_with(settings)
     client = RegisteredClient(
         issuer=issuer, client_id=oauth.client_id, client_secret=oauth.client_secret
     )
