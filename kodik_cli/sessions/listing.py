@@ -3,7 +3,6 @@
 import json
 import os
 import sys
-from collections import defaultdict
 from datetime import UTC, date, datetime
 from pathlib import Path
 from typing import Any, Literal
@@ -77,8 +76,15 @@ def describe(database: Database, profile: Profile, session: Session) -> dict[str
 
 def grouped(entries: list[dict[str, Any]], grouping: Grouping) -> list[dict[str, Any]]:
     """Return described sessions, each with its `group`, in the order of the groups."""
-    group_of = _status_group if grouping == "status" else _date_group
-    order = _STATUS_GROUPS if grouping == "status" else (*_DATE_GROUPS, "Older")
+
+    def group_of(entry: dict[str, Any]) -> str:
+        if grouping == "status":
+            is_pinned = entry["status"] == "idle" and entry["pinned"]
+            return "Pinned" if is_pinned else str(entry["status"]).replace("_", " ").capitalize()
+        age = date.today() - datetime.fromisoformat(entry["updated_at"]).astimezone().date()
+        return next((group for group, days in _DATE_GROUPS.items() if age.days <= days), "Older")
+
+    order = (*_STATUS_GROUPS, *_DATE_GROUPS, "Older")
     labelled = [entry | {"group": group_of(entry)} for entry in entries]
     return sorted(labelled, key=lambda entry: order.index(entry["group"]))
 
@@ -90,18 +96,6 @@ def timestamp(seconds: float) -> str:
 def question_file(profile: Profile, session_id: str) -> Path:
     """Return the file that holds a running turn's question until it is answered."""
     return profile.task_directory(session_id) / "question.json"
-
-
-def _status_group(entry: dict[str, Any]) -> str:
-    status: str = entry["status"]
-    if status == "idle" and entry["pinned"]:
-        return "Pinned"
-    return status.replace("_", " ").capitalize()
-
-
-def _date_group(entry: dict[str, Any]) -> str:
-    age = (date.today() - datetime.fromisoformat(entry["updated_at"]).astimezone().date()).days
-    return next((group for group, days in _DATE_GROUPS.items() if age <= days), "Older")
 
 
 def typed_messages(database: Database, root: Path) -> list[str]:
@@ -151,7 +145,7 @@ def usage_by(
                 "session": session,
             }
             turns[turn] = labels[key], usage
-    groups = defaultdict(list)
+    groups: dict[str, list[Usage]] = {}
     for label, usage in turns.values():
-        groups[label].append(usage)
+        groups.setdefault(label, []).append(usage)
     return dict(sorted(groups.items()))
