@@ -112,12 +112,10 @@ class TurnLock:
 class CopyLock(TurnLock):
     """Stands in for the lock in an attempt's copy, which nobody else changes or recovers."""
 
+    overlapped = False
+
     def __init__(self, snapshot_file: Path) -> None:
         self._snapshot_file = snapshot_file
-
-    @property
-    def overlapped(self) -> bool:
-        return False
 
     def mark_others_overlapped(self) -> bool:
         return False

@@ -200,7 +200,7 @@ class Attempt:
         if not (facts.applied or facts.applying):
             return "kept"
         with suppress(StorageError):
-            files = [each for each in self.changes() if each.path in facts.changed_files]
+            files = [each for each in self.changes() if each.digests]
             states = (read_state(str(self._root / each.path)) for each in files)
             if files and all(each.before == now for each, now in zip(files, states, strict=True)):
                 return "taken back" if facts.applied else "kept"

@@ -9,33 +9,22 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import NamedTuple
 
 from kodik_cli.errors import ConflictError, KodikError, UsageError
 from kodik_cli.git import find_work_tree, git_folders, split_names
 from kodik_cli.processes.programs import find_program
 from kodik_cli.text import one_line, some_of
-from kodik_cli.tree.merge import merge_texts
+from kodik_cli.tree.merge import merge_files
 from kodik_cli.tree.patch import is_private
-from kodik_cli.tree.state import Change, State, ancestors
+from kodik_cli.tree.state import ABSENT, UNKNOWN, Change, State, StateKind, ancestors
 from kodik_cli.tree.store import Store
 from kodik_cli.workspace.root import Workspace
 
 _REDIRECTIONS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")
 _UNDER_WAY = ("MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "rebase-merge", "rebase-apply")
-_SUBMODULE = "160000"
+# By git's mode. Here a state's key is the id of git's object, and a folder is a submodule.
+_KINDS: dict[str, StateKind] = {"100": "file", "120": "link", "160": "folder"}
 _LOCK_TRIES, _LOCK_SECONDS = 50, 0.1
-
-
-class _Entry(NamedTuple):
-    """A file as git stores it."""
-
-    mode: str
-    blob: str
-
-
-# By the path from the work tree's top. None is no file.
-_Entries = dict[str, _Entry | None]
 
 
 class Repository:
@@ -137,7 +126,7 @@ class Commit:
         self._prefix = f"{repository.root.relative_to(repository.top)}/".removeprefix("./")
         # Secret and denied files, which git does not have yet and is not given.
         self.withheld: list[str] = []
-        self._sides: dict[str, tuple[_Entry | None, _Entry | None]] = {}
+        self._sides: dict[str, tuple[State, State]] = {}
         workspace = Workspace(repository.root)
         with TemporaryDirectory(prefix="kodik-") as folder:
             index = Path(folder, "index")
@@ -158,7 +147,8 @@ class Commit:
         """Tell whether the workspace has no uncommitted work beside this change."""
         status = self._git("status", "--porcelain", "-z", "--no-renames", "-uall")
         others = {row[3:] for row in split_names(status)}.difference(self._sides)
-        return not others and all(self._old.get(p) == old for p, (old, _) in self._sides.items())
+        are_committed = (self._old.get(p, ABSENT) == old for p, (old, _) in self._sides.items())
+        return not others and all(are_committed)
 
     def store(self, message: str, builds_on: Sequence[str] = ()) -> str:
         """Make the commit, which nothing leads to yet, and return its id. An empty one has none.
@@ -175,7 +165,7 @@ class Commit:
         text = message.replace("\0", "").encode(errors="replace")
         return self._git("commit-tree", *options, self._tree, stdin=text).decode().strip()
 
-    def staged(self) -> _Entries:
+    def staged(self) -> dict[str, State]:
         """Return what the index is to hold, so that what the user has staged stays just that."""
         return self._merged_into(self._listed(None))
 
@@ -184,35 +174,37 @@ class Commit:
         self._git("update-ref", "-m", "kodik: commit", "HEAD", commit, self._parent)
         self._repository.ask("update-index", "-q", "--refresh")
 
-    def _stored(self, name: str, state: State, store: Store) -> _Entry | None:
+    def _stored(self, name: str, state: State, store: Store) -> State:
         if not state.has_content:
-            return None
+            return ABSENT
         # With the path, git converts line endings and runs filters, as `git add` would.
         how = "--no-filters" if state.kind == "link" else f"--path={name}"
-        return _Entry(state.git_mode, self._hash(store.get(state.key, name), how))
+        return _entry(state.git_mode, self._hash(store.get(state.key, name), how), "0")
 
-    def _hash(self, content: bytes, how: str) -> str:
+    def _hash(self, content: bytes, how: str = "--no-filters") -> str:
         return self._git("hash-object", "-w", "--stdin", how, stdin=content).decode().strip()
 
-    def _listed(self, index: Path | None) -> dict[str, _Entry]:
-        listing = split_names(self._git("ls-files", "-sz", index=index))
-        # A path in conflict has no one content, and so clashes with any change.
-        return {
-            path: _Entry(*facts.split()[:2]) if facts[-1] == "0" else _Entry("", "")
-            for facts, _, path in (row.partition("\t") for row in listing)
-        }
+    def _read(self, state: State) -> bytes:
+        return self._git("cat-file", "blob", state.key)
 
-    def _merged_into(self, entries: Mapping[str, _Entry]) -> _Entries:
+    def _listed(self, index: Path | None) -> dict[str, State]:
+        """Return what an index holds, by the path from the work tree's top."""
+        rows = split_names(self._git("ls-files", "-sz", index=index))
+        return {path: _entry(*facts.split()) for facts, path in (r.split("\t", 1) for r in rows)}
+
+    def _merged_into(self, entries: Mapping[str, State]) -> dict[str, State]:
         """Return the entries that the change alters. Raise if it cannot be told from other work."""
-        altered: _Entries = {}
-        clashes = []
+        altered, clashes = {}, []
         for name, (old, new) in self._sides.items():
             is_nested = any(
                 os.path.lexists(self._repository.top / folder / ".git")
-                or (folder in entries and entries[folder].mode == _SUBMODULE)
+                or entries.get(folder, ABSENT).kind == "folder"
                 for folder in ancestors(name)
             )
-            is_clean, merged = self._merged(old, new, now := entries.get(name))
+            now = entries.get(name, ABSENT)
+            merged, is_clean = new, now in (old, new) or (new == ABSENT and old.key == now.key)
+            if not is_clean and old.kind == new.kind == now.kind == "file":
+                merged, is_clean = merge_files(old, new, now, self._read, self._hash)
             if is_nested or not is_clean:
                 clashes.append(name.removeprefix(self._prefix))
             elif merged != now:
@@ -221,26 +213,15 @@ class Commit:
             raise OverlapError(clashes)
         return altered
 
-    def _merged(
-        self, old: _Entry | None, new: _Entry | None, now: _Entry | None
-    ) -> tuple[bool, _Entry | None]:
-        if now in (old, new) or (old and now and not new and old.blob == now.blob):
-            return True, new
-        if not (old and new and now and all(each.mode[:3] == "100" for each in (old, new, now))):
-            return False, None
-        mode = now.mode if old.mode == new.mode else new.mode
-        if now.blob in (old.blob, new.blob):
-            return True, _Entry(mode, new.blob)
-        texts = [self._git("cat-file", "blob", each.blob) for each in (old, new, now)]
-        if any(b"\0" in text for text in texts):
-            return False, None
-        text, is_clean = merge_texts(*texts)
-        return is_clean, _Entry(mode, self._hash(text, "--no-filters"))
-
-    def _write(self, entries: _Entries, index: Path | None) -> None:
-        nothing = _Entry("0", "0" * len(self._parent or self._hash(b"", "--no-filters")))
+    def _write(self, entries: dict[str, State], index: Path | None) -> None:
+        nothing = "0" * len(self._parent or self._hash(b""))
         # Removals go first, since a file may take the place of a folder.
-        ordered = sorted(entries.items(), key=lambda each: each[1] is not None)
-        rows = "".join(f"{' '.join(entry or nothing)}\t{name}\0" for name, entry in ordered)
+        ordered = sorted(entries.items(), key=lambda each: each[1] != ABSENT)
+        rows = "".join(f"{s.git_mode or 0} {s.key or nothing}\t{name}\0" for name, s in ordered)
         if rows:
             self._git("update-index", "-z", "--index-info", stdin=os.fsencode(rows), index=index)
+
+
+def _entry(mode: str, key: str, stage: str) -> State:
+    """A path in conflict has no one content, and so clashes with any change."""
+    return State(_KINDS[mode[:3]], int(mode[3:], 8), key) if stage == "0" else UNKNOWN

@@ -139,11 +139,10 @@ class Group:
         self.task = Task(*message, turn.handle.mcp_servers, has_person, turn.caller.agent)
         self._options = options = prepared.options
         protected = Protected.of(options.permissions.protect, prepared.env.settings).lists
-        self._facts = AttemptFacts(
-            *(turn.log.turn, prepared.model.name, options, protected, position_of(copier.root)),
-            head=Repository(copier.root).head() if options.isolation.branch else "",
-            builds_on=outset.seed.commits if outset.seed else (),
-        )
+        facts = turn.log.turn, prepared.model.name, options, protected, position_of(copier.root)
+        head = Repository(copier.root).head() if options.isolation.branch else ""
+        commits = outset.seed.commits if outset.seed else ()
+        self._facts = AttemptFacts(*facts, head=head, builds_on=commits)
         is_piped = (program := turn.caller.program) and not (program.log or os.isatty(0))
         self._replay = Replay() if is_piped and options.isolation.has_several else None
         self._lock = threading.Lock()

@@ -30,7 +30,7 @@ from kodik_cli.sessions.records import Note, Prompt
 from kodik_cli.sessions.state import TurnLog
 from kodik_cli.text import some_of
 from kodik_cli.tools.definition import WRITING_MODES
-from kodik_cli.tree.merge import merge, merge_texts
+from kodik_cli.tree.merge import merge, merge_files
 from kodik_cli.tree.state import Change
 from kodik_cli.tree.store import Store
 from kodik_cli.workspace.scratch import Scratch
@@ -216,10 +216,9 @@ def _combined_work(handle: SessionHandle, root: Path, sessions: Sequence[str]) -
 
 def _joined(one: Change, other: Change, store: Store) -> Change:
     states = one.before, one.after, other.after
-    if one.after == other.after:
-        return one
-    if all(state.kind == "file" for state in states):
-        text, is_clean = merge_texts(*(store.get(state.key, one.path) for state in states))
-        if is_clean:
-            return one._replace(after=one.after._replace(key=store.put(text)))
-    raise ConflictError(f"The tasks that it needs clash in {one.path}.")
+    merged, is_clean = one.after, one.after == other.after
+    if not is_clean and all(state.kind == "file" for state in states):
+        merged, is_clean = merge_files(*states, lambda s: store.get(s.key, one.path), store.put)
+    if not is_clean:
+        raise ConflictError(f"The tasks that it needs clash in {one.path}.")
+    return one._replace(after=merged)

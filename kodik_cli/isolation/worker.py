@@ -1,13 +1,18 @@
-"""The process that works in a copy. It runs an ordinary turn over a database in memory.
+"""The process that works in a copy. It runs a check, a program or an ordinary turn.
 
-Records, events, budgets, approvals and steering go through the turn that holds the session.
+That turn has a database in memory. Its records, events, budgets, approvals and steering go through
+the turn that holds the session.
 """
 
+import ctypes
 import os
+import signal
+import subprocess
 import sys
 import threading
-from collections.abc import Callable, Sequence
-from contextlib import closing
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -21,17 +26,19 @@ from kodik_cli.agent.turn import Turn
 from kodik_cli.cancel import CancelToken
 from kodik_cli.checkpoints.protected import Protected
 from kodik_cli.editing.writing import Writer
-from kodik_cli.errors import KodikError
-from kodik_cli.events import Event, Notice, ignore
+from kodik_cli.errors import KodikError, UsageError
+from kodik_cli.events import Emit, Event, Notice, ignore
 from kodik_cli.isolation.link import Order, Parent, Seed, Task, outcome_of
 from kodik_cli.jobs.kept import find_kept, stop_kept
 from kodik_cli.messages import Draft, Usage
 from kodik_cli.options import Budget
 from kodik_cli.ports import ApprovalRequest, Decision, Question
+from kodik_cli.processes.process import shell_status
 from kodik_cli.profile.database import Database
 from kodik_cli.profile.paths import Origin, Profile
 from kodik_cli.profile.trusted_files import Trust
 from kodik_cli.proof.results import CheckResult
+from kodik_cli.runtime.caller import Program
 from kodik_cli.runtime.handle import SessionHandle, Target
 from kodik_cli.runtime.prepare import hooks_for, load_environment, prepare_turn
 from kodik_cli.sessions.log import NewRecord, SessionLog, read_records
@@ -49,6 +56,8 @@ if TYPE_CHECKING:
     from kodik_cli.isolation.group import RunningAttempt as Services
 
 _OUTPUT_BYTES = 8000
+_SET_CHILD_SUBREAPER = 36
+_GRACE_SECONDS, _POLL_SECONDS = 5, 0.01
 
 
 def serve(descriptors: Sequence[int]) -> None:
@@ -102,10 +111,8 @@ class _Worker:
         if isinstance(order.work, str):
             assert order.options.check
             return self._run_alone(order.options.check, order.work, order.options.proof.timeout)
-        from kodik_cli.isolation.running_program import run_program
-
         program, folder = self._copy.inward(order.work)
-        return run_program(program, Path(folder), self._parent.cancel, self._emit)
+        return _run_program(program, Path(folder), self._parent.cancel, self._emit)
 
     def _emit(self, event: Event) -> None:
         self._parent.send("event", self._copy.outward(event))
@@ -233,7 +240,7 @@ class _RemotePerson:
 class _SharedMeter(Meter):
     """It counts this attempt's usage, and the budget is the whole turn's."""
 
-    def __init__(self, services: "Services", emit: Callable[[Event], None]) -> None:
+    def __init__(self, services: "Services", emit: Emit) -> None:
         super().__init__(Budget(), emit)
         self._services = services
 
@@ -248,10 +255,53 @@ class _SharedMeter(Meter):
         self._services.spend(usage, unreported_tokens)
 
 
-if __name__ == "__main__":
-    # A program's worker is started by itself.
-    from kodik_cli.isolation.running_program import outlast_signals
+def _run_program(program: Program, cwd: Path, cancel: CancelToken, emit: Emit) -> int:
+    """Return the exit code. A daemon that stayed would take the copy for the workspace."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    variables = {**os.environ, "PWD": str(cwd), **program.variables}
+    cancel.check()
+    try:
+        child = subprocess.Popen(program.words, cwd=cwd, env=variables)
+    except OSError as error:
+        raise UsageError(f"{program.words[0]} cannot be run: {error.strerror}.") from None
+    try:
+        exit_code = shell_status(cancel.wait_for(child.wait))
+    finally:
+        has_left_some = _end_children(child)
+    if has_left_some:
+        emit(Notice("What the program left running has ended with its attempt.", "warning"))
+    return exit_code
 
-    outlast_signals()
+
+def _end_children(program: "subprocess.Popen[bytes]") -> bool:
+    """Tell whether there were any. As each ends, its own children become this process's."""
+    deadline = time.monotonic() + _GRACE_SECONDS
+    told: set[int] = set()
+    while children := {*_children(), *([program.pid] if program.poll() is None else ())}:
+        is_late = time.monotonic() > deadline
+        for pid in children if is_late else children - told:
+            with suppress(OSError):
+                os.kill(pid, signal.SIGKILL if is_late else signal.SIGTERM)
+        told |= children
+        time.sleep(_POLL_SECONDS)
+    return bool(told)
+
+
+def _children() -> Iterator[int]:
+    for file in Path("/proc").glob("[0-9]*/stat"):
+        with suppress(OSError, ValueError):
+            state, parent = file.read_bytes().rpartition(b") ")[2].split()[:2]
+            if int(parent) == os.getpid() and state != b"Z":
+                yield int(file.parent.name)
+
+
+if __name__ == "__main__":
+    # A program's worker is started by itself. It leaves the terminal's signals to kodik, which
+    # gets them too and says when to stop.
+    for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP, signal.SIGTERM):
+        # The program would inherit an ignored signal, but not a handler.
+        if signal.getsignal(number) is not signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
     serve(list(map(int, sys.argv[1:])))
     os._exit(0)

@@ -2,7 +2,7 @@
 
 import os
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -87,18 +87,34 @@ def _merge_states(change: Change, now: State, store: Store) -> tuple[State, bool
         return new, True
     if not (new.kind == now.kind == "file" and old.known):
         return now, False
+
+    def read(state: State) -> bytes | None:
+        if state is not now:
+            return _text(state, store) if state.kind == "file" else b""
+        with open_file(path) as file:
+            return text if len(text := file.read(LARGE_FILE + 1)) <= LARGE_FILE else None
+
+    return merge_files(old, new, now, read, store.put)
+
+
+def merge_files(
+    old: State,
+    new: State,
+    now: State,
+    read: Callable[[State], bytes | None],
+    keep: Callable[[bytes], str],
+) -> tuple[State, bool]:
+    """Merge the modes and the contents of two files. `read` may have no content to give."""
     mode = now.mode if old.kind == "file" and old.mode == new.mode else new.mode
     if now.key in (old.key, new.key):
         return State("file", mode, new.key), True
     if new.key == old.key:
         return State("file", mode, now.key), True
-    base, ours = _text(old, store) if old.kind == "file" else b"", _text(new, store)
-    with open_file(path) as file:
-        theirs = file.read(LARGE_FILE + 1)
-    if base is None or ours is None or len(theirs) > LARGE_FILE or b"\0" in theirs:
+    texts = [text for text in map(read, (old, new, now)) if text is not None and b"\0" not in text]
+    if len(texts) < 3:
         return now, False
-    text, is_clean = merge_texts(base, ours, theirs)
-    return State("file", mode, store.put(text)), is_clean
+    merged, is_clean = merge_texts(*texts)
+    return State("file", mode, keep(merged)), is_clean
 
 
 def _text(state: State, store: Store) -> bytes | None:

@@ -8,7 +8,7 @@ from tests.support.cli import TIMEOUT
 # It ends every child of its process, so it needs a process of its own.
 STOPPED_AT_ONCE = """
 import subprocess
-from kodik_cli.isolation.running_program import _end_children
+from kodik_cli.isolation.worker import _end_children
 program = subprocess.Popen(["sleep", "600"])
 _end_children(program)
 print(program.returncode)

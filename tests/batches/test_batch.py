@@ -165,6 +165,19 @@ def test_a_task_builds_on_the_branches_that_it_needs(cli, root, repository):
 
 
 @pytest.mark.slow
+def test_a_task_gets_the_text_from_one_need_and_the_mode_from_another(cli, root, repository):
+    fill(root, {"f": "old\n"})
+    git(root, "add", "f")
+    git(root, "commit", "-m", "Add f")
+    scripts = {"a": "echo new > f", "b": "chmod +x f", "c": "touch c"}
+    tasks = [{"id": name, "message": script} for name, script in scripts.items()]
+    tasks[2]["needs"] = ["a", "b"]
+    cli(*listed(root, *tasks), "--branch", "k/{id}", "--", "sh", "-c")
+    assert git(root, "show", "k/c:f") == "new\n"
+    assert git(root, "ls-tree", "k/c", "f").startswith("100755")
+
+
+@pytest.mark.slow
 def test_a_failed_task_that_was_applied_by_hand_is_not_retried(cli, root):
     command = *listed(root, "my file"), "--name", "n", "--check", "! test -e {}"
     [item] = cli(*command, *APPEND, code=8).json["items"]
