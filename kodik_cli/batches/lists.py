@@ -1,7 +1,8 @@
-"""Reading a list of tasks as people save it, and refusing a bad one before anything runs."""
+"""A list of tasks: read as people save it, and filled into `{}` so that a line stays text."""
 
 import os
 import re
+import shlex
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -9,6 +10,7 @@ from graphlib import CycleError, TopologicalSorter
 from typing import Any, NamedTuple
 
 from kodik_cli.codec import load_json
+from kodik_cli.context.mention_syntax import next_at_sign, quote
 from kodik_cli.encoding import MARKS, decode_text
 from kodik_cli.errors import UsageError
 from kodik_cli.profile.blobs import digest_of
@@ -22,6 +24,9 @@ _LONGEST_ID = 60
 _ID = r"(?!.*\.\.)\w[\w./-]*(?<![./])(?<!\.lock)"
 # A blank line, a comment, or the fence of a list that was pasted from Markdown.
 _NO_TASK = r"$|(#+|//)(\s|$)|```\w*$"
+HOLE = "{}"
+# An `@` with a path around the hole, with quotes or without.
+_MENTION = r"""(?<![^\s(\[])@(?:(["'])([^"'\n]*\{\}[^"'\n]*)\1|([\w./~-]*\{\}(?:[\w./-]*\w)?))"""
 
 
 class Entry(NamedTuple):
@@ -118,15 +123,10 @@ def _entry(place: str, row: Any, has_paths: bool) -> Entry:
 
 def _as_path(line: str) -> str:
     """Return the line so that no program takes a file's name for an option."""
-    path = _unquoted(line)
-    return f"./{path}" if path.startswith("-") and os.path.lexists(path) else path
-
-
-def _unquoted(line: str) -> str:
-    """Decode a path as git quotes it, such as `"\\321\\217.py"`."""
-    if not re.fullmatch(r'"(?=.*\\)(?:[ !#-\[\]-~]|\\[tn"\\]|\\[1-3][0-7]{2})+"', line):
-        return line
-    return os.fsdecode(line[1:-1].encode().decode("unicode_escape").encode("latin-1"))
+    # git quotes a path that is not ASCII, as in "\321\217.py".
+    if re.fullmatch(r'"(?=.*\\)(?:[ !#-\[\]-~]|\\[tn"\\]|\\[1-3][0-7]{2})+"', line):
+        line = os.fsdecode(line[1:-1].encode().decode("unicode_escape").encode("latin-1"))
+    return f"./{line}" if line.startswith("-") and os.path.lexists(line) else line
 
 
 def _with_ids(entries: list[Entry]) -> Iterator[Entry]:
@@ -169,3 +169,45 @@ def _check_needs(entries: list[Entry]) -> None:
     except CycleError as error:
         circle = one_line(", ".join(error.args[1][1:]), 300)
         raise UsageError(f"These tasks need one another, so none can begin: {circle}.") from None
+
+
+def fill_message(template: str, line: str) -> str:
+    """In a mention the line is one path. Anywhere else it mentions nothing, and is no command."""
+
+    def fill(found: re.Match[str]) -> str:
+        if found[0] != HOLE:
+            path = (found[2] or found[3]).replace(HOLE, line)
+            return f"@{quote(path)}"
+        is_command = found.start() == 0 and line.startswith("/")
+        if not is_command and next_at_sign(line.replace("`", " ").replace("~", " "), 0) is None:
+            return line
+        ticks = "`" * (max(map(len, re.findall("`+", line)), default=0) + 1)
+        # A blank line would end the span of code.
+        return f"{ticks} {' '.join(line.splitlines())} {ticks}"
+
+    return re.sub(rf"{_MENTION}|\{{\}}", fill, template)
+
+
+def fill_command(template: str, line: str) -> str:
+    """Keep the line one word of a shell's command, also where the hole stands between quotes."""
+    opened: list[str] = []
+
+    def fill(found: re.Match[str]) -> str:
+        mark, inside = found[0], opened[-1] if opened else ""
+        if mark == HOLE:
+            closer = inside.strip("(")
+            return f"{closer}{shlex.quote(line)}{closer}"
+        if mark[0] == "\\":
+            # Between single quotes, a backslash escapes nothing.
+            mark = mark[1] if inside == "'" else ""
+        if mark and mark == inside.replace("(", ")"):
+            opened.pop()
+        elif (mark == "$(" and inside != "'") or (mark in ("'", '"', "(") and inside in ("", "(")):
+            opened.append(mark[-1])
+        return found[0]
+
+    return re.sub(r"""\{\}|\\[^{]|\$\(|['"()]""", fill, template)
+
+
+def fill_glob(template: str, line: str) -> str:
+    return template.replace(HOLE, re.sub(r"([\\*?\[\]!# ])", r"\\\1", line))

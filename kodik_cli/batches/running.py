@@ -7,10 +7,10 @@ import shlex
 import threading
 import time
 from collections import Counter, deque
-from collections.abc import Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
+from functools import partial
 from graphlib import TopologicalSorter
 from typing import Protocol
 
@@ -21,7 +21,7 @@ from kodik_cli.batches.store import GOOD, Batch, Item, Task
 from kodik_cli.cancel import Cancelled, CancelToken
 from kodik_cli.context.capture import capture
 from kodik_cli.errors import KodikError, LimitError, explain
-from kodik_cli.events import Emit, Event, Notice
+from kodik_cli.events import Event, Notice
 from kodik_cli.isolation.applying import apply_by_hand
 from kodik_cli.isolation.attempts import Attempt, Attempts
 from kodik_cli.messages import Draft, Usage
@@ -88,7 +88,7 @@ class BatchRun:
                 timer.cancel()
         states = {item.state for item in self._items.values()}
         if len(self._items) == len(self._tasks) and states.issubset(GOOD):
-            self._batch.set_reason(None)
+            self._batch.relabel(reason=None)
             return 0
         exit_code, reason = EXIT_CODES["unverified"], next(iter(self._halted.values()), None)
         if self._is_late or ("pending" in states and not stop.reason and self._is_spent()):
@@ -96,7 +96,7 @@ class BatchRun:
             reason = "The batch's budget ran out. With a larger one, the same command goes on."
         elif stop.reason:
             exit_code, reason = Cancelled(stop.reason).exit_code, f"Stopped. {_GO_ON}"
-        self._batch.set_reason(reason)
+        self._batch.relabel(reason=reason)
         return exit_code
 
     def _time_out(self, stop: CancelToken) -> None:
@@ -116,7 +116,11 @@ class BatchRun:
         for task in self._plan.tasks:
             stored = self._batch.item(task)
             if stored.state == "running":
-                self._seal(stored, cancel)
+                # Sealing keeps the work of a killed task, and frees its copy.
+                left = Attempts(self._batch.profile, stored.session_id or "", self._batch.root)
+                for each in left.all():
+                    with suppress(KodikError), each.held(cancel, _LEFTOVER_SECONDS):
+                        pass
             item, attempt = standing_of(self._batch, task)
             self._items[task.id] = item
             if item.state != "pending" and item != stored:
@@ -131,20 +135,14 @@ class BatchRun:
         for task, attempt in owed:
             self._finish(task, attempt, cancel)
 
-    def _seal(self, item: Item, cancel: CancelToken) -> None:
-        """Keep the work of a killed task, which frees its copy."""
-        for attempt in Attempts(self._batch.profile, item.session_id or "", self._batch.root).all():
-            with suppress(KodikError), attempt.held(cancel, _LEFTOVER_SECONDS):
-                pass
-
     def _finish(self, task: Task, attempt: Attempt, cancel: CancelToken) -> None:
         batch, item = self._batch, self._items[task.id]
         handle = SessionHandle(batch.profile, batch.database, item.session_id or "")
         self._observer.change(task.id, replace(item, state="running"))
         try:
-            emit, checks = self._emitter(task), not attempt.facts.applying
+            emit, checks = partial(self._observer.emit, name=task.id), not attempt.facts.applying
             apply_by_hand(handle, batch.root, attempt, cancel, emit, checks=checks, resumes=True)
-            item = standing_of(batch, task).item
+            item = standing_of(batch, task)[0]
         except (KodikError, OSError) as error:
             item = replace(item, state="failed", reason=one_line(str(explain(error)), 400))
         self._settle(task, item)
@@ -155,12 +153,13 @@ class BatchRun:
         places = {name: place for place, name in enumerate(self._tasks)}
         ready: deque[Task] = deque()
         running: dict[Future[Result], Task] = {}
-        with ThreadPoolExecutor(self._plan.jobs) as pool, _ending(stop) as cancel:
+        pool = ThreadPoolExecutor(self._plan.jobs)
+        with pool, stop.child() as cancel, ExitStack() as end:
+            # A failure here stops the running tasks too.
+            end.callback(cancel.cancel, "stop")
             while True:
                 while names := order.get_ready():
-                    for task in (
-                        self._tasks[name] for name in sorted(names, key=places.__getitem__)
-                    ):
+                    for task in map(self._tasks.__getitem__, sorted(names, key=places.__getitem__)):
                         if skipped := skipped_after(task, self._items):
                             self._settle(task, skipped)
                         if self._items[task.id].state == "pending":
@@ -173,8 +172,11 @@ class BatchRun:
                 # After an outage, one task finds out whether it is over.
                 width = 1 if self._down_since else self._plan.jobs
                 if may_begin and len(running) < width and time.monotonic() >= self._paused_until:
-                    task = ready.popleft()
-                    running[pool.submit(self._run_task, task, self._begin(task), cancel)] = task
+                    task, session_id = ready.popleft(), new_id()
+                    # The session is recorded before there is one, so that no work can go unknown.
+                    item = replace(self._items[task.id], state="running", reason=None)
+                    self._settle(task, replace(item, session_id=session_id))
+                    running[pool.submit(self._run_task, task, session_id, cancel)] = task
                 elif running:
                     for done in wait(running, 1, FIRST_COMPLETED).done:
                         task = running.pop(done)
@@ -187,18 +189,9 @@ class BatchRun:
                 else:
                     return
 
-    def _begin(self, task: Task) -> str:
-        """Record the task's new session before there is one, so that no work can go unknown."""
-        session_id = new_id()
-        item = replace(self._items[task.id], state="running", reason=None, session_id=session_id)
-        self._batch.save_item(task, item)
-        self._items[task.id] = item
-        self._observer.change(task.id, item)
-        return session_id
-
     def _run_task(self, task: Task, session_id: str, cancel: CancelToken) -> Result:
-        profile, root, emit = self._batch.profile, self._batch.root, self._emitter(task)
-        cwd, program = root / self._plan.folder, None
+        profile, root, program = self._batch.profile, self._batch.root, None
+        cwd, emit = root / self._plan.folder, partial(self._observer.emit, name=task.id)
         if task.command:
             log = profile.task_files(session_id) / "output.log"
             program = Program(task.command, {"KODIK_TASK": task.message}, log)
@@ -230,9 +223,9 @@ class BatchRun:
 
     def _end(self, task: Task, result: Result, cancel: CancelToken) -> Item:
         spent_before = self._items[task.id].usage
-        item = standing_of(self._batch, task, result).item
+        item, _ = standing_of(self._batch, task, result)
         if item.session_id and not self._is_followed:
-            self._batch.follow(item.session_id)
+            self._batch.relabel(session_id=item.session_id)
             self._is_followed = True
         self._answered += item.usage != spent_before
         if item.state == "pending" and not cancel.reason:
@@ -243,7 +236,7 @@ class BatchRun:
                 item = replace(item, state="failed")
         elif self._down_since and item.usage != spent_before:
             self._down_since, self._paused_until = None, 0
-            self._batch.set_reason(None)
+            self._batch.relabel(reason=None)
         self._settle(task, item)
         return item
 
@@ -262,7 +255,7 @@ class BatchRun:
         elif now >= self._paused_until:
             pause = min(max(waited, _SHORTEST_PAUSE), _LONGEST_PAUSE, left)
             self._paused_until, text = now + pause, f"Paused for {pause:.0f} s. {item.reason}"
-            self._batch.set_reason(text)
+            self._batch.relabel(reason=text)
             self._observer.emit(Notice(text, "warning"))
         return item
 
@@ -272,19 +265,6 @@ class BatchRun:
             self._batch.save_item(task, item)
         self._items[task.id] = item
         self._observer.change(task.id, item)
-
-    def _emitter(self, task: Task) -> Emit:
-        return lambda event: self._observer.emit(event, task.id)
-
-
-@contextmanager
-def _ending(stop: CancelToken) -> Iterator[CancelToken]:
-    """Yield a token that also stops the running tasks when the block fails."""
-    with stop.child() as cancel:
-        try:
-            yield cancel
-        finally:
-            cancel.cancel("stop")
 
 
 def stop_batch(batch: Batch, cancel: CancelToken) -> bool:

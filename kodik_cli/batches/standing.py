@@ -7,10 +7,10 @@ import re
 from collections import Counter
 from dataclasses import replace
 from graphlib import TopologicalSorter
-from typing import Any, NamedTuple
+from typing import Any
 
 from kodik_cli.agent.result import Result
-from kodik_cli.batches.store import GOOD, Batch, Item, Plan, Task
+from kodik_cli.batches.store import GOOD, Batch, Item, Task
 from kodik_cli.isolation.attempts import Attempt, AttemptFacts, Attempts
 from kodik_cli.messages import Usage
 from kodik_cli.runtime.handle import SessionHandle
@@ -22,17 +22,17 @@ from kodik_cli.text import one_line, some_of
 _REASON_WIDTH = 400
 
 
-class Standing(NamedTuple):
-    item: Item
-    # An attempt that has passed, and whose apply or commit was cut off. It is not paid for again.
-    owed: Attempt | None = None
+def standing_of(
+    batch: Batch, task: Task, result: Result | None = None
+) -> tuple[Item, Attempt | None]:
+    """Return a task's item, which is never `running`. Its runner may have its `result`.
 
-
-def standing_of(batch: Batch, task: Task, result: Result | None = None) -> Standing:
-    """Return a task's item, which is never `running`. Its runner may have its `result`."""
+    An attempt comes with it that passed, and whose apply or commit was cut off. That one is not
+    paid for again.
+    """
     item = batch.item(task)
     if item.state in GOOD or item.session_id is None:
-        return Standing(item)
+        return item, None
     handle = SessionHandle(batch.profile, batch.database, item.session_id)
     attempts = {each: each.facts for each in Attempts(batch.profile, handle.id, batch.root).all()}
     if is_open := item.state == "running":
@@ -41,13 +41,13 @@ def standing_of(batch: Batch, task: Task, result: Result | None = None) -> Stand
         item = _ended(item, result, has_attempts=bool(attempts))
     for attempt, facts in attempts.items():
         if facts.applying or (facts.applied and facts.commit and not facts.committed):
-            return Standing(item, attempt)
+            return item, attempt
     # A person may have applied a failed one by hand, and a retry must not do it again.
     for facts in attempts.values():
         if facts.applied or (is_open and facts.is_handed_over):
-            return Standing(_delivered(item, facts))
+            return _delivered(item, facts), None
     passed = (attempt for attempt, facts in attempts.items() if facts.passed)
-    return Standing(item, next(passed, None) if is_open and item.state == "pending" else None)
+    return item, next(passed, None) if is_open and item.state == "pending" else None
 
 
 def _charged(
@@ -115,27 +115,21 @@ def skipped_after(task: Task, items: dict[str, Item]) -> Item | None:
     return None
 
 
-def items_of(batch: Batch, plan: Plan, *, is_running: bool = False) -> dict[str, Item]:
-    """Return every task's item, by its id."""
+def report_of(batch: Batch) -> dict[str, Any]:
+    """Return the batch as scripts read it."""
+    plan, is_running = batch.plan(), batch.is_running()
     tasks = {task.id: task for task in plan.tasks}
-    items = {name: standing_of(batch, task).item for name, task in tasks.items()}
+    items = {name: standing_of(batch, task)[0] for name, task in tasks.items()}
     for name in TopologicalSorter({t.id: t.needs for t in plan.tasks}).static_order():
         item = items[name] = skipped_after(tasks[name], items) or items[name]
         session = SessionHandle(batch.profile, batch.database, item.session_id or "")
         if is_running and item.state == "pending" and item.session_id and session.is_running():
             items[name] = replace(item, state="running", reason=None)
-    return items
-
-
-def report_of(batch: Batch) -> dict[str, Any]:
-    """Return the batch as scripts read it."""
-    plan, is_running = batch.plan(), batch.is_running()
-    items = items_of(batch, plan, is_running=is_running)
     shown = ("state", "reason", "session_id", "changed_files", "branch", "commit", "usage")
     return {
         "name": batch.name,
         "running": is_running,
-        "reason": batch.reason,
+        "reason": batch.label.reason,
         "counts": Counter(item.state for item in items.values()),
         "items": [
             {"id": task.id, "message": task.message}

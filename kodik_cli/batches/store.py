@@ -6,7 +6,6 @@ These are stored formats: keep the fields' names, and give a new one a default.
 import json
 import os
 import time
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import field, replace
 from pathlib import Path
@@ -92,28 +91,26 @@ class _Label:
 class Batch:
     def __init__(self, profile: Profile, database: Database, folder: Path) -> None:
         self.profile, self.database, self.folder = profile, database, folder
-        self._label = _read(_Label, folder / "label.json")
-        self.name, self.began_at = self._label.name, self._label.began_at
-        self.root = Path(self._label.root)
+        self.label = _read(_Label, folder / "label.json")
+        self.name, self.root = self.label.name, Path(self.label.root)
         with suppress(NotFoundError):
-            self.root = get_session(database, self._label.session_id).workspace
+            self.root = get_session(database, self.label.session_id).workspace
 
     @classmethod
     def all(cls, profile: Profile, database: Database, root: Path | None) -> list["Batch"]:
         """Return a workspace's batches, or everybody's: the running and then the latest first."""
-        found = (cls(profile, database, each) for each in _folders(profile))
-        here = (batch for batch in found if root in (None, batch.root))
-        return sorted(here, key=lambda it: (not it.is_running(), -it.began_at))
+        begun = (each for each in cls._stored(profile, database, root) if each.label.began_at)
+        return sorted(begun, key=lambda it: (not it.is_running(), -it.label.began_at))
 
-    @property
-    def reason(self) -> str | None:
-        return self._label.reason
+    @classmethod
+    def _stored(cls, profile: Profile, database: Database, root: Path | None) -> list["Batch"]:
+        labels = profile.root.glob("batches/*/label.json")
+        found = (cls(profile, database, file.parent) for file in labels)
+        return [batch for batch in found if root in (None, batch.root)]
 
     @classmethod
     def find(cls, profile: Profile, database: Database, root: Path, name: str | None) -> "Batch":
-        batches = {
-            batch.name: batch for batch in cls.all(profile, database, root) if batch.began_at
-        }
+        batches = {batch.name: batch for batch in cls.all(profile, database, root)}
         if found := next(iter(batches.values()), None) if name is None else batches.get(name):
             return found
         hint = (name and did_you_mean(name, batches)) or " See `kodik batch list`."
@@ -123,7 +120,7 @@ class Batch:
     def open(cls, profile: Profile, database: Database, root: Path, name: str) -> "Batch":
         """Return the workspace's batch of that name, which is made if there is none."""
         with locked(profile.root / "batches" / "lock"):
-            for batch in cls.all(profile, database, root):
+            for batch in cls._stored(profile, database, root):
                 if batch.name == name:
                     return batch
             folder = profile.root / "batches" / new_id()
@@ -142,12 +139,11 @@ class Batch:
         return descriptor
 
     def plan(self) -> Plan:
-        file = self.folder / "plan.json"
-        return _read(Plan, file) if file.exists() else Plan(())
+        return _read(Plan, self.folder / "plan.json")
 
     def save_plan(self, plan: Plan) -> None:
         _write(self.folder / "plan.json", plan)
-        self._relabel(root=str(self.root), began_at=time.time(), reason=None)
+        self.relabel(root=str(self.root), began_at=time.time(), reason=None)
 
     def item(self, task: Task) -> Item:
         file = self._item_file(task)
@@ -156,24 +152,13 @@ class Batch:
     def save_item(self, task: Task, item: Item) -> None:
         _write(self._item_file(task), item)
 
-    def follow(self, session_id: str) -> None:
-        """Belong to this session's workspace, wherever that moves."""
-        self._relabel(session_id=session_id)
-
-    def set_reason(self, reason: str | None) -> None:
-        self._relabel(reason=reason)
-
-    def _relabel(self, **changes: Any) -> None:
-        self._label = replace(self._label, **changes)
-        _write(self.folder / "label.json", self._label)
+    def relabel(self, **changes: Any) -> None:
+        self.label = replace(self.label, **changes)
+        _write(self.folder / "label.json", self.label)
 
     def _item_file(self, task: Task) -> Path:
         # Some disks take names that differ only in case for one.
         return self.folder / "items" / f"{digest_of(os.fsencode(task.id))[:24]}.json"
-
-
-def _folders(profile: Profile) -> Iterator[Path]:
-    return (file.parent for file in profile.root.glob("batches/*/label.json"))
 
 
 def _read(kind: type[T], file: Path) -> T:

@@ -1,1 +1,1 @@
-"""One thin module a subcommand: parse, call, render."""
+"""The subcommands. Each is a thin class whose verbs parse, call and render."""

@@ -3,16 +3,13 @@ import shlex
 from dataclasses import replace
 from pathlib import Path
 
-from kodik_cli.commands.invocation import Invocation
-from kodik_cli.commands.sending import SessionChoice, draft_for, refuse_stray_permissions, send
-from kodik_cli.commands.tree import Verbs
-from kodik_cli.commands.turn_options import TurnFlags, Words, turn_options
+from kodik_cli.commands.base import verb
+from kodik_cli.commands.sending import Sending, SessionChoice, draft_for
+from kodik_cli.commands.turn_options import WORDS, TurnFlags, turn_options
 from kodik_cli.context.rules import OTHER_NAMES, OWN_NAMES
 from kodik_cli.errors import ConflictError, UsageError
 from kodik_cli.runtime.delivery import SendOptions
 from kodik_cli.ui.turn_ui import open_turn_ui
-
-verbs = Verbs()
 
 _TASK = """\
 Write AGENTS.md in the workspace's root, for coding agents that are new to this project.
@@ -29,23 +26,25 @@ already have, and include no secret. Change no other file. If AGENTS.md exists b
 as it is."""
 
 
-@verbs.add("", "kodik init", 'kodik init "mention the release steps"')
-def init(invocation: Invocation, words: Words = None, *, flags: TurnFlags) -> int:
-    """Have the agent study the project and write a short AGENTS.md.
+class InitCommand(Sending):
+    @verb("kodik init", 'kodik init "mention the release steps"')
+    def __call__(self, words: list[str] = WORDS, *, flags: TurnFlags) -> int:
+        """Have the agent study the project and write a short AGENTS.md.
 
-    The words are added to its task. If the workspace has an AGENTS.md, the exit code is 6 and
-    nothing is changed.
-    """
-    refuse_stray_permissions(invocation)
-    task, check = init_task(invocation.workspace.root)
-    options = turn_options(invocation, flags)
-    if options.mode not in (None, "code") or options.check:
-        raise UsageError("init runs in Code mode with a check of its own: drop --mode and --check.")
-    target = SessionChoice().target(invocation)
-    with open_turn_ui(invocation.output, invocation.cancel) as ui:
-        draft = draft_for(target, [task + ("\n\n" if words else ""), *(words or ())], ui.emit)
-        options = replace(options, mode="code", check=check)
-        return send(invocation, target, draft, options, SendOptions(), ui)
+        The words are added to its task. If the workspace has an AGENTS.md, the exit code is 6 and
+        nothing is changed.
+        """
+        task, check = init_task(self.root)
+        options = turn_options(self.options, flags)
+        if options.mode not in (None, "code") or options.check:
+            raise UsageError(
+                "init runs in Code mode with a check of its own: drop --mode and --check."
+            )
+        target = self.target_for(SessionChoice())
+        with open_turn_ui(self.output, self.cancel) as ui:
+            draft = draft_for(target, [task + ("\n\n" if words else ""), *words], ui.emit)
+            options = replace(options, mode="code", check=check)
+            return self.see_off(target, draft, options, SendOptions(), ui)
 
 
 def init_task(root: Path) -> tuple[str, str]:

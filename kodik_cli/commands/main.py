@@ -1,25 +1,20 @@
 """From the command line to a handler, and from any failure to an exit code."""
 
 import os
+import re
 import signal
 import sys
 from collections.abc import Collection
 from contextlib import suppress
+from itertools import takewhile
 
 import typer
 from typer.core import TyperCommand, TyperOption
 
 from kodik_cli import __version__
 from kodik_cli.cancel import Cancelled
-from kodik_cli.commands.invocation import Invocation
-from kodik_cli.commands.tree import (
-    COMMAND_GROUPS,
-    COMMANDS,
-    build_command,
-    invoke,
-    overview,
-    verbs_of,
-)
+from kodik_cli.commands import tree
+from kodik_cli.commands.base import Invocation
 from kodik_cli.errors import UsageError, explain
 from kodik_cli.mcp.pool import close_servers
 from kodik_cli.text import did_you_mean
@@ -28,6 +23,10 @@ from kodik_cli.ui.output import is_terminal
 _GLOBALS_WITH_VALUE = ("-C", "--profile")
 _HELP = ("-h", "--help")
 _NOT_FOR_CHAT = {*_HELP, "--version", "--json", "--no-input"}
+_PERMISSION = (
+    r"-[cqh]*y[a-zA-Z]*|--(yes|network|no-sandbox|wait-approval|dangerously-allow-all"
+    r"|allow(-read|-write|-host)?(=.*)?)"
+)
 _EXAMPLES = (
     "kodik login",
     'kodik ask --mode debug "why does this fail?" @src/api.py#L34-L56',
@@ -48,7 +47,6 @@ def run(arguments: list[str]) -> int:
             arguments = ["chat", *arguments]
         exit_code = _dispatch(invocation, arguments)
         sys.stdout.flush()
-        invocation.finish()
     except BrokenPipeError:
         # Python would try to flush the rest at exit, and complain.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -61,17 +59,13 @@ def run(arguments: list[str]) -> int:
         return invocation.output.failed(explain(error))
     finally:
         close_servers()
-        _end_hooked_sessions(invocation, arguments)
+        # Only a turn with hooks has imported it.
+        if sessions := sys.modules.get("kodik_cli.hooks.sessions"):
+            reason = "prompt_input_exit" if _take_word(arguments)[0] == "chat" else "other"
+            with suppress(KeyboardInterrupt, Cancelled, BrokenPipeError):
+                sessions.end_sessions(reason, invocation.output.emit)
         signal.signal(signal.SIGTERM, previous_handler)
     return exit_code
-
-
-def _end_hooked_sessions(invocation: Invocation, arguments: list[str]) -> None:
-    # Only a turn with hooks has imported it.
-    if sessions := sys.modules.get("kodik_cli.hooks.sessions"):
-        reason = "prompt_input_exit" if _take_word(arguments)[0] == "chat" else "other"
-        with suppress(KeyboardInterrupt, Cancelled, BrokenPipeError):
-            sessions.end_sessions(reason, invocation.output.emit)
 
 
 def _terminate(*_: object) -> None:
@@ -84,36 +78,33 @@ def _means_chat(invocation: Invocation, arguments: list[str]) -> bool:
         return False
     if not (sys.stdin and sys.stdin.isatty() and is_terminal(sys.stdout)):
         return False
-    parser = build_command(verbs_of("chat")[""], invocation)
+    parser = tree.build_command(tree.verbs_of("chat")[""], invocation)
     return _take_word(arguments, _taking_values(parser))[0] is None
 
 
 def _dispatch(invocation: Invocation, arguments: list[str]) -> int:
     command, arguments = _take_word(arguments)
     if command is None:
-        return _overview(
-            invocation, arguments, "kodik", overview("kodik", COMMAND_GROUPS, _EXAMPLES)
-        )
-    if command not in COMMANDS:
-        near = did_you_mean(command, COMMANDS) or " To talk to the agent: kodik ask MESSAGE"
+        text = tree.overview("kodik", tree.COMMAND_GROUPS, _EXAMPLES)
+        return _overview(invocation, arguments, "kodik", text)
+    if command not in tree.COMMANDS:
+        near = did_you_mean(command, tree.COMMANDS) or " To talk to the agent: kodik ask MESSAGE"
         raise UsageError(f"There is no command {command!r}.{near}")
-    verbs, name, path = verbs_of(command), "", f"kodik {command}"
+    verbs, path = tree.verbs_of(command), f"kodik {command}"
+    name, arguments = ("", arguments) if "" in verbs else _take_word(arguments)
+    if name is None:
+        summaries = {name: verb.summary.rstrip(".") for name, verb in verbs.items()}
+        examples = tuple(verb.examples[0] for verb in verbs.values())[:3]
+        text = tree.overview(path, {"Commands": summaries}, examples)
+        return _overview(invocation, arguments, path, text)
     if name not in verbs:
-        word, arguments = _take_word(arguments)
-        if word is None:
-            summaries = {name: verb.summary.rstrip(".") for name, verb in verbs.items()}
-            examples = tuple(verb.examples[0] for verb in verbs.values())[:3]
-            return _overview(
-                invocation, arguments, path, overview(path, {"Commands": summaries}, examples)
-            )
-        if word not in verbs:
-            near = did_you_mean(word, verbs) or f" It has {', '.join(verbs)}."
-            raise UsageError(f"`{path}` has no {word!r}.{near}")
-        name, path = word, f"{path} {word}"
-    parser = build_command(verbs[name], invocation)
-    invocation.options_among_words = _options_among_words(parser, arguments)
+        near = did_you_mean(name, verbs) or f" It has {', '.join(verbs)}."
+        raise UsageError(f"`{path}` has no {name!r}.{near}")
+    parser, path = tree.build_command(verbs[name], invocation), f"{path} {name}".strip()
+    if {"words", "allow"} <= {parameter.name for parameter in parser.params}:
+        _refuse_stray_permissions(arguments, _taking_values(parser))
     try:
-        return invoke(parser, path, arguments) or 0
+        return tree.invoke(parser, path, arguments) or 0
     except typer.Exit as stop:
         return stop.exit_code
     except typer.TyperException as error:
@@ -137,21 +128,21 @@ def _taking_values(parser: TyperCommand) -> set[str]:
     return {name for option in options if not option.is_flag for name in option.opts}
 
 
-def _options_among_words(parser: TyperCommand, arguments: list[str]) -> list[str]:
-    take_values = _taking_values(parser)
-    among: list[str] = []
-    since_word: list[str] | None = None
-    rest = iter(arguments)
-    for argument in rest:
-        if argument == "--":
-            break
-        if argument.startswith("-") and argument != "-":
-            since_word = None if since_word is None else [*since_word, argument]
-            if argument in take_values:
-                next(rest, None)
-        else:
-            among, since_word = among + (since_word or []), []
-    return among
+def _refuse_stray_permissions(arguments: list[str], take_values: set[str]) -> None:
+    """Refuse a permission among the words: in `ask what does rm -y do`, -y is no consent."""
+    rest, has_begun, stray = iter(arguments), False, ""
+    for argument in takewhile(lambda each: each != "--", rest):
+        is_word = argument == "-" or not argument.startswith("-")
+        if is_word and stray:
+            raise UsageError(
+                f"{stray} stands inside the message. Put it before the message if you mean the "
+                "option; else quote the message, or begin it with --."
+            )
+        has_begun |= is_word
+        if has_begun and re.fullmatch(_PERMISSION, argument, re.DOTALL):
+            stray = stray or argument
+        if argument in take_values:
+            next(rest, None)
 
 
 def _overview(invocation: Invocation, arguments: list[str], path: str, text: str) -> int:

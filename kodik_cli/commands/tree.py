@@ -1,15 +1,16 @@
 """The command tree. Only the module of the command that runs is imported."""
 
 import inspect
+import sys
 from collections.abc import Callable, Iterator
 from dataclasses import fields, is_dataclass
 from importlib import import_module
-from typing import Annotated, Any, Literal, TypeVar, cast, get_args, get_origin
+from typing import Annotated, Any, Literal, cast, get_args, get_origin
 
 import typer
 from typer.core import TyperArgument, TyperCommand, TyperOption
 
-from kodik_cli.commands.invocation import GlobalOptions, Invocation
+from kodik_cli.commands.base import Command, GlobalOptions, Invocation
 from kodik_cli.values import value
 
 COMMAND_GROUPS = {
@@ -54,17 +55,28 @@ COMMAND_GROUPS = {
     },
 }
 COMMANDS = {name: text for group in COMMAND_GROUPS.values() for name, text in group.items()}
-
-Handler = Callable[..., int | None]
-H = TypeVar("H", bound=Handler)
-_KEYWORD = inspect.Parameter.KEYWORD_ONLY
+# The module of each command that has none of its own name.
+_MODULES = {"logout": "login", "usage": "session", "run": "attempt", "verify": "attempt"}
+_MODULES |= dict.fromkeys(("rules", "skills", "hooks"), "instructions")
 # A command with more options than this has them in groups, and these few first.
 _LONGEST_LIST = 24
 _MOST_USED = ("attach", "mode", "model", "continue_", "yes", "check", "isolate")
 
 
+@value
+class Verb:
+    command: type[Command]
+    method: Callable[..., int | None]
+    examples: tuple[str, ...]
+    takes_command: bool
+
+    @property
+    def summary(self) -> str:
+        return (inspect.getdoc(self.method) or "").partition("\n")[0]
+
+
 class Parser(TyperCommand):
-    verb: "Verb"
+    verb: Verb
 
     def collect_usage_pieces(self, ctx: Any) -> list[str]:
         return ["[OPTIONS]", *map(spell_argument, arguments_of(self))]
@@ -129,63 +141,54 @@ def describe(parameter: TyperArgument | TyperOption) -> str:
     return f"{parameter.help}{default}"
 
 
-@value
-class Verb:
-    handler: Handler
-    examples: tuple[str, ...]
-    # Whether all that follows its first word is another program's, options included.
-    takes_command: bool = False
-
-    @property
-    def summary(self) -> str:
-        return (inspect.getdoc(self.handler) or "").partition("\n")[0]
-
-
-class Verbs(dict[str, Verb]):
-    """A command module's `verbs`. A command that has none registers the name "".
-
-    A handler takes the `Invocation`, then typer's annotated parameters, and may return an exit
-    code. A parameter whose type is a dataclass stands for that dataclass's fields, so that
-    commands can share a group of options. Groups may nest.
-    """
-
-    def add(self, name: str, *examples: str, takes_command: bool = False) -> Callable[[H], H]:
-        def register(handler: H) -> H:
-            self[name] = Verb(handler, examples, takes_command)
-            return handler
-
-        return register
+def verbs_of(name: str) -> dict[str, Verb]:
+    """Return a command's verbs. If it has none, the command itself has the name ""."""
+    module = import_module(f"kodik_cli.commands.{_MODULES.get(name, name)}")
+    command = getattr(module, f"{name.title()}Command")
+    return {
+        key.replace("__call__", "").rstrip("_"): Verb(command, method, **vars(method))
+        for base in command.__mro__
+        for key, method in vars(base).items()
+        if hasattr(method, "examples")
+    }
 
 
 def group_titles(verb: Verb) -> dict[str, str]:
-    """Return a title by option's name: "Message" for each member of `MessageOptions`."""
-    groups = [each.annotation for each in inspect.signature(verb.handler).parameters.values()]
-    titles = dict.fromkeys(inspect.signature(verb.handler).parameters, "Other")
-    for group in groups:
-        for field in fields(group) if is_dataclass(group) else ():
-            groups.append(field.type)
-            titles[field.name] = group.__name__.removesuffix("Options").removesuffix("Choice")
+    """Return a title by option's name: "Message" for each that `MessageOptions` declares."""
+    titles = {}
+    for each in (*_declared(verb.command), *_declared(verb.method)):
+        titles[each.name], is_group = "Other", is_dataclass(each.annotation)
+        for group in inspect.getmro(each.annotation) if is_group else ():
+            title = group.__name__.removesuffix("Options").removesuffix("Choice")
+            titles |= dict.fromkeys(inspect.get_annotations(group), title)
     return titles
 
 
-def verbs_of(command: str) -> Verbs:
-    return cast(Verbs, import_module(f"kodik_cli.commands.{command}").verbs)
-
-
 def build_command(verb: Verb, invocation: Invocation) -> TyperCommand:
-    own = list(inspect.signature(verb.handler).parameters.values())[1:]
+    shared, own = _declared(verb.command), _declared(verb.method)
 
     def call(**values: Any) -> int | None:
-        invocation.configure(_gather(GlobalOptions, values))
-        arguments = {each.name: _value_of(each.name, each.annotation, values) for each in own}
-        return verb.handler(invocation, **arguments)
+        def gather(name: str, kind: Any) -> Any:
+            is_group = is_dataclass(kind)
+            return kind(*(values[each.name] for each in fields(kind))) if is_group else values[name]
 
-    flat = [*(leaf for parameter in own for leaf in _spread(parameter)), *_members(GlobalOptions)]
+        invocation.configure(gather("", GlobalOptions))
+        command = verb.command(invocation, *(values[each.name] for each in shared))
+        try:
+            exit_code = verb.method(command, **{p.name: gather(p.name, p.annotation) for p in own})
+        except typer.Exit as stop:
+            exit_code = stop.exit_code
+        sys.stdout.flush()
+        command.finish()
+        return exit_code
+
+    flat = [leaf for p in (*shared, *own) for leaf in _spread(p.name, p.annotation, p.default)]
+    flat += _spread("", GlobalOptions, None)
     call.__signature__ = inspect.Signature(flat)  # type: ignore[attr-defined]
     call.__annotations__ = {parameter.name: parameter.annotation for parameter in flat}
     app = typer.Typer(add_completion=False, rich_markup_mode=None)
     app.command(
-        help=inspect.getdoc(verb.handler),
+        help=inspect.getdoc(verb.method),
         epilog="\n  ".join(("Examples:", *verb.examples)),
         cls=Parser,
         context_settings={
@@ -199,52 +202,35 @@ def build_command(verb: Verb, invocation: Invocation) -> TyperCommand:
 
 
 def invoke(parser: TyperCommand, path: str, arguments: list[str]) -> int | None:
-    assert parser.callback is not None
-    values = _plain_values(parser, path, arguments)
-    if values is not None:
-        return cast(int | None, parser.callback(**values))
-    with parser.make_context(path, list(arguments)) as context:
-        return cast(int | None, parser.invoke(context))
-
-
-def _plain_values(parser: TyperCommand, path: str, arguments: list[str]) -> dict[str, Any] | None:
-    """Return the parameters' values, if the line is valid and all it gives is text and flags.
+    """Run a line. A valid one that gives only text and flags is read without typer's conversions.
 
     typer converts even text with pydantic, whose import would be a third of a turn's time.
     """
     context = parser.context_class(parser, info_name=path, **parser.context_settings)
     given, extra, _ = parser.make_parser(context).parse_args(list(arguments))
-    values = {}
+    values, is_plain = {}, not extra
     for parameter in cast(list[TyperOption], parser.params):
         value = given.pop(parameter.name, None)
         if value is None or value == ():
-            if parameter.required:
-                return None
-            values[parameter.name] = parameter.default
-        elif parameter.type_descriptor.annotation in (str, bool, list[str]):
-            values[parameter.name] = value
-        else:
-            return None
-    return None if given or extra else values
+            value, is_plain = parameter.default, is_plain and not parameter.required
+        elif parameter.type_descriptor.annotation not in (str, bool, list[str]):
+            is_plain = False
+        values[parameter.name] = value
+    if is_plain and not given and parser.callback:
+        return cast(int | None, parser.callback(**values))
+    with parser.make_context(path, list(arguments)) as context:
+        return cast(int | None, parser.invoke(context))
 
 
-def _spread(parameter: inspect.Parameter) -> Iterator[inspect.Parameter]:
-    if is_dataclass(parameter.annotation):
-        yield from _members(parameter.annotation)
+def _declared(function: Callable[..., object]) -> list[inspect.Parameter]:
+    return list(inspect.signature(function).parameters.values())[1:]
+
+
+def _spread(name: str, kind: Any, declared: Any) -> Iterator[inspect.Parameter]:
+    """Yield a parameter as typer takes it, or each member of a group."""
+    if is_dataclass(kind):
+        for member in fields(kind):
+            yield from _spread(member.name, member.type, member)
     else:
-        yield parameter.replace(kind=_KEYWORD)
-
-
-def _members(group: Any) -> Iterator[inspect.Parameter]:
-    for field in fields(group):
-        kind = Annotated[field.type, field.metadata["typer"]] if field.metadata else field.type
-        parameter = inspect.Parameter(field.name, _KEYWORD, default=field.default, annotation=kind)
-        yield from _spread(parameter)
-
-
-def _gather(group: Any, values: dict[str, Any]) -> Any:
-    return group(*(_value_of(field.name, field.type, values) for field in fields(group)))
-
-
-def _value_of(name: str, kind: Any, values: dict[str, Any]) -> Any:
-    return _gather(kind, values) if is_dataclass(kind) else values[name]
+        kind, keyword = Annotated[kind, declared.metadata["typer"]], inspect.Parameter.KEYWORD_ONLY
+        yield inspect.Parameter(name, keyword, default=declared.default, annotation=kind)

@@ -1,49 +1,41 @@
-"""The groups of options that the commands which run turns share."""
+"""The groups of options that the commands which run turns share.
+
+A field is named for its flag, by which `options.RULES` knows its place in `TurnOptions`.
+"""
 
 import os
-from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Any, TypeVar
 
 from kodik_cli.codec import load_json
-from kodik_cli.commands.invocation import Invocation
-from kodik_cli.commands.parameters import Repeated, argument, member, option, refuse_clashes
+from kodik_cli.commands.base import Repeated, argument, option, refuse_clashes
 from kodik_cli.encoding import read_text
 from kodik_cli.errors import UsageError
-from kodik_cli.options import (
-    DEFAULT_STEPS,
-    EFFORTS,
-    MODES,
-    SEVERITIES,
-    Budget,
-    Isolation,
-    Permissions,
-    Proof,
-    TurnOptions,
-)
+from kodik_cli.options import DEFAULT_STEPS, EFFORTS, MODES, RULES, SEVERITIES, TurnOptions
 from kodik_cli.profile.config import permission_variables
 from kodik_cli.tools.toolset import require_tool
 from kodik_cli.values import value
 
-Words = Annotated[list[str] | None, argument("WORD", "The message's words and @mentions.")]
-ModeOption = Annotated[
-    str | None, option("--mode MODE", "code, plan, ask, debug, educator or review.")
-]
+WORDS = argument("WORD", "The message's words and @mentions.", ())
+MODE = option("--mode MODE", "code, plan, ask, debug, educator or review.")
+SETUP = option("--setup COMMAND", "Without bubblewrap, get each copy ready so.")
+TIMEOUT = option("--timeout SECONDS", "Most time to take.")
 Number = TypeVar("Number", int, float)
 MAX_ATTEMPTS = 100
+_ISOLATING = {"no_apply", "commit", "branch", "attempts", "escalate", "deliver"}
 
 
 @value
 class AgentOptions:
-    mode: ModeOption = None
-    model: str | None = member("-m, --model MODEL", "PROVIDER/NAME, or local.")
-    reasoning: str | None = member(
+    mode: str | None = MODE
+    model: str | None = option("-m, --model MODEL", "PROVIDER/NAME, or local.")
+    reasoning: str | None = option(
         f"--reasoning {'|'.join(EFFORTS)}", "How hard to think, from now on in this session."
     )
-    without: Repeated = member("--without TOOL", "Withhold a tool.")
-    no_memory: bool = member("--no-memory", "Neither read nor save memory.")
-    no_project_context: bool = member(
+    without: Repeated = option("--without TOOL", "Withhold a tool.")
+    no_memory: bool = option("--no-memory", "Neither read nor save memory.")
+    no_project_context: bool = option(
         "--no-project-context",
         "Ignore the workspace's AGENTS.md, rules, skills, memory and settings.",
     )
@@ -51,179 +43,161 @@ class AgentOptions:
 
 @value
 class PermissionOptions:
-    yes: bool = member("-y, --yes", "Approve all but blocked commands.")
-    allow: Repeated = member("--allow PATTERN", "Approve matching commands.")
-    allow_read: Repeated = member("--allow-read DIR", "Allow reading beneath DIR.")
-    allow_write: Repeated = member("--allow-write DIR", "Allow writing beneath DIR.")
-    allow_host: Repeated = member(
+    yes: bool = option("-y, --yes", "Approve all but blocked commands.")
+    allow: Repeated = option("--allow PATTERN", "Approve matching commands.")
+    allow_read: Repeated = option("--allow-read DIR", "Allow reading beneath DIR.")
+    allow_write: Repeated = option("--allow-write DIR", "Allow writing beneath DIR.")
+    allow_host: Repeated = option(
         "--allow-host HOST[:PORT]",
         "Let commands and web_fetch reach a host, *.DOMAIN, or your package registries.",
     )
-    network: bool = member("--network", "Let commands use the network.")
-    no_sandbox: bool = member("--no-sandbox", "Run commands unconfined, once approved.")
-    wait_approval: bool = member("--wait-approval", "Wait for `kodik session approve` or `deny`.")
-    allow_all: bool = member(
+    network: bool = option("--network", "Let commands use the network.")
+    no_sandbox: bool = option("--no-sandbox", "Run commands unconfined, once approved.")
+    wait_approval: bool = option("--wait-approval", "Wait for `kodik session approve` or `deny`.")
+    dangerously_allow_all: bool = option(
         "--dangerously-allow-all",
         "For a disposable container: no sandbox, no approvals, no built-in blocks.",
     )
-    protect: Repeated = member("--protect GLOB", "Let nothing change the matching files.")
-
-    def permissions(self) -> Permissions:
-        return Permissions(
-            yes=self.yes or self.allow_all,
-            allow=tuple(self.allow or ()),
-            allow_read=_existing("--allow-read", self.allow_read),
-            allow_write=_existing("--allow-write", self.allow_write),
-            allow_host=tuple(map(_host, self.allow_host or ())),
-            network=self.network or self.allow_all,
-            no_sandbox=self.no_sandbox or self.allow_all,
-            wait_approval=self.wait_approval,
-            allow_all=self.allow_all,
-            protect=(tuple(self.protect),) if self.protect else (),
-        )
+    protect: Repeated = option("--protect GLOB", "Let nothing change the matching files.")
 
 
 @value
 class CheckOptions:
-    check: str | None = member("--check COMMAND", "A command that must pass at the end.")
-    allow_test_changes: bool = member(
+    check: str | None = option("--check COMMAND", "A command that must pass at the end.")
+    allow_test_changes: bool = option(
         "--allow-test-changes", "Accept work that passes only with its own changes to the tests."
     )
-    no_new_failures: bool = member("--no-new-failures", "Let tests that failed before still fail.")
-    prove: bool = member("--prove", "Need a test that fails on the old code and passes on the new.")
-    check_repeat: str | None = member("--check-repeat N", "Need N passes in a row.")
-    check_timeout: str | None = member(
+    no_new_failures: bool = option("--no-new-failures", "Let tests that failed before still fail.")
+    prove: bool = option("--prove", "Need a test that fails on the old code and passes on the new.")
+    check_repeat: str | None = option("--check-repeat N", "Need N passes in a row.")
+    check_timeout: str | None = option(
         "--check-timeout SECONDS", "Most time for one run of the check."
     )
-    report: Repeated = member("--report GLOB", "JUnit XML or TAP files that the check writes.")
-
-    def command(self) -> str | None:
-        if self.check is not None and not self.check.strip():
-            raise UsageError("--check needs a command.")
-        return self.check
-
-    def proof(self) -> Proof:
-        return Proof(
-            self.allow_test_changes,
-            self.no_new_failures,
-            self.prove,
-            positive("--check-repeat", int, self.check_repeat) or 1,
-            positive("--check-timeout", float, self.check_timeout),
-            tuple(_glob_from_root("--report", glob) for glob in self.report or ()),
-        )
+    report: Repeated = option("--report GLOB", "JUnit XML or TAP files that the check writes.")
 
 
 @value
 class AttemptOptions:
-    no_apply: bool = member("--no-apply", "Isolate, and keep even a good attempt unapplied.")
-    commit: bool = member("--commit", "Isolate, and commit just the change that is applied.")
-    branch: str | None = member(
+    no_apply: bool = option("--no-apply", "Isolate, and keep even a good attempt unapplied.")
+    commit: bool = option("--commit", "Isolate, and commit just the change that is applied.")
+    branch: str | None = option(
         "--branch NAME", "Isolate, and commit the change on a new branch instead of applying it."
     )
-    attempts: str | None = member(
+    attempts: str | None = option(
         "--attempts N", "Isolate, and try up to N times to pass the check."
     )
-    jobs: str | None = member("--jobs N", "Run N attempts at once, or N tasks of a batch.")
-    setup: str | None = member("--setup COMMAND", "Without bubblewrap, get each copy ready so.")
-    deliver: Repeated = member(
+    jobs: str | None = option("--jobs N", "Run N attempts at once, or N tasks of a batch.")
+    setup: str | None = SETUP
+    deliver: Repeated = option(
         "--deliver GLOB", "Isolate, and also deliver what commands leave in these ignored paths."
     )
-
-    def isolation(self, escalate: Sequence[str], *, is_asked_for: bool) -> Isolation:
-        attempts = positive("--attempts", int, self.attempts)
-        jobs = positive("--jobs", int, self.jobs)
-        if attempts and attempts > MAX_ATTEMPTS:
-            raise UsageError(f"--attempts takes at most {MAX_ATTEMPTS}, not {attempts}.")
-        if jobs and not attempts:
-            raise UsageError("--jobs says how many attempts run at once, so it needs --attempts.")
-        if not all(map(str.strip, escalate)):
-            raise UsageError("--escalate needs a model.")
-        if self.branch is not None and not self.branch.strip():
-            raise UsageError("--branch needs a name.")
-        if self.commit and self.no_apply and not self.branch:
-            raise UsageError("--commit applies the change. To leave your files, use --branch.")
-        needs_check, commits = bool(attempts or escalate), self.commit or bool(self.branch)
-        return Isolation(
-            on=is_asked_for or self.no_apply or needs_check or commits or bool(self.deliver),
-            applies=not (self.no_apply or self.branch),
-            attempts=attempts or 1,
-            jobs=min(jobs or 1, attempts or 1),
-            escalate=tuple(escalate),
-            needs_check=needs_check,
-            setup=self.setup,
-            deliver=tuple(_glob_from_root("--deliver", glob) for glob in self.deliver or ()),
-            commits=commits,
-            branch=self.branch,
-        )
 
 
 @value
 class BudgetOptions:
     # These are text, since typer would load pydantic to convert a number.
-    max_steps: str | None = member(
+    max_steps: str | None = option(
         "--max-steps N", f"Most requests to the model; {DEFAULT_STEPS} a turn if unset."
     )
-    max_tokens: str | None = member("--max-tokens N", "Most tokens, in and out together.")
-    max_cost: str | None = member("--max-cost USD", "Most money to spend.")
-    timeout: str | None = member("--timeout SECONDS", "Most time to take.")
-
-    def budget(self) -> Budget:
-        return Budget(
-            positive("--max-steps", int, self.max_steps),
-            positive("--max-tokens", int, self.max_tokens),
-            positive("--max-cost", float, self.max_cost),
-            positive("--timeout", float, self.timeout),
-        )
+    max_tokens: str | None = option("--max-tokens N", "Most tokens, in and out together.")
+    max_cost: str | None = option("--max-cost USD", "Most money to spend.")
+    timeout: str | None = TIMEOUT
 
 
+# The help lists the last base's options first.
 @value
-class OutcomeOptions:
-    checking: CheckOptions
-    attempt: AttemptOptions
-    budget: BudgetOptions
-    isolate: bool = member("--isolate", "Work on a copy, and apply it if the check passes.")
-    escalate: Repeated = member("--escalate MODEL", "If the attempts fail, try with this model.")
-    schema: str | None = member("--schema FILE", "A JSON Schema for the answer.")
-    fail_on: str | None = member(
+class OutcomeOptions(BudgetOptions, AttemptOptions, CheckOptions, PermissionOptions):
+    isolate: bool = option("--isolate", "Work on a copy, and apply it if the check passes.")
+    escalate: Repeated = option("--escalate MODEL", "If the attempts fail, try with this model.")
+    schema: str | None = option("--schema FILE", "A JSON Schema for the answer.")
+    fail_on: str | None = option(
         f"--fail-on {'|'.join(SEVERITIES)}", "Review, and exit 8 on a finding at least so bad."
     )
 
 
 @value
-class TurnFlags:
-    agent: AgentOptions
-    permission: PermissionOptions
-    outcome: OutcomeOptions
+class TurnFlags(OutcomeOptions, AgentOptions):
+    pass
 
 
-def turn_options(invocation: Invocation, flags: TurnFlags) -> TurnOptions:
-    agent, outcome = flags.agent, flags.outcome
-    if agent.reasoning not in (None, *EFFORTS):
-        raise UsageError(f"--reasoning takes {', '.join(EFFORTS)}, not {agent.reasoning!r}.")
-    mode = parse_mode(agent.mode) if agent.mode else outcome.fail_on and "review"
+def turn_options(*groups: object, **more: Any) -> TurnOptions:
+    """Return what these groups of options ask for. `more` has further options by their names."""
+    merged = {name: each for group in groups for name, each in vars(group).items()} | more
+    given = {name: each for name, each in merged.items() if each not in (None, False, [], ())}
+    if "dangerously_allow_all" in given:
+        given |= {"yes": True, "network": True, "no_sandbox": True}
+    if "branch" in given:
+        given |= {"commit": True, "no_apply": True}
+    if given.keys() & _ISOLATING:
+        given["isolate"] = True
+    if "fail_on" in given:
+        given["mode"] = given.get("mode") or "review"
+    values: dict[str, Any] = {"environment": permission_variables()}
+    for path, rule in RULES.items():
+        flag = rule.flag or path.rpartition(".")[2]
+        match given.get(flag.removeprefix("--").replace("-", "_")):
+            case True:
+                values[path] = not rule.default
+            case str() as text:
+                values[path] = _parsed(flag, text)
+            case [*texts]:
+                members = tuple(_parsed(flag, text) for text in texts)
+                values[path] = (members,) if flag == "--protect" else members
+    mode, attempts = values.get("mode"), values.get("isolation.attempts", 1)
     clashes = {
-        f"--fail-on takes {', '.join(SEVERITIES)}.": outcome.fail_on not in (None, *SEVERITIES),
-        "--fail-on needs Review mode.": bool(outcome.fail_on) and mode != "review",
-        "A review takes no --schema. Use --json.": mode == "review" and outcome.schema is not None,
+        "--fail-on needs Review mode.": "fail_on" in given and mode != "review",
+        "A review takes no --schema. Use --json.": "schema" in given and mode == "review",
+        f"--attempts takes at most {MAX_ATTEMPTS}, not {attempts}.": attempts > MAX_ATTEMPTS,
+        "--jobs says how many attempts run at once, so it needs --attempts.": (
+            "jobs" in given and "attempts" not in given
+        ),
+        "--commit applies the change. To leave your files, use --branch.": (
+            "commit" in given and "no_apply" in given and "branch" not in given
+        ),
     }
     refuse_clashes(clashes)
-    return TurnOptions(
-        mode=mode,
-        fail_on=outcome.fail_on,
-        model=agent.model,
-        reasoning=agent.reasoning,
-        without=tuple(map(require_tool, agent.without or ())),
-        memory=not agent.no_memory,
-        project_context=not agent.no_project_context,
-        no_input=invocation.options.no_input,
-        permissions=flags.permission.permissions(),
-        budget=outcome.budget.budget(),
-        environment=permission_variables(),
-        check=outcome.checking.command(),
-        proof=outcome.checking.proof(),
-        isolation=outcome.attempt.isolation(outcome.escalate or (), is_asked_for=outcome.isolate),
-        schema=None if outcome.schema is None else _read_schema(outcome.schema),
-    )
+    if "schema" in given:
+        values["schema"] = _read_schema(given["schema"])
+    values["isolation.jobs"] = min(values.get("isolation.jobs", 1), attempts)
+    values["isolation.needs_check"] = "attempts" in given or "escalate" in given
+    return TurnOptions().with_values(values)
+
+
+def _parsed(flag: str, text: str) -> object:
+    match flag:
+        case "--attempts" | "--jobs" | "--check-repeat" | "--max-steps" | "--max-tokens":
+            return positive(flag, int, text)
+        case "--check-timeout" | "--max-cost" | "--timeout":
+            return positive(flag, float, text)
+        case "--mode":
+            return parse_mode(text) if text else None
+        case "--without":
+            return require_tool(text)
+        case "--reasoning" | "--fail-on":
+            if text not in (choices := EFFORTS if flag == "--reasoning" else SEVERITIES):
+                raise UsageError(f"{flag} takes {', '.join(choices)}, not {text!r}.")
+        case "--check" | "--escalate" | "--branch" if not text.strip():
+            wanted = {"--check": "command", "--escalate": "model", "--branch": "name"}
+            raise UsageError(f"{flag} needs a {wanted[flag]}.")
+        case "--allow-read" | "--allow-write":
+            if not text:
+                raise UsageError(f"{flag} needs a folder.")
+            if not os.path.exists(text := os.path.realpath(os.path.expanduser(text))):
+                raise UsageError(f"{flag}: {text} does not exist.")
+        case "--allow-host":
+            from kodik_cli.sandbox.hosts import parse_host
+
+            return str(parse_host(text))
+        case "--report" | "--deliver":
+            from kodik_cli.workspace.globs import Globs
+
+            if not text.strip() or ".." in text.split("/"):
+                raise UsageError(
+                    f"{flag} takes a glob that starts at the workspace's root, not {text!r}."
+                )
+            if problems := Globs([text]).problems:
+                raise UsageError(f"{flag}: {problems[0]}")
+    return text
 
 
 def parse_mode(text: str) -> str:
@@ -233,35 +207,7 @@ def parse_mode(text: str) -> str:
     return mode
 
 
-def _existing(flag: str, paths: list[str] | None) -> tuple[str, ...]:
-    if "" in (paths or ()):
-        raise UsageError(f"{flag} needs a folder.")
-    places = tuple(os.path.realpath(os.path.expanduser(path)) for path in paths or ())
-    for place in places:
-        if not os.path.exists(place):
-            raise UsageError(f"{flag}: {place} does not exist.")
-    return places
-
-
-def _host(text: str) -> str:
-    from kodik_cli.sandbox.hosts import parse_host
-
-    return str(parse_host(text))
-
-
-def _glob_from_root(flag: str, glob: str) -> str:
-    from kodik_cli.workspace.globs import Globs
-
-    if not glob.strip() or ".." in glob.split("/"):
-        raise UsageError(f"{flag} takes a glob that starts at the workspace's root, not {glob!r}.")
-    if problems := Globs([glob]).problems:
-        raise UsageError(f"{flag}: {problems[0]}")
-    return glob
-
-
-def positive(flag: str, kind: type[Number], text: str | None) -> Number | None:
-    if text is None:
-        return None
+def positive(flag: str, kind: type[Number], text: str) -> Number:
     with suppress(ValueError):
         number = float(text)
         if 0 < number < 1e9 and kind(number) == number:

@@ -243,3 +243,20 @@ def test_doctor_names_a_batch_that_has_tasks_left(cli, root, server, begun):
     assert line()[0] == "warning" and "tasks" in line()[1]
     cli("batch", "retry", "--max-steps", "20")
     assert line() == ("ok", "1 in this workspace, 0 running")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("hole", [(), ("{}",)])
+def test_a_program_gets_the_message_that_the_agent_would(cli, root, hole):
+    program = "--", "sh", "-c", 'echo "$1" "$KODIK_TASK" > said', "sh", *hole
+    cli(*listed(root, "a.py"), "--each", "type {}.", *program)
+    assert (root / "said").read_text() == "type a.py. type a.py.\n"
+    assert "no use" in cli("batch", "retry", "-m", "other", code=2).err
+
+
+@pytest.mark.parametrize("choice", [{"mode": "plan"}, {"model": "other"}, {"escalate": "other"}])
+def test_a_program_does_not_pass_over_a_choice_of_mode_or_model(cli, root, choice):
+    [(name, given)] = choice.items()
+    assert "no use" in cli(*listed(root, "a"), f"--{name}", given, *APPEND, code=2).err
+    assert "Line 2" in cli(*listed(root, "a", {"message": "b"} | choice), *APPEND, code=2).err
+    assert not (root / "a").exists()

@@ -5,8 +5,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kodik_cli.batches.filling import fill_command, fill_glob, fill_message
-from kodik_cli.batches.lists import MAX_TASKS, read_list, shard_of, slug
+from kodik_cli.batches.lists import (
+    MAX_TASKS,
+    fill_command,
+    fill_glob,
+    fill_message,
+    read_list,
+    shard_of,
+    slug,
+)
 from kodik_cli.context.capture import capture
 from kodik_cli.errors import UsageError
 from kodik_cli.events import ignore

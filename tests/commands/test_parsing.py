@@ -25,8 +25,13 @@ def outcome(parse):
 @pytest.mark.parametrize(("command", "name"), VERBS)
 def test_the_short_way_agrees_with_typer(command, name):
     verb, shared = verbs_of(command)[name], []
-    echo = wraps(verb.handler)(lambda invocation, **arguments: (shared.pop(), arguments))
-    parser = build_command(replace(verb, handler=echo), SimpleNamespace(configure=shared.append))
+    invocation = SimpleNamespace(configure=shared.append)
+
+    @wraps(verb.method)
+    def echo(command, /, **arguments):
+        return shared.pop(), getattr(command, "session_id", None), arguments
+
+    parser = build_command(replace(verb, method=echo), invocation)
     flags = [flag for each in parser.params for flag in each.opts if flag.startswith("-")]
     pieces = st.sampled_from([*WORDS, *flags, *(f"{flag}=v" for flag in flags)])
 

@@ -1,6 +1,6 @@
 """The commands as their parsers describe them."""
 
-from kodik_cli.commands.invocation import Invocation
+from kodik_cli.commands.base import Invocation
 from kodik_cli.commands.tree import COMMANDS, build_command, verbs_of
 
 

@@ -12,7 +12,7 @@ from typing import Literal, Union, get_args, get_origin
 
 from typer.core import TyperArgument
 
-from kodik_cli.commands.invocation import GlobalOptions
+from kodik_cli.commands.base import GlobalOptions
 from kodik_cli.commands.tree import COMMANDS
 from tests.generate.command_tree import described_verbs
 

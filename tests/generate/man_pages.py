@@ -6,7 +6,7 @@ from itertools import groupby
 from typer.core import TyperOption
 
 from kodik_cli import __version__
-from kodik_cli.commands.invocation import GlobalOptions
+from kodik_cli.commands.base import GlobalOptions
 from kodik_cli.commands.tree import (
     COMMANDS,
     arguments_of,

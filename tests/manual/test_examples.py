@@ -29,7 +29,7 @@ def parse(cli, root, monkeypatch):
         assert b"syntax error" not in shell.stderr and b"unexpected EOF" not in shell.stderr
         calls = [call.split("\0")[:-1] for call in (root / "calls").read_text().split("\1\0")[:-1]]
         with monkeypatch.context() as patch:
-            patch.setattr("kodik_cli.commands.main.invoke", only_parse)
+            patch.setattr("kodik_cli.commands.tree.invoke", only_parse)
             for arguments in calls:
                 cli(*arguments)
         return calls

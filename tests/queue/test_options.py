@@ -6,14 +6,7 @@ from dataclasses import fields, is_dataclass
 
 import pytest
 
-from kodik_cli.commands.turn_options import (
-    AgentOptions,
-    AttemptOptions,
-    BudgetOptions,
-    CheckOptions,
-    OutcomeOptions,
-    PermissionOptions,
-)
+from kodik_cli.commands.turn_options import TurnFlags, turn_options
 from kodik_cli.events import ignore
 from kodik_cli.options import (
     MODES,
@@ -53,13 +46,24 @@ def told(function, *arguments):
 
 def test_every_field_has_a_rule_whose_flag_and_setting_exist():
     assert list(RULES) == list(paths(TurnOptions))
-    groups = AgentOptions, PermissionOptions, CheckOptions, OutcomeOptions
-    groups += AttemptOptions, BudgetOptions
-    parsed = [f.metadata["typer"] for group in groups for f in fields(group) if f.metadata]
+    parsed = [field.metadata["typer"] for field in fields(TurnFlags)]
     flags = {[option.default, *option.param_decls][-1] for option in parsed}
-    assert {rule.flag for rule in RULES.values()} - {None, "--mode"} == flags - {"--wait-approval"}
+    assert {rule.flag for rule in RULES.values()} - {None} == flags - {"--wait-approval"}
     assert {rule.setting for rule in RULES.values()} <= {None, *paths(Settings)}
     assert set(RULES["check"].not_in) == set(MODES) - set(WRITING_MODES)
+
+
+def test_each_flag_reaches_its_option(tmp_path):
+    (schema := tmp_path / "schema.json").write_text("{}")
+    texts = {"mode": "plan", "reasoning": "low", "fail_on": "low", "schema": str(schema)}
+    lists = {"without": "shell", "allow_read": str(tmp_path), "allow_write": str(tmp_path)}
+    for field in fields(TurnFlags):
+        given = {bool: True, str | None: texts.get(field.name, "2")}
+        flags = {field.name: given.get(field.type, [lists.get(field.name, "localhost")])}
+        options = turn_options(TurnFlags(**{"attempts": "2"} | flags))
+        flag = f"--{field.name.replace('_', '-')}"
+        path = next((p for p in RULES if RULES[p].flag == flag), "permissions.wait_approval")
+        assert options.get(path) != RULES[path].default, flag
 
 
 def test_no_permission_is_inherited():

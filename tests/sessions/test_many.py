@@ -5,7 +5,7 @@ from datetime import date
 
 import pytest
 
-from kodik_cli.commands.common import parse_since
+from kodik_cli.commands.session import parse_since
 from kodik_cli.messages import AssistantMessage, Usage
 from kodik_cli.sessions.records import Outcome, Response, Setup
 from kodik_cli.sessions.search import search_sessions

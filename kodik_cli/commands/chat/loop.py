@@ -12,15 +12,13 @@ from typing import Any, NamedTuple, TextIO, cast
 from prompt_toolkit.patch_stdout import StdoutProxy
 
 from kodik_cli.cancel import Cancelled, CancelToken
-from kodik_cli.commands.chat.builtins import ChatCommands
-from kodik_cli.commands.chat.menus import complete, refuse_unknown_command
+from kodik_cli.commands.chat.builtins import Builtins
+from kodik_cli.commands.chat.menus import BUILTINS, complete, refuse_unknown_command
 from kodik_cli.commands.chat.state import ChatState
-from kodik_cli.commands.invocation import Invocation
-from kodik_cli.commands.sending import deliver, draft_for
+from kodik_cli.commands.sending import Sending, draft_for
 from kodik_cli.context.mentions import unmentioned
 from kodik_cli.errors import StorageError, explain
 from kodik_cli.events import Emit, Event, Notice
-from kodik_cli.messages import Draft
 from kodik_cli.options import MODES
 from kodik_cli.profile.blobs import digest_of
 from kodik_cli.runtime import control
@@ -70,9 +68,7 @@ class Workers:
         return worker
 
     def stop(self, *, but: threading.Thread | None = None) -> list[threading.Thread]:
-        stopped = {
-            worker: cancel for worker, cancel in dict(self._running).items() if worker != but
-        }
+        stopped = {each: cancel for each, cancel in dict(self._running).items() if each != but}
         for cancel in stopped.values():
             cancel.cancel("stop")
         return list(stopped)
@@ -91,50 +87,52 @@ class _Line(NamedTuple):
     # Options for this message alone.
     changes: dict[str, Any] | None = None
 
+    @property
+    def is_command(self) -> bool:
+        text = self.text
+        return not self.is_plain and (text.startswith("!") or text.split()[0].lower() in BUILTINS)
 
-def run_chat(invocation: Invocation, state: ChatState, first: str) -> None:
+
+def run_chat(invocation: Sending, state: ChatState, first: str) -> None:
     # Lines leave the live rows as they are printed, so a longer pause would show as a flicker.
     with StdoutProxy(sleep_between_writes=0.02, raw=True) as proxy:
         stream = cast(TextIO, proxy)
         with redirect_stdout(stream), redirect_stderr(stream):
-            loop = ChatLoop(invocation, state)
-            loop.run(first)
-    if not loop.state.target.is_new:
-        invocation.output.note(f"Continue with: kodik chat -s {loop.state.target.handle.id}")
+            ChatLoop(invocation, state).run(first)
+    if not state.target.is_new:
+        invocation.output.note(f"Continue with: kodik chat -s {state.target.handle.id}")
 
 
 class ChatLoop:
-    def __init__(self, invocation: Invocation, state: ChatState) -> None:
-        self.state = state
-        self._invocation = invocation
-        self._renderer = ChatRenderer(invocation.output, invocation.cancel, lambda: state.title)
-        self._person = ChatPerson(self._renderer)
+    def __init__(self, invocation: Sending, state: ChatState) -> None:
+        self.state, self._invocation = state, invocation
+        self.renderer = ChatRenderer(invocation.output, invocation.cancel, lambda: state.title)
+        self._person = ChatPerson(self.renderer)
         # One line at a time, so that messages keep their order while the prompt stays free.
         self._intake = ThreadPoolExecutor(1)
         self._entered: list[_Line] = []
-        self._workers = Workers(self._renderer)
+        self._workers = Workers(self.renderer)
         # It shows the turns that another process runs.
         self._follower: threading.Thread | None = None
         root = state.target.root
         draft_file = invocation.profile.root / "drafts" / digest_of(os.fsencode(root))
         history = typed_messages(invocation.database, root)
-        self._prompt = ChatPrompt(self, self._renderer, history, draft_file)
-        self._commands = ChatCommands(invocation, state, self._prompt, self._renderer, self)
+        self.prompt = ChatPrompt(self, self.renderer, history, draft_file)
 
     def run(self, first: str) -> None:
         self._introduce()
         self._intake.submit(self.state.measure)
         if first.strip():
-            self._enter(_Line(first, is_plain=not first.startswith("/"), steers=False))
+            self._enter(_Line(first, is_plain=not first.startswith("/")))
         cancel = self._invocation.cancel
         # A terminal that is closed ends the chat's turn and commands in good order too.
         with (
             cancel_on_signals(cancel),
             cancel_on_hangup(cancel),
-            cancel.on_cancel(self._prompt.leave),
+            cancel.on_cancel(self.prompt.leave),
         ):
             try:
-                self._prompt.run()
+                self.prompt.run()
             finally:
                 self._intake.shutdown(wait=False, cancel_futures=True)
                 self._workers.end_others()
@@ -142,12 +140,12 @@ class ChatLoop:
 
     def submit(self, text: str, *, is_plain: bool, steers: bool, reply_to: Asking | None) -> None:
         line = _Line(text, is_plain, steers, is_reply=reply_to is not None)
-        if self._is_command(line):
+        if line.is_command:
             self._enter(line)
         elif self.hint() == _PLAN_OFFER and text.lower() in ("y", "yes", "n", "no"):
             self.state.offers_plan = False
             if text.lower().startswith("y"):
-                self.state.options = replace(self.state.options, mode="code")
+                self.state.change(mode="code")
                 self.send(_CARRY_OUT)
         elif steers or not (reply_to and self._person.takes(text, reply_to)):
             self._enter(line)
@@ -206,8 +204,7 @@ class ChatLoop:
         return "".join(item.draft.text for item in last)
 
     def next_mode(self) -> None:
-        mode = MODES[(MODES.index(self.state.mode) + 1) % len(MODES)]
-        self.state.options = replace(self.state.options, mode=mode)
+        self.state.change(mode=MODES[(MODES.index(self.state.mode) + 1) % len(MODES)])
 
     def switch_to(self, target: Target) -> None:
         self._workers.end_others()
@@ -254,33 +251,30 @@ class ChatLoop:
         return complete(self.state, command, typed)
 
     def _emit(self, event: Event) -> None:
-        self._renderer(event)
+        self.renderer(event)
         self.state.observe(event)
 
     def _introduce(self) -> None:
         handle, _, is_new, name = self.state.target
         if is_new:
-            self._renderer.show_heading(name or "New session", "/help lists the keys")
+            self.renderer.show_heading(name or "New session", "/help lists the keys")
             return
-        self._renderer.show_heading(self.state.session().title, "continued")
+        self.renderer.show_heading(self.state.session().title, "continued")
         record = latest_record(handle.database, handle.id, Prompt)
         if record and isinstance(record.body, Prompt) and not handle.is_running():
             result = last_result(handle)
-            self._renderer.show_exchange(record.body.typed, result)
+            self.renderer.show_exchange(record.body.typed, result)
             self.state.offers_plan = bool(result and result.get("plan"))
 
     def _is_following(self) -> bool:
         return self._follower is not None and self._follower.is_alive()
 
-    def _is_command(self, line: _Line) -> bool:
-        return not line.is_plain and self._commands.knows(line.text)
-
     def _entered_messages(self) -> list[_Line]:
-        return [line for line in list(self._entered) if not self._is_command(line)]
+        return [line for line in list(self._entered) if not line.is_command]
 
     def _enter(self, line: _Line) -> None:
         if not self.is_busy():
-            self._renderer.begin_work()
+            self.renderer.begin_work()
         self._entered.append(line)
         self._intake.submit(self._take_in, line)
 
@@ -290,12 +284,15 @@ class ChatLoop:
         def give_back() -> None:
             if not accepted.is_set():
                 looks_like_command = line.is_plain and line.text.startswith(("/", "!"))
-                self._prompt.offer_draft(f" {line.text}" if looks_like_command else line.text)
+                self.prompt.offer_draft(f" {line.text}" if looks_like_command else line.text)
 
-        if self._is_command(line):
-            worker = self._workers.start(partial(self._commands.run, line.text), give_back)
-        else:
-            worker = self._workers.start(partial(self._send, line, accepted), give_back)
+        def work(cancel: CancelToken) -> None:
+            if line.is_command:
+                Builtins(self._invocation, self, cancel).run(line.text)
+            else:
+                self._send(line, accepted, cancel)
+
+        worker = self._workers.start(work, give_back)
         while worker.is_alive() and not accepted.wait(control.POLL_SECONDS):
             pass
         self._entered.remove(line)
@@ -306,8 +303,12 @@ class ChatLoop:
             refuse_unknown_command(state, line.text)
             if line.text.lower().startswith("/review"):
                 # The next message is likely to ask for fixes, so the chat keeps its mode.
-                state.options = replace(state.options, mode=state.mode)
-        draft, options = self._draft(line.text), replace(state.options, **line.changes or {})
+                state.change(mode=state.mode)
+        own = self._own_target()
+        draft = draft_for(own, (), self._emit, prompt_text=line.text, session_id=own.handle.id)
+        attachments = dict.fromkeys((*draft.attachments, *state.attached))
+        draft = replace(draft, attachments=tuple(attachments))
+        options = replace(state.options, **line.changes or {})
         options = options.usable_in(options.mode or state.mode)
 
         def on_accept(target: Target) -> None:
@@ -319,14 +320,8 @@ class ChatLoop:
         # When this chat already shows the session's turns, that is where the answer will appear.
         waits, replaces = len(self._workers) == 1, line.is_reply
         sending = SendOptions(waits=waits, stays=True, steers=line.steers, may_replace=replaces)
-        sender = Sender(self._own_target(), self._person, cancel, self._emit, on_accept)
-        deliver(self._invocation, sender, draft, options, sending)
-
-    def _draft(self, text: str) -> Draft:
-        target = self.state.target
-        draft = draft_for(target, (), self._emit, prompt_text=text, session_id=target.handle.id)
-        attachments = dict.fromkeys((*draft.attachments, *self.state.attached))
-        return replace(draft, attachments=tuple(attachments))
+        sender = Sender(own, self._person, cancel, self._emit, on_accept)
+        self._invocation.deliver(sender, draft, options, sending)
 
     def _own_target(self) -> Target:
         """Return the target with a handle for this thread alone, as a process would have."""

@@ -6,12 +6,12 @@ import shlex
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from kodik_cli.cancel import CancelToken
 from kodik_cli.commands.chat.state import ChatState
 from kodik_cli.commands.completers.mentions import complete_mention
-from kodik_cli.commands.turn_options import PermissionOptions
+from kodik_cli.commands.turn_options import turn_options
 from kodik_cli.context.mention_syntax import locate, readings
 from kodik_cli.context.skills import slash_name
 from kodik_cli.context.slash_commands import load_invocable, slash_words
@@ -41,8 +41,19 @@ GRANTS = {
     "reset": ("", "drop the chat's options for permissions"),
 }
 
-REWIND_FLAGS = ("--chat-only", "--files-only", "--force")
-
+_KEYS = {
+    "!COMMAND": "run it yourself; the next message gets its output",
+    "Enter": "send; while the agent works, queue",
+    "Ctrl-S": "steer the running turn at its next step",
+    "Alt-Up": "take the last queued message back to edit",
+    "Shift-Enter": "new line; so are Ctrl-J, and \\ before Enter",
+    "Ctrl-G": "write the message in $EDITOR",
+    "Ctrl-O": "show the folded output and reasoning",
+    "Shift-Tab": "next mode",
+    "Esc": "send the queue now; with none, twice to stop",
+    "Esc Esc": "when idle, choose a message to go back to",
+    "Ctrl-C": "stop the turn; clear the line; leave",
+}
 _PICKED_SESSIONS = 50
 
 
@@ -59,10 +70,9 @@ def changed(permissions: Permissions, text: str) -> Permissions:
         # Protection is a limit, and only grants are taken back.
         return Permissions(protect=permissions.protect)
     field = name.replace("-", "_")
-    option: dict[str, Any] = {field: [" ".join(words)] if words else True}
-    given = getattr(PermissionOptions(**option).permissions(), field)
-    option[field] = (*getattr(permissions, field), *given) if words else True
-    return replace(permissions, **option)
+    granted = turn_options(**{field: [" ".join(words)] if words else True}).permissions
+    new: Any = (*getattr(permissions, field), *getattr(granted, field)) if words else True
+    return replace(permissions, **{field: new})
 
 
 def describe(state: ChatState) -> Iterator[tuple[str, str]]:
@@ -93,40 +103,43 @@ def describe(state: ChatState) -> Iterator[tuple[str, str]]:
     yield from ((name, "\n".join(dict.fromkeys(each))) for name, each in lists.items() if each)
 
 
-class Builtin(NamedTuple):
-    arguments: str
-    meaning: str
-
-
+# What each takes, and what it does.
 BUILTINS = {
-    "/new": Builtin("", "start a new session"),
-    "/resume": Builtin("[ID]", "pick an earlier session"),
-    "/mode": Builtin("[MODE]", "show or switch the mode"),
-    "/plan": Builtin("[TEXT]", "switch to Plan mode, or show the plan"),
-    "/model": Builtin("[MODEL]", "pick or name the model"),
-    "/reasoning": Builtin("[LEVEL]", "show or set how hard it thinks"),
-    "/permissions": Builtin("[GRANT]", "show or change what needs no asking"),
-    "/status": Builtin("", "show the session and its figures"),
-    "/context": Builtin("", "show what fills the model's window"),
-    "/diff": Builtin("[N]", "show the changes, from message N on"),
-    "/undo": Builtin("", "take back the last message and its changes"),
-    "/redo": Builtin("", "take back the last undo or rewind"),
-    "/rewind": Builtin("[N]", "pick a message to go back to, or to reword"),
-    "/restore": Builtin("[N]", "rewind to before message N, or list them"),
-    "/copy": Builtin("", "copy the last answer"),
-    "/attach": Builtin("PATH", "attach to the next message, or clear"),
-    "/queue": Builtin("[send N | edit N TEXT | remove N | clear]", "list or change the queue"),
-    "/compact": Builtin("", "summarise the history"),
-    "/newtask": Builtin("", "go on in a new session, from a summary"),
-    "/fork": Builtin("[TITLE]", "go on in a copy of this session"),
-    "/rename": Builtin("TITLE", "change the session's title"),
-    "/export": Builtin("[FILE]", "save the session as Markdown, or as .json"),
-    "/init": Builtin("[TEXT]", "have the agent write an AGENTS.md"),
-    "/mcp": Builtin("[SERVER]", "list the MCP servers, or one's tools"),
-    "/clear": Builtin("", "the same as /new"),
-    "/help": Builtin("", "show the commands and keys"),
-    "/exit": Builtin("", "leave"),
+    "/new": ("", "start a new session"),
+    "/resume": ("[ID]", "pick an earlier session"),
+    "/mode": ("[MODE]", "show or switch the mode"),
+    "/plan": ("[TEXT]", "switch to Plan mode, or show the plan"),
+    "/model": ("[MODEL]", "pick or name the model"),
+    "/reasoning": ("[LEVEL]", "show or set how hard it thinks"),
+    "/permissions": ("[GRANT]", "show or change what needs no asking"),
+    "/status": ("", "show the session and its figures"),
+    "/context": ("", "show what fills the model's window"),
+    "/diff": ("[N]", "show the changes, from message N on"),
+    "/undo": ("", "take back the last message and its changes"),
+    "/redo": ("", "take back the last undo or rewind"),
+    "/rewind": ("[N]", "pick a message to go back to, or to reword"),
+    "/restore": ("[N]", "rewind to before message N, or list them"),
+    "/copy": ("", "copy the last answer"),
+    "/attach": ("PATH", "attach to the next message, or clear"),
+    "/queue": ("[send N | edit N TEXT | remove N | clear]", "list or change the queue"),
+    "/compact": ("", "summarise the history"),
+    "/newtask": ("", "go on in a new session, from a summary"),
+    "/fork": ("[TITLE]", "go on in a copy of this session"),
+    "/rename": ("TITLE", "change the session's title"),
+    "/export": ("[FILE]", "save the session as Markdown, or as .json"),
+    "/init": ("[TEXT]", "have the agent write an AGENTS.md"),
+    "/mcp": ("[SERVER]", "list the MCP servers, or one's tools"),
+    "/clear": ("", "the same as /new"),
+    "/help": ("", "show the commands and keys"),
+    "/exit": ("", "leave"),
 }
+
+
+def help_rows(state: ChatState) -> Iterator[tuple[str, str]]:
+    for name, (arguments, meaning) in BUILTINS.items():
+        yield name, f"{arguments}: {meaning}" if arguments else meaning
+    yield from ((name, one_line(about)) for name, about in own_commands(state).items())
+    yield from _KEYS.items()
 
 
 def own_commands(state: ChatState) -> dict[str, str]:
@@ -168,9 +181,17 @@ def complete(state: ChatState, command: str, typed: str) -> Iterator[Choice]:
     elif command == "/rewind":
         yield from message_choices(state, typed)
     elif command == "/model":
-        yield from _model_choices(state, typed)
+        # The one in use comes first, so that one Enter too many changes nothing.
+        for offer in sorted(state.offers(CancelToken()), key=lambda each: each.name != state.model):
+            if typed.lower() in offer.name.lower():
+                window = f"{offer.window:,} tokens" if offer.window else ""
+                yield Choice(offer.name, "in use" if offer.name == state.model else window, True)
     elif command:
-        choices = [each for each in _arguments(command) if each.text.startswith(typed)]
+        words = {"/mode": MODES, "/reasoning": EFFORTS}.get(command, ())
+        choices = [Choice(word, is_final=True) for word in words if word.startswith(typed)]
+        for name, (takes, meaning) in GRANTS.items():
+            if command == "/permissions" and name.startswith(typed):
+                choices.append(Choice(name, meaning, not takes, f"{name} {takes}"))
         if choices and not typed:
             # One Enter too many must not change anything, least of all a permission.
             yield Choice("", "change nothing", is_final=True, title="show")
@@ -216,21 +237,3 @@ def message_choices(state: ChatState, words: str) -> list[Choice]:
         for _, number, prompt, record, _ in reversed(list_checkpoints(records))
         if all(word in prompt.typed.lower() for word in words.lower().split())
     ]
-
-
-def _model_choices(state: ChatState, typed: str) -> Iterator[Choice]:
-    # The one in use comes first, so that one Enter too many changes nothing.
-    for offer in sorted(state.offers(CancelToken()), key=lambda each: each.name != state.model):
-        if typed.lower() in offer.name.lower():
-            window = f"{offer.window:,} tokens" if offer.window else ""
-            yield Choice(offer.name, "in use" if offer.name == state.model else window, True)
-
-
-def _arguments(command: str) -> list[Choice]:
-    if command == "/permissions":
-        return [
-            Choice(name, meaning, not takes, f"{name} {takes}")
-            for name, (takes, meaning) in GRANTS.items()
-        ]
-    words = {"/mode": MODES, "/reasoning": EFFORTS}.get(command, ())
-    return [Choice(word, is_final=True) for word in words]

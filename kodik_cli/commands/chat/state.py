@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from kodik_cli.agent.meter import count
 from kodik_cli.cancel import CancelToken
@@ -68,6 +69,9 @@ class ChatState:
         env = self.environment()
         return Sources(env.workspace, env.profile, ignore, other_agents=env.settings.other_agents)
 
+    def change(self, **options: Any) -> None:
+        self.options = replace(self.options, **options)
+
     def attach(self, attachments: Iterable[Attachment]) -> None:
         self.attached = list(dict.fromkeys((*self.attached, *attachments)))
 
@@ -123,19 +127,14 @@ class ChatState:
         self._earlier_cost = sum(costs)
 
     def status_line(self) -> list[str]:
-        kept = self.kept()
+        kept, root, home = self.kept(), self.target.root, Path.home()
+        folder = str("~" / root.relative_to(home) if root.is_relative_to(home) else root)
         parts = (
             self.mode.title(),
             self.model,
-            _short(self.target.root),
+            folder if len(folder) <= _FOLDER_WIDTH else f"…/{root.name}",
             self.window and f"{self.tokens / self.window:.0%} of window",
             self.cost and dollars(self.cost),
             kept and counted(len(kept), "kept terminal"),
         )
         return [str(part) for part in parts if part]
-
-
-def _short(folder: Path) -> str:
-    home = Path.home()
-    text = str("~" / folder.relative_to(home) if folder.is_relative_to(home) else folder)
-    return text if len(text) <= _FOLDER_WIDTH else f"…/{folder.name}"

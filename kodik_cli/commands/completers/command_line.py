@@ -3,7 +3,7 @@
 import json
 import re
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from kodik_cli.context.mention_syntax import unescape
 
@@ -14,14 +14,11 @@ _PIECE = re.compile(
 )
 
 
-class ShellWords(NamedTuple):
-    # Unquoted. The last is the one being typed, and may be empty.
-    words: list[str]
-    open_quote: str
+def split_words(line: str) -> tuple[list[str], str]:
+    """Return the unquoted words, and a quote that is still open, which `shlex` would refuse.
 
-
-def split_words(line: str) -> ShellWords:
-    """As `shlex.split`, which refuses a quote that is still open."""
+    The last word is the one being typed, and may be empty.
+    """
     words, open_quote = [""], ""
     for piece in _PIECE.finditer(line):
         if piece["space"]:
@@ -34,7 +31,7 @@ def split_words(line: str) -> ShellWords:
             open_quote = "" if piece["end2"] else '"'
         elif piece["escaped"] != "\n":
             words[-1] += piece["escaped"] or piece["plain"] or ""
-    return ShellWords(words, open_quote)
+    return words, open_quote
 
 
 class CommandLine:
@@ -81,20 +78,17 @@ class CommandLine:
         elif word == "--" and not self.options_ended:
             self.options_ended = True
         elif word.startswith("-") and word != "-" and not self.options_ended:
-            self._take_option(word)
+            flag, equals, value = word.partition("=")
+            option = self.option(flag)
+            if option is None or (equals and "takes" not in option):
+                self.is_valid = False
+            elif "takes" in option and not equals:
+                self.awaiting = option
+            else:
+                self.given[option["flags"][-1]] = value
         elif "commands" in self._node:
             self.is_valid &= word in self._node["commands"]
             self._node = self._node["commands"].get(word, {})
             self.path.append(word)
         else:
             self.positionals.append(word)
-
-    def _take_option(self, word: str) -> None:
-        flag, equals, value = word.partition("=")
-        option = self.option(flag)
-        if option is None or (equals and "takes" not in option):
-            self.is_valid = False
-        elif "takes" in option and not equals:
-            self.awaiting = option
-        else:
-            self.given[option["flags"][-1]] = value

@@ -2,28 +2,24 @@
 
 import json
 import os
+import re
 from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
 from kodik_cli.commands.completers.path_index import is_subsequence
 from kodik_cli.commands.completers.paths import MAX_MATCHES, match_paths
-from kodik_cli.context.mention_syntax import (
-    GIT,
-    LAST,
-    SESSION,
-    TERMINAL,
-    fold,
-    quote,
-    unfinished_name,
-)
+from kodik_cli.context import mention_syntax as syntax
+from kodik_cli.context.mention_syntax import GIT, LAST, SESSION, TERMINAL, fold, unfinished_name
 from kodik_cli.git import find_work_tree
 from kodik_cli.profile.paths import Profile
 from kodik_cli.text import printable
 from kodik_cli.workspace.root import Workspace
 
 _KINDS = {TERMINAL: "A terminal's output", SESSION: "An earlier session"}
+_CHANGES = {"diff": "The changes that are not staged", "staged": "The staged changes"}
 _SEARCHED_SESSIONS = 2000
+_RECENT_COMMITS = 20
 
 
 class Match(NamedTuple):
@@ -41,7 +37,7 @@ class Match(NamedTuple):
     @property
     def text(self) -> str:
         """What to insert, `@` included. More is to be typed after a final "/" or ":"."""
-        return self._marker + (self.name and quote(self.name))
+        return self._marker + (self.name and syntax.quote(self.name))
 
     @property
     def _marker(self) -> str:
@@ -56,10 +52,7 @@ def complete_mention(prefix: str, cwd: Path, workspace: Workspace, profile: Prof
     if typed.startswith(SESSION):
         return match_sessions(unfinished_name(typed.removeprefix(SESSION)), workspace, profile)
     if typed.startswith(GIT):
-        from kodik_cli.commands.completers.revisions import match_revisions
-
-        labels = match_revisions(unfinished_name(typed.removeprefix(GIT)), workspace.root)
-        return [Match("git", name, label) for name, label in labels.items()][:MAX_MATCHES]
+        return _revisions(unfinished_name(typed.removeprefix(GIT)), workspace.root)[:MAX_MATCHES]
     kinds = [
         Match(kind[:-1], "", label) for kind, label in _KINDS.items() if kind.startswith(typed)
     ]
@@ -69,7 +62,7 @@ def complete_mention(prefix: str, cwd: Path, workspace: Workspace, profile: Prof
         kinds.insert(0, Match(LAST, LAST, "Your last command"))
     return kinds + [
         Match("folder" if name.endswith("/") else "file", name, name.removeprefix("/"), recent)
-        for name, recent in match_paths(unfinished_name(typed), cwd, workspace, profile)
+        for name, recent in match_paths(unfinished_name(typed), cwd, workspace, profile).items()
     ]
 
 
@@ -101,6 +94,26 @@ def format_candidates(candidates: list[Match], *, as_json: bool) -> str:
         text = json.dumps(data, ensure_ascii=False, separators=(",", ":"))
         return text.encode("utf-8", "backslashreplace").decode() + "\n"
     return "".join(printable(each.text).replace("\n", "\\n") + "\n" for each in candidates)
+
+
+def _revisions(typed: str, root: Path) -> list[Match]:
+    """In a range, the second revision is completed."""
+    from kodik_cli.workspace.git.query import query_git
+
+    if find_work_tree(root) is None:
+        return []
+    first = found[0] if (found := re.match(r".*\.\.", typed)) else ""
+    labels = {} if first else dict(_CHANGES)
+    labels["HEAD"] = "The latest commit"
+    for arguments in (
+        ("for-each-ref", "--sort=-creatordate", "--format=%(refname:short) %(subject)"),
+        ("log", f"-n{_RECENT_COMMITS}", "--no-color", "--format=%h %s", "--"),
+    ):
+        for line in (query_git(root, *arguments) or b"").splitlines():
+            name, _, subject = line.decode(errors="replace").partition(" ")
+            labels.setdefault(name, subject)
+    matches = (Match("git", first + name, label) for name, label in labels.items())
+    return [match for match in matches if match.name.startswith(typed)]
 
 
 def _terminals(wanted: str, profile: Profile) -> list[Match]:

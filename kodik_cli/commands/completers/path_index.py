@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from kodik_cli import __version__
-from kodik_cli.atomic import write_atomically
+from kodik_cli.atomic import closing_descriptor, write_atomically
 from kodik_cli.context.mention_syntax import fold
 from kodik_cli.profile.paths import Profile
 from kodik_cli.stamps import is_fresh
@@ -220,47 +220,34 @@ def load_index(workspace: Workspace, profile: Profile) -> PathIndex:
     cache = Cache(profile, workspace.root, "paths")
     empty: list[Any] = [{"": _UNSETTLED}, [], marshal.dumps({}), *PathIndex.of([])]
     stamps, forced, packed, *index = cache.load() or empty
-    if stale := _stale(workspace, stamps):
-        listings = marshal.loads(packed)
-        scanner = _Scanner(workspace, stamps, dict(listings), forced)
-        scanner.rescan(stale)
-        if scanner.listings != listings:
-            index = list(PathIndex.of(scanner.paths()))
-        cache.save(stamps, scanner.forced, blobs=[marshal.dumps(scanner.listings), *index])
+    # From an open folder, the system has less of each path to look up.
+    with closing_descriptor(os.open(workspace.root, os.O_RDONLY)) as root:
+        stale = {path for path, stamp in stamps.items() if stamp != _changed_at(path or ".", root)}
+    if stale:
+        listings = dict(before := marshal.loads(packed))
+        forced = _Scanner(workspace, stamps, listings).rescan(stale, forced)
+        if listings != before:
+            paths = [top + name for top in listings for name in listings[top].split("\0") if name]
+            index = list(PathIndex.of(paths))
+        cache.save(stamps, forced, blobs=[marshal.dumps(listings), *index])
     return PathIndex(*index)
 
 
-def _stale(workspace: Workspace, stamps: dict[str, int]) -> set[str]:
-    # From an open folder, the system has less of each path to look up.
-    root = os.open(workspace.root, os.O_RDONLY)
-    try:
-        return {path for path, stamp in stamps.items() if stamp != _changed_at(path or ".", root)}
-    finally:
-        os.close(root)
-
-
 class _Scanner:
-    """Updates `stamps` in place. A folder is "" for the root, else as in "src/api/"."""
+    """Updates `stamps` and `names` in place. A folder is "" for the root, else as in "src/api/"."""
 
-    def __init__(
-        self,
-        workspace: Workspace,
-        stamps: dict[str, int],
-        listings: dict[str, str],
-        forced: list[str],
-    ) -> None:
+    def __init__(self, workspace: Workspace, stamps: dict[str, int], names: dict[str, str]) -> None:
         self._workspace = workspace
         self._root = os.path.join(workspace.root, "")
         # When each folder and ignore file last changed. Those that bear on the whole workspace,
         # git's index among them, are absolute.
         self._stamps = stamps
         # Each folder's names, joined by NUL.
-        self.listings = listings
-        # The ignored files that git tracks.
-        self.forced = forced
+        self.listings = names
         self._began = time.time_ns()
 
-    def rescan(self, stale: set[str]) -> None:
+    def rescan(self, stale: set[str], forced: list[str]) -> list[str]:
+        """Return the ignored files that git tracks, which were `forced` the last time."""
         root = self._workspace.root
         outer = [str(folder / name) for folder in root.parents for name in _RULE_FILES]
         outer += (f"{root}/{name}" for name in (*IGNORE_FILES, *CLAUDE_SETTINGS))
@@ -270,15 +257,12 @@ class _Scanner:
         if repository:
             outer.append(repository.index)
             if repository.index in stale or repository.index not in self._stamps:
-                forced = repository.ask("ls-files", "-zci", "--exclude-standard")
-                is_outdated, self.forced = is_outdated or forced != self.forced, forced
+                before, forced = forced, repository.ask("ls-files", "-zci", "--exclude-standard")
+                is_outdated |= forced != before
         self._forget("" if is_outdated else "/")
         self._walk(stale)
         self._stamps.update((path, self._stamp(path)) for path in outer)
-
-    def paths(self) -> list[str]:
-        listings = self.listings.items()
-        return [folder + name for folder, names in listings for name in names.split("\0") if name]
+        return forced
 
     def _walk(self, stale: set[str]) -> None:
         """Walk from the root, since a walk that starts in an ignored folder would list it all."""

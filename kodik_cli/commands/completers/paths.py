@@ -5,19 +5,11 @@ import os
 import time
 from collections.abc import Iterator
 from contextlib import closing, suppress
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
 
-from kodik_cli.commands.completers.path_index import (
-    Cache,
-    PathIndex,
-    is_subsequence,
-    load_index,
-    name_of,
-    rank,
-    search_key,
-)
+from kodik_cli.commands.completers import path_index
+from kodik_cli.commands.completers.path_index import is_subsequence, name_of, search_key
 from kodik_cli.context.mention_syntax import children, fold, locate, places
 from kodik_cli.profile.paths import Profile
 from kodik_cli.workspace.ignore import Repository
@@ -71,7 +63,7 @@ def _changed(workspace: Workspace, profile: Profile, tree_size: int) -> Iterator
     if tree_size <= _SMALL_TREE:
         paths = _git_status(workspace.root)
     else:
-        cache = Cache(profile, workspace.root, "changed")
+        cache = path_index.Cache(profile, workspace.root, "changed")
         asked_at, paths = cache.load() or (0, [])
         if abs(time.time() - asked_at) > _KEPT_SECONDS:
             paths = _git_status(workspace.root)
@@ -93,40 +85,34 @@ def _git_status(root: Path) -> list[str]:
     return [entry[skipped:] for entry in entries if entry]
 
 
-class PathMatch(NamedTuple):
-    # What follows the `@`, unquoted. A folder ends in "/".
-    name: str
-    recent: bool = False
+def match_paths(query: str, cwd: Path, workspace: Workspace, profile: Profile) -> dict[str, bool]:
+    """Return a typed folder's own entries, then recent files, then fuzzy matches from anywhere.
 
-
-def match_paths(query: str, cwd: Path, workspace: Workspace, profile: Profile) -> list[PathMatch]:
-    """Return a typed folder's own entries, then recent files, then fuzzy matches from anywhere."""
+    Each is unquoted, a folder with a final "/", and comes with whether it is recent.
+    """
     if query in ("~", ".."):
-        return [PathMatch(f"{query}/")]
-    is_path = "/" in query or query.startswith(".")
-    listed = _in_typed_folder(query, cwd, workspace) if is_path else {}
-    matches = [PathMatch(name) for name in listed.values()]
+        return {f"{query}/": False}
+    listed = {}
+    # A path is completed as a shell does, which reaches what git ignores and what is outside.
+    if "/" in query or query.startswith("."):
+        folders = map(as_stored, places(query[: query.rfind("/") + 1], cwd, workspace.root))
+        if place := next(filter(os.path.isdir, folders), None):
+            listed = _entries(query, place, cwd, workspace)
+    matches = dict.fromkeys(listed.values(), False)
     is_literal = query.endswith("/") or query.startswith(("~/", "./", "../"))
     if not (listed and is_literal):
         found = (
-            PathMatch(f"/{path}", recent)
+            (f"/{path}", recent)
             for path, recent in _search(query, cwd, workspace, profile).items()
             if (path.endswith("/") or not query.endswith("/"))
             and workspace.root / path not in listed
             and _is_offered(path, workspace)
         )
-        matches += islice(found, MAX_MATCHES - len(matches))
+        matches.update(islice(found, MAX_MATCHES - len(matches)))
     if not matches and query.rfind("/") == 0:
         # Nothing in the workspace fits, so this may be the start of an absolute path.
-        return [PathMatch(name) for name in _entries(query, Path("/"), cwd, workspace).values()]
+        return dict.fromkeys(_entries(query, Path("/"), cwd, workspace).values(), False)
     return matches
-
-
-def _in_typed_folder(query: str, cwd: Path, workspace: Workspace) -> dict[Path, str]:
-    """Complete a path as a shell does. This reaches what git ignores, and what is outside."""
-    folder = query[: query.rfind("/") + 1]
-    place = next(filter(os.path.isdir, map(as_stored, places(folder, cwd, workspace.root))), None)
-    return _entries(query, place, cwd, workspace) if place else {}
 
 
 def _entries(query: str, place: Path, cwd: Path, workspace: Workspace) -> dict[Path, str]:
@@ -147,7 +133,7 @@ def _search(query: str, cwd: Path, workspace: Workspace, profile: Profile) -> di
     wanted = search_key(query)
     if (query and not wanted) or len(query) > _LONGEST_QUERY or "\0" in query:
         return {}
-    index = load_index(workspace, profile)
+    index = path_index.load_index(workspace, profile)
     recent = recent_files(workspace, profile, index.size)
     if wanted:
         pinned = [
@@ -156,20 +142,14 @@ def _search(query: str, cwd: Path, workspace: Workspace, profile: Profile) -> di
             if wanted in search_key(path) or is_subsequence(wanted, search_key(name_of(path)))
         ]
         nearby = "" if cwd == workspace.root else workspace.display(cwd) + "/"
-        others = rank(query.lstrip("/"), index.shortlist(wanted, MAX_MATCHES), nearby)
+        others = path_index.rank(query.lstrip("/"), index.shortlist(wanted, MAX_MATCHES), nearby)
     else:
         pinned = list(islice((p for p in recent if _is_offered(p, workspace)), _FIRST_RECENT))
-        others = list(_overview(index))
+        # Folders, then files, from the top of the tree down.
+        top = sorted(index.shortest(2000), key=lambda it: (it.count("/", 0, -1), it[0] == ".", it))
+        others = [path for path in top if path.endswith("/")][:_FIRST_FOLDERS]
+        others += (path for path in top if not path.endswith("/"))
     return dict.fromkeys(pinned, True) | {path: False for path in others if path not in pinned}
-
-
-def _overview(index: PathIndex) -> Iterator[str]:
-    """Yield folders, then files, from the top of the tree down."""
-    top = sorted(
-        index.shortest(2000), key=lambda path: (path.count("/", 0, -1), path[0] == ".", path)
-    )
-    folders = (path for path in top if path.endswith("/"))
-    return chain(islice(folders, _FIRST_FOLDERS), (path for path in top if not path.endswith("/")))
 
 
 def _is_offered(path: str, workspace: Workspace) -> bool:

@@ -13,14 +13,9 @@ import re
 import sys
 from typing import Any, Literal, NamedTuple
 
+from kodik_cli.commands.completers import mentions
 from kodik_cli.commands.completers.command_line import CommandLine, split_words
-from kodik_cli.commands.completers.mentions import (
-    Match,
-    complete_mention,
-    format_candidates,
-    match_sessions,
-)
-from kodik_cli.commands.completers.values import SOURCES, Completion
+from kodik_cli.commands.completers.values import Completion
 from kodik_cli.context.mention_syntax import fold
 from kodik_cli.text import one_line, printable
 
@@ -73,23 +68,14 @@ def _values(line: CommandLine, parameter: dict[str, Any], word: str) -> Offers:
         return "files"
     if takes == "DIR":
         return "folders"
-    if takes == "WORD" and re.fullmatch(r"/\S*", word):
-        return _starting_with(word, _slash_words(Completion(line)))
-    if takes == "WORD":
+    if takes == "WORD" and not re.fullmatch(r"/\S*", word):
         return _mentions(word, Completion(line))
     if takes == "ID":
         place = Completion(line)
-        found = match_sessions(word, place.workspace, place.profile)
+        found = mentions.match_sessions(word, place.workspace, place.profile)
         last = _starting_with(word, {"last": "This workspace's latest session"})
         return [*(Offer(match.name, match.label) for match in found), *last]
-    return _starting_with(word, SOURCES[takes](Completion(line))) if takes in SOURCES else []
-
-
-def _slash_words(place: Completion) -> dict[str, str]:
-    from kodik_cli.context.slash_commands import slash_words
-
-    sources = place.sources(other_agents=place.load_settings().other_agents)
-    return slash_words(sources, project="--no-project-context" not in place.given, cwd=place.cwd)
+    return _starting_with(word, Completion(line).values_of(takes))
 
 
 def _mentions(word: str, place: Completion) -> list[Offer]:
@@ -98,23 +84,16 @@ def _mentions(word: str, place: Completion) -> list[Offer]:
     if not starts:
         return []
     sentence, typed = word[: starts[-1]], word[starts[-1] :]
-    matches = complete_mention(typed, place.cwd, place.workspace, place.profile)
+    matches = mentions.complete_mention(typed, place.cwd, place.workspace, place.profile)
     # Once a folder is typed, its own entries complete as a shell's paths do.
     continuing = [match for match in matches if fold(match.argument).startswith(fold(typed))]
-    return [
-        Offer(
-            sentence + match.text if sentence else match.argument,
-            _describe(match),
-            is_partial=match.kind == "folder" or not match.name,
-        )
-        for match in (continuing if continuing and "/" in typed else matches)
-    ]
-
-
-def _describe(match: Match) -> str:
-    if match.kind in ("session", "git") or not match.name:
-        return match.label
-    return "recent" if match.recent else ""
+    offers = []
+    for match in continuing if continuing and "/" in typed else matches:
+        has_label = match.kind in ("session", "git") or not match.name
+        about = match.label if has_label else "recent" * match.recent
+        whole = sentence + match.text if sentence else match.argument
+        offers.append(Offer(whole, about, is_partial=match.kind == "folder" or not match.name))
+    return offers
 
 
 def _starting_with(word: str, choices: dict[str, str]) -> list[Offer]:
@@ -127,7 +106,7 @@ def _starting_with(word: str, choices: dict[str, str]) -> list[Offer]:
 
 def reply(shell: str, line: str, *details: str) -> list[str]:
     """Return the lines that answer a shell. `line` is what is typed, up to the cursor."""
-    *finished, word = split_words(line).words
+    *finished, word = split_words(line)[0]
     if re.fullmatch(r"[\d&]?(?:<|>>?)", "".join(finished[-1:])):
         return ["files"]
     offers = offers_for(CommandLine(finished[1:]), word)
@@ -142,16 +121,13 @@ def reply(shell: str, line: str, *details: str) -> list[str]:
     if shell == "bash":
         return _for_bash(offers, line, word, *details)
     if shell == "zsh":
-        return ["fuzzy" if _loses_typed(offers, word) else "words", *_for_zsh(offers, word)]
+        # Each line has whether the offer is whole, its word, and what the menu shows.
+        lines = (
+            f"{'partial' if offer.is_partial else 'whole'}\t{offer.word}\t{shown}"
+            for offer, shown in zip(offers, _menu(offers, word), strict=True)
+        )
+        return ["fuzzy" if _loses_typed(offers, word) else "words", *lines]
     return ["words", *(f"{offer.word}\t{offer.description}".rstrip("\t") for offer in offers)]
-
-
-def _for_zsh(offers: list[Offer], word: str) -> list[str]:
-    """Return a line for each offer: whether it is whole, the word, and what the menu shows."""
-    return [
-        f"{'partial' if offer.is_partial else 'whole'}\t{offer.word}\t{shown}"
-        for offer, shown in zip(offers, _menu(offers, word), strict=True)
-    ]
 
 
 def _for_bash(offers: list[Offer], line: str, word: str, replaced: str, purpose: str) -> list[str]:
@@ -201,15 +177,9 @@ def _holds(text: str, word: str) -> bool:
 
 def _menu(offers: list[Offer], word: str) -> list[str]:
     sentence = word[: word.rfind(" @") + 1]
-    names = [printable(offer.word.removeprefix(sentence)) for offer in offers]
-    width = max(
-        (len(name) for name, offer in zip(names, offers, strict=True) if offer.description),
-        default=0,
-    )
-    return [
-        f"{name:{width}}  -- {offer.description}" if offer.description else name
-        for name, offer in zip(names, offers, strict=True)
-    ]
+    rows = [(printable(each.word.removeprefix(sentence)), each.description) for each in offers]
+    width = max((len(name) for name, about in rows if about), default=0)
+    return [f"{name:{width}}  -- {about}" if about else name for name, about in rows]
 
 
 def _escaped(text: str, open_quote: str) -> str:
@@ -234,10 +204,10 @@ def answer_mentions_complete(arguments: list[str]) -> int | None:
     try:
         place = Completion(line)
         prefix = "".join(line.positionals)
-        candidates = complete_mention(prefix, place.cwd, place.workspace, place.profile)
+        candidates = mentions.complete_mention(prefix, place.cwd, place.workspace, place.profile)
     except Exception:
         return None
-    return _print(format_candidates(candidates, as_json="--json" in line.given))
+    return _print(mentions.format_candidates(candidates, as_json="--json" in line.given))
 
 
 def _print(text: str) -> int:
