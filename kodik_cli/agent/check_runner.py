@@ -22,6 +22,7 @@ from kodik_cli.sessions.store import new_id
 from kodik_cli.text import some_of, tail, valid_unicode
 from kodik_cli.tools.context import Environment
 from kodik_cli.tools.gate import Gate
+from kodik_cli.withholding.withholder import Withholder
 
 _LONGEST_SECRET = 8192
 
@@ -35,6 +36,7 @@ class CheckRunner(NamedTuple):
     output_bytes: int
     cancel: CancelToken
     emit: Emit
+    secrets: Withholder
     # Where the gate protects nothing, this may tell which protected files have been changed.
     harmed: Callable[[], list[str]] | None = None
 
@@ -51,7 +53,7 @@ class CheckRunner(NamedTuple):
         if refusal and is_only_quoted(output, self._project_has, has_tests=bool(report.outcomes)):
             refusal = ""
         # Receipts, reports and the feedback to other programs are all made of these two.
-        withhold = partial(self.env.withholder().withhold, command=self.command)
+        withhold = partial(self.secrets.withhold, command=self.command)
         # What is cut must not be the start of a secret.
         output = valid_unicode(tail(output, self.output_bytes + _LONGEST_SECRET))
         output, report = (

@@ -48,11 +48,9 @@ class InPlaceCheck:
     """The `Bench` of a turn in place. What the check itself writes is no part of the work."""
 
     def __init__(self, context: AgentContext, command: str, snapshots: WorkspaceSnapshots) -> None:
-        turn, _, self._gate, _, cancel, self._emit = context
-        self._context = context
+        turn, self._gate, self._context = context.turn, context.gate, context
         self._env, self._root, rules = turn.env, turn.env.workspace.root, turn.options.proof
-        how = self._gate, turn.env, turn.result_bytes, cancel, self._emit
-        self._runner = CheckRunner(command, rules.reports, *how)
+        self._runner = runner_in_place(context, command)
         self.earlier = earlier_work(turn, context.log)
         self._judge = Judge(command, rules, turn.env.workspace, earlier=self.earlier)
         # Whether the last run was on another version of the work, and wrote files.
@@ -132,6 +130,13 @@ class InPlaceCheck:
             elif (first := self._changes.pop(path, change)).before != change.after:
                 self._changes[path] = first._replace(path=path, after=change.after)
         return has_more or (not seen and _was_installed(self._snapshot, since_ns))
+
+
+def runner_in_place(context: AgentContext, command: str) -> CheckRunner:
+    turn, log, gate, _, cancel, emit = context
+    assert log.filter
+    how = gate, turn.env, turn.result_bytes, cancel, emit, log.filter.secrets
+    return CheckRunner(command, turn.options.proof.reports, *how)
 
 
 def run_swapped(

@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from kodik_cli.agent.check_runner import CheckRunner
-from kodik_cli.agent.in_place import run_swapped
+from kodik_cli.agent.in_place import run_swapped, runner_in_place
 from kodik_cli.agent.prepared import AgentContext
 from kodik_cli.checkpoints.journal import Batch
 from kodik_cli.checkpoints.snapshots import WorkspaceSnapshots, workspace_snapshots
@@ -134,13 +134,11 @@ class Reproduction(NamedTuple):
         return judgement
 
     def _runner(self, context: AgentContext) -> CheckRunner:
-        turn, _, gate, _, cancel, emit = context
-        command, backend = self.command, gate.backend()
-        if backend and "tmp" not in backend.masks:
-            root = turn.env.workspace.root
+        command, gate = self.command, context.gate
+        if (backend := gate.backend()) and "tmp" not in backend.masks:
+            root = context.turn.env.workspace.root
             command = with_scratch_paths(command, root, gate.scratch(), confined=True)
-        reports = turn.options.proof.reports
-        return CheckRunner(command, reports, gate, turn.env, turn.result_bytes, cancel, emit)
+        return runner_in_place(context, command)
 
     def _scripts(self, changes: Sequence[Change], old: OldCode) -> Iterator[str]:
         """Yield the files that the command names to tell of the fault, and not as the program."""

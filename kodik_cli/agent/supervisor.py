@@ -10,9 +10,9 @@ from kodik_cli.agent.checking import Dispatch, Evidence
 from kodik_cli.agent.prepared import AgentContext
 from kodik_cli.agent.repetition import LoopDetector
 from kodik_cli.agent.review import LooseEnds, unfounded_citations, unread_mentions
-from kodik_cli.errors import KodikError
+from kodik_cli.errors import KodikError, LimitError
 from kodik_cli.events import Notice
-from kodik_cli.messages import Reply, ToolCall, ToolData
+from kodik_cli.messages import Reply, ToolCall, ToolData, ToolOutput
 from kodik_cli.ports import Traits
 from kodik_cli.sessions.records import CallResult, Outcome, Response
 from kodik_cli.sessions.request import from_kodik
@@ -117,6 +117,14 @@ class MainSupervisor(Supervisor):
         latest = None if self.questions else self._log.state.plan
         return latest.plan if latest else None
 
+    def begin(self, spawn: Callable[[str, str], ToolOutput]) -> str | None:
+        """Return the answer, if there is nothing to ask the model."""
+        return self.code_review.begin(spawn) if self.code_review else None
+
+    def close(self) -> None:
+        if self.investigation:
+            self.investigation.close()
+
     def reopen(self) -> None:
         """Let the turn go on past a plan or a question, since the user has said more."""
         self._ending = ToolData()
@@ -166,9 +174,24 @@ class MainSupervisor(Supervisor):
         # One sign may be chance.
         was_told = self._sent_back["check"] > 0
         signs = "```" in text, is_forged, not has_called, self._has_missed, was_told
-        return self.rewrite(dispatch) if sum(signs) > 1 else None
+        return self._rewrite(dispatch) if sum(signs) > 1 else None
 
-    def rewrite(self, dispatch: Dispatch) -> str | None:
+    def answer_unfinished(self, dispatch: Dispatch, error: KodikError) -> str:
+        """Answer for a model that has stopped if the work passes, or can be made to. Else raise."""
+        evidence = self._evidence
+        if not evidence.check or self._turn.schema or self._mode != "code":
+            raise error
+        if not isinstance(error, LimitError) and (answer := self._rewrite(dispatch)):
+            return answer
+        has_worked = evidence.has_edited or self._context.gate.changes.changed_files()
+        if has_worked and (checked := evidence.run_check()) and checked.passed:
+            if checked.failed_before:
+                self._emit(Notice(str(error), "warning"))
+                return "The model did not finish its answer, but its changes pass the check."
+            evidence.checked = None
+        raise error
+
+    def _rewrite(self, dispatch: Dispatch) -> str | None:
         """Ask a model that makes no edits for corrected code, once in a turn."""
         can_edit = self._evidence.has_edited and not self._has_missed
         if can_edit or self._has_rewritten or self._mode != "code" or self._turn.schema:

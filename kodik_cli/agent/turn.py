@@ -141,20 +141,17 @@ class Turn(BaseTurn):
                 is_guarded, tells = bool(self._gate.protection), not check.earlier
                 if notes := self._begin_with(check.before(), is_guarded=is_guarded, tells=tells):
                     self._log.commit(*notes)
-            if self._supervisor.investigation:
-                stack.callback(self._supervisor.investigation.close)
+            supervisor = stack.enter_context(closing(self._supervisor))
             if self._prepared.delegate:
                 self._delegate(self._prepared.delegate)
                 return
             self.agent.run_inline_commands(self._prepared)
+            spawn = partial(_run_sub_agent, self._context, self.agent.hooks)
             try:
-                self._result.answer = self._begin_review() or run_loop(
-                    self.agent, self._supervisor, self._steer
-                )
+                answer = supervisor.begin(spawn) or run_loop(self.agent, supervisor, self._steer)
             except (UnfinishedError, DisobedienceError, LimitError) as error:
-                if not (answer := self._check and self._answer_unfinished(error)):
-                    raise
-                self._result.answer = answer
+                answer = supervisor.answer_unfinished(self.agent.dispatch, error)
+            self._result.answer = answer
         self._judge(self._result)
 
     def _delegate(self, name: str) -> None:
@@ -164,30 +161,6 @@ class Turn(BaseTurn):
         if not report.ok:
             raise KodikError(report.content)
         self._result.answer = report.content
-
-    def _begin_review(self) -> str | None:
-        review = self._supervisor.code_review
-        spawn = partial(_run_sub_agent, self._context, self.agent.hooks)
-        return review.begin(spawn) if review else None
-
-    def _answer_unfinished(self, error: KodikError) -> str | None:
-        """Return an answer if the work passes, or can be made to, though the model has stopped."""
-        evidence = self._evidence
-        if self._prepared.schema or self._prepared.mode != "code":
-            return None
-        if not isinstance(error, LimitError) and (
-            answer := self._supervisor.rewrite(self.agent.dispatch)
-        ):
-            return answer
-        if not (evidence.has_edited or self._gate.changes.changed_files()):
-            return None
-        checked = evidence.run_check()
-        if checked and checked.passed and checked.failed_before:
-            self._emit(Notice(str(error), "warning"))
-            return "The model did not finish its answer, but its changes pass the check."
-        if checked and checked.passed:
-            evidence.checked = None
-        return None
 
     def _judge_now(self, permissions: Permissions, allows_test_changes: bool) -> "Judgement":
         assert self._judge_work

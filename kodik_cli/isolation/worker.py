@@ -141,7 +141,7 @@ class _Worker:
         gate = Gate(env, log, permissions, (), lambda *_: None, cancel, self._emit)
         with closing(gate):
             harmed = partial(self._copy.checkout.altered, protected) if protected else None
-            how = gate, env, _OUTPUT_BYTES, cancel, self._emit, harmed
+            how = gate, env, _OUTPUT_BYTES, cancel, self._emit, env.withholder(), harmed
             return CheckRunner(command, options.proof.reports, *how).run(label, seconds)
 
     def _attempt(self, task: Task) -> TurnResult:

@@ -59,12 +59,8 @@ class Judge:
         self.before: CheckResult | None = None
         self.earlier = earlier
         self._kept: KeptResult | None = None
-        self._command, self._rules, self._workspace, self._scripts = (
-            command,
-            rules,
-            workspace,
-            scripts,
-        )
+        self._command, self._rules = command, rules
+        self._workspace, self._scripts = workspace, scripts
         self._runs: dict[tuple[Change, ...], list[CheckResult]] = {}
         self._judged: set[tuple[Change, ...]] = set()
 
@@ -99,10 +95,10 @@ class Judge:
         files = {*before.report.files.values(), *after.report.files.values()}
         sides = Sides(changes, bench.store, self._command, files, self._scripts)
         work = _Work(bench, sides, after, is_changed or bool(changes))
-        fault, shown = self._fault(work, allows_test_changes)
+        fault, shown = self._fault(before, work, allows_test_changes)
         patch = b""
         is_about_tests = fault and fault[0] in ("tests_changed", "tests_missing")
-        if fault and is_about_tests and not (allows_test_changes or self._fault(work, True)[0]):
+        if fault and is_about_tests and not (allows_test_changes or self._fault(before, work, True)[0]):
             fault = fault[0], f"{fault[1]}. {_FLAG}"
             to_show = sides.altered or sides.added or changes
             patch = patch_of(to_show, self._workspace, bench.store)[0]
@@ -140,31 +136,22 @@ class Judge:
             )
         return runs[number]
 
-    def _fault(self, work: "_Work", allows_test_changes: bool) -> tuple[Fault | None, CheckResult]:
+    def _fault(
+        self, before: CheckResult, work: "_Work", allows_test_changes: bool
+    ) -> tuple[Fault | None, CheckResult]:
         """Return what keeps the work from passing, and the run that shows it."""
         bench, sides, after, is_changed = work
-        before = self.before
-        assert before
         if not (is_changed or before.passed):
             if after.passed:
                 return ("flaky", "the check failed and then passed on the same files"), after
             return ("failed", f"`{self._command}` fails, and nothing was changed"), after
-        if fault := self._failure(before, after):
+        fault = (
+            self._failure(before, after)
+            or self._loss(before, after, sides, allows_test_changes)
+            or self._unseen_loss(before, work)
+        )
+        if fault:
             return fault, after
-        if fault := self._loss(before, after, sides, allows_test_changes):
-            return fault, after
-        # The first run may not have reached a test that the work's own code now skips.
-        code = {c.path for c in bench.changes if not c.role} - {c.path for c in sides.altered}
-        code -= {*(change.path for change in sides.added), *before.report.skippers}
-        is_partial = before.report.unloaded or before.report.stopped_early
-        if is_partial and (names := some_of(sorted(code.intersection(after.report.skippers)))):
-            return ("tests_missing", f"the changed {names} makes a test skip"), after
-        if sides.settings and is_partial:
-            # The first run did not see every test, so a new setting could hide some unnoticed.
-            run = self._run(bench, sides.with_old_settings(), "Check with the old settings")
-            lost = missing_tests(replace(run.report, unloaded=()), after.report)
-            if names := some_of(lost):
-                return ("tests_missing", f"{names} ran only with the old settings"), after
         for number in range(1, self._rules.repeat):
             label = f"Check {number + 1} of {self._rules.repeat}"
             again = self._run(bench, bench.changes, label, number)
@@ -172,13 +159,11 @@ class Judge:
                 before, again, sides, allows_test_changes
             ):
                 return ("flaky", "the check passed and then failed on the same files"), again
-        if not allows_test_changes and (original := self._failure_with_old_tests(work)):
+        if not allows_test_changes and (original := self._failure_with_old_tests(before, work)):
             names = some_of(change.path for change in sides.altered or sides.added)
-            return (
-                "tests_changed",
-                f"the work passes only with its own changes to {names}",
-            ), original
-        if self._rules.needs_failing_test and not self._is_proved(work):
+            problem = f"the work passes only with its own changes to {names}"
+            return ("tests_changed", problem), original
+        if self._rules.needs_failing_test and not self._is_proved(before, work):
             problem = "no new or changed test fails on the old code and passes on the new"
             if before.report.stopped_early:
                 problem += (
@@ -228,11 +213,24 @@ class Judge:
             return "tests_missing", f"{some_of(runners)} no longer runs to its end and reports"
         return ("tests_missing", f"{some_of(missing)} no longer ran") if missing else None
 
-    def _failure_with_old_tests(self, work: "_Work") -> CheckResult | None:
+    def _unseen_loss(self, before: CheckResult, work: "_Work") -> Fault | None:
+        """Return how the work hides a test that the first run never reached, if it does."""
+        bench, sides, after, _ = work
+        if not (before.report.unloaded or before.report.stopped_early):
+            return None
+        code = {change.path for change in bench.changes if not change.role}
+        code -= {*(c.path for c in (*sides.altered, *sides.added)), *before.report.skippers}
+        if names := some_of(sorted(code.intersection(after.report.skippers))):
+            return "tests_missing", f"the changed {names} makes a test skip"
+        if sides.settings:
+            run = self._run(bench, sides.with_old_settings(), "Check with the old settings")
+            if names := some_of(missing_tests(replace(run.report, unloaded=()), after.report)):
+                return "tests_missing", f"{names} ran only with the old settings"
+        return None
+
+    def _failure_with_old_tests(self, before: CheckResult, work: "_Work") -> CheckResult | None:
         """Return the run with the tests as they were, if the work fails it."""
         bench, sides, after, _ = work
-        before = self.before
-        assert before
         tests, new = tally(before.report, after.report), after.report
         # A new file can make an old test pass, as a `conftest.py` can.
         has_support = any(change.path not in new.files.values() for change in sides.added)
@@ -246,15 +244,14 @@ class Judge:
             return run if has_fault else None
         return run if new_failures(new, run.report) else None
 
-    def _is_proved(self, work: "_Work") -> bool:
+    def _is_proved(self, before: CheckResult, work: "_Work") -> bool:
         bench, sides, after, _ = work
-        assert self.before
         if not (changed := {change.path for change in (*sides.altered, *sides.added)}):
             return False
         run = self._run(bench, sides.with_old_code(), "Check of the new tests on the old code")
-        report, old = after.report, self.before.report
+        report, old = after.report, before.report
         if not report.outcomes:
-            return self.before.passed and not run.passed
+            return before.passed and not run.passed
         failing = set(new_failures(old, run.report))
         if report.has_unnamed:
             return bool(failing.difference(report.outcomes))
