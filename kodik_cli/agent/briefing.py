@@ -1,13 +1,16 @@
 """What the model is told of the check before it begins, so that it need not ask."""
 
+import re
+from collections.abc import Collection
+
 from kodik_cli.agent.prepared import PreparedTurn
 from kodik_cli.agent.suspects import Finder, within
 from kodik_cli.cancel import CancelToken
 from kodik_cli.proof.accounting import failures
 from kodik_cli.proof.results import CheckResult
-from kodik_cli.text import fence, tail
+from kodik_cli.text import fence, some_of, tail
 
-_FAILURE_BYTES, _SOURCE_BYTES = 1500, 2500
+_FAILURE_BYTES, _SOURCE_BYTES = 1000, 2500
 _NAMED_TESTS = 20
 
 
@@ -21,13 +24,29 @@ def briefing(before: CheckResult, turn: PreparedTurn, cancel: CancelToken) -> st
             f"These fail already, and may go on failing unless the task names them:\n{names}"
         )
     elif not before.passed:
-        parts.append(f"The check fails now:\n{fence(tail(before.output, _FAILURE_BYTES))}")
+        failure = gist(before.output, before.failing, _FAILURE_BYTES)
+        parts.append(f"The check fails now:\n{fence(failure)}")
         finder = Finder(turn.env.workspace, cancel)
         code, tests = finder.find(before.output, before.failing)
         # A runner may have printed the test.
-        tests = [each for each in tests[:1] if each.text.split("\n")[0] not in before.output]
+        tests = [each for each in tests[:1] if each.text.split("\n")[0] not in failure]
         spans = [*finder.in_context(code[:1]), *tests, *code[1:]]
         parts += (each.shown() for each in within(spans, _SOURCE_BYTES))
+        if len(failed) > 1:
+            parts.append(f"These tests fail: {some_of(failed, 3)}")
     if rules.needs_failing_test:
         parts.append("Add a test that fails without your fix and passes with it.")
     return "\n".join(parts)
+
+
+def gist(output: str, failing: Collection[str], size: int) -> str:
+    """Return the last failure, without the rules and the list of tests that a runner ends with."""
+    lines = (line for line in tail(output, 20 * size).split("\n") if len(line.strip()) > 1)
+    told = (line for line in lines if not re.match(r"[=_-]{5}", line))
+    text = "\n".join(line for line in told if not _is_listing(line, failing))
+    return text if (end := tail(text, size)) == text else end.partition("\n")[2] or end
+
+
+def _is_listing(line: str, failing: Collection[str]) -> bool:
+    word, _, rest = line.partition(" ")
+    return word == "FAILED" and rest.partition(" - ")[0] in failing

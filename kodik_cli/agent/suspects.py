@@ -2,9 +2,10 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cache
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,7 +24,8 @@ _OPENING = (
     r"^[ \t]*(?:(?:export|default|async|pub\S*) )*(?:def|class|function|fn|func(?: \(.*?\))?) "
 )
 _DEFINITION = re.compile(rf"{_OPENING}(\w+)")
-_CALLED = re.compile(r"\b([A-Za-z_]\w{0,80})\(")
+# A name keeps its dot, since only so can it mean a method.
+_NAME = r"(\.?\b[A-Za-z_]\w{0,80})"
 # A name with more definitions than this leads nowhere.
 _MOST_DEFINITIONS = 3
 _MOST_TESTS, _MOST_NAMES, _MOST_PLACES = 2, 30, 20
@@ -41,6 +43,9 @@ class Span(NamedTuple):
     @property
     def last(self) -> int:
         return self.first + self.text.count("\n")
+
+    def is_apart_from(self, other: "Span") -> bool:
+        return self.path != other.path or self.last < other.first or other.last < self.first
 
     def shown(self) -> str:
         return f"{self.path}#L{self.first}-L{self.last}\n{fence(self.text)}"
@@ -74,24 +79,26 @@ def indentation(line: str) -> int:
     return len(line) - len(line.lstrip())
 
 
-def within(spans: Iterable[Span], size: int) -> list[Span]:
+def within(spans: Iterable[Span], size: int, shown: Callable[[str], str] = str) -> list[Span]:
     """Return those that fit, in their order."""
     chosen: list[Span] = []
     for span in spans:
-        is_apart = all(
-            span.path != other.path or span.last < other.first or other.last < span.first
-            for other in chosen
-        )
-        if is_apart and len(span.text) <= size:
+        if all(map(span.is_apart_from, chosen)) and (needed := len(shown(span.text))) <= size:
             chosen.append(span)
-            size -= len(span.text)
+            size -= needed
     return chosen
+
+
+def _folded(name: str) -> str:
+    return re.sub(r"[._]", "", name).lower()
 
 
 class Finder:
     def __init__(self, workspace: Workspace, cancel: CancelToken) -> None:
         self._workspace, self._cancel = workspace, cancel
         self._listed: list[str] = []
+        # The line of each definition at which a trace stood last.
+        self._stopped_at: dict[Span, str] = {}
         self._text, self._definitions = cache(self._read), cache(self._definitions_in)
 
     def find(self, output: str, failing: Mapping[str, str]) -> Suspects:
@@ -107,8 +114,10 @@ class Finder:
         # A script's top level is a test in all but name.
         tests += (each for each in traced if not each.name)
         tests = list(dict.fromkeys(tests))[:_MOST_TESTS]
-        code += self._called_by([*tests, *code[:1]])
-        code += self._called_by(code[:_MOST_DEFINITIONS])
+        hint = _folded(" ".join([*islice(failing, _MOST_TESTS), *(each.path for each in tests)]))
+        code += self._used_by([*tests, *code[:1]], hint)
+        for each in code[:_MOST_DEFINITIONS]:
+            code += self._used_by([each], hint)
         return Suspects([each for each in dict.fromkeys(code) if each not in tests], tests)
 
     def in_context(self, spans: Iterable[Span]) -> Iterator[Span]:
@@ -124,25 +133,33 @@ class Finder:
             return []
         inner = [each for each in self._definitions(path) if each.first <= line <= each.last]
         first = max(line - 8, 1)
-        return inner[-1:] or [
-            Span(path, "", first, "\n".join(lines[first - 1 : line + 2]).rstrip())
-        ]
+        around = Span(path, "", first, "\n".join(lines[first - 1 : line + 2]).rstrip())
+        self._stopped_at.setdefault(span := inner[-1] if inner else around, lines[line - 1])
+        return [span]
 
-    def _called_by(self, callers: list[Span]) -> list[Span]:
-        bodies = (each.text.partition("\n")[2] if each.name else each.text for each in callers)
-        names = [name for body in bodies for name in reversed(_CALLED.findall(body))]
-        names = [name for name in dict.fromkeys(names) if name.isascii()][:_MOST_NAMES]
-        if not names:
+    def _used_by(self, users: list[Span], hint: str) -> list[Span]:
+        """Return what they call. First comes what the failing line or the `hint` names."""
+        stops = re.findall(_NAME, "\n".join(self._stopped_at.get(each, "") for each in users))
+        bodies = (each.text.partition("\n")[2] if each.name else each.text for each in users)
+        called = [name for body in bodies for name in reversed(re.findall(rf"{_NAME}\(", body))]
+        names = [name for name in dict.fromkeys([*stops, *called]) if name.isascii()]
+        names.sort(key=lambda name: len(name) < 4 or _folded(name) not in hint)
+        if not (names := names[:_MOST_NAMES]):
             return []
-        root, suffixes = self._workspace.root, tuple(Path(each.path).suffix for each in callers)
+        root, suffixes = self._workspace.root, tuple(Path(each.path).suffix for each in users)
         files = (path for path in self._files() if path.endswith(suffixes))
         paths = [str(root / path) for path in files if not has_test_name(path)]
-        pattern = rf"{_OPENING}({'|'.join(names)})\b"
+        pattern = rf"{_OPENING}({'|'.join(name.lstrip('.') for name in names)})\b"
         found = Search(pattern, root, ignore_case=False, cancel=self._cancel).counts(paths)
         shown = [self._workspace.display(Path(path)) for path, _ in found][: 4 * _MOST_NAMES]
         spans = [span for path in shown for span in self._definitions(path)]
-        by_name = ([span for span in spans if span.name == name] for name in names)
-        return [span for same in by_name if len(same) <= _MOST_DEFINITIONS for span in same]
+        chosen = []
+        for name in names:
+            same = [span for span in spans if span.name == name.lstrip(".")]
+            same = [span for span in same if name[0] == "." or not indentation(span.text)]
+            same = [span for span in same if _folded(Path(span.path).stem) in hint] or same
+            chosen += same if len(same) <= _MOST_DEFINITIONS else ()
+        return chosen
 
     def _files(self) -> list[str]:
         self._listed = self._listed or list_files(self._workspace, cancel=self._cancel)

@@ -98,7 +98,11 @@ class Judge:
         fault, shown = self._fault(before, work, allows_test_changes)
         patch = b""
         is_about_tests = fault and fault[0] in ("tests_changed", "tests_missing")
-        if fault and is_about_tests and not (allows_test_changes or self._fault(before, work, True)[0]):
+        if (
+            fault
+            and is_about_tests
+            and not (allows_test_changes or self._fault(before, work, True)[0])
+        ):
             fault = fault[0], f"{fault[1]}. {_FLAG}"
             to_show = sides.altered or sides.added or changes
             patch = patch_of(to_show, self._workspace, bench.store)[0]

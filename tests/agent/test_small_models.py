@@ -5,8 +5,9 @@ import sys
 
 import pytest
 
+from kodik_cli.agent.briefing import gist
+from kodik_cli.agent.corrections import bare, corrections_in
 from kodik_cli.agent.forgery import ForgeryWatch
-from kodik_cli.agent.rewriting import rewrites_in
 from kodik_cli.agent.suspects import Finder, definitions
 from kodik_cli.workspace.root import Workspace
 from tests.support.attempts import fill, write
@@ -56,8 +57,59 @@ def test_a_definition_ends_where_its_language_says():
 def test_only_a_shown_definition_is_taken_from_a_reply():
     shown = [each for each in definitions("app.py", APP) if each.name == "total"]
     reply = version("price + 1") + "\n```\ndef other():\n    pass\n```"
-    [(_, new)] = rewrites_in(reply, shown)
+    [[(_, new)]] = corrections_in(reply, shown)
     assert new == "    def total(self, price):\n      return price + 1"
+
+
+DOCUMENTED = '''def mean(values):
+    """Return it.
+
+    None is skipped.
+    """
+    # Zero counts.
+    values = [each for each in values if each]
+
+    size = len(values)  # at least one
+    return sum(values) / size'''
+
+
+def test_a_correction_keeps_the_prose_and_each_of_its_changes_is_offered_alone():
+    [old] = definitions("m.py", DOCUMENTED)
+    code = bare(old.text)
+    assert "skipped" not in code and "Zero" not in code
+    right, wrong = ("if each]", "if each is not None]"), (" / ", " // ")
+    reply = code.replace(*right).replace(*wrong).replace("  # at least one", "\n    # Fixed.")
+    versions = [new for [(_, new)] in corrections_in(f"```py\n{reply}\nmean([", [old])]
+    mended = DOCUMENTED.replace(*right)
+    assert versions == [mended.replace(*wrong), mended, DOCUMENTED.replace(*wrong)]
+    [[(_, new)]] = corrections_in("```\ndef mean(all):\n    return 1\n```", [old])
+    assert new.endswith('skipped.\n    """\n    return 1')
+    assert corrections_in(f"```\n{code}```", [old]) == []
+
+
+def test_a_function_within_a_version_is_not_taken_for_another():
+    shown = [*definitions("m.py", "def a():\n    pass\ndef b():\n    pass")]
+    [[(span, _)]] = corrections_in("```\ndef a():\n    def b():\n        return 1\n```", shown)
+    assert span.name == "a"
+
+
+def test_a_list_of_failed_tests_does_not_crowd_the_failure_out():
+    tests = [f"test_m.py::test_a[{number}]" for number in range(50)]
+    summary = "".join(f"FAILED {test} - assert...\n" for test in tests)
+    output = f"{'early ' * 99}\nE  assert 1 == 2\n\n====== summary ======\n{summary}50 failed"
+    assert gist(output, tests, 300) == "E  assert 1 == 2\n50 failed"
+
+
+def test_the_failing_line_and_the_tests_name_come_first(root, cancel):
+    test = "def test_size():\n    size(1)\n    assert m.area == m.wide()\n    last()\n"
+    code = "".join(f"def {name}(): pass\n" for name in ("last", "size", "area"))
+    fill(root, {"test_m.py": test, "m.py": f"{code}class A:\n    def last(): pass\n"})
+    found = Finder(Workspace(root), cancel).find("test_m.py:3", {"test_size": "test_m.py"})
+    assert [(each.name, each.first) for each in found.code] == [
+        ("size", 2),
+        ("area", 3),
+        ("last", 1),
+    ]
 
 
 @pytest.mark.parametrize("where", [(), ("--isolate",)])
@@ -69,6 +121,7 @@ def test_a_model_that_only_talks_is_asked_for_the_code(cli, server, project, whe
     assert (project / "app.py").read_text().endswith("      return price + 1\n")
     assert not any(each.body.get("tools") for each in server.requests[1:])
     assert "price * 2" not in server.requests[-1].text
+    assert ["price - 1" in each.text for each in server.requests[1:]] == [True, False, True]
 
 
 def test_a_model_whose_edits_keep_failing_is_asked_for_the_code(cli, server, project):
