@@ -10,8 +10,8 @@ from kodik_cli.proof.accounting import failures
 from kodik_cli.proof.results import CheckResult
 from kodik_cli.text import fence, some_of, tail
 
-_FAILURE_BYTES, _SOURCE_BYTES = 1000, 2500
-_NAMED_TESTS = 20
+_FAILURE_BYTES, _SOURCE_BYTES = 600, 1500
+_NAMED_TESTS, _NAMED_PLACES = 20, 3
 
 
 def briefing(before: CheckResult, turn: PreparedTurn, cancel: CancelToken) -> str:
@@ -29,21 +29,22 @@ def briefing(before: CheckResult, turn: PreparedTurn, cancel: CancelToken) -> st
         finder = Finder(turn.env.workspace, cancel)
         code, tests = finder.find(before.output, before.failing)
         # A runner may have printed the test.
-        tests = [each for each in tests[:1] if each.text.split("\n")[0] not in failure]
-        spans = [*finder.in_context(code[:1]), *tests, *code[1:]]
-        parts += (each.shown() for each in within(spans, _SOURCE_BYTES))
-        if len(failed) > 1:
-            parts.append(f"These tests fail: {some_of(failed, 3)}")
+        tests = [each for each in tests[:1] if each.text.split("\n")[0] not in before.output]
+        shown = within([*finder.in_context(code[:1]), *code[:2], *tests], _SOURCE_BYTES)
+        parts += (f"{each.place}\n{fence(each.text)}" for each in shown)
+        rest = (each for each in code[:_NAMED_PLACES] if all(map(each.is_apart_from, shown)))
+        if places := some_of(f"`{each.name}` at {each.place}" for each in rest):
+            parts.append(f"It may also lead to {places}.")
     if rules.needs_failing_test:
         parts.append("Add a test that fails without your fix and passes with it.")
     return "\n".join(parts)
 
 
 def gist(output: str, failing: Collection[str], size: int) -> str:
-    """Return the last failure, without the rules and the list of tests that a runner ends with."""
-    lines = (line for line in tail(output, 20 * size).split("\n") if len(line.strip()) > 1)
-    told = (line for line in lines if not re.match(r"[=_-]{5}", line))
-    text = "\n".join(line for line in told if not _is_listing(line, failing))
+    """Return the last failure, without repeats, decoration, and a closing list of the tests."""
+    lines = tail(output, 20 * size).split("\n")[::-1]
+    told = (line for line in dict.fromkeys(lines) if re.match(r"(?![=_-]{5}).*[^\W_].", line))
+    text = "\n".join([line for line in told if not _is_listing(line, failing)][::-1])
     return text if (end := tail(text, size)) == text else end.partition("\n")[2] or end
 
 

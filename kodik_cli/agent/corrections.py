@@ -113,5 +113,5 @@ def _lines(text: str) -> list[_Line]:
 def _hunks(source: str, version: str) -> list[_Hunk]:
     margin = source[: indentation(source)]
     old, new = _lines(source), _lines(textwrap.indent(textwrap.dedent(version), margin))
-    matcher = SequenceMatcher(None, *([line.key for line in each] for each in (old, new)), False)
+    matcher = SequenceMatcher(None, [e.key for e in old], [e.key for e in new], autojunk=False)
     return [_Hunk(i, old[i:j], new[k:m]) for _, i, j, k, m in matcher.get_opcodes()]

@@ -12,7 +12,6 @@ from typing import NamedTuple
 from kodik_cli.cancel import CancelToken
 from kodik_cli.errors import ToolError
 from kodik_cli.proof.sides import has_test_name
-from kodik_cli.text import fence
 from kodik_cli.workspace.generated import is_disposable
 from kodik_cli.workspace.lines import read_blocks
 from kodik_cli.workspace.listing import list_files
@@ -44,11 +43,12 @@ class Span(NamedTuple):
     def last(self) -> int:
         return self.first + self.text.count("\n")
 
+    @property
+    def place(self) -> str:
+        return f"{self.path}#L{self.first}-L{self.last}"
+
     def is_apart_from(self, other: "Span") -> bool:
         return self.path != other.path or self.last < other.first or other.last < self.first
-
-    def shown(self) -> str:
-        return f"{self.path}#L{self.first}-L{self.last}\n{fence(self.text)}"
 
 
 class Suspects(NamedTuple):
@@ -153,7 +153,7 @@ class Finder:
         found = Search(pattern, root, ignore_case=False, cancel=self._cancel).counts(paths)
         shown = [self._workspace.display(Path(path)) for path, _ in found][: 4 * _MOST_NAMES]
         spans = [span for path in shown for span in self._definitions(path)]
-        chosen = []
+        chosen: list[Span] = []
         for name in names:
             same = [span for span in spans if span.name == name.lstrip(".")]
             same = [span for span in same if name[0] == "." or not indentation(span.text)]
