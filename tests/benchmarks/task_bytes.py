@@ -23,6 +23,10 @@ COUNTERS = "".join(f"int count_{n}(void) {{ return LIMIT_{n % 3} + {n}; }}\n" fo
 PROJECT = {
     "pyproject.toml": '[project]\nname = "library"\n[tool.pytest.ini_options]\n',
     "Makefile": "test:\n\tcc -fsyntax-only native/counters.c\n",
+    "lib/test_json.py": (
+        "import unittest\nfrom json import detect_encoding\n\n\nclass Test(unittest.TestCase):\n"
+        "    def test_empty(self):\n        self.assertEqual(detect_encoding(b''), 'ascii')\n"
+    ),
     "native/limits.h": "/* The limits of the counters. */\n",
     "native/counters.c": f'#include "limits.h"\n{COUNTERS}',
 }
@@ -60,7 +64,20 @@ def python(code, shows):
     return run(f"cd lib && python3 -B -c {shlex.quote(code)}", shows)
 
 
+def briefed(step):
+    """Return a step that kodik saves, since its first message has the result."""
+    return step._replace(kodik=None)
+
+
+CHECK, CHECKED = "cd lib && python3 -B -m unittest test_json", "a fix with a check"
 TASKS = {
+    CHECKED: [
+        briefed(run(CHECK, "AssertionError")),
+        briefed(search("def detect_encoding")),
+        briefed(read("lib/json/__init__.py", "return 'utf-8'", 240, 40)),
+        edit("lib/json/__init__.py", "return 'utf-8'\n", "return 'utf-8' if b else 'ascii'\n"),
+        run(CHECK, "OK"),
+    ],
     "a small fix": [
         search("Extra data"),
         read("lib/json/decoder.py", "Extra data", 300, 60),
@@ -107,12 +124,15 @@ def fill(project):
     git(project, "commit", "-m", "Add the library")
 
 
-def bytes_sent(bench, agent, steps):
+def bytes_sent(bench, agent, task):
     git(bench.project, "checkout", ".")
     bench.server.requests.clear()
+    steps = [step for step in TASKS[task] if getattr(step, agent)]
     bench.server.script(*(getattr(step, agent) for step in steps), "Done.")
-    bench.run(bench.agents[agent])
+    check = ["--check", CHECK] if (agent, task) == ("kodik", CHECKED) else []
+    bench.run([*bench.agents[agent], *check])
     first, *later = bench.server.requests
+    assert all(step.shows in first.last for step in TASKS[task] if step not in steps), first.last
     for step, request in zip(steps, later, strict=True):
         assert step.shows in request.last, (agent, step, request.last)
     return first.size + sum(request.size for request in later)
@@ -121,15 +141,13 @@ def bytes_sent(bench, agent, steps):
 def measure(bench):
     bench.agents["kodik"] = [KODIK, "ask", "--yes", "say hi"]
     fill(bench.project)
-    sizes = {
-        task: [bytes_sent(bench, agent, steps) for agent in ("kodik", "pi")]
-        for task, steps in TASKS.items()
-    }
-    ours, theirs = sizes["in all"] = [sum(column) for column in zip(*sizes.values(), strict=True)]
+    sizes = {task: [bytes_sent(bench, agent, task) for agent in ("kodik", "pi")] for task in TASKS}
+    sizes["in all"] = [sum(column) for column in zip(*sizes.values(), strict=True)]
     for task, (kodik, pi) in sizes.items():
         print(f"{task}: {kodik / 1000:.1f} kB / {pi / 1000:.1f} kB = {kodik / pi:.2f}")
-    print("At most 1 in all:", "ok" if ours <= theirs else "MISSED")
-    return ours <= theirs
+    holds = all(ours <= theirs for ours, theirs in (sizes[CHECKED], sizes["in all"]))
+    print("At most 1 with a check and in all:", "ok" if holds else "MISSED")
+    return holds
 
 
 if __name__ == "__main__":
