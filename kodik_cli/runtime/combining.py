@@ -139,21 +139,27 @@ def follow_up(
     return options, limits
 
 
+def within_session(handle: SessionHandle, own: TurnOptions) -> TurnOptions:
+    """Return the options of what is no message, and so keeps only the session's own limits."""
+    return own.with_values(_earlier_limits(handle, is_queued=True)[0])
+
+
 def _earlier_limits(handle: SessionHandle, is_queued: bool) -> tuple[dict[str, Any], bool]:
     record = latest_record(handle.database, handle.id, Prompt)
     limits = record.body.limits if record and isinstance(record.body, Prompt) else None
+    # Even a turn that a restore took back counts.
+    closed = "NOT json_extract(body, '$.project_context')"
+    is_closed = last_where(handle.database, handle.id, Setup, closed)
+    own = {"project_context": False} if is_closed else {}
     # An imported check would be a stranger's command, and an apply by hand records no limits.
     if not record or limits is None or record.origin == "imported":
-        # Even a turn that a restore took back counts.
-        closed = "NOT json_extract(body, '$.project_context')"
-        is_closed = last_where(handle.database, handle.id, Setup, closed)
-        return {"project_context": False} if is_closed else {}, False
+        return own, False
     status = (handle.result_of(record.turn) or {}).get("status")
     is_unfinished = not is_queued and (status != "done" or _UNFINISHED in limits)
     paths = RULES.keys() & limits if is_unfinished else {"project_context"} & limits.keys()
     if status != "question":
         paths -= {*_FOR_AN_ANSWER}
-    return {path: _as_tuples(limits[path]) for path in paths}, is_unfinished
+    return {path: _as_tuples(limits[path]) for path in paths} | own, is_unfinished
 
 
 def _as_tuples(value: Any) -> Any:

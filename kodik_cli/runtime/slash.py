@@ -13,12 +13,13 @@ from kodik_cli.events import Emit
 from kodik_cli.options import TurnOptions
 from kodik_cli.profile.trusted_files import Trust
 from kodik_cli.runtime.channel import between_turns
+from kodik_cli.runtime.combining import within_session
 from kodik_cli.runtime.control import take_over
 from kodik_cli.runtime.handle import SessionHandle
 from kodik_cli.runtime.prepare import connect_for, hooks_for
 from kodik_cli.sessions.copying import NOT_APPLIED, ends_unapplied
 from kodik_cli.sessions.log import SessionLog, read_records
-from kodik_cli.sessions.records import Summary
+from kodik_cli.sessions.records import Setup, Summary
 from kodik_cli.sessions.request import live_records
 from kodik_cli.sessions.state import TurnLog
 from kodik_cli.sessions.store import Session, create_session, new_id
@@ -27,6 +28,7 @@ from kodik_cli.sessions.store import Session, create_session, new_id
 def compact(
     handle: SessionHandle, session: Session, options: TurnOptions, cancel: CancelToken, emit: Emit
 ) -> dict[str, Any]:
+    options = within_session(handle, options)
     env, model = connect_for(handle, session.workspace, options, cancel, emit)
     meter = Meter(options.budget, emit)
     # The session's turns have said already what is not trusted.
@@ -55,6 +57,7 @@ def new_task(
     # Asked first, so that no turn is stopped for nothing.
     if not read_records(handle.database, handle.id):
         raise UsageError("The session is empty, so there is nothing to carry over.")
+    options = within_session(handle, options)
     env, model = connect_for(handle, session.workspace, options, cancel, emit)
     memory = MemoryAccess(env, options, emit)
     meter = Meter(options.budget, emit)
@@ -67,7 +70,10 @@ def new_task(
     with database.transaction():
         title = f"{session.title} (continued)"
         create_session(database, session_id, session.workspace, title, handle.last_mode())
-        SessionLog(database, session_id).append(new_id(), Summary(text, plan=log.state.plan))
+        # The work goes on in the same project, which is still not to be listened to.
+        setup = Setup(handle.last_mode(), model.name, "", (), project_context=False)
+        lead = [] if options.project_context else [setup]
+        SessionLog(database, session_id).append(new_id(), *lead, Summary(text, plan=log.state.plan))
     return _done(session_id, meter) | {"summary": text}
 
 

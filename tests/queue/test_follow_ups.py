@@ -1,5 +1,7 @@
 """A limit lasts until the work that it was set for is done."""
 
+import json
+
 import pytest
 
 from kodik_cli.commands.chat.menus import changed
@@ -63,6 +65,26 @@ def test_going_without_the_projects_context_lasts_for_the_session(cli, server, r
     cli("session", "import", "session.json")
     cli("ask", "-c", "and more")
     assert not any("stranger" in request.system for request in server.requests)
+
+
+def test_so_it_does_when_its_turn_is_taken_back(cli, server):
+    cli("ask", "hello")
+    cli("ask", "-c", "review", "--no-project-context")
+    cli("checkpoint", "restore", "2")
+    cli("ask", "-c", "review again")
+    assert "stranger" not in server.requests[-1].system
+
+
+def test_so_it_does_for_a_summary_and_a_new_task(cli, server, root):
+    hook = {"hooks": [{"type": "command", "command": "touch ran"}]}
+    write_files(root, {".kodik/hooks.json": json.dumps({"hooks": {"PreCompact": [hook]}})})
+    cli("config", "trust")
+    cli("ask", "review", "--no-project-context")
+    cli("ask", "-c", "/compact", "--yes")
+    session = cli("ask", "-c", "/newtask", "--json").json["session_id"]
+    cli("ask", "-s", session, "go on")
+    assert not any("stranger" in request.system for request in server.requests)
+    assert not (root / "ran").exists()
 
 
 def test_an_imported_session_brings_no_check(cli, server, root):
