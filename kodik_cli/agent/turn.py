@@ -157,7 +157,7 @@ class Turn(BaseTurn):
     def _delegate(self, name: str) -> None:
         hooks = self.agent.hooks
         with closing(hooks.all.launcher) if hooks else ExitStack():
-            report = _run_sub_agent(self._context, hooks, name, self._prepared.prompt.typed)
+            report = _run_sub_agent(self._context, hooks, name, self._prepared.prompt.sent)
         if not report.ok:
             raise KodikError(report.content)
         self._result.answer = report.content

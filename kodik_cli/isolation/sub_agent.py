@@ -30,7 +30,8 @@ def run_apart(
     turn, env, root = parent.turn, parent.turn.env, parent.turn.env.workspace.root
     own = SessionHandle(handle.profile, handle.database, new_id(), is_kept=handle.is_kept)
     own.mcp_servers = handle.mcp_servers
-    prompt = Prompt(goal, goal, str(env.cwd))
+    # What is typed opens addresses and paths in /tmp, so it is the user's message, not the goal.
+    prompt = Prompt(parent.log.state.typed[-1], goal, str(env.cwd))
     with handle.database.transaction():
         create_session(handle.database, own.id, root, f"{name}: {goal}", turn.mode)
         log = TurnLog(SessionLog(handle.database, own.id), new_id())

@@ -166,6 +166,16 @@ def test_an_isolated_ones_patch_goes_without_a_file_that_a_rule_asks_for(cli, se
     assert "ROW_1" in server.requests[-1].last and "7731" not in server.requests[-1].text
 
 
+@pytest.mark.slow
+def test_an_address_in_an_isolated_ones_goal_is_not_the_users(cli, server, root):
+    define(root, "isolation: worktree")
+    address = f"{server.url}/page"
+    start = call("sub_agent", agent="reviewer", goal=f"Read {address}")
+    server.script(start, call("web_fetch", url=address), "Report.", "Done.")
+    assert "--allow-host" in cli("ask", "go", code=4).err
+    assert address in server.requests[1].last
+
+
 def test_a_packages_own_count_when_kodik_starts_in_it(cli, root, monkeypatch):
     define(root / "pay", "")
     write_files(root, {"pay/.claude/commands/go.md": "Go."})
