@@ -2,7 +2,7 @@
 
 from collections import Counter
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 from kodik_cli.agent.compaction import preview_request
 from kodik_cli.agent.meter import estimate
@@ -20,7 +20,7 @@ from kodik_cli.runtime.approvals import Approver
 from kodik_cli.runtime.handle import Target
 from kodik_cli.runtime.prepare import hooks_for, prepare_turn
 from kodik_cli.sessions.log import SessionLog
-from kodik_cli.sessions.records import Body, Prompt
+from kodik_cli.sessions.records import Body, CallResult, Prompt
 from kodik_cli.sessions.state import TurnLog
 from kodik_cli.sessions.store import create_session, new_id
 from kodik_cli.tools.context import Environment, ToolContext
@@ -71,6 +71,7 @@ def run_single_call(
         around = CallHooks(agent, context, gate)
     try:
         result = Dispatcher(context, toolset, gate, log, hooks=around).dispatch(call)
+        [result] = cast(list[CallResult], log.withheld([result]))
         return result.output, bool(gate.denied)
     finally:
         if hooks:

@@ -56,9 +56,11 @@ class PrivateFiles:
         above = (
             path for path in workspace.root.parents if path.is_relative_to(workspace.outermost)
         )
+        # Commands can read the repository's other packages too.
+        beside = [] if workspace.outermost == workspace.root else _packages(workspace.outermost)
         self._around = [
             path
-            for folder in (home, *map(str, above))
+            for folder in (home, *map(str, above), *beside)
             for name in scan_folder(folder).files
             if is_secret_file(path := f"{folder}/{name}")
         ] + [f"{home}/{name}" for name in _AT_HOME]
@@ -136,6 +138,13 @@ def _quotations(text: str, command: str) -> Iterator[tuple[str, Span]]:
     if "git " in command:
         for name in re.findall(r"\b(?:show|cat-file) [^:;&|\n]{0,200}:([^\s\"';&|)]+)", command):
             yield name, (0, text.rfind("\nExit code") % (len(text) + 1))
+
+
+def _packages(top: Path | str, depth: int = 2) -> Iterator[str]:
+    for name in scan_folder(str(top)).folders if depth else ():
+        if name != ".git" and not role_of_name(name):
+            yield f"{top}/{name}"
+            yield from _packages(f"{top}/{name}", depth - 1)
 
 
 def _files_at(path: Path) -> Iterator[str]:

@@ -27,13 +27,16 @@ _TOKENS = {
 # A token does not begin within a word, though it may follow `\n`, `%3D` or a colour's code.
 _BOUNDARY = r"(?:(?<![A-Za-z\d])|(?<=\\[nt])|(?<=%3D)|(?<=%20)|(?<=\dm))"
 _ADDRESS = r"://([^\s:/@\"']{0,100}+):([^\s/\"'`]{3,200})@[\w\[]"
-_HEADER = r"(?:Bearer|Basic) ([\w.~+/-]{16,}=*)"
+_HEADER = r"(?:[Bb]earer|[Bb]asic) ([\w.~+/-]{16,}=*)"
 _LABELS = ("secret", "token", "passw", "_key", "apikey", "_pass")
 _LABELLED = (
     # As a variable is set or listed, and as a string in code or in JSON.
     r"(?:SECRET|TOKEN|PASSWORD|_PASS|_KEY)(?:=|: )[\"']?([\w+/.@!#%^*~-]{8,}+=*+)(?![(\[])",
     r"""(?ix) (?:secret|token|password|(?:api|access|secret|private)_?key)
         (?:\\?["'])? \ ?[:=]\ ? \\?["'] ([\w+/.@!#%^*~-]{12,}+=*) \\?["']""",
+    # Bare, as in YAML and INI. The name of a type or a variable seldom has digits in two places.
+    r"""(?imx) (?:secret|token|password|(?:api|access|secret|private)_?key) \ ?[:=]\ ?
+        (?=\S{0,40}\d[a-z]{1,20}\d) ([\w+/@!#%^*~-]{10,}+=*+) (?<!key) \r?$""",
 )
 _KEY_EDGE = r"-----(BEGIN|END) ([A-Z\d ]{1,40})-----"
 # The last line of a key may be short. A diff's plus and the `n` of `\n` are no part of a line.
@@ -78,7 +81,7 @@ def find_shapes(text: str) -> Iterator[Span]:
     if "PRIVATE KEY" in text:
         yield from _key_lines(text)
     lowered = text.lower()
-    patterns = [_HEADER] if "Bearer " in text or "Basic " in text else []
+    patterns = [_HEADER] if "bearer " in lowered or "basic " in lowered else []
     patterns += _LABELLED if any(label in lowered for label in _LABELS) else ()
     for pattern in patterns:
         for found in re.finditer(pattern, text, re.ASCII):

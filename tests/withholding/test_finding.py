@@ -8,7 +8,8 @@ import re
 import pytest
 
 from kodik_cli.withholding.withholder import Withholder
-from tests.support.helpers import write_files
+from kodik_cli.workspace.root import Workspace
+from tests.support.helpers import git, write_files
 
 NOISE = base64.b64encode(random.Random(1).randbytes(900)).decode()
 WORD = re.sub(r"\W", "", NOISE)[:40]
@@ -42,6 +43,10 @@ headers = {"Authorization": f"Bearer {token}", "token": "access_token_v2"}
 if text.startswith("-----BEGIN PRIVATE KEY-----"):
     return load_pem_private_key_with_a_rather_long_name(text)
 commit 9fceb02d0ae598e95dc970b74767f19372d61af8 550e8400-e29b-41d4-a716-446655440000
+token = self.b64token2x
+secret = oauth2_secret_v2
+    token: OAuth2Token
+    private_key: Secp256k1PrivateKey
 rows.sort(key=created_at); connect("shop_dev"); print("letmein")
 """
 
@@ -69,6 +74,10 @@ def test_ordinary_values_and_code_are_left_alone(root, workspace, monkeypatch, t
         ("cookie={};", f"eyJ{WORD}.eyJ{WORD}.{WORD}"),
         ("origin https://me:{}@example.com/a.git (fetch)", "p@ss!word"),
         ("> Authorization: Bearer {}", WORD),
+        ("\textraheader = AUTHORIZATION: basic {}\n", WORD),
+        ("config/database.yml:4:  password: {}\r\n", "x7Kq92mfLp"),
+        ("spring.datasource.password={}", "x7Kq92mfLp"),
+        ("aws_secret_access_key = {}\n", NOISE[:40]),
         ('"Env": ["DB_PASSWORD={}"]', "x7Kq92mfLp"),
         ('aws_secret_access_key = "{}"', NOISE[:40]),
     ],
@@ -116,6 +125,12 @@ def test_a_private_key_is_withheld_line_by_line(workspace, text):
 def test_a_secret_files_value_is_withheld_anywhere(root, workspace, name, form, secret):
     write_files(root, {name: form.format(secret)})
     assert shown(workspace, f"it used {secret} to log in") == "it used # to log in"
+
+
+def test_another_package_of_the_repository_counts(root):
+    write_files(root, {"apps/api/.env": f"MAIL={WORD}\n", "apps/web/.kodik/config.toml": ""})
+    git(root, "init")
+    assert shown(Workspace(root / "apps/web"), f"sent with {WORD}") == "sent with #"
 
 
 def test_a_secret_that_a_command_has_cut_is_withheld(root, workspace):

@@ -261,3 +261,10 @@ def test_the_tree_is_searched_again_only_when_it_has_changed(cli, server, root, 
     cli("ask", "--yes", "go")
     assert placeholder(server.requests[-1]) and PASSWORD not in sent(server)
     assert len(searches) < 5
+
+
+def test_a_tool_that_is_run_by_hand_prints_what_a_model_gets(cli, root):
+    write_files(root, {"config.py": CONFIG, ".env": f"DB_PASSWORD={PASSWORD}\n"})
+    out = cli("tools", "run", "read_file", '{"path": "config.py"}').out
+    assert "[withheld:" in out and TOKEN not in out
+    assert PASSWORD in cli("tools", "run", "read_file", '{"path": ".env"}', "--yes").out
