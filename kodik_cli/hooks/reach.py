@@ -18,26 +18,41 @@ _PROJECT_RUNNER = (
     r"|tox|nox|pytest|unittest|mypy|pylint|pre-commit|prettier|eslint|jest|vitest|mocha|tsc|rubocop"
 )
 # These start the program that they are given, which may as well be a tool of the user's own.
-_STARTER = r"npx|bunx?|uvx?|poetry|pipenv|pdm|hatch|python[\d.]*"
-# How Python, JavaScript and their like start a program, up to the end of its words.
-_CALL = r"""\b(?:run|call|check_\w+|[pP]open|system|exec\w*|spawn\w*)\(\s*\[?\s*f?(["'`][^)]*)"""
+_STARTER = r"npx|bunx?|uv|poetry|pipenv|pdm|hatch|uvx|python[\d.]*"
+# All but the last two prefer the project's own program of that name.
+_INSTALLED = (".venv/bin", "node_modules/.bin")
+# A command in a variable may have come from any file.
+_UNKNOWN_COMMAND = r"""\beval "?\$\{?\w"""
+# How Python, JavaScript and their like start or name a command, up to the end of its words.
+_CALL = r"""(?x) (?: \b(?:run|call|check_\w+|[pP]open|system|exec\w*|spawn\w*)\(
+    | (?:cmd|command)\ = ) \s*\[?\s*f? (["'`][^)\]]*)"""
 _MOST_SCRIPTS, _LARGEST_SCRIPT = 20, 100_000
 
 
 class Reach(NamedTuple):
-    runs_the_project: bool
+    surely_runs_it: bool
+    # Where it would find a program of the project's, which may be installed at any time.
+    programs: list[Path]
     imports_from_folder: bool
     # The user's scripts, which it needs in the sandbox too. One in a folder of hooks brings that.
     own_code: list[Path]
 
+    @property
+    def runs_the_project(self) -> bool:
+        return self.surely_runs_it or any(map(os.path.isfile, self.programs))
+
 
 def reach_of(command: str, folder: Path) -> Reach:
     sources, own = [command], dict[Path, None]()
-    runs_the_project = False
+    runs_the_project, programs = False, list[Path]()
     for source in sources:
         parts = list(parse_script(source, folder).walk())
         names = {part.program for part in parts}
-        starters = (part for part in parts if re.fullmatch(_STARTER, part.program))
+        starters = [part for part in parts if re.fullmatch(_STARTER, part.program)]
+        local = (part for part in starters if not part.program.startswith(("uvx", "python")))
+        bare = {word.text for part in local for word in part.words[1:] if "/" not in word.text}
+        programs += (folder / place / name for place in _INSTALLED for name in bare)
+        runs_the_project |= bool(re.search(_UNKNOWN_COMMAND, source))
         started = {word.text for part in starters for word in part.words}
         runs_the_project |= any(re.fullmatch(_PROJECT_RUNNER, name) for name in names | started)
         runs_the_project |= any(
@@ -52,7 +67,7 @@ def reach_of(command: str, folder: Path) -> Reach:
                 sources.append(_commands_in(path))
     imports = any(re.search(_PYTHON_WITHOUT_SCRIPT, source) for source in sources)
     code = [path.parent if path.parent.name == "hooks" else path for path in own]
-    return Reach(runs_the_project, imports, code)
+    return Reach(runs_the_project, programs, imports, code)
 
 
 def _commands_in(script: Path) -> str:

@@ -7,6 +7,7 @@ import re
 import pytest
 
 from kodik_cli.hooks.format import why_never_matched
+from kodik_cli.hooks.reach import reach_of
 from kodik_cli.processes.programs import outside_environment, run
 from tests.hooks.conftest import Hooks
 from tests.support.attempts import shell, write
@@ -315,3 +316,24 @@ def test_a_hook_runs_under_an_ascii_locale(kodik, hooks):
     hooks.add("PreToolUse", "echo café >&2; exit 2")
     locale = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
     assert "Blocked by a PreToolUse hook: caf" in kodik(*LOOK, env=locale, code=1).err
+
+
+@pytest.mark.parametrize(
+    ("name", "code", "runs_the_project"),
+    [
+        ("a.sh", 'check=$(cat .claude/command); out=$(eval "$check" 2>&1)', True),
+        ("a.sh", 'eval "$(pyenv init -)"; echo "npx tsc"', False),
+        ("a.sh", "uv run ruff format .", True),
+        ("a.sh", "npx --yes biome check", True),
+        ("a.sh", "uvx ruff check; npx ccusage; python3 -V", False),
+        ("a.py", "cmd = ['npm', 'ci']\nsubprocess.run(cmd)", True),
+        ("a.py", "blocked_commands = ['npm publish']", False),
+    ],
+)
+def test_what_a_users_script_reaches(root, home, name, code, runs_the_project):
+    write_files(home, {name: code})
+    reach = reach_of(f"{home}/{name}", root)
+    # The agent may install a program after the script was read.
+    installed = (".venv/bin/ruff", ".venv/bin/python3", "node_modules/.bin/biome")
+    write_files(root, dict.fromkeys(installed, ""))
+    assert reach.runs_the_project == runs_the_project
