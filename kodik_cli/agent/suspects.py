@@ -25,6 +25,7 @@ _OPENING = (
 _DEFINITION = re.compile(rf"{_OPENING}(\w+)")
 # A name keeps its dot, since only so can it mean a method.
 _NAME = r"(\.?\b[A-Za-z_]\w{0,80})"
+_SUBJECT = re.compile(r"[Tt]est_?(\w+)")
 # A name with more definitions than this leads nowhere.
 _MOST_DEFINITIONS = 3
 _MOST_TESTS, _MOST_NAMES, _MOST_PLACES = 2, 30, 20
@@ -93,6 +94,10 @@ def _folded(name: str) -> str:
     return re.sub(r"[._]", "", name).lower()
 
 
+def _is_in(name: str, hint: str) -> bool:
+    return len(name) > 3 and _folded(name) in hint
+
+
 class Finder:
     def __init__(self, workspace: Workspace, cancel: CancelToken) -> None:
         self._workspace, self._cancel = workspace, cancel
@@ -140,10 +145,13 @@ class Finder:
     def _used_by(self, users: list[Span], hint: str) -> list[Span]:
         """Return what they call. First comes what the failing line or the `hint` names."""
         stops = re.findall(_NAME, "\n".join(self._stopped_at.get(each, "") for each in users))
-        bodies = (each.text.partition("\n")[2] if each.name else each.text for each in users)
+        bodies = [each.text.partition("\n")[2] if each.name else each.text for each in users]
         called = [name for body in bodies for name in reversed(re.findall(rf"{_NAME}\(", body))]
-        names = [name for name in dict.fromkeys([*stops, *called]) if name.isascii()]
-        names.sort(key=lambda name: len(name) < 4 or _folded(name) not in hint)
+        # A test may reach its subject through an alias, a fixture or a table.
+        subjects = [f".{found[1]}" for each in users if (found := _SUBJECT.match(each.name))]
+        named = [name for name in re.findall(_NAME, "\n".join(bodies)) if _is_in(name, hint)]
+        names = [n for n in dict.fromkeys([*stops, *called, *subjects, *named]) if n.isascii()]
+        names.sort(key=lambda name: not _is_in(name, hint))
         if not (names := names[:_MOST_NAMES]):
             return []
         root, suffixes = self._workspace.root, tuple(Path(each.path).suffix for each in users)

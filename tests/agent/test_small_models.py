@@ -100,6 +100,13 @@ def test_a_list_of_failed_tests_does_not_crowd_the_failure_out():
     assert gist(output, tests, 300) == "E  assert 1 == 2\n50 failed"
 
 
+def test_a_test_leads_to_what_it_is_named_after(root, cancel):
+    test = "def test_size(subject):\n    assert subject(1)\n"
+    fill(root, {"test_m.py": test, "m.py": "def size(a): pass\n"})
+    found = Finder(Workspace(root), cancel).find("test_m.py:2", {"test_size": "test_m.py"})
+    assert [each.name for each in found.code] == ["size"]
+
+
 def test_the_failing_line_and_the_tests_name_come_first(root, cancel):
     test = "def test_size():\n    size(1)\n    assert m.area == m.wide()\n    last()\n"
     code = "".join(f"def {name}(): pass\n" for name in ("last", "size", "area"))

@@ -51,7 +51,9 @@ class Relay(BaseHTTPRequestHandler):
         body.pop("max_completion_tokens", None)
         body = {"temperature": 0.3} | body | {"max_tokens": options.reply_tokens}
         key = {"Authorization": f"Bearer {os.environ.get('KODIK_API_KEY', 'none')}"}
+        self.server.unanswered += 1
         reply = httpx.post(f"{options.url}/chat/completions", json=body, headers=key, timeout=None)
+        self.server.unanswered -= reply.status_code in (200, 400)
         spent["tokens"] += sum(map(int, re.findall(r'"total_tokens": ?(\d+)', reply.text)[-1:]))
         return self.answer(reply.status_code, reply.content, reply.headers["Content-Type"])
 
@@ -137,13 +139,15 @@ def attempt(folder, task, contender, options, scratch):
     script = f'ip link set lo up; {bridge} & sleep 0.2; "$@"'
     isolated = ["unshare", "-Urn" if os.geteuid() else "-n", "-pf", "--mount-proc", "sh", "-c"]
     with socketserver.ThreadingUnixStreamServer(str(socket), Relay) as relay:
-        relay.options, relay.spent = options, Counter(requests=0, tokens=0)
+        relay.options, relay.spent, relay.unanswered = options, Counter(requests=0, tokens=0), 0
         threading.Thread(target=relay.serve_forever).start()
         with (folder / f"{contender}.log").open("w") as log:
             command = [*isolated, script, "sh", *map(str, command_of(contender, task, options))]
             how = {"cwd": project, "env": variables, "stdin": subprocess.DEVNULL, "stderr": log}
             subprocess.run(command, stdout=log, **how)
             relay.shutdown()
+            if relay.unanswered:
+                sys.exit(f"The endpoint failed {contender}, or kept it waiting too long.")
             for path in (folder / "project").rglob("*"):
                 if path.is_file() and has_test_name(path.name):
                     shutil.copy(path, project / path.relative_to(folder / "project"))
