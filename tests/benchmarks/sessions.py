@@ -17,8 +17,10 @@ from functools import partial
 from itertools import accumulate
 from pathlib import Path
 
+from kodik_cli.agent.result import TurnResult
 from kodik_cli.profile.database import Database
 from kodik_cli.profile.paths import Profile
+from kodik_cli.sessions.records import Outcome
 from tests.benchmarks.measure import interleaved, report
 from tests.support.cli import KODIK
 from tests.support.model_server import ModelServer
@@ -64,7 +66,8 @@ def fill(home, root, sessions):
                     talk.user(text(20))
                     for _ in range(CALLS):
                         talk.call("rg", {"pattern": text(2)}, text(80))
-                    talk.assistant(text(50)).end()
+                    result = TurnResult(talk.id, "code", answer=text(50), checkpoint=talk.turn)
+                    talk.assistant(result.answer).add(Outcome(result.to_json()))
 
 
 def run(arguments, home, root, env):
