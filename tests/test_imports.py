@@ -89,3 +89,8 @@ def test_a_key_press_loads_only_what_it_needs(load, database, arguments, more_pa
     assert packages <= TAB_PACKAGES | more_packages
     assert libraries <= {"platformdirs"} and "importlib.metadata" not in modules
     assert more_packages or "dataclasses" not in modules
+
+
+@pytest.mark.parametrize("line", ["terminal hook bash", "completion zsh", "config get max_steps"])
+def test_what_a_shell_runs_at_its_start_loads_no_pydantic(load, line):
+    assert "pydantic" not in load(*line.split())[2]

@@ -1,5 +1,5 @@
 import sys
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from kodik_cli.codec import dumps
 from kodik_cli.commands.base import Command, argument, option, verb
@@ -9,7 +9,9 @@ from kodik_cli.profile.config_edit import write_setting
 from kodik_cli.profile.settings import SETTING_TYPES, Settings, parse_setting, setting_type
 from kodik_cli.profile.trusted_files import Trust
 from kodik_cli.providers.keys import is_secret_header
-from kodik_cli.runtime.setup_files import SetupFile, setup_files, text_files
+
+if TYPE_CHECKING:
+    from kodik_cli.runtime.setup_files import SetupFile
 
 KEY = argument("KEY", "A setting, such as providers.work.base_url.")
 VALUE = argument("VALUE", "The value; - reads it from stdin.")
@@ -77,6 +79,8 @@ class ConfigCommand(Command):
         Before that they may narrow what is allowed, but not start a program, or choose a model, an
         endpoint or a wider permission.
         """
+        from kodik_cli.runtime.setup_files import setup_files, text_files
+
         profile, root, output = self.profile, self.root, self.output
         if revoke:
             if dry_run:
@@ -132,7 +136,7 @@ def _spell(value: object) -> str:
     return "" if value is None else value if isinstance(value, str) else dumps(value)
 
 
-def _describe(file: SetupFile, action: str) -> str:
+def _describe(file: "SetupFile", action: str) -> str:
     if not file.powers:
         return f"{action} {file.path}, which runs and widens nothing."
     # A line break in a file must not pass for the end of its entry.

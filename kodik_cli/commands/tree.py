@@ -202,7 +202,7 @@ def build_command(verb: Verb, invocation: Invocation) -> TyperCommand:
 
 
 def invoke(parser: TyperCommand, path: str, arguments: list[str]) -> int | None:
-    """Run a line. A valid one that gives only text and flags is read without typer's conversions.
+    """Run a line. A valid one of only text, choices and flags is read without typer's conversions.
 
     typer converts even text with pydantic, whose import would be a third of a turn's time.
     """
@@ -210,10 +210,10 @@ def invoke(parser: TyperCommand, path: str, arguments: list[str]) -> int | None:
     given, extra, _ = parser.make_parser(context).parse_args(list(arguments))
     values, is_plain = {}, not extra
     for parameter in cast(list[TyperOption], parser.params):
-        value = given.pop(parameter.name, None)
+        value, kind = given.pop(parameter.name, None), parameter.type_descriptor.annotation
         if value is None or value == ():
             value, is_plain = parameter.default, is_plain and not parameter.required
-        elif parameter.type_descriptor.annotation not in (str, bool, list[str]):
+        elif kind not in (str, bool, list[str]) and value not in get_args(kind):
             is_plain = False
         values[parameter.name] = value
     if is_plain and not given and parser.callback:

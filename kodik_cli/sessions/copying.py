@@ -6,7 +6,7 @@ import shutil
 from base64 import b64encode
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -134,7 +134,8 @@ def _copies(records: list[NewRecord], rename: Callable[[str], str]) -> Iterator[
     request_differs = False
     for record in records:
         typed = {"typed": record.body.typed} if isinstance(record.body, Prompt) else {}
-        body = decode(type(record.body), map_strings(rename, asdict(record.body)) | typed)
+        plain = json.loads(dumps(record.body))
+        body = decode(type(record.body), map_strings(rename, plain) | typed)
         request_differs |= body != record.body and not isinstance(body, Outcome)
         if request_differs and isinstance(body, Response):
             # Providers refuse signed reasoning when the text before it has changed.

@@ -130,22 +130,17 @@ def usage_by(
         [since, only] if only else [since],
     )
     models: dict[str, str] = {}
-    turns: dict[str, tuple[str, Usage]] = {}
+    turns: dict[str, tuple[float, str, bytes, str, list[str]]] = {}
     for session, workspace, turn, kind, moment, model, counts in rows:
         models[session] = model or models.get(session, "unknown")
         # A killed turn's outcome names no model and counts nothing, so its replies are added up.
         if counts and moment >= since and (model or kind == "response"):
-            usage = decode(Usage, json.loads(counts))
-            if kind == "response" and turn in turns:
-                usage += turns[turn][1]
-            labels = {
-                "day": date.fromtimestamp(moment).isoformat(),
-                "model": models[session],
-                "project": os.fsdecode(workspace),
-                "session": session,
-            }
-            turns[turn] = labels[key], usage
+            earlier = turns[turn][-1] if kind == "response" and turn in turns else []
+            turns[turn] = moment, models[session], workspace, session, [*earlier, counts]
     groups: dict[str, list[Usage]] = {}
-    for label, usage in turns.values():
-        groups.setdefault(label, []).append(usage)
+    for moment, model, workspace, session, parts in turns.values():
+        day, project = date.fromtimestamp(moment).isoformat(), os.fsdecode(workspace)
+        label = {"day": day, "model": model, "project": project, "session": session}[key]
+        first, *rest = (decode(Usage, json.loads(part)) for part in parts)
+        groups.setdefault(label, []).append(sum(rest, first))
     return dict(sorted(groups.items()))
