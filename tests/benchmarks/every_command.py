@@ -112,7 +112,7 @@ def add_long_session(profile, root, turns):
             recorder.finish()
             talk.call("read_file", {"path": file}, PROSE * 8)
             talk.call("generate_plan", {}, "Saved.", data=ToolData(plan={"a": 1}, answer=PROSE))
-            result = TurnResult(talk.id, "code", answer=PROSE, checkpoint=talk.turn)
+            result = TurnResult(talk.id, "code", answer=PROSE, model="scripted")
             talk.assistant(PROSE).add(Outcome(result.to_json()))
 
 

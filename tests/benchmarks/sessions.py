@@ -66,7 +66,7 @@ def fill(home, root, sessions):
                     talk.user(text(20))
                     for _ in range(CALLS):
                         talk.call("rg", {"pattern": text(2)}, text(80))
-                    result = TurnResult(talk.id, "code", answer=text(50), checkpoint=talk.turn)
+                    result = TurnResult(talk.id, "code", answer=text(50), model="scripted")
                     talk.assistant(result.answer).add(Outcome(result.to_json()))
 
 
