@@ -168,7 +168,7 @@ class HookLauncher:
                 hosts=granted.allow_host,
                 temporary=profile.scratch(session_id),
             )
-            self._launcher = Launcher(env.workspace, profile, setup, lambda host: None)
+            self._launcher = Launcher(env.workspace, profile, setup)
         return self._launcher
 
 

@@ -43,8 +43,6 @@ class Capture:
     def __init__(self) -> None:
         self._data = bytearray()
         self._dropped = 0
-        # Whether the last `take` left a middle out.
-        self.has_gap = False
 
     def write(self, data: bytes) -> None:
         self._data += data
@@ -54,18 +52,17 @@ class Capture:
     def tail(self, size: int = TAIL_BYTES) -> bytes:
         return bytes(self._data[-size:])
 
-    def take(self, *, final: bool) -> str:
-        """Return the text that has come since the last call."""
+    def take(self, *, final: bool) -> tuple[str, bool]:
+        """Return the text that has come since the last call, and whether that has a gap."""
         self._drop_middle()
         data, self._data = self._data, bytearray()
         if not final and (unfinished := _UNFINISHED.search(data, max(0, len(data) - 32))):
             data, self._data = data[: unfinished.start()], data[unfinished.start() :]
-        self.has_gap = self._dropped > 0
-        if self.has_gap:
+        if has_gap := self._dropped > 0:
             gap = f"\n[{byte_size(self._dropped)} of output were not kept]\n"
             data[HEAD_BYTES:HEAD_BYTES] = gap.encode()
             self._dropped = 0
-        return clean_output(decode_output(bytes(data)))
+        return clean_output(decode_output(bytes(data))), has_gap
 
     def _drop_middle(self) -> None:
         self._dropped += max(0, len(self._data) - HEAD_BYTES - TAIL_BYTES)
@@ -167,10 +164,9 @@ class Job:
                 return
 
     def take_output(self) -> tuple[str, bool]:
-        """Return what it has printed since the last call, and whether that has a gap."""
         final = not self.process.alive()
         with self._lock:
-            return self._capture.take(final=final), self._capture.has_gap
+            return self._capture.take(final=final)
 
     def quiet_seconds(self) -> float:
         return time.monotonic() - self._active_at

@@ -6,7 +6,7 @@ import shlex
 import socket
 import threading
 from collections.abc import Callable, Collection, Iterator
-from contextlib import closing, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -124,14 +124,13 @@ class CommandEnd(NamedTuple):
     refusal: str = ""
 
 
-class Jobs:
+class Jobs(Launcher):
+    """A launcher that keeps track of its commands, and reports on them."""
+
     def __init__(self, workspace: Workspace, profile: Profile, *, emit: Emit, **setup: Any) -> None:
         """Prepare for a turn. `setup` holds the fields of `JobSetup`."""
-        self._workspace = workspace
-        self._profile = profile
+        super().__init__(workspace, profile, JobSetup(**setup))
         self._emit = emit
-        self._launcher = Launcher(workspace, profile, JobSetup(**setup), self._note_refusal)
-        self.backend = self._launcher.backend
         self._lock = threading.RLock()
         self._jobs: dict[str, Job] = {}
         self._live: list[Job] = []
@@ -141,14 +140,6 @@ class Jobs:
         self._closed = self._has_warned = False
         # Whether any command has outlived the wait for it.
         self.had_background = False
-
-    @property
-    def setup(self) -> JobSetup:
-        return self._launcher.setup
-
-    @setup.setter
-    def setup(self, setup: JobSetup) -> None:
-        self._launcher.setup = setup
 
     def run(
         self,
@@ -177,7 +168,7 @@ class Jobs:
         """Start a command. What still runs after `wait` becomes a terminal."""
         _check_command(command.script or command.text)
         cancel.check()
-        job = self._launch(command)
+        job = self._add(command)
         try:
             wait(job)
         except BaseException:
@@ -186,7 +177,11 @@ class Jobs:
         with self._lock:
             self.had_background |= job.process.alive()
             if job.process.alive() and not job.keep:
-                self._make_terminal(job)
+                # The command goes on even if a full disk keeps it from being mentioned.
+                with suppress(OSError):
+                    recording = Recording(self._profile, job.id, self._emit, source="agent")
+                    job.start_recording(recording)
+                    remove_old_agent_buffers(self._profile)
         return job
 
     def find(self, terminal_id: str) -> Job:
@@ -227,7 +222,9 @@ class Jobs:
             )
         elif job.confinement and exit_code is not None:
             notes.append(job.confinement.hint(output, exit_code))
-        if job.confinement and not self._has_warned and self._launcher.ignores_hosts():
+        offline = None if self.setup.network else self._sandboxes.get(False)
+        ignores_hosts = self.setup.hosts and offline and not offline.reaches_hosts()
+        if job.confinement and ignores_hosts and not self._has_warned:
             self._has_warned = True
             self._emit(Notice(NO_OWN_NETWORK, "warning"))
             notes.append(NO_OWN_NETWORK)
@@ -255,7 +252,7 @@ class Jobs:
         """Connect to a server that only the sandbox's own network has, if there is one."""
         if Listener(port, on_machine=False) not in self.listeners(port):
             return None
-        if server := self._launcher.connect(port):
+        if (offline := self._sandboxes.get(False)) and (server := offline.connect(port)):
             return server
         raise ToolError(f"The sandbox's port {port} cannot be reached from here. Use curl.")
 
@@ -266,15 +263,12 @@ class Jobs:
             self._closed = True
             self._live = [job for job in self._live if not job.keep]
             cut_off = [job for job in self._live if job.process.alive()]
-            with closing(self._launcher):
-                try:
-                    end_jobs(self._live)
-                    self._retire_ended()
-                finally:
-                    self._live.clear()
-        self._announce(cut_off)
-
-    def _announce(self, cut_off: list[Job]) -> None:
+            try:
+                end_jobs(self._live)
+                self._retire_ended()
+            finally:
+                self._live.clear()
+                super().close()
         for job in cut_off:
             text = f"The end of the turn stopped `{one_line(job.command, 120)}`."
             self._emit(Notice(f"{text} Its output is in @terminal:{job.id}.", "warning"))
@@ -282,7 +276,7 @@ class Jobs:
             text = f"`{one_line(job.command, 120)}` is still running, as @terminal:{job.id}."
             self._emit(Notice(f"{text} End it with `kodik terminal stop {job.id}`."))
 
-    def _launch(self, command: Command) -> Job:
+    def _add(self, command: Command) -> Job:
         # A quick command may be refused a host before it is listed as running.
         with self._lock, self._refusing:
             if self._closed:
@@ -299,7 +293,7 @@ class Jobs:
             else:
                 # A kept server is on the machine's network, and commands will want to try it.
                 found = listeners([kept.leader_pid for kept in self._kept()])
-                job = self._launcher.launch(command, sorted({each.port for each in found}))
+                job = self.launch(command, sorted({each.port for each in found}))
             self._jobs[job.id] = job
             self._live.append(job)
         return job
@@ -327,22 +321,21 @@ class Jobs:
         text = f"The sandbox refused a connection to {host}. To allow it, pass --allow-host {host}."
         self._emit(Notice(text, "warning"))
 
-    def _make_terminal(self, job: Job) -> None:
-        # The command goes on even if a full disk keeps it from being mentioned.
-        with suppress(OSError):
-            job.start_recording(Recording(self._profile, job.id, self._emit, source="agent"))
-            remove_old_agent_buffers(self._profile)
-
     def _retire_ended(self) -> None:
         for job in [job for job in self._live if not job.process.alive()]:
             self._report_tampering(job)
             self._live.remove(job)
-            self._launcher.forget(job)
+            self.forget(job)
             job.stop_recording()
 
     def _report_tampering(self, job: Job) -> str:
-        watch = job.confinement.watch if job.confinement and job in self._live else None
-        if not (watch and (names := some_of(self._not_by_memory(watch.changes(), watch.began_ns)))):
+        if not (job.confinement and job in self._live):
+            return ""
+        changed, root = (watch := job.confinement.watch).changes(), self._workspace.root
+        by_memory = memory_writes(self._profile, watch.began_ns) if changed else set()
+        if not (
+            names := some_of(one for one in changed if not is_as_logged(root / one, by_memory))
+        ):
             return ""
         warning = (
             f"PROTECTED FILES CHANGED while a sandboxed command ran: {names}. They decide what "
@@ -350,10 +343,6 @@ class Jobs:
         )
         self._emit(Notice(warning, "warning"))
         return warning
-
-    def _not_by_memory(self, names: list[str], since_ns: int) -> list[str]:
-        writes = memory_writes(self._profile, since_ns) if names else set()
-        return [name for name in names if not is_as_logged(self._workspace.root / name, writes)]
 
 
 def _check_command(command: str) -> None:

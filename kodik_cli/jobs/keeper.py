@@ -39,7 +39,7 @@ def main() -> int:
     os.chdir("/")
     with (
         closing(_Echoing(profile, name, ignore, source="agent")) as recording,
-        closing(Launcher(Workspace(root), profile, setup, lambda host: None)) as launcher,
+        closing(Launcher(Workspace(root), profile, setup)) as launcher,
     ):
         job = launcher.launch(command)
         job.start_recording(recording)

@@ -1,9 +1,8 @@
 """Starting a command: in the sandbox or outside it, on a pipe or on a terminal."""
 
 import os
-import socket
 import tempfile
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import ExitStack
 from functools import cache, cached_property, partial
 from pathlib import Path
@@ -49,19 +48,11 @@ class JobSetup(NamedTuple):
 
 
 class Launcher:
-    def __init__(
-        self,
-        workspace: Workspace,
-        profile: Profile,
-        setup: JobSetup,
-        on_refused: Callable[[str], None],
-    ) -> None:
+    def __init__(self, workspace: Workspace, profile: Profile, setup: JobSetup) -> None:
         # An answer at a prompt may widen it.
         self.setup = setup
         self.backend = detect_backend() if setup.sandboxed else None
-        self._workspace = workspace
-        self._profile = profile
-        self._on_refused = on_refused
+        self._workspace, self._profile = workspace, profile
         self._environment = command_environment(setup.hidden_variables)
         self._home = Home(self._environment)
         values = (os.fsencode(os.environ.get(name, "")) for name in setup.hidden_variables)
@@ -78,7 +69,7 @@ class Launcher:
         self._watchdog = self._watchdog or Watchdog(self._folder if self.backend else None)
         root, environment = self._workspace.root, {**self._environment, **command.variables}
         start = partial(self._watchdog.start, cwd=root)
-        sandbox = None if command.unsandboxed else self._sandbox()
+        sandbox = self._sandbox() if self.backend and not command.unsandboxed else None
         terminal = None
         if command.tty:
             terminal = PseudoTerminal()
@@ -92,8 +83,7 @@ class Launcher:
             child, confinement = start(arguments, environment), None
         else:
             backend, network = type(sandbox), self.setup.network
-            layout = self._layout(command, local_ports, masks="denied" in backend.masks)
-            layout = self._home.close(layout)
+            layout = self._layout(sandbox, command.git_verbs, local_ports)
             hint = partial(
                 sandbox_hint, backend=backend, layout=layout, network=network, command=command.text
             )
@@ -116,20 +106,9 @@ class Launcher:
     ) -> Popen[bytes]:
         """Start a program that has streams of its own in the sandbox, which there must be."""
         self._watchdog = self._watchdog or Watchdog(self._folder)
-        sandbox = self._sandbox()
-        assert sandbox
-        layout = self._home.close(self._layout(Command(""), (), masks="denied" in sandbox.masks))
+        layout = self._layout(sandbox := self._sandbox())
         layout = layout._replace(readable=(*layout.readable, *code))
         return sandbox.launch(words, variables, layout, start)
-
-    def ignores_hosts(self) -> bool:
-        """Return whether hosts are listed that the sandbox has no way to lead commands to."""
-        sandbox = None if self.setup.network else self._sandboxes.get(False)
-        return bool(sandbox and self.setup.hosts and not sandbox.reaches_hosts())
-
-    def connect(self, port: int) -> socket.socket | None:
-        sandbox = self._sandboxes.get(False)
-        return sandbox.connect(port) if sandbox else None
 
     def forget(self, job: Job) -> None:
         """Clean up after a job that has ended."""
@@ -144,14 +123,17 @@ class Launcher:
         if self._watchdog:
             self._watchdog.close()
 
-    def _sandbox(self) -> Sandbox | None:
-        network = self.setup.network
-        if self.backend and network not in self._sandboxes:
+    def _note_refusal(self, host: str) -> None:
+        """Hear, in any thread, of an attempt on a host that is not listed."""
+
+    def _sandbox(self) -> Sandbox:
+        assert self.backend
+        if (network := self.setup.network) not in self._sandboxes:
             folder = self._folder / "online" if self._sandboxes else self._folder
             folder.mkdir(exist_ok=True)
-            sandbox = self.backend(folder, network=network, on_refused=self._on_refused)
+            sandbox = self.backend(folder, network=network, on_refused=self._note_refusal)
             self._sandboxes[network] = sandbox
-        return self._sandboxes.get(network)
+        return self._sandboxes[network]
 
     @cached_property
     def _folder(self) -> Path:
@@ -162,7 +144,9 @@ class Launcher:
             parent = self._profile.unspaced
         return Path(tempfile.mkdtemp(prefix="kodik-", dir=parent))
 
-    def _layout(self, command: Command, local_ports: Sequence[int], *, masks: bool) -> Layout:
+    def _layout(
+        self, sandbox: Sandbox, verbs: tuple[str, ...] = (), ports: Sequence[int] = ()
+    ) -> Layout:
         setup = self.setup
         # They have to exist by now for the command to see what is saved there later.
         self._profile.create()
@@ -173,9 +157,9 @@ class Launcher:
             # The copy's repository borrows these.
             granted += (git_folders(top)[-1] / "objects" for top in work_trees(origin.reached_at))
         # Finding them takes a walk of the tree.
-        denials = find_denials(self._workspace) if masks else Denials([], [])
-        guards = [] if command.git_verbs else guard_files(self._workspace)
-        return Layout(
+        denials = find_denials(self._workspace) if "denied" in sandbox.masks else Denials([], [])
+        guards = [] if verbs else guard_files(self._workspace)
+        layout = Layout(
             self._workspace.root,
             hidden=self._profile.own_folders,
             readable=(*granted, setup.output_directory),
@@ -184,9 +168,10 @@ class Launcher:
             read_only=tuple(setup.read_only),
             writable=tuple(setup.writable),
             temporary=setup.temporary,
-            git_verbs=command.git_verbs,
+            git_verbs=verbs,
             known_files=tuple(setup.known_files),
             caches=self._profile.unspaced / "toolchains",
             original=origin.root if origin else None,
-            hosts=self._expanded((*setup.hosts, *(f"localhost:{port}" for port in local_ports))),
+            hosts=self._expanded((*setup.hosts, *(f"localhost:{port}" for port in ports))),
         )
+        return self._home.close(layout)

@@ -2,13 +2,13 @@
 
 import os
 import socket
-import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
 from subprocess import Popen, TimeoutExpired
+from tempfile import TemporaryDirectory
 from typing import ClassVar, Literal, NamedTuple, Protocol
 
 from kodik_cli.errors import ToolError
@@ -193,29 +193,22 @@ class Sandbox(ABC):
 def find_fault(backend: type[Sandbox]) -> str:
     """Run a real command, and return how the sandbox failed to hold it, if it did."""
     try:
-        with tempfile.TemporaryDirectory(prefix="kodik-") as name:
-            words = _try(backend, Path(os.path.realpath(name))).split()
+        with ExitStack() as stack:
+            folder = Path(stack.enter_context(TemporaryDirectory(prefix="kodik-"))).resolve()
+            root, scratch, secret = folder / "workspace", folder / "scratch", folder / "secret"
+            root.mkdir()
+            scratch.mkdir()
+            secret.write_text("secret\n")
+            layout = Layout(root, hidden=(), readable=(folder,), denied=(), closed=(secret,))
+            _, port = stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()
+            sandbox = stack.enter_context(closing(backend(scratch, network=False)))
+            start = partial(stack.enter_context(closing(Watchdog(None))).start, cwd=root)
+            shell = [system_program("bash", "/bin/sh"), "-c", _TRIALS, str(port)]
+            child = stack.enter_context(sandbox.launch(shell, {}, layout, start))
+            stack.callback(child.kill)
+            words = child.communicate(timeout=_SECONDS)[0].decode(errors="replace").split()
     except (OSError, ToolError, TimeoutExpired) as error:
         return f"the command did not run: {error}"
     if words[-1:] != [_END]:
         return f"the command did not run: {' '.join(words)[:300] or 'no reason was given.'}"
     return " ".join(words[:-1])
-
-
-def _try(backend: type[Sandbox], folder: Path) -> str:
-    root, scratch, secret = folder / "workspace", folder / "scratch", folder / "secret"
-    root.mkdir()
-    scratch.mkdir()
-    secret.write_text("secret\n")
-    layout = Layout(root, hidden=(), readable=(folder,), denied=(), closed=(secret,))
-    with (
-        socket.create_server(("127.0.0.1", 0)) as server,
-        closing(backend(scratch, network=False)) as sandbox,
-        closing(Watchdog(None)) as watchdog,
-    ):
-        shell = [system_program("bash", "/bin/sh"), "-c", _TRIALS, str(server.getsockname()[1])]
-        with sandbox.launch(shell, {}, layout, partial(watchdog.start, cwd=root)) as child:
-            try:
-                return child.communicate(timeout=_SECONDS)[0].decode(errors="replace")
-            finally:
-                child.kill()

@@ -9,10 +9,10 @@ from kodik_cli.errors import ToolError
 from kodik_cli.git import git_folders
 from kodik_cli.processes.programs import succeeds, system_program
 from kodik_cli.sandbox.backend import Access, Layout, OnRefused, Sandbox, Spawn, access_to, existing
-from kodik_cli.sandbox.gateway import Namespace, PrivateNetwork
+from kodik_cli.sandbox.gateway import PrivateNetwork
 from kodik_cli.sandbox.git_access import GitView, git_write_rules
 from kodik_cli.sandbox.stores import users_cache, users_caches
-from kodik_cli.sandbox.toolchains import Provisions, Toolchains
+from kodik_cli.sandbox.toolchains import Toolchains
 
 # The options that make each mount, less the last: its path.
 Mounts = dict[Path, list[str]]
@@ -59,22 +59,24 @@ class Bubblewrap(Sandbox):
         root = layout.root
         own = layout.temporary or self._temporary
         temporary = own if _TMP in (root, *layout.writable) else _TMP
-        search_path = [_search_entry(entry, root) for entry in os.get_exec_path(environment)]
-        provisions = self._toolchains.provide(layout, self._overlays)
-        mounts = self._mounts(provisions, _needed_from_masks(layout, search_path))
+        # Version managers put links in /run on PATH, and the masks take those away.
+        entries = os.get_exec_path(environment)
+        search_path = [os.path.realpath(one) if _is_masked(one, root) else one for one in entries]
+        layout, variables = self._toolchains.provide(layout, self._overlays)
+        mounts = self._mounts(layout, _needed_from_masks(layout, search_path))
         mounts[temporary] = ["--bind", str(own)]
         command = _command(mounts)
-        variables = provisions.variables | {"TMPDIR": str(temporary)}
-        if self._network and self._network.namespace.is_held():
-            command = [*_join(self._network.namespace), *command]
-            variables |= self._network.allow(layout.hosts, environment | variables)
+        variables["TMPDIR"] = str(temporary)
+        if self._network and self._network.is_held():
+            command = [*_join(self._network), *command]
+            variables |= self._network.open_to(layout.hosts, environment | variables)
         elif not self._is_online:
             command.append("--unshare-net")
         variables["PATH"] = os.pathsep.join(search_path)
         return start([*command, "--chdir", str(root), "--", *arguments], environment | variables)
 
-    def _mounts(self, provisions: Provisions, needed: Iterable[Path]) -> Mounts:
-        rules = _rules(layout := provisions.layout)
+    def _mounts(self, layout: Layout, needed: Iterable[Path]) -> Mounts:
+        rules = _rules(layout)
         mounts = {path: _mount(path, "read") for path in needed if access_to(path, rules) == "read"}
         mounts |= {path: _mount(path, access) for path, access in rules.items()}
         for link in filter(os.path.islink, layout.links):
@@ -86,38 +88,35 @@ class Bubblewrap(Sandbox):
                 mounts[path] = _overlay(path)
             elif access == "hidden" and overlay == _THROWAWAY_FOLDER:
                 mounts[path] = overlay
-        for each in self._git.stand_ins(layout):
-            if access_to(each.path, rules) != "hidden":
-                mounts[each.path] = ["--bind" if each.writable else "--ro-bind", str(each.source)]
-        _mount_provisions(mounts, provisions, rules)
+        for path, source, is_writable in self._git.stand_ins(layout):
+            if access_to(path, rules) != "hidden":
+                mounts[path] = ["--bind" if is_writable else "--ro-bind", str(source)]
+        for clean in self._toolchains.cleaned(layout):
+            mounts[clean.original] = ["--ro-bind", str(clean.copy)]
+        for own, users, moved_to in self._toolchains.covers:
+            # What is open or masked in the user's store goes where it goes.
+            inner = {path: mounts.pop(path) for path in list(mounts) if path.is_relative_to(users)}
+            if moved_to:
+                is_hidden = access_to(users, rules) == "hidden"
+                mounts[moved_to] = _mount(users, "hidden" if is_hidden else "read")
+                mounts.update((moved_to / path.relative_to(users), inner[path]) for path in inner)
+            mounts[users] = ["--bind", str(own)]
         return mounts
-
-
-def _mount_provisions(mounts: Mounts, provisions: Provisions, rules: dict[Path, Access]) -> None:
-    mounts.update((one.original, ["--ro-bind", str(one.copy)]) for one in provisions.copies)
-    for own, users, moved_to in provisions.covers:
-        # What is open or masked in the user's store goes where it goes.
-        inner = {path: mounts.pop(path) for path in list(mounts) if path.is_relative_to(users)}
-        if moved_to:
-            mounts[moved_to] = _mount(
-                users, "hidden" if access_to(users, rules) == "hidden" else "read"
-            )
-            mounts.update((moved_to / path.relative_to(users), inner[path]) for path in inner)
-        mounts[users] = ["--bind", str(own)]
 
 
 def _shared_network(on_refused: OnRefused) -> PrivateNetwork | None:
     """Return a network that commands can join. Without one, each gets a network to itself."""
-    namespace = Namespace([system_program("bwrap"), "--dev-bind", "/", "/", "--unshare-net"])
-    if namespace.is_held() and succeeds([*_join(namespace), *_command({}), *_NOTHING]):
-        return PrivateNetwork(namespace, on_refused)
-    namespace.close()
+    maker = [system_program("bwrap"), "--dev-bind", "/", "/", "--unshare-net"]
+    network = PrivateNetwork(on_refused, maker)
+    if network.is_held() and succeeds([*_join(network), *_command({}), *_NOTHING]):
+        return network
+    network.close()
     return None
 
 
-def _join(namespace: Namespace) -> list[str]:
+def _join(network: PrivateNetwork) -> list[str]:
     user = ["--user", "--preserve-credentials"] if os.getuid() else []
-    return [system_program("nsenter"), "--target", namespace.pid, "--net", *user]
+    return [system_program("nsenter"), "--target", network.pid, "--net", *user]
 
 
 def _command(extra: Mounts) -> list[str]:
@@ -174,11 +173,6 @@ def _overlays(caches: Iterable[Path]) -> Mounts:
 
 def _overlay(path: Path) -> list[str]:
     return ["--overlay-src", str(path), "--tmp-overlay"]
-
-
-def _search_entry(entry: str, root: Path) -> str:
-    # Version managers put links in /run on PATH, and the masks take those away.
-    return os.path.realpath(entry) if _is_masked(entry, root) else entry
 
 
 def _needed_from_masks(layout: Layout, search_path: list[str]) -> list[Path]:

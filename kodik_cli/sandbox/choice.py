@@ -3,6 +3,7 @@
 import os
 import sys
 import tempfile
+from collections.abc import Iterator
 from contextlib import closing
 from functools import cache
 from importlib import import_module
@@ -48,7 +49,7 @@ def describe() -> tuple[bool, str]:
     """Return whether a real command was held, and what the back end leaves open."""
     backend = detect_backend()
     if backend is None:
-        return False, f"none, so every command asks first. {_hint()}"
+        return False, f"none, so every command asks first. {' '.join(filter(None, _why_none()))}"
     if fault := find_fault(backend):
         return False, f"{backend.name} failed its probe: {fault}"
     notes = [backend.left_open()]
@@ -70,13 +71,6 @@ def _working(name: str) -> type[Sandbox] | None:
     return backend if backend.works() else None
 
 
-def _hint() -> str:
-    choice = os.environ.get("KODIK_SANDBOX_BACKEND", "auto")
-    chosen = f"KODIK_SANDBOX_BACKEND is {choice}; unset it to try each back end. "
-    reason = "" if choice == "none" else why_no_sandbox()
-    return reason if choice == "auto" else (chosen + reason).strip()
-
-
 def why_not_bubblewrap() -> str:
     bwrap = system_program("bwrap")
     is_restricted = _setting("kernel.apparmor_restrict_unprivileged_userns") == "1"
@@ -96,19 +90,22 @@ def why_not_bubblewrap() -> str:
     return f"{said} It needs namespaces, which a container usually forbids."
 
 
-def why_no_sandbox() -> str:
+def _why_none() -> Iterator[str]:
     from kodik_cli.sandbox.srt import Srt, srt_program
 
-    reasons = [why_not_bubblewrap()] if sys.platform == "linux" else []
-    if os.access(srt_program(), os.X_OK):
-        fault = find_fault(Srt)
-        reasons.append(fault and f"srt failed its probe: {fault}")
-    else:
-        reasons.append(
+    if (choice := os.environ.get("KODIK_SANDBOX_BACKEND", "auto")) != "auto":
+        yield f"KODIK_SANDBOX_BACKEND is {choice}; unset it to try each back end."
+    if choice == "none":
+        return
+    if sys.platform == "linux":
+        yield why_not_bubblewrap()
+    if not os.access(srt_program(), os.X_OK):
+        yield (
             "srt was not found: run `npm install -g @anthropic-ai/sandbox-runtime`, and set "
             "KODIK_SRT to its path unless that is in a system folder."
         )
-    return " ".join(filter(None, reasons))
+    elif fault := find_fault(Srt):
+        yield f"srt failed its probe: {fault}"
 
 
 def _setting(name: str) -> str:

@@ -9,15 +9,17 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, closing, suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from kodik_cli.atomic import closing_descriptor
 from kodik_cli.errors import ToolError
 from kodik_cli.git import LIST_DRIVERS, call_git, git_folders, split_names, text_of, work_trees
 from kodik_cli.processes.programs import system_program
 from kodik_cli.sandbox.backend import Layout
+from kodik_cli.stamps import stamp_at
 from kodik_cli.workspace.bounds import is_direct
 
 # A sparse checkout drops the first from a file that is there, and a reset overrides the second.
@@ -25,9 +27,6 @@ _MARKS = ("skip-worktree", "assume-unchanged")
 _RECORD = "kodik-masked"
 
 SETTINGS = ("config", "config.worktree", "commondir", "hooks", "info/attributes")
-
-# Where in the scratch store the real objects have to be mounted. Its own are links to there.
-KEPT = "kept"
 
 
 def by_work_tree(root: Path, masked: Sequence[Path]) -> dict[Path, list[str]]:
@@ -40,54 +39,22 @@ def by_work_tree(root: Path, masked: Sequence[Path]) -> dict[Path, list[str]]:
     return names
 
 
-class MaskedIndex:
-    """It keeps a marked copy of an index, for commands that only read."""
-
-    def __init__(self, top: Path, copy: Path) -> None:
-        self.copy = copy
-        self._top = top
-        self._made_from: object = None
-        self._is_needed = False
-        clear_marks(top)
-
-    def prepare(self, names: list[str]) -> Path | None:
-        """Return the index that the copy should stand in for, if any of the names is tracked."""
-        index = git_folders(self._top)[0] / "index"
-        try:
-            state = (index.stat().st_mtime_ns, index.stat().st_ino, names)
-            if state != self._made_from:
-                self.copy.unlink(missing_ok=True)
-                shutil.copy2(index, self.copy)
-                tracked = _unmarked(self._top, names, self.copy)
-                _mark(self._top, tracked, _MARKS, self.copy)
-                self._made_from, self._is_needed = state, bool(tracked)
-        except (OSError, ToolError):
-            return None
-        return index if self._is_needed else None
-
-
-class Marks:
-    """It keeps marks in the real index, for as long as a command may write to it.
+@contextmanager
+def marking(top: Path, names: Sequence[str]) -> Iterator[None]:
+    """Keep marks in the real index, for as long as a command may write to it.
 
     A record beside the index lists them, so that they are cleared even if kodik is killed. Each
     command holds a shared lock on it, and the last one out clears them all.
     """
-
-    def __init__(self, top: Path, names: Sequence[str]) -> None:
-        self._top = top
-        self._record = _open_record(top, os.O_CREAT)
-        try:
-            fcntl.flock(self._record, fcntl.LOCK_SH)
+    try:
+        with closing_descriptor(_open_record(top, os.O_CREAT)) as record:
+            fcntl.flock(record, fcntl.LOCK_SH)
             tracked = _unmarked(top, names)
-            os.write(self._record, _joined(tracked))
+            os.write(record, _joined(tracked))
             _mark(top, tracked, _MARKS)
-        except BaseException:
-            self.close()
-            raise
-
-    def close(self) -> None:
-        os.close(self._record)
-        clear_marks(self._top)
+            yield
+    finally:
+        clear_marks(top)
 
 
 def clear_marks(top: Path) -> None:
@@ -161,7 +128,7 @@ def open_repository(root: Path, masked: Sequence[Path]) -> ExitStack:
     """Make ready for a command that writes to git. Close the result when it has ended."""
     with ExitStack() as stack:
         for top, names in by_work_tree(root, masked).items():
-            stack.enter_context(closing(Marks(top, names)))
+            stack.enter_context(marking(top, names))
         for outer in writable_git_folders(root):
             for folder in _repositories(outer):
                 _add_missing_settings(folder, outer)
@@ -198,32 +165,6 @@ def _repositories(folder: Path) -> Iterator[Path]:
                 yield from _repositories(Path(inner))
 
 
-def find_store(top: Path) -> Path | None:
-    """Return the work tree's LFS folder, if it uses one, and make it so it can be mounted over."""
-    common = git_folders(top)[-1]
-    store = common / "lfs"
-    if "filter=lfs" in text_of(top / ".gitattributes"):
-        with suppress(OSError):
-            moved = call_git(system_program("git"), top, ["config", "--path", "lfs.storage"]).stdout
-            if moved.strip():
-                store = Path(os.path.realpath(common / os.fsdecode(moved.strip())))
-            else:
-                store.mkdir(exist_ok=True)
-    return store if os.path.isdir(store) and not os.path.islink(store) else None
-
-
-def make_scratch_store(store: Path, scratch: Path) -> Path:
-    """Make a new LFS store, since commands may have left links in an earlier one."""
-    folder = Path(tempfile.mkdtemp(prefix="lfs-", dir=scratch))
-    (folder / KEPT).mkdir()
-    for real in store.glob("objects/??/??/*"):
-        name = real.relative_to(store / "objects")
-        link = folder / "objects" / name
-        link.parent.mkdir(parents=True, exist_ok=True)
-        link.symlink_to(Path("../../..", KEPT, name))
-    return folder
-
-
 class StandIn(NamedTuple):
     path: Path
     source: Path
@@ -233,29 +174,46 @@ class StandIn(NamedTuple):
 class GitView:
     def __init__(self, scratch: Path) -> None:
         self._scratch = scratch
-        self._indexes: dict[Path, MaskedIndex] = {}
-        # By work tree: the time of the index that they were made for, and the stand-ins.
-        self._stores: dict[Path, tuple[float, list[StandIn]]] = {}
+        # By maker and work tree: what the stand-ins were made from, and the stand-ins.
+        self._made: dict[object, tuple[object, list[StandIn]]] = {}
 
     def stand_ins(self, layout: Layout) -> list[StandIn]:
         root, passed_over = layout.root, [*layout.denied]
         if "stash" in layout.git_verbs:
             # `stash -u` would stop halfway at what it cannot remove.
             passed_over += (path for path in layout.protected() if path.name != ".git")
-        names = by_work_tree(root, passed_over)
-        if layout.git_writable:
-            found = [each for top in names for each in self._exclusions(top, names[top])]
-        else:
-            found = [each for top in names for each in self._index(top, names[top])]
-            # The LFS filter writes even during `git status`.
-            found += [each for top in work_trees(root) for each in self._lfs_store(top)]
-        return [each for each in found if is_direct(each.path)]
+        found: list[StandIn] = []
+        for top, names in by_work_tree(root, passed_over).items():
+            if layout.git_writable:
+                found += self._exclusions(top, names)
+            else:
+                with suppress(OSError, ToolError):
+                    found += self._current(self._marked_index, top, *names)
+        # The LFS filter writes even during `git status`.
+        for top in () if layout.git_writable else work_trees(root):
+            found += self._current(self._lfs_store, top)
+        return [each for each in found if is_direct(each.path) and os.path.exists(each.source)]
 
-    def _index(self, top: Path, names: list[str]) -> Iterator[StandIn]:
-        if top not in self._indexes:
-            self._indexes[top] = MaskedIndex(top, self._scratch / f"index-{len(self._indexes)}")
-        if index := self._indexes[top].prepare(names):
-            yield StandIn(index, self._indexes[top].copy)
+    def _current(
+        self, make: Callable[..., Iterator[StandIn]], top: Path, *names: str
+    ) -> list[StandIn]:
+        """Return the stand-ins, which are made anew when the index or the names have changed."""
+        state = stamp_at(f"{git_folders(top)[0]}/index"), names
+        made_from, made = self._made.pop((make, top), (None, []))
+        if made_from != state:
+            made = list(make(top, *names))
+        self._made[make, top] = state, made
+        return made
+
+    def _marked_index(self, top: Path, *names: str) -> Iterator[StandIn]:
+        """Yield a marked copy, for commands that only read, if any of the names is tracked."""
+        clear_marks(top)
+        index, copy = git_folders(top)[0] / "index", self._scratch / f"index-{hash(top)}"
+        copy.unlink(missing_ok=True)
+        shutil.copy2(index, copy)
+        if tracked := _unmarked(top, names, copy):
+            _mark(top, tracked, _MARKS, copy)
+            yield StandIn(index, copy)
 
     def _exclusions(self, top: Path, names: list[str]) -> Iterator[StandIn]:
         # A mask is no regular file, so `git add -A` would stop at one that is not ignored.
@@ -272,15 +230,26 @@ class GitView:
             copy.write_bytes(os.fsencode("\n".join(lines)))
             yield StandIn(file, copy)
 
-    def _lfs_store(self, top: Path) -> list[StandIn]:
-        index = git_folders(top)[0] / "index"
-        changed = os.path.getmtime(index) if os.path.exists(index) else 0
-        if top not in self._stores or self._stores[top][0] != changed:
-            self._stores[top] = changed, list(self._make_lfs_store(top))
-        return [each for each in self._stores[top][1] if os.path.exists(each.source)]
-
-    def _make_lfs_store(self, top: Path) -> Iterator[StandIn]:
-        if store := find_store(top):
-            yield StandIn(store, make_scratch_store(store, self._scratch), writable=True)
-            if is_direct(objects := store / "objects"):
-                yield StandIn(store / KEPT, objects)
+    def _lfs_store(self, top: Path) -> Iterator[StandIn]:
+        """Yield a new store, since commands may have left links in an earlier one."""
+        common = git_folders(top)[-1]
+        store, setting = common / "lfs", ["config", "--path", "lfs.storage"]
+        if "filter=lfs" in text_of(top / ".gitattributes"):
+            with suppress(OSError):
+                if moved := call_git(system_program("git"), top, setting).stdout.strip():
+                    store = Path(os.path.realpath(common / os.fsdecode(moved)))
+                else:
+                    # Only what exists can be mounted over.
+                    store.mkdir(exist_ok=True)
+        if not os.path.isdir(store) or os.path.islink(store):
+            return
+        # The real objects are mounted at `kept` in it, and its own are links to there.
+        folder = Path(tempfile.mkdtemp(prefix="lfs-", dir=self._scratch))
+        (folder / "kept").mkdir()
+        for real in (objects := store / "objects").glob("??/??/*"):
+            link = folder / real.relative_to(store)
+            link.parent.mkdir(parents=True, exist_ok=True)
+            link.symlink_to("../../../kept" / real.relative_to(objects))
+        yield StandIn(store, folder, writable=True)
+        if is_direct(objects):
+            yield StandIn(store / "kept", objects)

@@ -64,6 +64,7 @@ _SAVE_OUTSIDE = (
     "just the missing step, such as `git config` or `git branch -u`, with unsandboxed=true."
 )
 _CLOSED = "it hides {}, which the user can change with --allow-read"
+_UNWRITABLE = "it allows no writing to {}, which the user can change with --allow-write"
 _ASK = "If the command needs more, call shell again with unsandboxed=true, which asks the user."
 
 
@@ -137,9 +138,8 @@ def closed_path(text: str, layout: Layout) -> Path | None:
         named = layout.root / os.path.expanduser(re.sub(r"^\$\{?HOME\}?", "~", word))
         path = Path(os.path.realpath(named))
         # A message often names the home, or another folder above what is open, in passing.
-        is_above = word != "~" and any(
-            is_within(one, [path]) for one in (layout.root, *layout.opened)
-        )
+        opened = (layout.root, *layout.opened)
+        is_above = word != "~" and any(is_within(one, [path]) for one in opened)
         if os.path.exists(path) and not is_above and layout.is_closed(path):
             return path
     return None
@@ -181,7 +181,7 @@ def _path_cause(
     access = access_to(path, rules)
     if layout.is_closed(path):
         if refuses_write(path, line, layout, backend.write_error):
-            return f"it allows no writing to {path}, which the user can change with --allow-write"
+            return _UNWRITABLE.format(path)
         return _CLOSED.format(path) if os.path.exists(path) else ""
     if _MISSING.search(line):
         is_masked = access == "hidden" or (access == "read" and path.parts[1:2] in _REPLACED)
@@ -193,9 +193,8 @@ def _path_cause(
             return "it keeps git's hooks and settings read-only"
         return f"it keeps {path} read-only"
     if refuses_write(path, line, layout, backend.write_error):
-        cause = f"it allows no writing to {path}, which the user can change with --allow-write"
-        is_in_tmp = path.is_relative_to("/tmp")
-        return f"{cause}; temporary files belong in $TMPDIR" if is_in_tmp else cause
+        advice = "; temporary files belong in $TMPDIR" if path.is_relative_to("/tmp") else ""
+        return _UNWRITABLE.format(path) + advice
     hidden = (one for one in rules if rules[one] == "hidden" and layout.root in one.parents)
     if not backend.masks and any(path.parent in one.parents for one in hidden):
         return (

@@ -214,13 +214,9 @@ class _Search:
     def _open_whole(self, path: str | Path) -> None:
         if folder := self._open(path):
             with suppress(OSError), os.scandir(folder) as entries:
-                private = (one for one in entries if _PRIVATE.fullmatch(one.name))
-                self.closed += (
-                    Path(one.path)
-                    for one in private
-                    if one.name == ".git" or one.is_file(follow_symlinks=False)
-                    if not one.is_symlink()
-                )
+                for one in (one for one in entries if _PRIVATE.fullmatch(one.name)):
+                    if not one.is_symlink() and (one.name == ".git" or one.is_file()):
+                        self.closed.append(Path(one.path))
 
     def _open(self, path: str | Path) -> str:
         """Open the path, and return its real one if it was closed."""
@@ -299,12 +295,8 @@ def _settings_in(home: Path) -> list[Path]:
         untracked = ["--literal-pathspecs", "ls-files", "-z", "--others", "--directory", "--"]
         listed = call_git(system_program("git"), home, [*untracked, *names])
         names = names if listed.returncode else split_names(listed.stdout)
-    paths = (home / name for name in names if name not in PROTECTED)
-    return [path for path in existing(paths) if home in path.parents and not _is_virtualenv(path)]
-
-
-def _is_virtualenv(path: Path) -> bool:
-    return os.path.exists(path / "pyvenv.cfg")
+    paths = existing(home / name for name in names if name not in PROTECTED)
+    return [one for one in paths if home in one.parents and not os.path.exists(one / "pyvenv.cfg")]
 
 
 def _editable_sources(prefix: str) -> Iterator[str]:

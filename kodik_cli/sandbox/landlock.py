@@ -15,14 +15,13 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from subprocess import Popen
-from typing import NamedTuple
 
 from kodik_cli.atomic import closing_descriptor
 from kodik_cli.cancel import CancelToken
 from kodik_cli.git import git_folders
 from kodik_cli.processes.programs import system_program
 from kodik_cli.sandbox.backend import Access, Layout, OnRefused, Sandbox, Spawn, access_to, existing
-from kodik_cli.sandbox.gateway import Namespace, PrivateNetwork
+from kodik_cli.sandbox.gateway import PrivateNetwork
 from kodik_cli.sandbox.git_access import writable_git_folders
 from kodik_cli.sandbox.toolchains import Toolchains, java_options
 
@@ -56,40 +55,40 @@ _LOAD, _AND, _IF_EQUAL, _IF_AT_LEAST, _RETURN = 0x20, 0x54, 0x15, 0x35, 0x06
 _CALL, _ARCHITECTURE, _FIRST_ARGUMENT, _SECOND_ARGUMENT = 0, 4, 16, 24
 _ALLOW, _REFUSE = 0x7FFF0000, 0x00050000 | errno.EPERM
 _FILTER_MODE = 2
+# Each one's architecture, and its numbers for `socket` and `socketpair`.
+_MACHINES = {"x86_64": (0xC000003E, 41, 53), "aarch64": (0xC00000B7, 198, 199)}
 
 
 class OwnNetwork(PrivateNetwork):
     """It is joined by descriptors, since Landlock closes the holder's files in /proc."""
 
-    def __init__(self, namespace: Namespace, on_refused: OnRefused) -> None:
-        super().__init__(namespace, on_refused)
-        self._user, self._net = (
-            os.open(f"/proc/{namespace.pid}/ns/{kind}", os.O_RDONLY) for kind in ("user", "net")
-        )
+    _files: tuple[int, ...] = ()
 
     @classmethod
     def make(cls, on_refused: OnRefused) -> "OwnNetwork | None":
         if os.getuid() and not os.path.exists(system_program("nsenter")):
             return None
-        namespace = Namespace()
-        if namespace.is_held():
-            return cls(namespace, on_refused)
-        namespace.close()
-        return None
+        if not (network := cls(on_refused)).is_held():
+            network.close()
+            return None
+        paths = (f"/proc/{network.pid}/ns/{kind}" for kind in ("user", "net"))
+        network._files = tuple(os.open(path, os.O_RDONLY) for path in paths)
+        return network
 
     def enter(self) -> tuple[list[str], list[int]]:
         """Join with this thread, or give the words that join and the descriptors they need."""
+        user, net = self._files
         if os.getuid() == 0:
             # Only root may, since a process with threads cannot join a user namespace.
-            _checked(_libc.setns(self._net, _NEW_NETWORK))
+            _checked(_libc.setns(net, _NEW_NETWORK))
             return [], []
-        files = [f"--user=/proc/self/fd/{self._user}", f"--net=/proc/self/fd/{self._net}"]
+        files = [f"--user=/proc/self/fd/{user}", f"--net=/proc/self/fd/{net}"]
         words = [system_program("nsenter"), *files, "--preserve-credentials", "--"]
-        return words, [self._user, self._net]
+        return words, [user, net]
 
     def close(self) -> None:
-        os.close(self._user)
-        os.close(self._net)
+        for descriptor in self._files:
+            os.close(descriptor)
         super().close()
 
 
@@ -133,7 +132,7 @@ class Landlock(Sandbox):
     def launch(
         self, arguments: list[str], environment: dict[str, str], layout: Layout, start: Spawn
     ) -> Popen[bytes]:
-        layout, variables, _, _ = self._toolchains.provide(layout)
+        layout, variables = self._toolchains.provide(layout)
         # Root could read hidden files from the disk's device.
         rules = {Path("/dev"): "hidden", **layout.rules()}
         devices = existing(Path("/dev", name) for name in _DEVICES)
@@ -142,7 +141,7 @@ class Landlock(Sandbox):
         rules.update((path, "write") for path in (temporary, *devices, *git))
         network = self._network
         variables |= {"TMPDIR": str(temporary)} | java_options(temporary, environment)
-        variables |= network.allow(layout.hosts, environment | variables) if network else {}
+        variables |= network.open_to(layout.hosts, environment | variables) if network else {}
 
         def confine_and_start() -> Popen[bytes]:
             prefix, descriptors = network.enter() if network else ([], [])
@@ -202,15 +201,6 @@ def _grant(ruleset: int, path: str, rights: int) -> None:
         _system_call(_ADD_RULE, ruleset, _PATH_BENEATH, struct.pack("=Qi", rights, file), 0)
 
 
-class _Machine(NamedTuple):
-    architecture: int
-    socket: int
-    socketpair: int
-
-
-_MACHINES = {"x86_64": _Machine(0xC000003E, 41, 53), "aarch64": _Machine(0xC00000B7, 198, 199)}
-
-
 def _system_call(number: int, *arguments: int | bytes | None) -> int:
     words = (ctypes.c_long(word) if isinstance(word, int) else word for word in arguments)
     return _checked(_libc.syscall(ctypes.c_long(number), *words))
@@ -229,7 +219,7 @@ def _drop_privileges() -> None:
 
 def _close_sockets(*, network: bool) -> None:
     """Leave only connected pairs, which reach nobody else, and with `network` the internet's."""
-    machine = _MACHINES[os.uname().machine]
+    architecture, socket_call, pair_call = _MACHINES[os.uname().machine]
     families = (socket.AF_INET, socket.AF_INET6, socket.AF_NETLINK) if network else ()
     new_socket = [(_LOAD, 0, 0, _FIRST_ARGUMENT), *_allow_only(families)]
     # A pair of datagram sockets could still send to any address.
@@ -238,13 +228,13 @@ def _close_sockets(*, network: bool) -> None:
     refuse = (_RETURN, 0, 0, _REFUSE)
     program = [
         (_LOAD, 0, 0, _ARCHITECTURE),
-        *[(_IF_EQUAL, 1, 0, machine.architecture), refuse],
+        *[(_IF_EQUAL, 1, 0, architecture), refuse],
         (_LOAD, 0, 0, _CALL),
         *[(_IF_AT_LEAST, 0, 1, _X32_CALLS), refuse],
         # io_uring makes sockets without the call.
         *[(_IF_EQUAL, 0, 1, _IO_URING_SETUP), refuse],
-        *[(_IF_EQUAL, 0, len(new_socket), machine.socket), *new_socket],
-        *[(_IF_EQUAL, 0, len(new_pair), machine.socketpair), *new_pair],
+        *[(_IF_EQUAL, 0, len(new_socket), socket_call), *new_socket],
+        *[(_IF_EQUAL, 0, len(new_pair), pair_call), *new_pair],
         (_RETURN, 0, 0, _ALLOW),
     ]
     code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in program))

@@ -4,7 +4,6 @@ import json
 import os
 import re
 import shutil
-import socket
 import sys
 import tempfile
 from pathlib import Path
@@ -60,7 +59,7 @@ class Srt(Sandbox):
 
     def _set_up(self, on_refused: OnRefused) -> None:
         self._toolchains = Toolchains(self._scratch, mounts=False, network=self._is_online)
-        self._gateway = Gateway(lambda address: socket.socket(), on_refused)
+        self._gateway = Gateway(on_refused)
         # What commands read of the scratch folder.
         self._shown = self._scratch / "shown"
         (self._shown / "empty").mkdir(parents=True)
@@ -81,7 +80,7 @@ class Srt(Sandbox):
         self, arguments: list[str], environment: dict[str, str], layout: Layout, start: Spawn
     ) -> Popen[bytes]:
         temporary = layout.temporary or self._temporary
-        layout, variables, _, _ = self._toolchains.provide(layout._replace(own=(temporary,)))
+        layout, variables = self._toolchains.provide(layout._replace(own=(temporary,)))
         program = Path(os.path.abspath(srt_program()))
         # On Linux, it starts a helper from its package inside the sandbox.
         packages = (one for one in program.resolve().parents if one.name == "node_modules")
@@ -100,10 +99,8 @@ class Srt(Sandbox):
         outside |= java_options(temporary, environment)
         inside |= variables | {"TMPDIR": str(temporary)}
         search_path = inside.get("PATH", os.defpath)
-        if (
-            sys.platform == "darwin"
-            and shutil.which("mktemp", path=search_path) == "/usr/bin/mktemp"
-        ):
+        is_mac = sys.platform == "darwin"
+        if is_mac and shutil.which("mktemp", path=search_path) == "/usr/bin/mktemp":
             inside["PATH"] = f"{self._shown}{os.pathsep}{search_path}"
         if self._is_online or layout.hosts:
             # srt leaves private addresses and this machine to be reached directly, which fails.

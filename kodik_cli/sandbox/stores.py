@@ -66,6 +66,18 @@ class PackageStore:
         """Return what commands may read of the user's store. Its logins are not among that."""
         return [self.users(part) for part in (*self.downloads, *self.shared, *self.unpacked)]
 
+    def variables(self, own: Path) -> dict[str, str]:
+        """Return what leads the tool to another store."""
+        variables = {self.variable: str(own)}
+        if self is GO:
+            variables["GOMODCACHE"] = f"{own}/pkg/mod"
+        if self is MAVEN:
+            option = f"-Dmaven.repo.local={own}/repository"
+            variables["MAVEN_OPTS"] = f"{os.environ.get('MAVEN_OPTS', '')} {option}".strip()
+            if arguments := os.environ.get("MAVEN_ARGS"):
+                variables["MAVEN_ARGS"] = _MAVEN_REPOSITORY.sub(lambda _: option, arguments)
+        return variables
+
     def is_used_in(self, folders: list[str]) -> bool:
         return any(os.path.exists(f"{top}/{name}") for top in folders for name in self.markers)
 
@@ -100,7 +112,7 @@ GO = PackageStore(
     "go", "GOPATH", "~/go", ("go.mod",), ("pkg/mod/cache/download", "bin"), unpacked=("pkg/mod",)
 )
 STORES = (CARGO, MAVEN, GRADLE, GO)
-MAVEN_REPOSITORY = re.compile(r"""-Dmaven\.repo\.local=["']?([^\s"']+)""")
+_MAVEN_REPOSITORY = re.compile(r"""-Dmaven\.repo\.local=["']?([^\s"']+)""")
 
 
 def go_settings() -> Path:
@@ -116,7 +128,7 @@ def _go_setting(name: str) -> str:
 
 def _maven_repository() -> Path:
     options = [os.environ.get(name, "") for name in ("MAVEN_OPTS", "MAVEN_ARGS")]
-    named = MAVEN_REPOSITORY.findall(" ".join(options))[::-1]
+    named = _MAVEN_REPOSITORY.findall(" ".join(options))[::-1]
     installed = Path(os.path.realpath(shutil.which("mvn") or "/")).parent.parent
     for file in (located("~/.m2/settings.xml"), installed / "conf/settings.xml"):
         settings = re.sub(r"(?s)<!--.*?-->", "", text_of(file))
@@ -208,14 +220,6 @@ def _lacking(target: Path, names: list[str]) -> set[str]:
             os.makedirs(target, exist_ok=True)
             return set(names).difference(os.listdir(target))
     return set()
-
-
-def set_link(link: Path, target: Path | None) -> None:
-    with suppress(OSError):
-        if target is None or os.path.realpath(link) != str(target):
-            link.unlink(missing_ok=True)
-        if target:
-            link.symlink_to(target)
 
 
 def _copy(source: str, target: str) -> None:

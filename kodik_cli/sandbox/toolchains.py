@@ -14,15 +14,12 @@ from kodik_cli.sandbox.backend import Layout, existing, is_within
 from kodik_cli.sandbox.stores import (
     CACHES,
     CARGO,
-    GO,
     MAVEN,
-    MAVEN_REPOSITORY,
     STORES,
     PackageStore,
     add_build_tools,
     add_downloads,
     project_folders,
-    set_link,
     users_cache,
 )
 from kodik_cli.sandbox.tool_settings import CleanCopy, clean_copies, git_paths, located
@@ -54,31 +51,23 @@ class Cover(NamedTuple):
     moved_to: Path | None = None
 
 
-class Provisions(NamedTuple):
-    layout: Layout
-    variables: dict[str, str]
-    # These two are for a back end that mounts.
-    covers: list[Cover]
-    copies: list[CleanCopy]
-
-
 class Toolchains:
     def __init__(self, scratch: Path, *, mounts: bool, network: bool) -> None:
+        self.covers: list[Cover] = []
         self._scratch, self._mounts, self._network = scratch, mounts, network
         self._copies = clean_copies(scratch / "settings")
         self._home: Path | None = None
         self._uv_locks: list[Path] = []
         self._deeper: list[str] = []
-        self._covers: list[Cover] = []
         self._variables = dict(_QUIET)
         # Those that are still the user's, read-only.
         self._stores = list(STORES)
 
-    def provide(self, layout: Layout, overlaid: Collection[Path] = ()) -> Provisions:
+    def provide(
+        self, layout: Layout, overlaid: Collection[Path] = ()
+    ) -> tuple[Layout, dict[str, str]]:
         """Return what a command needs. It can write to the `overlaid` caches without effect."""
-        copies = self._cleaned(layout)
-        if self._home is None:
-            self._home = self._set_up(layout)
+        self._home = self._home or self._set_up(layout)
         own = self._home / "tools"
         is_online = self._network or bool(layout.hosts)
         while is_online and self._stores:
@@ -93,7 +82,7 @@ class Toolchains:
                 add_build_tools(users, Path(variables["UV_CACHE_DIR"]), self._uv_locks)
             self._uv_locks = []
         layout = layout._replace(own=(*layout.own, own))
-        if not self._mounts and copies:
+        if not self._mounts and (copies := self.cleaned(layout)):
             moved = [one for one in copies if one.variable]
             variables |= {one.variable: str(one.copy) for one in moved}
             variables |= {one.variable.upper(): str(one.copy) for one in moved}
@@ -104,7 +93,7 @@ class Toolchains:
                 hidden=(*layout.hidden, *closed),
                 readable=(*layout.readable, *(one.copy for one in copies)),
             )
-        return Provisions(layout, variables | self._variables, self._covers, copies)
+        return layout, variables | self._variables
 
     def _set_up(self, layout: Layout) -> Path:
         # One for each workspace, so that a stranger's project cannot poison the next one.
@@ -118,12 +107,8 @@ class Toolchains:
         folders = project_folders(layout.root)
         self._uv_locks = list(filter(os.path.isfile, (Path(top, "uv.lock") for top in folders)))
         for store in STORES:
-            is_used = store.is_used_in(folders)
-            if (
-                is_used
-                or (home / "tools" / store.name).exists()
-                or not store.users(store.downloads[0]).exists()
-            ):
+            is_used, is_kept = store.is_used_in(folders), (home / "tools" / store.name).exists()
+            if is_used or is_kept or not store.users(store.downloads[0]).exists():
                 self._stores.remove(store)
                 self._set_up_store(store, home, layout, is_used=is_used)
         if _uses_pnpm(layout.root):
@@ -147,9 +132,9 @@ class Toolchains:
         if store is CARGO and is_used and self._can_cover(users, layout):
             own, seen_at = home / store.name, home / f"your-{store.name}"
             seen_at.mkdir(exist_ok=True)
-            self._covers.append(Cover(own, users, seen_at))
+            self.covers.append(Cover(own, users, seen_at))
         else:
-            self._variables |= _store_variables(store, own)
+            self._variables |= store.variables(own)
         if not is_direct(own) or not (users.is_dir() or main.is_dir()):
             return
         own.mkdir(exist_ok=True)
@@ -164,18 +149,18 @@ class Toolchains:
         # cargo finds its settings above the project by itself, and would add them twice.
         is_above = users.name == ".cargo" and layout.root.is_relative_to(users.parent)
         finds_them = seen_at == users and is_above
-        cleaned = {} if self._mounts else {one.original: one.copy for one in self._cleaned(layout)}
+        cleaned = {} if self._mounts else {one.original: one.copy for one in self.cleaned(layout)}
         for name in store.shared:
             is_wanted = (users / name).exists() and not (finds_them and name.startswith("config"))
             target = cleaned.get((users / name).resolve(), seen_at / name)
-            set_link(own / name, target if is_wanted else None)
+            _set_link(own / name, target if is_wanted else None)
         if store is MAVEN and (copy := cleaned.get(located("~/.m2/settings.xml").resolve())):
             # Before 3.9, only the home says where Maven's settings are.
-            set_link(own / ".m2", own)
-            set_link(own / "settings.xml", copy)
+            _set_link(own / ".m2", own)
+            _set_link(own / "settings.xml", copy)
             self._variables["MAVEN_OPTS"] += f" -Duser.home={own}"
 
-    def _cleaned(self, layout: Layout) -> list[CleanCopy]:
+    def cleaned(self, layout: Layout) -> list[CleanCopy]:
         """Return the copies, less those of files that the user has opened by name, or denied."""
         opened = existing(layout.readable) if self._copies else []
         copies = (one for one in self._copies if one.original not in opened)
@@ -186,7 +171,7 @@ class Toolchains:
         store = located("~/.local/share/pnpm", "PNPM_HOME") / "store"
         if self._can_cover(store, layout):
             (home / "pnpm").mkdir(exist_ok=True)
-            self._covers.append(Cover(home / "pnpm", store.resolve()))
+            self.covers.append(Cover(home / "pnpm", store.resolve()))
         else:
             store = home / "tools/pnpm"
         self._variables |= {f"{tool}_config_store_dir": str(store) for tool in ("npm", "pnpm")}
@@ -213,24 +198,20 @@ def java_options(temporary: Path, environment: dict[str, str]) -> dict[str, str]
     return {"JAVA_TOOL_OPTIONS": f'{given} -Djava.io.tmpdir="{temporary}"'.strip()}
 
 
+def _set_link(link: Path, target: Path | None) -> None:
+    with suppress(OSError):
+        if target is None or os.path.realpath(link) != str(target):
+            link.unlink(missing_ok=True)
+        if target:
+            link.symlink_to(target)
+
+
 def _prune(caches: Path) -> None:
     for home in caches.iterdir():
         with suppress(OSError):
             if time.time() - home.lstat().st_mtime > _UNUSED_SECONDS:
                 # A store that is half gone would break builds, so it loses its name first.
                 remove_tree(home.rename(home.with_suffix(".old")))
-
-
-def _store_variables(store: PackageStore, own: Path) -> dict[str, str]:
-    variables = {store.variable: str(own)}
-    if store is GO:
-        variables["GOMODCACHE"] = f"{own}/pkg/mod"
-    if store is MAVEN:
-        option = f"-Dmaven.repo.local={own}/repository"
-        variables["MAVEN_OPTS"] = f"{os.environ.get('MAVEN_OPTS', '')} {option}".strip()
-        if arguments := os.environ.get("MAVEN_ARGS"):
-            variables["MAVEN_ARGS"] = MAVEN_REPOSITORY.sub(lambda _: option, arguments)
-    return variables
 
 
 def _uses_pnpm(root: Path) -> bool:

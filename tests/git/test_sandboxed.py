@@ -1,11 +1,11 @@
 """Git among the agent's commands, through a whole turn under bubblewrap."""
 
 import os
+import subprocess
 import sys
 
 import pytest
 
-from kodik_cli.sandbox.git_access import Marks
 from tests.git.conftest import add_submodule, commit, use_lfs
 from tests.support.helpers import git, require, write_files
 from tests.support.jobs import choose_backend
@@ -108,7 +108,11 @@ def test_masked_files_are_neither_shown_nor_committed(shell, repo, sparse):
 def test_marks_that_a_killed_kodik_left_are_cleared(shell, repo):
     commit(repo, {".kodikignore": "*.csv\n", "x.csv": "1\n", "own.csv": "1\n"})
     git(repo, "update-index", "--skip-worktree", "own.csv")
-    os.close(Marks(repo, ["x.csv", "own.csv"])._record)
+    killed = (
+        "import os, pathlib; from kodik_cli.sandbox.git_access import marking\n"
+        "with marking(pathlib.Path.cwd(), ['x.csv', 'own.csv']): os._exit(0)"
+    )
+    subprocess.run([sys.executable, "-c", killed], cwd=repo, check=True)
     assert git(repo, "ls-files", "-v", "*.csv") == "S own.csv\ns x.csv\n"
     shell("true")
     assert git(repo, "ls-files", "-v", "*.csv") == "S own.csv\nH x.csv\n"

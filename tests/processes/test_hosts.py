@@ -50,7 +50,7 @@ def proxy(monkeypatch):
             return client.makefile().read()
 
     send.refused = []
-    gateway = Gateway(lambda address: socket.socket(), send.refused.append)
+    gateway = Gateway(send.refused.append)
     yield send
     gateway.close()
 

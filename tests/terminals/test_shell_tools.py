@@ -117,7 +117,7 @@ def test_a_character_split_between_two_looks_arrives_whole():
     pieces = []
     for byte in "да \x1b[31m€😀".encode():
         buffer.write(bytes([byte]))
-        pieces.append(buffer.take(final=False))
+        pieces.append(buffer.take(final=False)[0])
     assert "".join(pieces) == "да €😀"
 
 
