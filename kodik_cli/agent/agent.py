@@ -90,7 +90,7 @@ class Agent:
         model = turn.model
         cancel.check()
         if self.hooks:
-            self.hooks.before_request()
+            self.hooks.all.check()
         meter.begin_step()
         if not model.vision:
             describe_new_images(self._context)

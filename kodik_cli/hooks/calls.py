@@ -1,6 +1,6 @@
 """The hooks around a tool call."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -60,15 +60,13 @@ class CallHooks:
         planned, answers = self._rewritten(planned, pre, plan)
         # Leave was given for the model's call. A changed one passes the gate on its own.
         ruling = self._ruling(answers, allows=pre.allows and not any(pre.rewriters))
-        if self._all.has("PermissionRequest") and self._gate.asks(
-            planned.info, planned.effects, ruling
-        ):
+        if self._all.has("PermissionRequest") and self._asks(planned, ruling):
             request = self._guard("PermissionRequest", planned)
             planned, later = self._rewritten(planned, request, plan)
             answers += later
             ruling = self._ruling(later if request.allows else answers, allows=request.allows)
         told = self._all.matching("Notification", "permission_prompt")
-        if told and self._context.person and self._gate.asks(planned.info, planned.effects, ruling):
+        if told and self._context.person and self._asks(planned, ruling):
             message = f"kodik needs your approval: {planned.info.title}"
             self._agent.run(told, notification_type="permission_prompt", message=message)
         notes = (*planned.notes, *self._all.contexts(answers))
@@ -87,6 +85,9 @@ class CallHooks:
                 self._context.emit(Notice(text, "warning"))
         added = head("\n".join(map(from_kodik, notes)), self._context.result_bytes)
         return replace(output, content=f"{output.content}\n{added}") if added else output
+
+    def _asks(self, planned: Planned, ruling: Ruling) -> bool:
+        return self._gate.asks(planned.info, planned.effects, ruling)
 
     def _ruling(self, answers: Sequence[Answer], *, allows: bool) -> Ruling:
         asks = self._all.clean(reasons(answers, "ask"))
@@ -126,7 +127,7 @@ class CallHooks:
     ) -> tuple[ToolOutput, list[str]]:
         view = self._view(planned)
         uses = (use for use in view.uses if not use.removes)
-        work = [(use, chosen) for use in uses if (chosen := self._matching(event, use))]
+        work = [(use, chosen) for use in uses if (chosen := [*self._matching(event, use)])]
         if not work:
             return output, []
         effects, answers = planned.effects, []
@@ -156,16 +157,14 @@ class CallHooks:
         workspace = self._context.workspace
         return view_of(planned.call, planned.tool, workspace, planned.effects.full_name)
 
-    def _matching(self, event: str, use: Use) -> list[Hook]:
-        hooks = self._all.matching(event, use.name, use.aliases)
-        return [hook for hook in hooks if self._meets_condition(hook, use)]
-
-    def _meets_condition(self, hook: Hook, use: Use) -> bool:
+    def _matching(self, event: str, use: Use) -> Iterator[Hook]:
         root = self._context.workspace.root
-        # A copy of the workspace lies elsewhere.
-        folder = root if self._context.profile.origin else hook.source.folder
-        rule = PermissionRule.parse(hook.handler.condition, folder)
-        return not rule or may_hold(rule, use, root)
+        for hook in self._all.matching(event, use.name, use.aliases):
+            # A copy of the workspace lies elsewhere.
+            folder = root if self._context.profile.origin else hook.source.folder
+            rule = PermissionRule.parse(hook.handler.condition, folder)
+            if not rule or may_hold(rule, use, root):
+                yield hook
 
     def _run(self, hooks: Sequence[Hook], call: ToolCall, use: Use, **own: Any) -> list[Answer]:
         return self._agent.run(

@@ -10,21 +10,20 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from pydantic import ValidationError
 
 from kodik_cli.codec import dumps, load_json
 from kodik_cli.context.agent_types import AgentType
 from kodik_cli.errors import UsageError
-from kodik_cli.events import Emit, Notice
 from kodik_cli.hooks.format import EVENTS, Group, Handler, faults, why_never_matched
 from kodik_cli.json_files import read_json_file
 from kodik_cli.profile.hook_sources import HookSource, env_of, hook_sources
 from kodik_cli.profile.paths import Profile
 from kodik_cli.profile.trusted_files import Trust
 from kodik_cli.shell.script import parse_script
-from kodik_cli.text import counted, one_line
+from kodik_cli.text import one_line
 from kodik_cli.workspace.bounds import is_direct
 from kodik_cli.workspace.project import HOOK_FOLDERS, Project
 
@@ -40,6 +39,7 @@ _INTERPRETERS = (
 _CODE = re.compile(r"\.(?:py[co]?|so|[cm]?[jt]s|node|rb|p[lm]|php|lua|(?:ba|z|fi)?sh|jq|awk)$")
 
 _MAX_HOOKS = 200
+_Entry = TypeVar("_Entry", Group, Handler)
 
 
 def files_run_by(command: str) -> Iterator[Path]:
@@ -58,17 +58,13 @@ def scripts_of(command: str, root: Path) -> tuple[Path, ...]:
             found.append(path.relative_to(_ROOT))
         elif (real := Path(os.path.realpath(path.parent), path.name)).is_relative_to(root):
             found.append(real.relative_to(root))
-    units = (unit for path in found if path.parts for unit in _with_neighbours(root, path))
+    units = []
+    for script in (path for path in found if path.parts):
+        units += (folders := [*filter(script.is_relative_to, HOOK_FOLDERS)][:1])
+        # A walk of the folder misses what lies behind a link, or does not look like code.
+        if not (folders and _CODE.search(script.name) and is_direct(root / script)):
+            units.append(script)
     return tuple(dict.fromkeys(units))
-
-
-def _with_neighbours(root: Path, script: Path) -> list[Path]:
-    folder = next(filter(script.is_relative_to, HOOK_FOLDERS), None)
-    if folder is None:
-        return [script]
-    # A walk of the folder misses what lies behind a link, or does not look like code.
-    is_walked = _CODE.search(script.name) and is_direct(root / script)
-    return [folder] if is_walked else [folder, script]
 
 
 def fingerprint(root: Path, script: Path) -> str | None:
@@ -166,32 +162,8 @@ class HookFile(NamedTuple):
         )
 
 
-def files_in_force(sources: Iterable[HookSource], trust: Trust, emit: Emit) -> list[HookFile]:
-    """Return the files that are sound and trusted. One that is switched off has no hooks."""
-    files = []
-    for source in sources:
-        try:
-            file = read_file(source)
-        except UsageError as error:
-            emit(Notice(f"{error} Its hooks are left out.", "warning"))
-            continue
-        powers = {
-            counted(len(file.hooks), "hook"): file.hooks,
-            "env": file.variables,
-            "disableAllHooks": file.switches_off,
-        }
-        what = ", ".join(filter(powers.get, powers))
-        if not (source.in_workspace and what) or trust.admits(source.path, file.text, what):
-            files.append(file)
-    return [
-        file._replace(hooks=[], problems=[], passed_over=[]) if file.is_off(files) else file
-        for file in files
-    ]
-
-
 def read_file(source: HookSource) -> HookFile:
-    _, document = read_json_file(source.path)
-    return _parse_hooks(source, document)
+    return _parse_hooks(source, read_json_file(source.path)[1])
 
 
 def hooks_of_agent(defined: AgentType, root: Path) -> HookFile | None:
@@ -208,13 +180,12 @@ def hooks_of_agent(defined: AgentType, root: Path) -> HookFile | None:
     except (yaml.YAMLError, ValueError, TypeError, AttributeError, RecursionError) as error:
         why = one_line(str(error), 200)
         raise UsageError(f"The hooks in {defined.path} are not understood: {why}.") from None
-    file = _parse_hooks(
-        HookSource(defined.path, defined.scope == "project", root), {"hooks": events}
-    )
-    stops = (
-        h._replace(event="SubagentStop", matcher="") if h.event == "Stop" else h for h in file.hooks
-    )
-    return file._replace(hooks=list(stops))
+    source = HookSource(defined.path, defined.scope == "project", root)
+    file = _parse_hooks(source, {"hooks": events})
+    for index, hook in enumerate(file.hooks):
+        if hook.event == "Stop":
+            file.hooks[index] = hook._replace(event="SubagentStop", matcher="")
+    return file
 
 
 def _parse_hooks(source: HookSource, document: Any) -> HookFile:
@@ -233,15 +204,11 @@ def _parse_hooks(source: HookSource, document: Any) -> HookFile:
             if len(file.hooks) == _MAX_HOOKS:
                 raise UsageError(f"{path} has more than {_MAX_HOOKS} hooks.")
             scripts = scripts_of(handler.line, source.folder)
-            folder = _folder_with(scripts, source.folder)
+            # The scripts may be only in the folder's twin in the main worktree.
+            twins = Project(source.folder).twins(source.folder) if scripts else [source.folder]
+            folder = max(twins, key=lambda top: sum(os.path.lexists(top / s) for s in scripts))
             file.hooks.append(Hook(event, matcher, handler, source, folder, scripts))
     return file
-
-
-def _folder_with(scripts: Sequence[Path], folder: Path) -> Path:
-    """Return the folder, or its twin in the main worktree if the scripts are only there."""
-    twins = Project(folder).twins(folder) if scripts else [folder]
-    return max(twins, key=lambda twin: sum(os.path.lexists(twin / each) for each in scripts))
 
 
 def _events(source: HookSource, document: Any) -> dict[str, Any]:
@@ -275,40 +242,33 @@ def _explain_events(file: HookFile, names: list[str]) -> None:
 
 
 def _handlers(file: HookFile, event: str, groups: Any) -> Iterator[tuple[str, Handler]]:
+    path = file.source.path
+
     def leave_out(why: str) -> None:
-        file.problems.append(f"A {event} hook in {file.source.path} is left out: {why}.")
+        file.problems.append(f"A {event} hook in {path} is left out: {why}.")
+
+    def checked(kind: type[_Entry], written: Any) -> _Entry | None:
+        try:
+            entry = kind.model_validate(written)
+        except ValidationError as error:
+            leave_out(faults(error))
+            return None
+        if keys := [one_line(key, 40) for key in entry.model_extra or () if key != "description"]:
+            file.passed_over.append(f"kodik ignores {', '.join(keys)} in a {event} hook of {path}.")
+        return entry
 
     if not isinstance(groups, list):
         leave_out("the event must hold a list")
         return
-    for written in groups:
-        try:
-            group = Group.model_validate(written)
-        except ValidationError as error:
-            leave_out(faults(error))
-            continue
-        _note_unknown_keys(file, event, group)
-        if advice := why_never_matched(event, group.matcher or ""):
-            matcher = one_line(group.matcher or "")
-            text = f"The {event} matcher {matcher!r} in {file.source.path} never matches as meant."
+    for group in filter(None, (checked(Group, written) for written in groups)):
+        if advice := why_never_matched(event, matcher := group.matcher or ""):
+            text = f"The {event} matcher {one_line(matcher)!r} in {path} never matches as meant."
             file.passed_over.append(f"{text} {advice}")
         for entry in group.hooks:
             if isinstance(entry, dict) and entry.get("type", "command") != "command":
                 leave_out(f'its type is {one_line(repr(entry["type"]))}, and only "command" runs')
-                continue
-            try:
-                handler = Handler.model_validate(entry)
-            except ValidationError as error:
-                leave_out(faults(error))
-                continue
-            _note_unknown_keys(file, event, handler)
-            yield group.matcher or "", handler
-
-
-def _note_unknown_keys(file: HookFile, event: str, entry: Group | Handler) -> None:
-    if keys := [one_line(key, 40) for key in entry.model_extra or () if key != "description"]:
-        text = f"kodik ignores {', '.join(keys)} in a {event} hook of {file.source.path}."
-        file.passed_over.append(text)
+            elif handler := checked(Handler, entry):
+                yield matcher, handler
 
 
 def scripts_with_text(hooks: Iterable[Hook]) -> dict[Path, str]:
@@ -324,26 +284,19 @@ class Survey(NamedTuple):
     broken: dict[HookSource, str]
 
     def states(self) -> Iterator[tuple[Hook, str]]:
-        admitted = list(filter(self._is_admitted, self.files))
-        untrusted = {
-            script for script, text in self.scripts().items() if not self.trust.covers(script, text)
-        }
+        covers = self.trust.covers
+        admitted = [
+            f for f in self.files if not f.source.in_workspace or covers(f.source.path, f.text)
+        ]
+        untrusted = {path for path, text in self.scripts().items() if not covers(path, text)}
         for file in self.files:
             for hook in file.hooks:
-                if file.is_off(admitted):
-                    yield hook, "off"
-                elif file not in admitted or any(
-                    hook.folder / s in untrusted for s in hook.scripts
-                ):
-                    yield hook, "untrusted"
-                else:
-                    yield hook, "used"
+                runs_trusted = untrusted.isdisjoint(hook.folder / each for each in hook.scripts)
+                state = "used" if file in admitted and runs_trusted else "untrusted"
+                yield hook, "off" if file.is_off(admitted) else state
 
     def scripts(self) -> dict[Path, str]:
         return scripts_with_text(hook for file in self.files for hook in file.hooks)
-
-    def _is_admitted(self, file: HookFile) -> bool:
-        return not file.source.in_workspace or self.trust.covers(file.source.path, file.text)
 
 
 def survey_hooks(profile: Profile, root: Path, *, other_agents: bool) -> Survey:

@@ -2,13 +2,13 @@
 
 import os
 import shlex
-import subprocess
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from fnmatch import fnmatchcase
 from functools import cache, partial
 from pathlib import Path
+from subprocess import PIPE, Popen
 from tempfile import TemporaryFile, mkstemp
 from typing import IO, TYPE_CHECKING, NamedTuple
 
@@ -63,15 +63,13 @@ class HookLauncher:
         self._launcher: Launcher | None = None
 
     def needs_sandbox(self, hook: Hook) -> bool:
-        if not (
-            hook.source.in_workspace or self._reach(hook.command, hook.folder).runs_the_project
-        ):
+        line, root = hook.command, self._env.workspace.root
+        if not (hook.source.in_workspace or self._reach(line, hook.folder).runs_the_project):
             return False
-        allow, root = (*self._env.settings.allow, *self.permissions.allow), self._env.workspace.root
-        is_named = any(each == hook.command or fnmatchcase(hook.command, each) for each in allow)
-        return not allow or not (
-            is_named or unmatched(parse_script(hook.command, root), allow, root) == []
-        )
+        allow = (*self._env.settings.allow, *self.permissions.allow)
+        if any(each == line or fnmatchcase(line, each) for each in allow):
+            return False
+        return not allow or unmatched(parse_script(line, root), allow, root) != []
 
     @property
     def has_sandbox(self) -> bool:
@@ -82,7 +80,7 @@ class HookLauncher:
         self, hook: Hook, stdin: bytes, session_id: str, seconds: float, cancel: CancelToken
     ) -> Ending:
         """Run one hook. What it leaves running, such as a sound that is playing, runs on."""
-        stdout, stderr = bytearray(), bytearray()
+        root, stdout, stderr = self._env.workspace.root, bytearray(), bytearray()
         is_confined = self.needs_sandbox(hook) and self.has_sandbox
         with TemporaryFile() as given, closing(Watchdog(None)) as watchdog, ExitStack() as stack:
             given.write(stdin)
@@ -95,7 +93,9 @@ class HookLauncher:
                 descriptor, exports_name = mkstemp(".sh", "env-", scratch)
                 exports = stack.enter_context(open(descriptor, "rb"))
                 stack.callback(Path(exports_name).unlink, missing_ok=True)
-            start = partial(_start, stdin=given, cwd=self._env.workspace.root)
+            start: Callable[..., Popen[bytes]] = partial(
+                Popen, stdin=given, stdout=PIPE, stderr=PIPE, cwd=root, start_new_session=True
+            )
             arguments, variables = _arguments(hook), self._variables(hook)
             if is_confined:
                 words = ["/bin/sh", "-c", _ENTER, "sh", str(hook.folder)]
@@ -106,7 +106,7 @@ class HookLauncher:
                     child = self._sandbox(session_id).confine(words, variables, start, code)
             else:
                 outside = self._outside(hook, variables, exports_name)
-                child = start(arguments, outside, cwd=hook.folder)
+                child = start(arguments, env=outside, cwd=hook.folder)
             watchdog.watch(child.pid)
             process = Process(child, partial(_keep, stdout))
             reader = threading.Thread(target=_drain, args=(child.stderr, stderr), daemon=True)
@@ -183,26 +183,6 @@ def as_bytes(text: str) -> str:
 
 def way_out(hook: Hook) -> str:
     return f"To let it out, pass --allow {shlex.quote(hook.command)} or put that in `allow`."
-
-
-def _start(
-    arguments: list[str],
-    environment: dict[str, str],
-    *,
-    pass_fds: Sequence[int] = (),
-    stdin: IO[bytes],
-    cwd: Path,
-) -> "subprocess.Popen[bytes]":
-    return subprocess.Popen(
-        arguments,
-        stdin=stdin,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        cwd=cwd,
-        env=environment,
-        pass_fds=pass_fds,
-        start_new_session=True,
-    )
 
 
 def _arguments(hook: Hook) -> list[str]:

@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from copy import copy
 from functools import partial
+from itertools import product
 from pathlib import Path
 from string import Template
 from typing import Any, Literal, NamedTuple
@@ -19,9 +20,9 @@ from pydantic import ValidationError
 
 from kodik_cli.cancel import Cancelled, CancelToken
 from kodik_cli.codec import load_json
-from kodik_cli.errors import KodikError, ToolError
+from kodik_cli.errors import KodikError, ToolError, UsageError
 from kodik_cli.events import Emit, Notice
-from kodik_cli.hooks.files import Hook, HookFile, files_in_force, fingerprint
+from kodik_cli.hooks.files import Hook, HookFile, fingerprint, read_file
 from kodik_cli.hooks.format import GUARD_EVENTS, Printed, Specific, faults, matches
 from kodik_cli.hooks.launch import Ending, HookLauncher, as_bytes, way_out
 from kodik_cli.options import Permissions, TurnOptions
@@ -32,11 +33,12 @@ from kodik_cli.profile.paths import Profile
 from kodik_cli.profile.trusted_files import Trust
 from kodik_cli.providers.keys import redactor, secret_variables
 from kodik_cli.sessions.store import new_id
-from kodik_cli.text import fence, head, one_line, tail, valid_unicode
+from kodik_cli.text import counted, fence, head, one_line, tail, valid_unicode
 from kodik_cli.tools.context import Environment
 from kodik_cli.tools.gate import Gate
 
 _BLOCKS = 2
+_NOTHING_TO_BLOCK = ("SessionStart", "SubagentStart", "PostCompact", "SessionEnd")
 _PLAIN_OUTPUT_IS_CONTEXT = ("SessionStart", "UserPromptSubmit")
 Decision = Literal["allow", "ask", "block"]
 _DECISIONS: dict[str | None, Decision] = {
@@ -83,9 +85,8 @@ def answer_of(hook: Hook, ending: Ending, seconds: float) -> Answer:
     if exit_code not in (0, _BLOCKS):
         said = one_line(tail(stderr or stdout, 300), 300).rstrip(".")
         what = f"exited with code {exit_code}" + (f": {said}" if said else "")
-        return failure(
-            hook, f"{what}. It ran in the sandbox. {way_out(hook)}" if was_confined else what
-        )
+        where = f". It ran in the sandbox. {way_out(hook)}" if was_confined else ""
+        return failure(hook, what + where)
     try:
         answer = _read(hook, stdout)
     except ValueError as error:
@@ -112,14 +113,10 @@ def reasons(answers: Iterable[Answer], decision: Decision) -> str:
 
 def _read(hook: Hook, stdout: str) -> Answer:
     # A line that a tool or a shell's start-up printed first must not hide a guard's verdict.
-    verdict = re.search(
-        r'^\{\s*"(?:hookSpecificOutput|decision|continue|reason)"', stdout, re.MULTILINE
-    )
-    is_plain_context = hook.event in _PLAIN_OUTPUT_IS_CONTEXT
-    if not stdout.startswith("{") and not verdict:
-        return Answer(hook, context=stdout if is_plain_context else "")
-    start = verdict.start() if verdict and not stdout.startswith("{") else 0
-    printed = Printed.model_validate(load_json(stdout[start:], strict=False))
+    verdict = re.search(r'(?m)\A\{|^\{\s*"(?:hookSpecificOutput|decision|continue|reason)"', stdout)
+    if not verdict:
+        return Answer(hook, context=stdout if hook.event in _PLAIN_OUTPUT_IS_CONTEXT else "")
+    printed = Printed.model_validate(load_json(stdout[verdict.start() :], strict=False))
     specific = printed.hook_specific_output or Specific()
     # In this place Claude Code grants nothing for "allow".
     decision = None if printed.decision == "allow" else _DECISIONS.get(printed.decision)
@@ -187,13 +184,9 @@ class Hooks:
 
     def rewrite_paths(self, move: Callable[[Any], Any]) -> None:
         """Have the hooks that name the workspace's own path guard and change its copy."""
-
-        def moved(hook: Hook) -> Hook:
-            words = hook.handler.model_dump(include={"command", "args", "condition"})
-            handler = hook.handler.model_copy(update=move(words))
-            return hook._replace(handler=handler)
-
-        self._hooks = list(map(moved, self._hooks))
+        for index, hook in enumerate(self._hooks):
+            words = move(hook.handler.model_dump(include={"command", "args", "condition"}))
+            self._hooks[index] = hook._replace(handler=hook.handler.model_copy(update=words))
 
     def has(self, event: str) -> bool:
         return any(hook.event == event for hook in self._hooks)
@@ -238,8 +231,11 @@ class Hooks:
                 own.cancel("stop")
         for answer in answers:
             self._report(answer, emit)
-            if answer.stop and answer.hook.event not in ("Stop", "SubagentStop"):
-                self._stops.append(f"{answer.hook.label} ended the turn: {self.clean(answer.stop)}")
+            event, label = answer.hook.event, answer.hook.label
+            if answer.decision == "block" and event in _NOTHING_TO_BLOCK:
+                emit(Notice(f"{label} says: {self.clean(answer.reason)}", "warning"))
+            if answer.stop and event not in ("Stop", "SubagentStop"):
+                self._stops.append(f"{label} ended the turn: {self.clean(answer.stop)}")
         return answers
 
     def check(self) -> None:
@@ -307,24 +303,18 @@ class Hooks:
         seconds, folder = hook.handler.timeout or usual, hook.folder
         if folder.is_relative_to(self._root):
             folder = self.env.workspace.root / folder.relative_to(self._root)
+        trust = Trust(self.env.profile, self._root)
         try:
-            if script := self._untrusted_script(hook, folder):
-                hint = "Read it, then run `kodik config trust`"
-                return failure(hook, f"did not run: {script} is not trusted as it is now. {hint}")
+            for script, place in product(hook.scripts, {hook.folder, folder}):
+                text = fingerprint(place, script)
+                if text is not None and not trust.covers(hook.folder / script, text):
+                    why = f"did not run: {script} is not trusted as it is now"
+                    return failure(hook, f"{why}. Read it, then run `kodik config trust`")
             placed = hook._replace(folder=folder)
             ending = self.launcher.run(placed, stdin, session_id, seconds, cancel)
         except (OSError, ToolError) as error:
             return failure(hook, f"could not start: {getattr(error, 'strerror', error)}")
         return answer_of(hook, ending, seconds)
-
-    def _untrusted_script(self, hook: Hook, in_copy: Path) -> Path | None:
-        trust = Trust(self.env.profile, self._root)
-        for script in hook.scripts:
-            for folder in {hook.folder, in_copy}:
-                text = fingerprint(folder, script)
-                if text is not None and not trust.covers(hook.folder / script, text):
-                    return script
-        return None
 
     def _report(self, answer: Answer, emit: Emit) -> None:
         if answer.failed and answer.reason not in self._warned:
@@ -358,15 +348,32 @@ def load_hooks(
     trust: Trust,
     emit: Emit,
 ) -> Hooks:
-    files = files_in_force(sources, trust, emit)
-    for file in files:
+    """Take the hooks of the files that are sound, trusted and switched on."""
+    files = []
+    for source in sources:
+        try:
+            file = read_file(source)
+        except UsageError as error:
+            emit(Notice(f"{error} Its hooks are left out.", "warning"))
+            continue
+        powers = {
+            counted(len(file.hooks), "hook"): file.hooks,
+            "env": file.variables,
+            "disableAllHooks": file.switches_off,
+        }
+        what = ", ".join(filter(powers.get, powers))
+        if not (source.in_workspace and what) or trust.admits(source.path, file.text, what):
+            files.append(file)
+    for index, file in enumerate(files):
+        if file.is_off(files):
+            files[index] = file._replace(hooks=[], passed_over=[])
+            continue
         for problem in file.problems:
             emit(Notice(problem, "warning"))
         if not options.project_context:
             # One of the user's own may still run a script of the workspace.
-            file.hooks[:] = [
-                h for h in file.hooks if not any(fingerprint(root, s) for s in h.scripts)
-            ]
+            own = [h for h in file.hooks if not any(fingerprint(root, s) for s in h.scripts)]
+            files[index] = file._replace(hooks=own)
     hooks, exported = Hooks(files, env, root, options.permissions), ""
     if env.profile.origin and hooks.has("SessionStart"):
         with suppress(FileNotFoundError):

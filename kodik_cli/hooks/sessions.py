@@ -36,7 +36,6 @@ from kodik_cli.tools.gate import Gate
 from kodik_cli.tools.hook_views import AGENT_ALIASES
 from kodik_cli.workspace.bounds import is_direct
 from kodik_cli.workspace.diff import Diff
-from kodik_cli.workspace.root import Workspace
 
 Fields = Callable[[], dict[str, Any]]
 
@@ -55,8 +54,9 @@ _MAX_SENT_BACK = 8
 
 
 class Transcript:
-    def __init__(self, path: Path, session_id: str) -> None:
-        self.path = path
+    def __init__(self, env: Environment, session_id: str, agent_id: str = "") -> None:
+        name = f"agent-{agent_id}.jsonl" if agent_id else "transcript.jsonl"
+        self.path = transcripts_folder(env, session_id) / name
         self._session_id = session_id
         self._lock = threading.Lock()
         self._written = self._size = 0
@@ -106,11 +106,6 @@ def _tool_use(call: ToolCall) -> dict[str, Any]:
     return {"type": "tool_use", "id": call.id, "name": call.name, "input": given}
 
 
-def transcript_of(hooks: Hooks, session_id: str, agent_id: str = "") -> Transcript:
-    name = f"agent-{agent_id}.jsonl" if agent_id else "transcript.jsonl"
-    return Transcript(transcripts_folder(hooks.env, session_id) / name, session_id)
-
-
 def submit_prompt(
     hooks: Hooks,
     prompt: str,
@@ -121,7 +116,7 @@ def submit_prompt(
 ) -> list[str]:
     """Return what the model is told with the message. A refusal is a `HookError`."""
     session_id = common["session_id"]
-    transcript = transcript_of(hooks, session_id)
+    transcript = Transcript(hooks.env, session_id)
 
     def fields(**own: str) -> dict[str, Any]:
         return common | {"transcript_path": transcript.update(records)} | own
@@ -154,7 +149,6 @@ def start_session(
     """Run the hooks for a session's start, and return what the model is to be told."""
     chosen = hooks.matching("SessionStart", source)
     answers = hooks.run(chosen, lambda: fields() | {"source": source}, cancel, emit)
-    _show_objections(hooks, answers, emit)
     if chosen and source != "compact":
         exported = _exported[fields()["session_id"]] = "\n".join(a.exported for a in answers)
         file = exports_file(hooks.env.profile, hooks.env.workspace.root)
@@ -170,23 +164,10 @@ def end_sessions(reason: str, emit: Emit) -> None:
     cancel = CancelToken()
     while _started:
         session_id, hooks = _started.popitem()
-        path = str(transcript_of(hooks, session_id).path)
+        path = str(Transcript(hooks.env, session_id).path)
         fields: Fields = partial(dict, session_id=session_id, transcript_path=path, reason=reason)
-        answers = hooks.run(hooks.matching("SessionEnd", reason), fields, cancel, emit)
-        _show_objections(hooks, answers, emit)
+        hooks.run(hooks.matching("SessionEnd", reason), fields, cancel, emit)
         hooks.finish(cancel, emit)
-
-
-def _show_objections(hooks: Hooks, answers: Sequence[Answer], emit: Emit) -> None:
-    """Show the user objections to an event that has nothing to block."""
-    for answer in answers:
-        if answer.decision == "block":
-            emit(Notice(f"{answer.hook.label} says: {hooks.clean(answer.reason)}", "warning"))
-
-
-def is_log(workspace: Workspace, path: str) -> bool:
-    """Tell whether this is a hook's log, whose writes after the turn would block a restore."""
-    return bool(_LOG.fullmatch(workspace.display(Path(path)))) and os.path.lexists(path)
 
 
 class KnownFiles:
@@ -261,7 +242,7 @@ class AgentHooks:
         self.all = hooks
         self._log, self._common, self._cancel, self._emit = log, common, cancel, emit
         self._parent = parent
-        self._transcript = transcript_of(hooks, common["session_id"], common.get("agent_id", ""))
+        self._transcript = Transcript(hooks.env, common["session_id"], common.get("agent_id", ""))
         self._sent_back = 0
         self._trigger = "auto"
         # What a hook still had against the answer that stands.
@@ -296,7 +277,6 @@ class AgentHooks:
         hooks = self.all.with_more(more) if more else self.all
         agent = AgentHooks(hooks, log, self._common | own, cancel, emit, self)
         answers = agent.run(hooks.matching("SubagentStart", name, AGENT_ALIASES.get(name, ())))
-        _show_objections(hooks, answers, emit)
         if told := hooks.contexts(answers):
             log.commit(*map(Note, told))
         return agent
@@ -306,11 +286,11 @@ class AgentHooks:
 
     def observing(self, gate: Gate) -> AbstractContextManager[None]:
         """Return a context for hooks whose changes belong to the checkpoint."""
-        return gate.changes.observing_hooks(partial(is_log, self.all.env.workspace))
-
-    def before_request(self) -> None:
-        """Raise if a hook has ended the turn."""
-        self.all.check()
+        # A hook's log does not, since its writes after the turn would block a restore.
+        display = self.all.env.workspace.display
+        return gate.changes.observing_hooks(
+            lambda path: bool(_LOG.fullmatch(display(Path(path)))) and os.path.lexists(path)
+        )
 
     def objection_to_compacting(self, trigger: str) -> str:
         chosen, self._trigger = self.all.matching("PreCompact", trigger), trigger
@@ -322,8 +302,7 @@ class AgentHooks:
         bodies = (record.body for record in reversed(self._log.records))
         summary = next((body.text for body in bodies if isinstance(body, Summary)), "")
         chosen = self.all.matching("PostCompact", self._trigger)
-        answers = self.run(chosen, trigger=self._trigger, compact_summary=summary)
-        _show_objections(self.all, answers, self._emit)
+        self.run(chosen, trigger=self._trigger, compact_summary=summary)
         if not self._parent:
             told = start_session(self.all, "compact", self._fields, self._cancel, self._emit)
             if told:
@@ -363,9 +342,8 @@ class AgentHooks:
         if self._parent:
             return
         if isinstance(error := sys.exception(), ProviderError):
-            self.run(
-                self.all.matching("StopFailure", None), error=error.code, error_details=str(error)
-            )
+            chosen = self.all.matching("StopFailure", None)
+            self.run(chosen, error=error.code, error_details=str(error))
         self.all.finish(self._cancel, self._emit)
         # By the time that those run, the session's records may be out of reach.
         if self.all.has("SessionEnd"):

@@ -80,7 +80,7 @@ class Launcher:
             environment = environment | {"TERM": "xterm"}
         if sandbox is None:
             environment = outside_environment(environment) if self.backend else environment
-            child, confinement = start(arguments, environment), None
+            child, confinement = start(arguments, env=environment), None
         else:
             backend, network = type(sandbox), self.setup.network
             layout = self._layout(sandbox, command.git_verbs, local_ports)

@@ -189,19 +189,19 @@ class Watchdog:
     def start(
         self,
         arguments: Sequence[str],
-        environment: Mapping[str, str],
+        env: Mapping[str, str],
         cwd: Path,
         pass_fds: Sequence[int] = (),
         output: int = subprocess.PIPE,
     ) -> "subprocess.Popen[bytes]":
         """Start a program in a session of its own: no terminal, no input, and one output."""
         return subprocess.Popen(
-            [*_signing_shell(environment), "-c", _SIGN_IN, "kodik", *arguments],
+            [*_signing_shell(env), "-c", _SIGN_IN, "kodik", *arguments],
             stdin=self._pipe,
             stdout=output,
             stderr=subprocess.STDOUT,
             cwd=cwd,
-            env=environment,
+            env=env,
             pass_fds=pass_fds,
             start_new_session=True,
         )

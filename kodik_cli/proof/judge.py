@@ -38,10 +38,17 @@ FIRST_TIMEOUT, LATER_TIMEOUT = 1800, 600
 _REUSED_SECONDS = 3600
 # The variables that a shell changes between two commands.
 _PASSING = ("_", "OLDPWD", "PWD", "SHLVL")
-_FLAG = "If that is meant, pass --allow-test-changes"
 
 # A reason, and a clause that says what is wrong.
 Fault = tuple[CheckReason, str]
+
+
+class _Work(NamedTuple):
+    bench: Bench
+    sides: Sides
+    before: CheckResult
+    after: CheckResult
+    is_changed: bool
 
 
 class Judge:
@@ -94,19 +101,15 @@ class Judge:
         after = self._run(bench, changes, "Check")
         files = {*before.report.files.values(), *after.report.files.values()}
         sides = Sides(changes, bench.store, self._command, files, self._scripts)
-        work = _Work(bench, sides, after, is_changed or bool(changes))
-        fault, shown = self._fault(before, work, allows_test_changes)
+        work = _Work(bench, sides, before, after, is_changed or bool(changes))
+        fault, shown = self._fault(work, allows_test_changes)
+        reason, problem = fault or (None, "")
         patch = b""
-        is_about_tests = fault and fault[0] in ("tests_changed", "tests_missing")
-        if (
-            fault
-            and is_about_tests
-            and not (allows_test_changes or self._fault(before, work, True)[0])
-        ):
-            fault = fault[0], f"{fault[1]}. {_FLAG}"
+        is_about_tests = reason in ("tests_changed", "tests_missing")
+        if is_about_tests and not (allows_test_changes or self._fault(work, True)[0]):
+            problem += ". If that is meant, pass --allow-test-changes"
             to_show = sides.altered or sides.added or changes
             patch = patch_of(to_show, self._workspace, bench.store)[0]
-        reason, problem = fault or (None, "")
         if reason == "flaky" and self._kept:
             # The cause may have been outside the tree, as a server that was down is.
             self._kept.forget()
@@ -135,39 +138,30 @@ class Judge:
         runs = self._runs.setdefault(tuple(changes), [])
         if len(runs) <= number:
             usual = max(LATER_TIMEOUT, 3 * self.before.seconds if self.before else 0)
-            runs.append(
-                bench.run(changes, label, self._rules.timeout or min(usual, 3 * FIRST_TIMEOUT))
-            )
+            seconds = self._rules.timeout or min(usual, 3 * FIRST_TIMEOUT)
+            runs.append(bench.run(changes, label, seconds))
         return runs[number]
 
-    def _fault(
-        self, before: CheckResult, work: "_Work", allows_test_changes: bool
-    ) -> tuple[Fault | None, CheckResult]:
+    def _fault(self, work: _Work, allows_test_changes: bool) -> tuple[Fault | None, CheckResult]:
         """Return what keeps the work from passing, and the run that shows it."""
-        bench, sides, after, is_changed = work
+        bench, sides, before, after, is_changed = work
         if not (is_changed or before.passed):
             if after.passed:
                 return ("flaky", "the check failed and then passed on the same files"), after
             return ("failed", f"`{self._command}` fails, and nothing was changed"), after
-        fault = (
-            self._failure(before, after)
-            or self._loss(before, after, sides, allows_test_changes)
-            or self._unseen_loss(before, work)
-        )
+        fault = self._flaw(before, after, sides, allows_test_changes) or self._unseen_loss(work)
         if fault:
             return fault, after
         for number in range(1, self._rules.repeat):
             label = f"Check {number + 1} of {self._rules.repeat}"
             again = self._run(bench, bench.changes, label, number)
-            if self._failure(before, again) or self._loss(
-                before, again, sides, allows_test_changes
-            ):
+            if self._flaw(before, again, sides, allows_test_changes):
                 return ("flaky", "the check passed and then failed on the same files"), again
-        if not allows_test_changes and (original := self._failure_with_old_tests(before, work)):
+        if not allows_test_changes and (original := self._failure_with_old_tests(work)):
             names = some_of(change.path for change in sides.altered or sides.added)
             problem = f"the work passes only with its own changes to {names}"
             return ("tests_changed", problem), original
-        if self._rules.needs_failing_test and not self._is_proved(before, work):
+        if self._rules.needs_failing_test and not self._is_proved(work):
             problem = "no new or changed test fails on the old code and passes on the new"
             if before.report.stopped_early:
                 problem += (
@@ -183,12 +177,8 @@ class Judge:
         if after.status == "timed_out":
             return "timed_out", f"{name} did not end in time. --check-timeout gives it longer"
         failed = failures(report)
-        if (
-            failed
-            and before
-            and self._rules.allows_old_failures
-            and after.status != "changed_protected"
-        ):
+        may_fail = self._rules.allows_old_failures and after.status != "changed_protected"
+        if failed and before and may_fail:
             if new := some_of(new_failures(before.report, report)):
                 return "failed", f"{name} has new failures: {new}"
             if report.stopped_early or report.unfinished:
@@ -198,10 +188,12 @@ class Judge:
             return "failed", f"{name} failed"
         return ("failed", f"{name} exits with 0, but {some_of(failed)} failed") if failed else None
 
-    def _loss(
+    def _flaw(
         self, before: CheckResult, after: CheckResult, sides: Sides | None, may_remove: bool
     ) -> Fault | None:
-        """Return which runner or tests a run goes without, if any."""
+        """Return why a run has failed, or which runner or tests it goes without, if any."""
+        if fault := self._failure(before, after):
+            return fault
         old, new = before.report, after.report
         runners, missing = silent_runners(old, new), missing_tests(old, new)
         if sides and may_remove:
@@ -217,9 +209,9 @@ class Judge:
             return "tests_missing", f"{some_of(runners)} no longer runs to its end and reports"
         return ("tests_missing", f"{some_of(missing)} no longer ran") if missing else None
 
-    def _unseen_loss(self, before: CheckResult, work: "_Work") -> Fault | None:
+    def _unseen_loss(self, work: _Work) -> Fault | None:
         """Return how the work hides a test that the first run never reached, if it does."""
-        bench, sides, after, _ = work
+        bench, sides, before, after, _ = work
         if not (before.report.unloaded or before.report.stopped_early):
             return None
         code = {change.path for change in bench.changes if not change.role}
@@ -232,9 +224,9 @@ class Judge:
                 return "tests_missing", f"{names} ran only with the old settings"
         return None
 
-    def _failure_with_old_tests(self, before: CheckResult, work: "_Work") -> CheckResult | None:
+    def _failure_with_old_tests(self, work: _Work) -> CheckResult | None:
         """Return the run with the tests as they were, if the work fails it."""
-        bench, sides, after, _ = work
+        bench, sides, before, after, _ = work
         tests, new = tally(before.report, after.report), after.report
         # A new file can make an old test pass, as a `conftest.py` can.
         has_support = any(change.path not in new.files.values() for change in sides.added)
@@ -244,12 +236,11 @@ class Judge:
         # A check may name only tests that the work is to write.
         had_none = before.report.runners and not tally(before.report, run.report)
         if sides.altered and not (had_none and new.outcomes and not run.report.unfinished):
-            has_fault = self._failure(before, run) or self._loss(before, run, None, False)
-            return run if has_fault else None
+            return run if self._flaw(before, run, None, False) else None
         return run if new_failures(new, run.report) else None
 
-    def _is_proved(self, before: CheckResult, work: "_Work") -> bool:
-        bench, sides, after, _ = work
+    def _is_proved(self, work: _Work) -> bool:
+        bench, sides, before, after, _ = work
         if not (changed := {change.path for change in (*sides.altered, *sides.added)}):
             return False
         run = self._run(bench, sides.with_old_code(), "Check of the new tests on the old code")
@@ -263,13 +254,6 @@ class Judge:
             test in failing and report.files.get(test) in (None, *changed)
             for test in with_outcome(report, "passed")
         )
-
-
-class _Work(NamedTuple):
-    bench: Bench
-    sides: Sides
-    after: CheckResult
-    is_changed: bool
 
 
 class KeptResult:

@@ -11,7 +11,7 @@ from contextlib import suppress
 from functools import partial
 
 from kodik_cli.proof.splicing import splice_python, splice_recipes, splice_rust, splice_scripts
-from kodik_cli.tree.state import Change, State, ancestors
+from kodik_cli.tree.state import Change, ancestors
 from kodik_cli.tree.store import Store
 
 _TEST_FILE = re.compile(
@@ -41,6 +41,10 @@ def has_test_name(path: str) -> bool:
     return bool(_TEST_FILE.fullmatch(os.path.basename(path)))
 
 
+def _is_setting(path: str) -> bool:
+    return bool(_SETTINGS.fullmatch(os.path.basename(path))) or path.endswith(".cargo/config.toml")
+
+
 class Sides:
     """`reported` are the files that the runners found tests in. The store has both versions."""
 
@@ -62,36 +66,28 @@ class Sides:
         self._reported_folders = {folder for path in reported for folder in ancestors(path)}
         own = [change for change in changes if not change.role]
         self._whole = {change.path for change in own if self._is_test_side(change.path)}
-        # By path, the new file with its old tests, and the old file with its new ones.
-        self._mixed = dict(filter(None, (self._split(c) for c in own if c.path not in self._whole)))
-        tests = [change for change in own if change.path in {*self._whole, *self._mixed}]
+        # For a file with both sides: the change to its code alone, and that to its tests alone.
+        self._code_only: dict[str, Change] = {}
+        self._tests_only: dict[str, Change] = {}
+        for change in (change for change in own if change.path not in self._whole):
+            self._split(change)
+        self._tested = {*self._whole, *self._tests_only}
+        tests = [change for change in own if change.path in self._tested]
         self.altered = [change for change in tests if change.before.has_content]
         self.added = [c for c in tests if c.after.has_content and not c.before.has_content]
         names = (change.path for change in own if change.path not in self._whole)
-        self.settings = tuple(path for path in names if self._is_setting(path))
+        self.settings = tuple(path for path in names if _is_setting(path))
 
     def with_old_tests(self) -> list[Change]:
         """Return the changes to the code alone. A new file that the check names has to stay."""
         named = {change.path for change in self.added if change.path in self._words}
-        return [
-            change._replace(after=self._mixed[change.path][0])
-            if change.path in self._mixed
-            else change
-            for change in self._changes
-            if change.path not in self._whole - named
-        ]
+        kept = (change for change in self._changes if change.path not in self._whole - named)
+        return [self._code_only.get(change.path, change) for change in kept]
 
     def with_old_code(self) -> list[Change]:
         """Return the changes to the tests alone, with the dependencies that they need."""
-        return [
-            change._replace(after=self._mixed[change.path][1])
-            if change.path in self._mixed
-            else change
-            for change in self._changes
-            if change.path in self._whole
-            or change.path in self._mixed
-            or change.role == "dependencies"
-        ]
+        kept = (c for c in self._changes if c.path in self._tested or c.role == "dependencies")
+        return [self._tests_only.get(change.path, change) for change in kept]
 
     def with_old_settings(self) -> list[Change]:
         return [change for change in self._changes if change.path not in self.settings]
@@ -118,34 +114,25 @@ class Sides:
         for folder in (path, *ancestors(path)):
             name = os.path.basename(folder)
             is_likely = name in _LIKELY_FOLDERS and folder != path
-            if name in _TEST_FOLDERS or (is_likely and self._holds_tests(folder)):
+            holds_tests = not self._reported or folder in self._reported_folders
+            if name in _TEST_FOLDERS or (is_likely and holds_tests):
                 return True
         return has_test_name(path) or (path in self._reported and suffix not in (".py", ".rs"))
 
-    def _holds_tests(self, folder: str) -> bool:
-        return not self._reported or folder in self._reported_folders
-
-    def _is_setting(self, path: str) -> bool:
-        return bool(_SETTINGS.fullmatch(os.path.basename(path))) or path.endswith(
-            ".cargo/config.toml"
-        )
-
-    def _split(self, change: Change) -> tuple[str, tuple[State, State]] | None:
+    def _split(self, change: Change) -> None:
         path, before, after, *_ = change
-        splice, store = self._splice_for(path), self._store
-        if not (splice and before.kind == after.kind == "file") or store.lacking(
-            [before.key, after.key]
-        ):
-            return None
+        splice, store, keys = self._splice_for(path), self._store, [before.key, after.key]
+        if not (splice and before.kind == after.kind == "file") or store.lacking(keys):
+            return
         old, new = store.get(before.key, path), store.get(after.key, path)
         # A file that does not parse fails the check by itself.
         with suppress(ValueError, SyntaxError, TypeError, AttributeError):
             if (with_old_tests := splice(new, old)) != splice(new, new):
                 texts = with_old_tests, splice(old, new)
-                first, second = (after._replace(key=store.put(text)) for text in texts)
+                self._code_only[path], self._tests_only[path] = (
+                    change._replace(after=after._replace(key=store.put(text))) for text in texts
+                )
                 store.commit()
-                return path, (first, second)
-        return None
 
     def _splice_for(self, path: str) -> _Splice | None:
         name = os.path.basename(path)

@@ -131,7 +131,7 @@ def existing(paths: Iterable[Path]) -> list[Path]:
 
 class Spawn(Protocol):
     def __call__(
-        self, arguments: list[str], environment: dict[str, str], *, pass_fds: Sequence[int] = ()
+        self, arguments: list[str], /, *, env: dict[str, str], pass_fds: Sequence[int] = ()
     ) -> Popen[bytes]: ...
 
 

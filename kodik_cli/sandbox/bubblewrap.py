@@ -73,7 +73,8 @@ class Bubblewrap(Sandbox):
         elif not self._is_online:
             command.append("--unshare-net")
         variables["PATH"] = os.pathsep.join(search_path)
-        return start([*command, "--chdir", str(root), "--", *arguments], environment | variables)
+        command += ["--chdir", str(root), "--", *arguments]
+        return start(command, env=environment | variables)
 
     def _mounts(self, layout: Layout, needed: Iterable[Path]) -> Mounts:
         rules = _rules(layout)

@@ -146,7 +146,7 @@ class Landlock(Sandbox):
         def confine_and_start() -> Popen[bytes]:
             prefix, descriptors = network.enter() if network else ([], [])
             _confine(rules, network=self.reaches_hosts())
-            return start([*prefix, *arguments], environment | variables, pass_fds=descriptors)
+            return start([*prefix, *arguments], env=environment | variables, pass_fds=descriptors)
 
         return CancelToken().wait_for(confine_and_start)
 

@@ -112,7 +112,7 @@ class Srt(Sandbox):
             # There srt mounts over a dozen names in its folder, whether or not they exist. That
             # stops `git add`, and fails in a repository that has no `hooks`.
             srt = [*_IN_FOLDER, str(self._shown / "empty"), *srt, *_IN_FOLDER, str(layout.root)]
-        return start([*srt, *command], outside)
+        return start([*srt, *command], env=outside)
 
     def reaches_hosts(self) -> bool:
         return True
