@@ -6,7 +6,7 @@ from functools import partial
 from itertools import groupby
 from typing import TYPE_CHECKING
 
-from kodik_cli.agent.compaction import Compactor, MemoryAccess, does_not_fit
+from kodik_cli.agent.compaction import Compactor
 from kodik_cli.agent.forgery import ForgeryWatch
 from kodik_cli.agent.meter import count, estimate
 from kodik_cli.agent.prefix import Prefix
@@ -56,10 +56,8 @@ class Agent:
         self._toolset = toolset = turn.toolset(is_main=spawn is not None)
         self._preloader = Preloader(toolset)
         self.prefix = Prefix(turn, log, toolset, role)
-        share = turn.env.settings.compact_at
-        self._compactor = Compactor(log, turn.model, share, meter, cancel, emit, hooks)
-        if spawn:
-            self._compactor.memory = MemoryAccess(turn.env, turn.options, emit)
+        memory = turn.options if spawn else None
+        self._compactor = Compactor(log, turn.model, turn.env, meter, cancel, emit, hooks, memory)
         tool_context = ToolContext(
             **vars(turn.env),
             mode=turn.mode,
@@ -100,7 +98,11 @@ class Agent:
                 request = self._request()
             # The count errs high, so only a clear excess is refused without asking the server.
             if (needed := count(self._log.records, request)) > model.window * 1.25:
-                raise does_not_fit(model, needed)
+                raise ContextOverflowError(
+                    f"The request needs about {needed:,} tokens, and {model.name} has a window of "
+                    f"{model.window:,}. Send less, use a model with a larger window, or correct "
+                    "the context_window setting."
+                )
         try:
             with self._preloader.waiting():
                 reply = self._complete(request)

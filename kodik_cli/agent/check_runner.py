@@ -3,8 +3,7 @@
 import codecs
 import os
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -56,10 +55,8 @@ class CheckRunner(NamedTuple):
         withhold = partial(self.secrets.withhold, command=self.command)
         # What is cut must not be the start of a secret.
         output = valid_unicode(tail(output, self.output_bytes + _LONGEST_SECRET))
-        output, report = (
-            tail(output and withhold(output), self.output_bytes),
-            report.renamed(withhold),
-        )
+        output = tail(output and withhold(output), self.output_bytes)
+        report = report.renamed(withhold)
         status: CheckStatus = "failed" if exit_code else "passed"
         summary, ending = f"exit {exit_code}" if exit_code else "passed", f"exit code {exit_code}"
         if exit_code is None:
@@ -86,7 +83,13 @@ class CheckRunner(NamedTuple):
         self, seconds: float | None, show: Callable[[str], None]
     ) -> tuple[CommandEnd, Report]:
         decode = codecs.getincrementaldecoder("utf-8")("replace").decode
-        with self._reporting() as reporting:
+        scratch, backend = self.gate.scratch(), self.gate.backend()
+        folder, root = scratch.folder / f".reports-{new_id()}", self.env.workspace.root
+        scratch.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        folder.mkdir()
+        seen_as = scratch.spell(folder) if backend and "tmp" in backend.masks else folder
+        try:
+            reporting = Reporting(folder, str(seen_as), root, os.environ, self.globs)
             end = self.gate.jobs().run(
                 self.command,
                 self.cancel,
@@ -96,15 +99,5 @@ class CheckRunner(NamedTuple):
                 on_output=lambda data: reporting.feed(decode(data)),
             )
             return end, reporting.read()
-
-    @contextmanager
-    def _reporting(self) -> Iterator[Reporting]:
-        scratch, backend = self.gate.scratch(), self.gate.backend()
-        folder = scratch.folder / f".reports-{new_id()}"
-        scratch.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        folder.mkdir()
-        seen_as = scratch.spell(folder) if backend and "tmp" in backend.masks else folder
-        try:
-            yield Reporting(folder, str(seen_as), self.env.workspace.root, os.environ, self.globs)
         finally:
             remove_tree(folder)

@@ -24,13 +24,15 @@ Dispatch = Callable[[ToolCall], CallResult]
 
 
 class Evidence:
-    def __init__(self, context: AgentContext, judge_work: JudgeWork, has_person: bool) -> None:
+    def __init__(
+        self, context: AgentContext, judge_work: JudgeWork | None, has_person: bool
+    ) -> None:
         options = context.turn.options
         self.check = options.check
         self.has_edited = False
         # None until the check has run since the last edit.
         self.checked: Judgement | None = None
-        self._judge_work = judge_work
+        self.judge_work = judge_work
         self._allows_test_changes = options.proof.allows_test_changes
         self._may_ask = has_person and not options.permissions.yes
         # By their patch, whether the person has accepted some changes to the tests.
@@ -68,9 +70,10 @@ class Evidence:
     def run_check(self) -> "Judgement | None":
         """Judge the work by the user's check, if there is one."""
         if self.check:
-            self.checked = self._judge_work(self._gate.permissions, self._allows_test_changes)
+            assert self.judge_work
+            self.checked = self.judge_work(self._gate.permissions, self._allows_test_changes)
             if self._accepts(self.checked.test_changes):
-                self.checked = self._judge_work(self._gate.permissions, True)
+                self.checked = self.judge_work(self._gate.permissions, True)
             self._newly_changed()
         return self.checked
 

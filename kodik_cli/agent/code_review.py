@@ -4,17 +4,21 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
+from kodik_cli.agent.checking import Evidence
 from kodik_cli.agent.prepared import AgentContext
 from kodik_cli.agent.result import TurnResult
 from kodik_cli.agent.review import is_past_the_end
 from kodik_cli.agent.review_scope import FileChange, Scope, find_scope
+from kodik_cli.agent.supervisor import Faults, MainSupervisor
 from kodik_cli.errors import UsageError
 from kodik_cli.events import Notice
-from kodik_cli.messages import ToolData, ToolOutput
+from kodik_cli.messages import ToolCall, ToolData, ToolOutput
 from kodik_cli.options import REVIEW_MESSAGE, SEVERITIES
-from kodik_cli.sessions.records import CallResult, Note, Outcome
+from kodik_cli.ports import Traits
+from kodik_cli.sessions.records import CallResult, Note
 from kodik_cli.sessions.transcript import list_findings
 from kodik_cli.text import counted, fence, some_of
 
@@ -33,18 +37,18 @@ _GOAL = (
 _Piece = tuple[str, str]
 
 
-class CodeReview:
-    def __init__(self, context: AgentContext) -> None:
-        self.findings: list[dict[str, Any]] | None = None
-        self._context, self._workspace = context, context.turn.env.workspace
+class CodeReview(MainSupervisor):
+    def __init__(self, context: AgentContext, evidence: Evidence, has_person: bool) -> None:
+        super().__init__(context, evidence, has_person)
+        self._findings: list[dict[str, Any]] | None = None
+        self._workspace = context.turn.env.workspace
         prompt = context.turn.prompt
         self._is_bare = prompt.typed.strip() in ("", REVIEW_MESSAGE)
-        last = next(context.log.earlier(Outcome), Outcome({})).result
-        is_follow_up = last.get("findings") is not None and not self._is_bare
+        is_follow_up = self.last.get("findings") is not None and not self._is_bare
         has_change = any(each.kind in ("git", "stdin") for each in prompt.attachments)
         # A question about the last review may be answered in prose.
-        self.is_due = has_change or not is_follow_up or bool(context.turn.options.fail_on)
-        self.is_due |= prompt.typed.startswith(REVIEW_MESSAGE)
+        self._is_due = has_change or not is_follow_up or bool(context.turn.options.fail_on)
+        self._is_due |= prompt.typed.startswith(REVIEW_MESSAGE)
         self._scope = Scope("", [], [])
         self._unshown: set[str] = set()
         self._place_chances, self._was_reminded = _PLACE_CHANCES, False
@@ -52,7 +56,7 @@ class CodeReview:
     def begin(self, spawn: Callable[[str, str], ToolOutput]) -> str | None:
         """Show the model the change. Return the answer if there is nothing to ask it."""
         turn, log, _, _, cancel, emit = self._context
-        if not self.is_due:
+        if not self._is_due:
             return None
         self._scope = name, files, _ = find_scope(turn.env, turn.prompt.attachments, cancel)
         if not files:
@@ -61,7 +65,7 @@ class CodeReview:
                 return None
             if not name:
                 raise UsageError("This is no git repository, so mention the files to review.")
-            self.findings = []
+            self._findings = []
             emit(Notice(f"There is nothing to review in {name}."))
             return list_findings([])
         emit(Notice(f"Reviewing {name}: {counted(len(files), 'file')}."))
@@ -78,7 +82,16 @@ class CodeReview:
             log.commit(Note(f"Review {name}. {_NUMBERS}\n\n{_joined(parts[0])}"))
         return None
 
-    def observe(self, result: CallResult) -> CallResult:
+    def observe(self, call: ToolCall, traits: Traits, result: CallResult) -> CallResult:
+        return super().observe(call, traits, self._checked(result))
+
+    def _faults(self, answer: str) -> Faults:
+        if self._is_due and self._findings is None:
+            fact = "A review must end in a call to report_findings."
+            yield "findings", f"{fact}\nCall it now, even with none."
+        yield from super()._faults(answer)
+
+    def _checked(self, result: CallResult) -> CallResult:
         """Return the result as the model is to get it. A report may be sent back."""
         output = result.output
         if result.name == "read_file" and output.ok:
@@ -96,42 +109,39 @@ class CodeReview:
                 f"These changed files were not read: {some_of(sorted(self._unshown), 50)}."
             )
         if faults:
-            self._context.emit(Notice(f"Sent back: {' '.join(faults)}"))
+            self._emit(Notice(f"Sent back: {' '.join(faults)}"))
             text = f"{' '.join(faults)}\nSee to that, then report all the findings again."
             return replace(result, output=ToolOutput(text, ok=False, summary="sent back"))
         if misplaced:
             text = f"Left out, since the place does not exist:\n{list_findings(misplaced)}"
-            self._context.emit(Notice(text, "warning"))
-        self.findings = [each for each in findings if each not in misplaced]
-        data = ToolData(findings=self.findings, answer=list_findings(self.findings))
+            self._emit(Notice(text, "warning"))
+        self._findings = [each for each in findings if each not in misplaced]
+        data = ToolData(findings=self._findings, answer=list_findings(self._findings))
         return replace(result, output=replace(output, data=data))
 
     def conclude(self, result: TurnResult) -> None:
-        if self.findings is None or result.error:
+        if self._findings is None or result.error:
             return
-        result.findings = self.findings
+        result.findings = self._findings
         result.unreviewed = sorted({*self._unshown, *self._scope.withheld})
         if result.unreviewed:
-            self._context.emit(Notice(f"Not reviewed: {some_of(result.unreviewed)}.", "warning"))
-        if least := self._context.turn.options.fail_on:
+            self._emit(Notice(f"Not reviewed: {some_of(result.unreviewed)}.", "warning"))
+        if least := self._turn.options.fail_on:
             failing = SEVERITIES[: SEVERITIES.index(least) + 1]
             # No model may ever see a withheld file, so a gate that waited for that would stay shut.
-            if self._unshown or any(each["severity"] in failing for each in self.findings):
+            if self._unshown or any(each["severity"] in failing for each in self._findings):
                 result.set_status("unverified")
 
     def _delegate(
         self, parts: Sequence[list[_Piece]], spawn: Callable[[str, str], ToolOutput]
     ) -> Iterator[str]:
-        self._context.emit(Notice(f"It is large, so {len(parts)} sub-agents read a part each."))
-        message = self._context.turn.prompt.typed
-
-        def review(number: int, part: list[_Piece]) -> ToolOutput:
-            return spawn(
-                "research", _GOAL.format(number=number, message=message, part=_joined(part))
-            )
-
+        self._emit(Notice(f"It is large, so {len(parts)} sub-agents read a part each."))
+        goals = (
+            _GOAL.format(number=number, message=self._turn.prompt.typed, part=_joined(part))
+            for number, part in enumerate(parts, 1)
+        )
         with ThreadPoolExecutor(_AT_ONCE) as pool:
-            reports = list(pool.map(review, range(1, len(parts) + 1), parts))
+            reports = list(pool.map(partial(spawn, "research"), goals))
         for part, report in zip(parts, reports, strict=True):
             paths = dict.fromkeys(path for path, _ in part)
             if not report.ok:
@@ -143,14 +153,11 @@ class CodeReview:
         path, line = finding["path"], finding["line"]
         if any(each.path == path and line <= each.last_line for each in self._scope.files):
             return True
-        is_there = "\0" not in path and os.path.isfile(file := self._workspace.root / path)
-        return (
-            is_there
-            and self._workspace.contains(file.resolve())
-            and not (
-                self._workspace.is_denied(file) or is_past_the_end(path, line, self._workspace)
-            )
-        )
+        workspace = self._workspace
+        if "\0" in path or not os.path.isfile(file := workspace.root / path):
+            return False
+        is_open = workspace.contains(file.resolve()) and not workspace.is_denied(file)
+        return is_open and not is_past_the_end(path, line, workspace)
 
 
 def _pieces(change: FileChange, size: int) -> Iterator[_Piece]:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from kodik_cli.agent.meter import Meter, count, estimate
 from kodik_cli.cancel import CancelToken
-from kodik_cli.errors import ContextOverflowError, ProviderError
+from kodik_cli.errors import ProviderError
 from kodik_cli.events import Emit, Notice
 from kodik_cli.messages import Request
 from kodik_cli.options import TurnOptions
@@ -17,10 +17,8 @@ from kodik_cli.sessions.request import build_request, last_exchange, live_record
 from kodik_cli.sessions.state import TurnLog
 from kodik_cli.tools.context import Environment
 from kodik_cli.tools.toolset import Toolset
-from kodik_cli.values import value
 
 if TYPE_CHECKING:
-    from kodik_cli.agent.summary import Keeper
     from kodik_cli.hooks.sessions import AgentHooks
 
 # Shares of the size at which compaction starts.
@@ -35,38 +33,24 @@ _MAX_KEPT_REPLIES = 8
 _LEAST_SCALE = 0.75
 
 
-@value
-class MemoryAccess:
-    """This lets a summary save durable facts, unless the options or the settings forbid memory."""
-
-    env: Environment
-    options: TurnOptions
-    emit: Emit
-
-    def keeper(self, cancel: CancelToken) -> "Keeper | None":
-        from kodik_cli.agent.summary import Keeper, is_memory_on
-
-        return Keeper(self.env, cancel, self.emit) if is_memory_on(self.env, self.options) else None
-
-
 @dataclass(eq=False, repr=False)
 class Compactor:
     """This shrinks a history. Sizes are estimates, scaled by what the server last counted."""
 
     log: TurnLog
     model: Model
-    # The share of the window at which compaction starts.
-    share: float
+    env: Environment
     meter: Meter
     cancel: CancelToken
     emit: Emit
     hooks: "AgentHooks | None" = None
-    memory: MemoryAccess | None = None
+    # With these, a summary saves durable facts, unless they or the settings forbid memory.
+    options: TurnOptions | None = None
     # A summary is not tried for this much history or less. It grows when one is in vain.
     _futile: float = 0
 
     def is_due(self, request: Request) -> bool:
-        return count(self.log.records, request) >= self.model.window * self.share
+        return count(self.log.records, request) >= self.model.window * self.env.settings.compact_at
 
     def make_room(self, tools: Toolset, *, overflowed: bool = False) -> bool:
         """Compact, and tell whether anything changed. After an overflow, every way is tried."""
@@ -76,7 +60,8 @@ class Compactor:
         size, used = estimate(request), count(records, request)
         scale = max(used / size, self.model.window / size if overflowed else _LEAST_SCALE)
         window = self.model.window / scale
-        threshold, full = window * self.share, window * max(self.share, _FULL)
+        threshold = window * self.env.settings.compact_at
+        full = max(threshold, window * _FULL)
 
         steps: list[Body] = [stale(records, tools, self.log.turn, threshold * _RECENT)]
         pruned = self._size(*steps)
@@ -95,7 +80,7 @@ class Compactor:
     def compact_by_hand(self) -> tuple[int, int]:
         """Summarise all but a short last reply, and return the tokens before and after."""
         before = self._size()
-        is_short = self._tail([], 1) <= self.model.window * self.share * _RECENT
+        is_short = self._tail([], 1) <= self.model.window * self.env.settings.compact_at * _RECENT
         kept = min(self._replies(), 1) if is_short else 0
         if self._replaceable([], kept) > 0 and self._may_summarise("manual"):
             self._apply([self._summary(kept)], scale=1)
@@ -133,11 +118,12 @@ class Compactor:
         return is_urgent
 
     def _summary(self, kept: int) -> Summary:
-        from kodik_cli.agent.summary import summarise
+        from kodik_cli.agent.summary import keeper_for, summarise
 
         live = live_records(self.log.records)
         older = live[: last_exchange(live)[1][-kept]] if kept else live
-        keeper = self.memory.keeper(self.cancel) if self.memory else None
+        options = self.options
+        keeper = keeper_for(self.env, options, self.cancel, self.emit) if options else None
         text = summarise(older, self.log.state, self.model, self.meter, self.cancel, keeper)
         return Summary(text, kept)
 
@@ -174,11 +160,3 @@ def preview_request(log: TurnLog, pending: Sequence[Body], model: Model) -> Requ
     next_id = (log.session.head or 0) + 1
     trial = [Record(next_id, None, log.turn, "kodik", 0, body) for body in pending]
     return build_request([*log.records, *trial], vision=model.vision)
-
-
-def does_not_fit(model: Model, tokens: int) -> ContextOverflowError:
-    return ContextOverflowError(
-        f"The request needs about {tokens:,} tokens, and {model.name} has a window of "
-        f"{model.window:,}. Send less, use a model with a larger window, or correct "
-        "the context_window setting."
-    )

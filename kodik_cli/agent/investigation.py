@@ -11,11 +11,12 @@ from typing import Any, NamedTuple
 
 from kodik_cli.agent.checking import Evidence
 from kodik_cli.agent.prepared import AgentContext
-from kodik_cli.agent.reproduction import OldCode, Reproduction
+from kodik_cli.agent.reproduction import OldCode
 from kodik_cli.agent.result import TurnResult, Verdict, receipt_of
+from kodik_cli.agent.supervisor import Faults, MainSupervisor, with_remark
 from kodik_cli.encoding import decode_text
 from kodik_cli.events import Notice
-from kodik_cli.messages import ToolOutput
+from kodik_cli.messages import Reply, ToolCall, ToolOutput
 from kodik_cli.ports import Traits
 from kodik_cli.profile.blobs import digest_of
 from kodik_cli.proof.results import Judgement
@@ -57,44 +58,43 @@ class _Proof(NamedTuple):
     judgement: Judgement
 
 
-class Investigation:
-    def __init__(self, context: AgentContext, evidence: Evidence) -> None:
-        self.hypotheses: list[dict[str, Any]] = []
-        self._context = context
-        self._evidence = evidence
+class Investigation(MainSupervisor):
+    def __init__(self, context: AgentContext, evidence: Evidence, has_person: bool) -> None:
+        super().__init__(context, evidence, has_person)
+        self._hypotheses: list[dict[str, Any]] = []
         self._root = context.turn.env.workspace.root
         # The digest that each edited file had when the investigation began.
         self._originals: dict[str, str] = {}
         self._runs: list[Run] = []
         self._proofs: list[_Proof] = []
         self._doubts_told: set[str] = set()
-        log = context.log
-        newest_first = (record for record in log.records[::-1] if record.origin != "imported")
+        self._has_edited = False
+        newest_first = (record for record in self._log.records[::-1] if record.origin != "imported")
         records = list(takewhile(_goes_on, newest_first))[::-1]
         for record in records:
             if isinstance(record.body, CallResult):
                 self._absorb(record.body.output)
         self._old = OldCode(context, [*dict.fromkeys(record.turn for record in records)])
         self._unjudged = len(self._runs)
-        last = next(log.earlier(Outcome), Outcome({})).result
         # An answer was accepted with things as they are, so only new work is judged again.
-        self._is_at_rest = last.get("mode") == "debug" and last.get("status") == "done"
+        self._is_at_rest = self.last.get("mode") == "debug" and self.last.get("status") == "done"
 
-    def veto(self, traits: Traits) -> str | None:
-        """Prepare for a call, and return why it may not run, if it may not."""
+    def veto(self, call: ToolCall, traits: Traits) -> str | None:
+        if reason := super().veto(call, traits):
+            return reason
         if traits.kind != "read":
             self._old.expect_changes()
         if traits.kind == "edit":
             # It may mend a script that is no part of the code, such as one in /tmp.
             self._proofs = [each for each in self._proofs if each.judgement.reason != "unproven"]
-        if "user" in traits.needs and self._context.turn.env.profile.origin and self._marked():
+        if "user" in traits.needs and self._turn.env.profile.origin and self._marked():
             return (
                 "You work in a copy, so the user's files do not have your instrumentation. "
                 "Reproduce the fault yourself, or remove the instrumentation before you ask."
             )
         return None
 
-    def observe(self, result: CallResult, edited: set[str]) -> CallResult:
+    def _with_edits(self, result: CallResult, edited: set[str]) -> CallResult:
         """Return the result, with what later turns need to know of the code at this point."""
         data = result.output.data
         has_run = data.exit_code is not None
@@ -109,9 +109,13 @@ class Investigation:
         output = replace(result.output, data=data)
         self._absorb(output)
         self._is_at_rest &= not (edited or has_run)
-        return replace(result, output=output)
+        result = replace(result, output=output)
+        if edited and not (self._has_edited or self._hypotheses):
+            result = with_remark(result, "No hypotheses are recorded yet: call record_hypotheses.")
+        self._has_edited |= bool(edited)
+        return result
 
-    def after_calls(self) -> None:
+    def answer_after_calls(self, reply: Reply) -> str | None:
         """Judge a reproduction as soon as it succeeds, while its scripts and servers are there."""
         new, self._unjudged = self._runs[self._unjudged :], len(self._runs)
         is_instrumented = any(self._originals.get(path) != ABSENT for path in self._marked())
@@ -119,34 +123,32 @@ class Investigation:
         for run in () if is_instrumented else new:
             if run.essence != check and self._verdict().doubt and self._is_reproduction(run):
                 self._judge(run)
+        return super().answer_after_calls(reply)
 
-    def objection(self) -> str | None:
-        """Return what the model must be told, if the investigation may not end like this."""
+    def _faults(self, answer: str) -> Faults:
         gaps, advice = list(self._gaps()), "See to that."
-        if self._marked() and not self._has_fix() and not self._context.turn.env.profile.origin:
+        if self._marked() and not self._has_fix() and not self._turn.env.profile.origin:
             advice = "See to that, or, if you need the user to reproduce, call ask_questions."
-        return f"{' '.join(gaps)}\n{advice} Then give your whole answer again." if gaps else None
-
-    def lack_of_proof(self) -> str | None:
-        """Judge the fix, and return what the model must be told of it. The check has run."""
+        if gaps:
+            yield "debug", f"{' '.join(gaps)}\n{advice} Then give your whole answer again."
+        yield from super()._faults(answer)
         checked = self._evidence.checked
         if self._marked() or not self._needs_proof() or (checked and not checked.passed):
-            return None
+            return
         for run in self._candidates():
             if self._verdict().doubt:
                 self._judge(run)
         doubt, proof = self._verdict().doubt, self._deciding_proof()
         # Said once, since there may be no command that reproduces the fault.
-        if not doubt or doubt in self._doubts_told:
-            return None
-        self._doubts_told.add(doubt)
-        output = f"{fence(tail(proof.judgement.output, _TOLD_BYTES))}\n" if proof else ""
-        return f"The fix is unverified: {doubt}.\n{output}{_NO_PROOF}"
+        if doubt and doubt not in self._doubts_told:
+            self._doubts_told.add(doubt)
+            output = f"{fence(tail(proof.judgement.output, _TOLD_BYTES))}\n" if proof else ""
+            yield "proof", f"The fix is unverified: {doubt}.\n{output}{_NO_PROOF}"
 
     def conclude(self, result: TurnResult) -> None:
         """Put the verdict into the turn's result, and name what is left undone."""
-        verdict, emit, marked = self._verdict(), self._context.emit, self._marked()
-        result.hypotheses = self._context.log.state.hypotheses
+        verdict, emit, marked = self._verdict(), self._emit, self._marked()
+        result.hypotheses = self._log.state.hypotheses
         result.set_verdict(verdict)
         if (proof := self._deciding_proof()) and not self._evidence.check:
             unchanged = result.receipt.protected_unchanged if result.receipt else None
@@ -171,7 +173,7 @@ class Investigation:
         data = output.data
         self._originals |= data.originals or {}
         if data.hypotheses is not None:
-            self.hypotheses = data.hypotheses
+            self._hypotheses = data.hypotheses
         if data.exit_code is not None and (steps := essence(data.command)):
             self._runs.append(Run(data.command, steps, data.exit_code, data.changes or {}))
 
@@ -180,7 +182,7 @@ class Investigation:
             yield f"{MARKER} instrumentation remains in {', '.join(marked)}."
         if self._has_verdict("open"):
             yield "A hypothesis is still open."
-        if not (self.hypotheses or self._is_at_rest):
+        if not (self._hypotheses or self._is_at_rest):
             yield "No hypothesis is recorded."
         elif self._needs_proof() and not self._has_verdict("confirmed"):
             yield "The code was changed, but no hypothesis is confirmed."
@@ -203,11 +205,10 @@ class Investigation:
         last = next((run for run in self._runs[::-1] if run.changes == self._changes()), None)
         if last is None:
             return Verdict(doubt="no command ran the code after the last edit")
+        name = f"`{one_line(last.command)}`"
         if hides_failure(last.command):
-            return Verdict(
-                doubt=f"the exit code of `{one_line(last.command)}` would hide a failure"
-            )
-        return Verdict(doubt=f"`{one_line(last.command)}` did not fail before the fix")
+            return Verdict(doubt=f"the exit code of {name} would hide a failure")
+        return Verdict(doubt=f"{name} did not fail before the fix")
 
     def _failing(self) -> Run | None:
         """Return a run that failed on the present code, if it was the last or had passed before."""
@@ -239,29 +240,19 @@ class Investigation:
         fix = self._changes().keys() - scratch
         known = (essence(proof.command) for proof in self._proofs_of_now())
         if self._changes() and run.essence not in known:
-            judgement = Reproduction(run.command, fix, first.exit_code).judge(
-                self._context, self._old
-            )
+            judgement = self._old.judge(run.command, fix, first.exit_code)
             self._proofs.append(_Proof(run.command, self._changes(), scratch, judgement))
 
-    def _proofs_of_now(self) -> list[_Proof]:
+    def _proofs_of_now(self) -> Iterator[_Proof]:
         now = self._changes()
-        return [
-            proof
-            for proof in self._proofs
-            if now
-            == {
-                path: digest
-                for path, digest in proof.code.items()
-                if path in now or path not in proof.scratch
-            }
-        ]
+        for proof in self._proofs:
+            removed = proof.scratch - now.keys()
+            if now == {path: digest for path, digest in proof.code.items() if path not in removed}:
+                yield proof
 
     def _deciding_proof(self) -> _Proof | None:
         """Return one that passed, or else the first."""
-        return min(
-            self._proofs_of_now(), key=lambda proof: not proof.judgement.passed, default=None
-        )
+        return min(self._proofs_of_now(), key=lambda each: not each.judgement.passed, default=None)
 
     def _needs_proof(self) -> bool:
         return not self._is_at_rest and self._has_fix()
@@ -292,7 +283,7 @@ class Investigation:
         return bool(changed if self._has_verdict("confirmed") else changed - {*self._marked()})
 
     def _has_verdict(self, verdict: str) -> bool:
-        return any(hypothesis["verdict"] == verdict for hypothesis in self.hypotheses)
+        return any(hypothesis["verdict"] == verdict for hypothesis in self._hypotheses)
 
     def _marked(self) -> list[str]:
         return marked_files(self._root, {*self._evidence.edited_files(), *self._originals})

@@ -31,11 +31,8 @@ def prompt_text(name: str) -> str:
 class Prefix:
     def __init__(self, turn: PreparedTurn, log: TurnLog, toolset: Toolset, role: str) -> None:
         """Follow the log, with the standing prompt that `role` names."""
-        self._turn = turn
+        self._turn, self._log, self._toolset, self._role = turn, log, toolset, role
         self._workspace = turn.env.workspace
-        self._log = log
-        self._toolset = toolset
-        self._role = role
         self._is_current = False
         self._paths_seen = 0
 
@@ -44,11 +41,15 @@ class Prefix:
         state, turn, options = self._log.state, self._turn, self._turn.options
         model, tools = turn.model.name, self._toolset.specs()
         setup = Setup(turn.mode, model, "", tools, options.project_context, options.memory)
-        if not state.setup or _identity(state.setup) != _identity(setup) or self._has_moved():
-            setup = self._fill(setup)
+        old, root = state.setup, valid_unicode(f"Workspace root: {self._workspace.root}\n")
+        # The workspace may have been moved since.
+        if not old or replace(old, system="", versions={}) != setup or root not in old.system:
+            sections = self.sections()
+            system = valid_unicode("\n\n".join(section.text for section in sections))
+            versions = {section.key: section.version for section in sections if section.key}
             self._is_current, self._paths_seen = True, 0
-            return [setup, *self._triggered(setup.versions)]
-        changes = [] if self._is_current else self._changes(state.setup)
+            return [replace(setup, system=system, versions=versions), *self._triggered(versions)]
+        changes = [] if self._is_current else self._changes(old)
         self._is_current = True
         return [*changes, *self._triggered(state.context_versions)]
 
@@ -59,19 +60,6 @@ class Prefix:
             Piece("", "", "system", f"{instructions}\n\n{self._environment()}"),
             *self._pieces(),
         ]
-
-    def _has_moved(self) -> bool:
-        """Tell whether the system prompt names a root that is no longer the workspace's."""
-        setup, line = self._log.state.setup, f"Workspace root: {self._workspace.root}\n"
-        return setup is not None and valid_unicode(line) not in setup.system
-
-    def _fill(self, setup: Setup) -> Setup:
-        sections = self.sections()
-        return replace(
-            setup,
-            system=valid_unicode("\n\n".join(section.text for section in sections)),
-            versions={section.key: section.version for section in sections if section.key},
-        )
 
     def _pieces(self) -> list[Piece]:
         pieces = list(self._turn.prompt_context.pieces())
@@ -121,10 +109,6 @@ def _top_level(workspace: Workspace) -> str:
     while len(valid_unicode(dumps(kept)).encode()) > _TOP_LEVEL_BYTES:
         kept.pop()
     return dumps(sorted(kept)) + (" and more" if len(kept) < len(names) else "")
-
-
-def _identity(setup: Setup) -> tuple[object, ...]:
-    return setup.mode, setup.model, setup.tools, setup.project_context, setup.memory
 
 
 def _note(piece: Piece, lead: str = "") -> Note:

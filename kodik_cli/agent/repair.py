@@ -33,10 +33,13 @@ _NOT_APPROVED = ToolOutput(
 
 
 def answer_open_calls(log: TurnLog) -> list[CallResult]:
-    calls = log.state.unanswered.values()
-    transcripts = _unlinked_transcripts(log.session) if calls else {}
-    started = _started_calls(log) if calls else set()
-    awaits_approval = bool(calls) and isinstance(log.records[-1].body, ApprovalAsked)
+    if not (calls := log.state.unanswered.values()):
+        return []
+    transcripts = _unlinked_transcripts(log.session)
+    bodies = (record.body for record in reversed(log.records))
+    since_reply = takewhile(lambda body: not isinstance(body, Response), bodies)
+    started = {body.call_id for body in since_reply if isinstance(body, CallStart)}
+    awaits_approval = isinstance(log.records[-1].body, ApprovalAsked)
     results: list[CallResult] = []
     for call in calls:
         if call.id in started:
@@ -62,12 +65,6 @@ def close_killed_turn(session: SessionLog) -> None:
 def killed_result(session_id: str) -> Result:
     error = Failure("stopped", "The process that ran this turn died. Continue with -c.")
     return TurnResult(session_id, None, "stopped", 130, error=error).to_json()
-
-
-def _started_calls(log: TurnLog) -> set[str]:
-    bodies = (record.body for record in reversed(log.records))
-    since_reply = takewhile(lambda body: not isinstance(body, Response), bodies)
-    return {body.call_id for body in since_reply if isinstance(body, CallStart)}
 
 
 def _unlinked_transcripts(session: SessionLog) -> dict[str, str]:

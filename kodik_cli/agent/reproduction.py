@@ -77,52 +77,34 @@ class OldCode:
     def close(self) -> None:
         self._stack.close()
 
-    @cached_property
-    def _snapshots(self) -> WorkspaceSnapshots:
-        where = Database.in_memory(), self._env.profile, self._env.workspace, new_id()
-        context = self._context
-        return self._stack.enter_context(workspace_snapshots(*where, context.cancel, context.emit))
+    def judge(self, command: str, fix: Collection[str], failed_with: int) -> Judgement:
+        """Run the command without the changes to the files in `fix`, and with them.
 
-
-def _state_in(snapshot: Snapshot, file: str) -> State:
-    nearest = next((path for path in ancestors(file) if path in snapshot), None)
-    if nearest is None or snapshot[nearest].is_closed:
-        return UNKNOWN
-    return dict(snapshot[nearest].states(nearest)).get(file, ABSENT)
-
-
-class Reproduction(NamedTuple):
-    command: str
-    # The changed files that it runs without, to show the fault.
-    fix: Collection[str]
-    # The exit code with which the model has seen it fail, or 0.
-    failed_with: int = 0
-
-    def judge(self, context: AgentContext, old: OldCode) -> Judgement:
-        turn, name = context.turn, f"`{one_line(self.command)}`"
-        root = turn.env.workspace.root
+        `failed_with` is the exit code with which the model has seen it fail, or 0.
+        """
+        context, name, root = self._context, f"`{one_line(command)}`", self._env.workspace.root
         changes = [
-            Change(path, old.state(path), read_state(os.fspath(root / path), old.store.put))
-            for path in sorted(self.fix)
+            Change(path, self.state(path), read_state(os.fspath(root / path), self.store.put))
+            for path in sorted(fix)
         ]
-        old.store.commit()
+        self.store.commit()
         if not changes:
             return Judgement("unproven", f"only the files that were written for {name} changed")
         if not all(change.before.known for change in changes):
             return Judgement("unproven", "no checkpoint has the code as it was before the fix")
         try:
             call = CallInfo(new_id(), "shell", "command", f"Run {name} without the fix and with it")
-            context.gate.authorize(call, Effects(command=self.command), str)
+            context.gate.authorize(call, Effects(command=command), str)
         except ToolError:
             return Judgement("unproven", f"kodik may not run {name} again")
-        bench = _Bench(context, self._runner(context), changes, old.store)
-        rules = replace(turn.options.proof, allows_old_failures=False)
-        usual = _HANGING_SECONDS if self.failed_with in _KILLED else FIRST_TIMEOUT
+        bench = _Bench(context, self._runner(command), changes, self.store)
+        rules = replace(context.turn.options.proof, allows_old_failures=False)
+        usual = _HANGING_SECONDS if failed_with in _KILLED else FIRST_TIMEOUT
         before = bench.run((), "Check without the fix", rules.timeout or usual)
         # A server that runs already has the new code, whatever the files hold.
-        if before.passed and not (self.failed_with and context.gate.jobs().running()):
+        if before.passed and not (failed_with and context.gate.jobs().running()):
             rules = replace(rules, needs_failing_test=True)
-        judge = Judge(self.command, rules, turn.env.workspace, [*self._scripts(changes, old)])
+        judge = Judge(command, rules, self._env.workspace, [*self._scripts(command, changes)])
         judge.before = before
         judgement = judge.judge(bench, allows_test_changes=rules.allows_test_changes)
         if judgement.passed and rules.needs_failing_test:
@@ -133,23 +115,35 @@ class Reproduction(NamedTuple):
             return replace(judgement, problem=f"{name} succeeds without the fix too")
         return judgement
 
-    def _runner(self, context: AgentContext) -> CheckRunner:
-        command, gate = self.command, context.gate
-        if (backend := gate.backend()) and "tmp" not in backend.masks:
-            root = context.turn.env.workspace.root
-            command = with_scratch_paths(command, root, gate.scratch(), confined=True)
-        return runner_in_place(context, command)
+    @cached_property
+    def _snapshots(self) -> WorkspaceSnapshots:
+        where = Database.in_memory(), self._env.profile, self._env.workspace, new_id()
+        context = self._context
+        return self._stack.enter_context(workspace_snapshots(*where, context.cancel, context.emit))
 
-    def _scripts(self, changes: Sequence[Change], old: OldCode) -> Iterator[str]:
+    def _runner(self, command: str) -> CheckRunner:
+        gate, root = self._context.gate, self._env.workspace.root
+        if (backend := gate.backend()) and "tmp" not in backend.masks:
+            command = with_scratch_paths(command, root, gate.scratch(), confined=True)
+        return runner_in_place(self._context, command)
+
+    def _scripts(self, command: str, changes: Sequence[Change]) -> Iterator[str]:
         """Yield the files that the command names to tell of the fault, and not as the program."""
         for path, before, after, *_ in changes:
             name = os.path.basename(path)
-            if name in self.command and before.kind == after.kind == "file":
+            if name in command and before.kind == after.kind == "file":
                 then, now = (
-                    {*_DECIDING_LINE.findall(old.content(s, path))} for s in (before, after)
+                    {*_DECIDING_LINE.findall(self.content(s, path))} for s in (before, after)
                 )
                 if _SCRIPT_NAME.search(name) or then - now:
                     yield path
+
+
+def _state_in(snapshot: Snapshot, file: str) -> State:
+    nearest = next((path for path in ancestors(file) if path in snapshot), None)
+    if nearest is None or snapshot[nearest].is_closed:
+        return UNKNOWN
+    return dict(snapshot[nearest].states(nearest)).get(file, ABSENT)
 
 
 class _Bench(NamedTuple):

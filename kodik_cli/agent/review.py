@@ -80,7 +80,11 @@ class LooseEnds:
 
     def unfinished(self) -> list[str]:
         """Return what the user should hear of, too, if the model leaves it so."""
-        facts = [*self._syntax_errors(), *self._unseen_failures()]
+        facts = list(self._syntax_errors())
+        for job in self._background_jobs():
+            if job.process.exit_code and job.command not in self._reported:
+                command = one_line(job.command)
+                facts.append(f"`{command}` has failed in the background as {job.id}, unseen.")
         if self._todos:
             facts.append(f"Tasks are still open: {one_line('; '.join(self._todos), 300)}.")
         return facts
@@ -104,11 +108,6 @@ class LooseEnds:
 
     def _background_jobs(self) -> list["Job"]:
         return [self._context.gate.jobs().find(terminal_id) for terminal_id in self._terminals]
-
-    def _unseen_failures(self) -> Iterator[str]:
-        for job in self._background_jobs():
-            if job.process.exit_code and job.command not in self._reported:
-                yield f"`{one_line(job.command)}` has failed in the background as {job.id}, unseen."
 
     def _syntax_errors(self) -> Iterator[str]:
         for name in sorted(self._broken):

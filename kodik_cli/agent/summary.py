@@ -119,12 +119,6 @@ def _excerpt(text: str, size: int) -> str:
     return f"{head(text, size // 2)}\n[…]\n{tail(text, size // 2)}"
 
 
-def is_memory_on(env: Environment, options: TurnOptions) -> bool:
-    """Tell whether the options allow memory, and its tool is switched on."""
-    toolset = Toolset((builtin_tools(),), "code", None, env.settings, options.without)
-    return toolset.has("memory") and options.memory and options.project_context
-
-
 class Keeper:
     """This saves a summary's facts. It changes no entry, which takes a model that has read it."""
 
@@ -154,6 +148,15 @@ class Keeper:
                 entry = bank.put(fact)
                 text = f"Saved project memory {entry.name}: {entry.description}"
                 self._sources.emit(Notice(text))
+
+
+def keeper_for(
+    env: Environment, options: TurnOptions, cancel: CancelToken, emit: Emit
+) -> Keeper | None:
+    """Return one if the options allow memory, and its tool is switched on."""
+    toolset = Toolset((builtin_tools(),), "code", None, env.settings, options.without)
+    is_on = toolset.has("memory") and options.memory and options.project_context
+    return Keeper(env, cancel, emit) if is_on else None
 
 
 def stale(records: Sequence[Record], tools: Toolset, turn: str, recent_tokens: float) -> Pruning:

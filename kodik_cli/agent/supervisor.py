@@ -2,13 +2,14 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from itertools import chain
+from typing import Any
 
 from kodik_cli.agent.checking import Dispatch, Evidence
 from kodik_cli.agent.prepared import AgentContext
-from kodik_cli.agent.repetition import LoopDetector
+from kodik_cli.agent.result import TurnResult
 from kodik_cli.agent.review import LooseEnds, unfounded_citations, unread_mentions
 from kodik_cli.errors import KodikError, LimitError
 from kodik_cli.events import Notice
@@ -18,25 +19,17 @@ from kodik_cli.sessions.records import CallResult, Outcome, Response
 from kodik_cli.sessions.request import from_kodik
 from kodik_cli.text import fence
 
-if TYPE_CHECKING:
-    from kodik_cli.agent.code_review import CodeReview
-    from kodik_cli.agent.investigation import Investigation
-
 # A question that asks for a change.
 _REQUEST = r"(?i)\b(?:(?:can|could|would|shall) (?:you|we)|how about|instead|можешь|можно|давай)"
 
-# How often each rule may send an answer back.
-_CHANCES = {
-    "plan": 1,
-    "revision": 1,
-    "findings": 1,
-    "citations": 1,
-    "debug": 2,
-    "finish": 1,
-    "check": 3,
-    "proof": 2,
-    "schema": 2,
-}
+# How often a rule may send an answer back, where that is more than once.
+_CHANCES = {"debug": 2, "check": 3, "proof": 2, "schema": 2}
+# Each is the name of a rule that an answer breaks, and what the model is told.
+Faults = Iterator[tuple[str, str]]
+
+_TOLD_AT, _STOPPED_AT = 3, 10
+# What differs from run to run and is no news: kodik's own random names, and timings.
+_NOISE = r"(?m)-[0-9a-f]{6}(?:-[0-9a-f]{4}\.log|$)|(?<![\d.])\d++\.\d++ ?(?:m?s|seconds)\b"
 
 
 class DisobedienceError(KodikError):
@@ -47,7 +40,9 @@ class Supervisor:
     """This holds an agent to the one rule for all of them: not to repeat itself in vain."""
 
     def __init__(self) -> None:
-        self._loop_detector = LoopDetector()
+        self._seen: set[tuple[str, int]] = set()
+        self._repeats: Counter[tuple[str, int]] = Counter()
+        self._in_this_reply: set[tuple[str, int]] = set()
 
     def veto(self, call: ToolCall, traits: Traits) -> str | None:
         """Return why the call may not run now, if it may not."""
@@ -55,13 +50,36 @@ class Supervisor:
 
     def observe(self, call: ToolCall, traits: Traits, result: CallResult) -> CallResult:
         """Return the result as the model is to get it."""
-        warning = self._loop_detector.observe(call, traits, result.output)
-        return _with_remark(result, warning) if warning else result
+        output = result.output
+        content = re.sub(_NOISE, "", output.content) if traits.kind == "command" else output.content
+        key = call.name, hash((call.arguments, content, output.images))
+        has_run = output.ok or output.data.command
+        has_acted = (has_run and traits.kind in ("edit", "command")) or output.data.session_id
+        # After a new edit or command, it is fair to look at everything once more.
+        if has_acted and key not in self._seen:
+            self._repeats.clear()
+        self._seen.add(key)
+        # The model cannot heed a warning before its next reply.
+        if key not in self._in_this_reply:
+            self._in_this_reply.add(key)
+            self._repeats[key] += 1
+        if self._repeats[key] < _TOLD_AT:
+            return result
+        advice = "Try another way, or tell the user what blocks you"
+        if output.data.terminal_id:
+            advice = "Wait far longer in one call, or stop the command"
+        fact = f"This same call has now given the same result {self._repeats[key]} times."
+        return with_remark(result, f"{fact} {advice}: repeating it will stop the turn.")
 
     def answer_after_calls(self, reply: Reply) -> str | None:
         """Return the answer, if the reply's calls have ended the turn."""
-        if reason := self._loop_detector.end_reply():
-            raise DisobedienceError(reason)
+        self._in_this_reply.clear()
+        for (name, _), times in self._repeats.most_common(1):
+            if times >= _STOPPED_AT:
+                raise DisobedienceError(
+                    f"The model made the same {name} call {times} times with the same result, so "
+                    "kodik stopped it. Continue with -c and a hint, or try another model."
+                )
         return None
 
     def answer_in_prose(self, dispatch: Dispatch, text: str, is_forged: bool) -> str | None:
@@ -74,33 +92,22 @@ class Supervisor:
 
 
 class MainSupervisor(Supervisor):
-    """This holds the agent that answers the user to its rules."""
+    """This holds the agent that answers the user to its rules. Some modes extend it."""
 
     def __init__(self, context: AgentContext, evidence: Evidence, has_person: bool) -> None:
         super().__init__()
-        self._turn = context.turn
-        self._log = context.log
-        self._emit = context.emit
-        self._mode = context.turn.mode
+        self._context, self._turn, self._mode = context, context.turn, context.turn.mode
+        self._log, self._emit = context.log, context.emit
         self._evidence = evidence
         self._loose_ends = LooseEnds(context, has_person)
         self._sent_back: Counter[str] = Counter()
-        last = next(self._log.earlier(Outcome), Outcome({})).result
+        # The result of the turn before.
+        self.last = last = next(self._log.earlier(Outcome), Outcome({})).result
         self._has_asked = last.get("status") == "question" and last.get("mode") == self._mode
         self._ending = ToolData()
-        self._context, self._has_rewritten = context, False
+        self._has_rewritten = False
         # Whether its last edit failed.
         self._has_missed = False
-        self.investigation: Investigation | None = None
-        if self._mode == "debug":
-            from kodik_cli.agent import investigation
-
-            self.investigation = investigation.Investigation(context, evidence)
-        self.code_review: CodeReview | None = None
-        if self._mode == "review":
-            from kodik_cli.agent import code_review
-
-            self.code_review = code_review.CodeReview(context)
 
     @property
     def questions(self) -> list[dict[str, Any]]:
@@ -111,19 +118,18 @@ class MainSupervisor(Supervisor):
         """Tell whether the turn has ended in a way that only the user can take further."""
         return bool(self.questions) or self._ending.gave_up
 
-    @property
-    def plan(self) -> dict[str, Any] | None:
-        """Return the plan that stands, unless the turn ended in a question."""
-        latest = None if self.questions else self._log.state.plan
-        return latest.plan if latest else None
-
     def begin(self, spawn: Callable[[str, str], ToolOutput]) -> str | None:
         """Return the answer, if there is nothing to ask the model."""
-        return self.code_review.begin(spawn) if self.code_review else None
+        return None
 
     def close(self) -> None:
-        if self.investigation:
-            self.investigation.close()
+        """Let go of what the turn's work needed."""
+
+    def conclude(self, result: TurnResult) -> None:
+        """Put into the result what the mode delivers."""
+        if self._mode == "plan":
+            latest = None if self.questions or result.error else self._log.state.plan
+            result.plan = latest.plan if latest else None
 
     def reopen(self) -> None:
         """Let the turn go on past a plan or a question, since the user has said more."""
@@ -139,12 +145,10 @@ class MainSupervisor(Supervisor):
                 "In Code mode you may ask once, before you change anything. "
                 "Decide yourself, finish the task, and state your assumptions."
             )
-        return self.investigation.veto(traits) if self.investigation else None
+        return None
 
     def observe(self, call: ToolCall, traits: Traits, result: CallResult) -> CallResult:
-        result = self.code_review.observe(result) if self.code_review else result
         result, data = super().observe(call, traits, result), result.output.data
-        had_edited = self._evidence.has_edited
         edited = self._evidence.observe(result)
         self._loose_ends.observe(traits, result.output, edited=edited)
         self._has_asked |= "user" in traits.needs and result.output.ok
@@ -152,16 +156,13 @@ class MainSupervisor(Supervisor):
             self._has_missed = not result.output.ok
         if data.questions or data.answer:
             self._ending = data
-        if self.investigation is None:
-            return result
-        result = self.investigation.observe(result, edited)
-        if edited and not had_edited and not self.investigation.hypotheses:
-            return _with_remark(result, "No hypotheses are recorded yet: call record_hypotheses.")
+        return self._with_edits(result, edited)
+
+    def _with_edits(self, result: CallResult, edited: set[str]) -> CallResult:
+        """Return the result, with what the mode makes of the files that the call has edited."""
         return result
 
     def answer_after_calls(self, reply: Reply) -> str | None:
-        if self.investigation:
-            self.investigation.after_calls()
         if self.questions:
             texts = [response.message.text for response in self._log.this_turn(Response)]
             return next((text.strip("\n") for text in reversed(texts) if text.strip()), "")
@@ -202,23 +203,9 @@ class MainSupervisor(Supervisor):
         return Rewriter(self._context, dispatch, self._evidence).run()
 
     def review_answer(self, answer: str) -> str | None:
-        rules: dict[str, Callable[[str], str | None]] = {
-            "plan": self._missing_plan,
-            "revision": self._unsaved_revision,
-            "findings": self._missing_findings,
-            "citations": self._bad_citations,
-            "debug": lambda _: self.investigation.objection() if self.investigation else None,
-            "finish": self._false_finish,
-            "check": self._failing_check,
-            "proof": lambda _: self.investigation.lack_of_proof() if self.investigation else None,
-            "schema": self._schema_errors,
-        }
-        for rule, find_fault in rules.items():
-            fault = find_fault(answer)
-            if fault is None:
-                continue
+        for rule, fault in chain(self._faults(answer), self._schema_faults(answer)):
             headline = fault.partition("\n")[0]
-            if self._sent_back[rule] < _CHANCES[rule]:
+            if self._sent_back[rule] < _CHANCES.get(rule, 1):
                 self._sent_back[rule] += 1
                 self._emit(Notice(f"Sent back: {headline}"))
                 return fault
@@ -230,77 +217,49 @@ class MainSupervisor(Supervisor):
                 self._emit(Notice(" ".join(facts), "warning"))
         return None
 
-    def _missing_plan(self, answer: str) -> str | None:
-        if self._mode != "plan" or self._log.state.plan:
-            return None
-        return (
-            "Plan mode must end in a call to generate_plan.\n"
-            "Call it now. A question goes through ask_questions or into the plan's open questions."
-        )
+    def _faults(self, answer: str) -> Faults:
+        """Each is looked for only once those before it are let stand, as a check takes long."""
+        if self._mode == "plan":
+            yield from self._plan_faults(answer)
+        elif self._mode in ("ask", "educator"):
+            yield from self._citation_faults(answer)
+        # The user's own check is the better judge.
+        elif self._mode == "code" and not self._evidence.check:
+            advice = "See to that, or say why it should stay so. Then give your whole answer again."
+            if facts := [*self._loose_ends.unfinished(), *self._loose_ends.doubts(answer)]:
+                yield "finish", f"{' '.join(facts)}\n{advice}"
+        if (checked := self._evidence.run_check()) and not checked.passed:
+            fact = f"The check is not passed: {checked.problem}.\n{fence(checked.output)}"
+            cure = "Fix the cause, without weakening the check, then give your whole answer again."
+            if checked.is_repeated:
+                cure = "You have changed nothing since it last failed. Make the fix with a tool."
+            yield "check", f"{fact}\n{cure} If that cannot be done honestly, call give_up."
 
-    def _missing_findings(self, answer: str) -> str | None:
-        if not (self.code_review and self.code_review.is_due and self.code_review.findings is None):
-            return None
-        return "A review must end in a call to report_findings.\nCall it now, even with none."
-
-    def _unsaved_revision(self, answer: str) -> str | None:
-        if self._mode != "plan" or not self._log.state.plan:
-            return None
+    def _plan_faults(self, answer: str) -> Faults:
+        if not self._log.state.plan:
+            cure = "A question goes through ask_questions or into the plan's open questions."
+            yield "plan", f"Plan mode must end in a call to generate_plan.\nCall it now. {cure}"
+            return
         asked = self._log.state.typed[-1]
         is_question = re.search(r"[?？]\W*\Z", asked) and not re.search(_REQUEST, asked)
         has_steps = len(re.findall(r"(?m)^[#* ]*\d+[.)] ", answer)) > 1
-        if not has_steps and (is_question or self._sent_back["revision"]):
-            return None
-        return (
-            "The saved plan is unchanged.\nIf the plan changes, call generate_plan with all of "
-            "it. If it does not, give your answer again."
-        )
+        if has_steps or not (is_question or self._sent_back["revision"]):
+            cure = "call generate_plan with all of it. If it does not, give your answer again."
+            yield "revision", f"The saved plan is unchanged.\nIf the plan changes, {cure}"
 
-    def _bad_citations(self, answer: str) -> str | None:
-        if self._mode not in ("ask", "educator"):
-            return None
-        if unread := unread_mentions(self._log):
-            text = f"The model answered without reading {', '.join(unread)}."
-            self._emit(Notice(text, "warning"))
-        faults = unfounded_citations(answer, self._turn.env.workspace, self._log)
-        if not faults:
-            return None
-        return (
-            f"The answer cites lines that were not read or do not exist: {', '.join(faults)}.\n"
-            "Read the code, then give your whole answer again."
-        )
+    def _citation_faults(self, answer: str) -> Faults:
+        if unread := ", ".join(unread_mentions(self._log)):
+            self._emit(Notice(f"The model answered without reading {unread}.", "warning"))
+        if cited := ", ".join(unfounded_citations(answer, self._turn.env.workspace, self._log)):
+            fact = f"The answer cites lines that were not read or do not exist: {cited}."
+            yield "citations", f"{fact}\nRead the code, then give your whole answer again."
 
-    def _false_finish(self, answer: str) -> str | None:
-        # The user's own check is the better judge.
-        if self._mode != "code" or self._evidence.check:
-            return None
-        facts = [*self._loose_ends.unfinished(), *self._loose_ends.doubts(answer)]
-        if not facts:
-            return None
-        return (
-            f"{' '.join(facts)}\nSee to that, or say why it should stay so. "
-            "Then give your whole answer again."
-        )
-
-    def _failing_check(self, answer: str) -> str | None:
-        checked = self._evidence.run_check()
-        if checked is None or checked.passed:
-            return None
-        advice = "Fix the cause, without weakening the check, then give your whole answer again."
-        if checked.is_repeated:
-            advice = "You have changed nothing since it last failed. Make the fix with a tool."
-        return (
-            f"The check is not passed: {checked.problem}.\n{fence(checked.output)}\n"
-            f"{advice} If that cannot be done honestly, call give_up."
-        )
-
-    def _schema_errors(self, answer: str) -> str | None:
-        errors = self._turn.schema.errors(answer) if self._turn.schema else None
-        if not errors:
-            return None
-        return f"The answer does not fit the schema: {errors}.\nAnswer again, with the JSON alone."
+    def _schema_faults(self, answer: str) -> Faults:
+        if self._turn.schema and (errors := self._turn.schema.errors(answer)):
+            fact = f"The answer does not fit the schema: {errors}."
+            yield "schema", f"{fact}\nAnswer again, with the JSON alone."
 
 
-def _with_remark(result: CallResult, remark: str) -> CallResult:
+def with_remark(result: CallResult, remark: str) -> CallResult:
     content = f"{result.output.content}\n{from_kodik(remark)}"
     return replace(result, output=replace(result.output, content=content))

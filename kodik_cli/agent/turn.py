@@ -19,7 +19,6 @@ from kodik_cli.codec import dumps
 from kodik_cli.errors import KodikError, LimitError, UnverifiedError
 from kodik_cli.events import Emit, Notice
 from kodik_cli.messages import ToolOutput
-from kodik_cli.options import Permissions
 from kodik_cli.ports import Approve, Person
 from kodik_cli.sessions.records import Note, Outcome
 from kodik_cli.sessions.state import TurnLog
@@ -28,7 +27,7 @@ from kodik_cli.tools.gate import Gate
 
 if TYPE_CHECKING:
     from kodik_cli.hooks.sessions import AgentHooks
-    from kodik_cli.proof.results import CheckResult, Judgement
+    from kodik_cli.proof.results import CheckResult
 
 # Records the next message that steers the turn, if there is one, and returns the turn with it.
 TakeSteering = Callable[[], PreparedTurn | None]
@@ -126,18 +125,19 @@ class Turn(BaseTurn):
         self._gate = Gate(env, log, options.permissions, readable, approve, cancel, emit)
         context = AgentContext(prepared, log, self._gate, self._meter, cancel, emit)
         self.agent = Agent(context, prepared.mode, partial(_run_sub_agent, context), person)
-        self._context, self._judge_work = context, judge_apart
-        self._evidence = Evidence(context, self._judge_now, person is not None)
-        self._supervisor = MainSupervisor(context, self._evidence, person is not None)
+        self._context = context
+        self._evidence = Evidence(context, judge_apart, person is not None)
+        kind = _supervisor_for(prepared.mode)
+        self._supervisor = kind(context, self._evidence, person is not None)
 
     def _work(self) -> None:
         with closing(self._gate), ExitStack() as stack:
             # An isolated turn has done this once for all its attempts.
-            if self._check and not self._judge_work:
+            if self._check and not self._evidence.judge_work:
                 from kodik_cli.agent.in_place import checking_in_place
 
                 check = stack.enter_context(checking_in_place(self._context, self._check))
-                self._judge_work = check.judge
+                self._evidence.judge_work = check.judge
                 is_guarded, tells = bool(self._gate.protection), not check.earlier
                 if notes := self._begin_with(check.before(), is_guarded=is_guarded, tells=tells):
                     self._log.commit(*notes)
@@ -161,10 +161,6 @@ class Turn(BaseTurn):
         if not report.ok:
             raise KodikError(report.content)
         self._result.answer = report.content
-
-    def _judge_now(self, permissions: Permissions, allows_test_changes: bool) -> "Judgement":
-        assert self._judge_work
-        return self._judge_work(permissions, allows_test_changes)
 
     @property
     def was_alone(self) -> bool:
@@ -216,13 +212,8 @@ class Turn(BaseTurn):
             result.receipt = receipt_of(self._check, self._failed_before, checked, unchanged)
         if self._prepared.schema and result.data is ...:
             result.data = None
-        if self._prepared.mode == "plan":
-            has_ended_well = result.error is None
-            result.plan = self._supervisor.plan if has_ended_well else None
-        if self._supervisor.code_review:
-            self._supervisor.code_review.conclude(result)
-        if investigation := self._supervisor.investigation:
-            investigation.conclude(result)
+        self._supervisor.conclude(result)
+        if self._prepared.mode == "debug":
             return
         self._name_leftovers()
         if self._evidence.check:
@@ -235,14 +226,25 @@ class Turn(BaseTurn):
 
     def _name_leftovers(self) -> None:
         """Warn of instrumentation in the first turn after Debug mode, whose rules have ended."""
-        last = next(self._log.earlier(Outcome), Outcome({})).result
-        if last.get("mode") != "debug":
+        if self._supervisor.last.get("mode") != "debug":
             return
         from kodik_cli.agent.investigation import marked_files
 
         if marked := marked_files(self._prepared.env.workspace.root, self._evidence.edited_files()):
             text = f"Debug mode left instrumentation in {', '.join(marked)}."
             self._emit(Notice(text, "warning"))
+
+
+def _supervisor_for(mode: str) -> type[MainSupervisor]:
+    if mode == "debug":
+        from kodik_cli.agent.investigation import Investigation
+
+        return Investigation
+    if mode == "review":
+        from kodik_cli.agent.code_review import CodeReview
+
+        return CodeReview
+    return MainSupervisor
 
 
 def _run_sub_agent(

@@ -80,7 +80,7 @@ class HookLauncher:
         self, hook: Hook, stdin: bytes, session_id: str, seconds: float, cancel: CancelToken
     ) -> Ending:
         """Run one hook. What it leaves running, such as a sound that is playing, runs on."""
-        root, stdout, stderr = self._env.workspace.root, bytearray(), bytearray()
+        stdout, stderr = bytearray(), bytearray()
         is_confined = self.needs_sandbox(hook) and self.has_sandbox
         with TemporaryFile() as given, closing(Watchdog(None)) as watchdog, ExitStack() as stack:
             given.write(stdin)
@@ -93,15 +93,15 @@ class HookLauncher:
                 descriptor, exports_name = mkstemp(".sh", "env-", scratch)
                 exports = stack.enter_context(open(descriptor, "rb"))
                 stack.callback(Path(exports_name).unlink, missing_ok=True)
-            start: Callable[..., Popen[bytes]] = partial(
-                Popen, stdin=given, stdout=PIPE, stderr=PIPE, cwd=root, start_new_session=True
-            )
+            popen: Callable[..., Popen[bytes]] = Popen
+            start = partial(popen, stdin=given, stdout=PIPE, stderr=PIPE, start_new_session=True)
             arguments, variables = _arguments(hook), self._variables(hook)
             if is_confined:
                 words = ["/bin/sh", "-c", _ENTER, "sh", str(hook.folder)]
                 words += (os.path.basename(exports_name), *arguments)
                 variables["PYTHONDONTWRITEBYTECODE"] = "1"
                 code = self._reach(hook.command, hook.folder).own_code
+                start = partial(start, cwd=self._env.workspace.root)
                 with self._lock:
                     child = self._sandbox(session_id).confine(words, variables, start, code)
             else:

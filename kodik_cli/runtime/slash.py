@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from kodik_cli.agent.compaction import Compactor, MemoryAccess
+from kodik_cli.agent.compaction import Compactor
 from kodik_cli.agent.meter import Meter
-from kodik_cli.agent.summary import summarise
+from kodik_cli.agent.summary import keeper_for, summarise
 from kodik_cli.cancel import CancelToken
 from kodik_cli.errors import UsageError
 from kodik_cli.events import Emit
@@ -34,7 +34,7 @@ def compact(
     # The session's turns have said already what is not trusted.
     hooks = hooks_for(env, session.workspace, options, Trust(env.profile, session.workspace), emit)
     with _interrupting(handle, cancel) as (log, stoppable):
-        compactor = Compactor(log, model, env.settings.compact_at, meter, stoppable, emit)
+        compactor = Compactor(log, model, env, meter, stoppable, emit, options=options)
         if hooks:
             from kodik_cli.hooks.sessions import AgentHooks
 
@@ -42,7 +42,6 @@ def compact(
             compactor.hooks = AgentHooks.main(
                 hooks, log, mode, permissions, model.name, stoppable, emit
             )
-        compactor.memory = MemoryAccess(env, options, emit)
         before, after = compactor.compact_by_hand()
         if compactor.hooks:
             compactor.hooks.finish()
@@ -59,10 +58,9 @@ def new_task(
         raise UsageError("The session is empty, so there is nothing to carry over.")
     options = within_session(handle, options)
     env, model = connect_for(handle, session.workspace, options, cancel, emit)
-    memory = MemoryAccess(env, options, emit)
     meter = Meter(options.budget, emit)
     with _interrupting(handle, cancel) as (log, stoppable):
-        keeper = memory.keeper(stoppable)
+        keeper = keeper_for(env, options, stoppable, emit)
         text = summarise(live_records(log.records), log.state, model, meter, stoppable, keeper)
     if ends_unapplied(log.records):
         text += f"\n\n{NOT_APPLIED.text}"
