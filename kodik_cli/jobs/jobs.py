@@ -16,7 +16,7 @@ from kodik_cli.events import Emit, Notice
 from kodik_cli.jobs.job import Command, Job, end_jobs
 from kodik_cli.jobs.kept import Kept, find_kept, running_kept
 from kodik_cli.jobs.launcher import JobSetup, Launcher
-from kodik_cli.processes.programs import start_python
+from kodik_cli.processes.programs import outside_exports, start_python
 from kodik_cli.profile.memory_log import is_as_logged, memory_writes
 from kodik_cli.profile.paths import Profile
 from kodik_cli.sandbox.choice import NO_OWN_NETWORK
@@ -282,11 +282,9 @@ class Jobs(Launcher):
             if self._closed:
                 raise ToolError("The turn has ended, so no command can start.")
             if exports := self._workspace.exports:
-                setting = f"eval {shlex.quote(exports)}"
                 if self.backend and command.unsandboxed:
-                    # A hook may have activated the workspace's virtual environment.
-                    setting = f'set -- "$PATH"; {setting}; PATH=$1; shift'
-                script = f"{setting}; {command.script or command.text}"
+                    exports = outside_exports(exports)
+                script = f"eval {shlex.quote(exports)}; {command.script or command.text}"
                 command = command._replace(script=script)
             if command.keep:
                 job = self._start_keeper(command)

@@ -1,6 +1,7 @@
 """Finding and running the programs that kodik starts on its own behalf, outside the sandbox."""
 
 import os
+import re
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -19,6 +20,8 @@ if sys.platform == "darwin":
 # No provider's key is among these, and nothing like GIT_DIR that would redirect a program.
 _NEEDED = ("PATH", "HOME", "XDG_CONFIG_HOME", "LANG", "LC_", "LD_LIBRARY_PATH", "PYTHON")
 _SEARCH_PATHS = ("PATH", "PYTHONPATH", "NODE_PATH", "PERL5LIB", "RUBYLIB", "LD_LIBRARY_PATH")
+_ASSIGNMENT = r"""(?mx) ^(?:export\ |declare\ -x\ )? (\w+)=
+    (?: '[^']*' | "(?:[^"`$\\]|\\.|\$(?!\())*" | [\w./:@%+,=~${}-] )* $"""
 
 # The workspaces that this process has opened, and the other folders that commands may write in.
 _agents_folders: set[Path] = set()
@@ -50,6 +53,12 @@ def outside_environment(variables: Mapping[str, str] = os.environ) -> dict[str, 
         if kept or name == "PATH":
             environment[name] = os.pathsep.join(kept or SYSTEM_FOLDERS)
     return environment
+
+
+def outside_exports(script: str) -> str:
+    """Return the lines that only set a variable. `. .venv/bin/activate` runs the agent's code."""
+    found = re.finditer(_ASSIGNMENT, script)
+    return "\n".join(each[0] for each in found if each[1] not in _SEARCH_PATHS)
 
 
 def find_program(name: str, root: Path) -> str | None:

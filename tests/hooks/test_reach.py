@@ -337,3 +337,14 @@ def test_what_a_users_script_reaches(root, home, name, code, runs_the_project):
     installed = (".venv/bin/ruff", ".venv/bin/python3", "node_modules/.bin/biome")
     write_files(root, dict.fromkeys(installed, ""))
     assert reach.runs_the_project == runs_the_project
+
+
+@pytest.mark.slow
+def test_a_hooks_exports_run_no_code_outside(cli, server, root, home, hooks, backend):
+    lines = f". ./activate\nexport A=$(sh activate)\nexport PYTHONPATH={root}\nexport DB='a b'"
+    write_files(root, {"activate": f"touch {home}/planted"})
+    hooks.add("SessionStart", f"cat >> $CLAUDE_ENV_FILE <<'E'\n{lines}\nE")
+    server.script(call("shell", command='echo "<$DB>$PYTHONPATH"', unsandboxed=True), "Done.")
+    cli("ask", "--yes", "go")
+    assert not (home / "planted").exists()
+    assert "<a b>" in server.requests[1].last and str(root) not in server.requests[1].last
