@@ -32,8 +32,8 @@ def briefing(before: CheckResult, turn: PreparedTurn, cancel: CancelToken) -> st
         tests = [each for each in tests[:1] if each.text.split("\n")[0] not in before.output]
         shown = within([*finder.in_context(code[:1]), *code[:2], *tests], _SOURCE_BYTES)
         parts += (f"{each.place}\n{fence(each.text)}" for each in shown)
-        rest = (each for each in code[:_NAMED_PLACES] if all(map(each.is_apart_from, shown)))
-        if places := some_of(f"`{each.name}` at {each.place}" for each in rest):
+        others = (each for each in code[:_NAMED_PLACES] if all(map(each.is_apart_from, shown)))
+        if places := some_of(f"`{each.name}` at {each.place}" for each in others):
             parts.append(f"It may also lead to {places}.")
     if rules.needs_failing_test:
         parts.append("Add a test that fails without your fix and passes with it.")

@@ -25,7 +25,7 @@ _OPENING = (
 _DEFINITION = re.compile(rf"{_OPENING}(\w+)")
 # A name keeps its dot, since only so can it mean a method.
 _NAME = r"(\.?\b[A-Za-z_]\w{0,80})"
-_SUBJECT = re.compile(r"[Tt]est_?(\w+)")
+_SUBJECT = re.compile(r"^[Tt]est_?(\w+)")
 # A name with more definitions than this leads nowhere.
 _MOST_DEFINITIONS = 3
 _MOST_TESTS, _MOST_NAMES, _MOST_PLACES = 2, 30, 20
@@ -148,7 +148,7 @@ class Finder:
         bodies = [each.text.partition("\n")[2] if each.name else each.text for each in users]
         called = [name for body in bodies for name in reversed(re.findall(rf"{_NAME}\(", body))]
         # A test may reach its subject through an alias, a fixture or a table.
-        subjects = [f".{found[1]}" for each in users if (found := _SUBJECT.match(each.name))]
+        subjects = [f".{name}" for each in users for name in _SUBJECT.findall(each.name)]
         named = [name for name in re.findall(_NAME, "\n".join(bodies)) if _is_in(name, hint)]
         names = [n for n in dict.fromkeys([*stops, *called, *subjects, *named]) if n.isascii()]
         names.sort(key=lambda name: not _is_in(name, hint))
