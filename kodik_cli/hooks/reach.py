@@ -21,6 +21,7 @@ _PROJECT_RUNNER = (
 _STARTER = r"npx|bunx?|uv|poetry|pipenv|pdm|hatch|uvx|python[\d.]*"
 # All but the last two prefer the project's own program of that name.
 _INSTALLED = (".venv/bin", "node_modules/.bin")
+_IN_ENVIRONMENT = r"(?m)(?:^|env -S |[;&|] )\s*(?:uv|poetry|pipenv|pdm|hatch) run\b"
 # A command in a variable may have come from any file.
 _UNKNOWN_COMMAND = r"""\beval "?\$\{?\w"""
 # How Python, JavaScript and their like start or name a command, up to the end of its words.
@@ -65,6 +66,10 @@ def reach_of(command: str, folder: Path) -> Reach:
             if is_small and path not in own and len(own) < _MOST_SCRIPTS:
                 own[path] = None
                 sources.append(_commands_in(path))
+    # uv gives a script that lists its own packages an environment of its own.
+    text = "\n".join([command, *map(text_of, own)])
+    if re.search(_IN_ENVIRONMENT, text) and "# /// script" not in text:
+        programs.append(folder / ".venv/bin/python")
     imports = any(re.search(_PYTHON_WITHOUT_SCRIPT, source) for source in sources)
     code = [path.parent if path.parent.name == "hooks" else path for path in own]
     return Reach(runs_the_project, programs, imports, code)

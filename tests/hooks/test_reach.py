@@ -327,6 +327,8 @@ def test_a_hook_runs_under_an_ascii_locale(kodik, hooks):
         ("a.sh", "npx --yes biome check", True),
         ("a.sh", "uvx ruff check; npx ccusage; python3 -V", False),
         ("a.py", "cmd = ['npm', 'ci']\nsubprocess.run(cmd)", True),
+        ("a.py", "#!/usr/bin/env -S uv run\nprint()", True),
+        ("a.py", "#!/usr/bin/env -S uv run\n# /// script\n# ///\nprint()", False),
         ("a.py", "blocked_commands = ['npm publish']", False),
     ],
 )
@@ -334,7 +336,7 @@ def test_what_a_users_script_reaches(root, home, name, code, runs_the_project):
     write_files(home, {name: code})
     reach = reach_of(f"{home}/{name}", root)
     # The agent may install a program after the script was read.
-    installed = (".venv/bin/ruff", ".venv/bin/python3", "node_modules/.bin/biome")
+    installed = (".venv/bin/ruff", ".venv/bin/python", "node_modules/.bin/biome")
     write_files(root, dict.fromkeys(installed, ""))
     assert reach.runs_the_project == runs_the_project
 
