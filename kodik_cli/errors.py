@@ -47,6 +47,10 @@ class UsageError(KodikError):
     code = "usage"
 
 
+class PriceError(UsageError):
+    """A limit of cost cannot be held until somebody states the model's price."""
+
+
 class NotFoundError(KodikError):
     exit_code = 3
     code = "not_found"

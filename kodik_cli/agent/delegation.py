@@ -198,7 +198,10 @@ def _model(parent: AgentContext, defined: AgentType) -> Model:
             name = name if trust.admits(defined.path, defined.text, f"the model {name}") else ""
     if name in ("", inherited.name):
         return inherited
-    return connect(name, env.settings, env.profile, parent.cancel, parent.emit)
+    model = connect(name, env.settings, env.profile, parent.cancel, parent.emit)
+    if parent.turn.options.budget.cost is not None:
+        model.require_price()
+    return model
 
 
 def _sibling(parent: AgentContext, defined: AgentType, family: str) -> str:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from kodik_cli.cancel import Cancelled
 from kodik_cli.codec import dumps
-from kodik_cli.errors import AccountError, LimitError, OutageError, explain
+from kodik_cli.errors import AccountError, LimitError, OutageError, PriceError, explain
 from kodik_cli.messages import CheckReason, Tally, Usage
 from kodik_cli.text import tail
 from kodik_cli.values import value
@@ -145,7 +145,7 @@ class TurnResult:
             error = explain(cause)
             self.status = "limit" if isinstance(error, LimitError) else "failed"
             self.exit_code, self.error = error.exit_code, Failure(error.code, str(error))
-            if isinstance(error, (OutageError, AccountError)):
+            if isinstance(error, (OutageError, AccountError, PriceError)):
                 self.outage = "passing" if isinstance(error, OutageError) else "lasting"
         else:
             stop = cause if isinstance(cause, Cancelled) else Cancelled("stop")

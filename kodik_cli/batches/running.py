@@ -20,7 +20,7 @@ from kodik_cli.batches.standing import skipped_after, standing_of
 from kodik_cli.batches.store import GOOD, Batch, Item, Task
 from kodik_cli.cancel import Cancelled, CancelToken
 from kodik_cli.context.capture import capture
-from kodik_cli.errors import KodikError, LimitError, explain
+from kodik_cli.errors import KodikError, LimitError, PriceError, explain
 from kodik_cli.events import Event, Notice
 from kodik_cli.isolation.applying import apply_by_hand
 from kodik_cli.isolation.attempts import Attempt, Attempts
@@ -66,6 +66,7 @@ class BatchRun:
         # By the name of a model, why no further task begins with it.
         self._halted: dict[str | None, str] = {}
         self._is_late = self._is_followed = False
+        self._failure_code = EXIT_CODES["unverified"]
         self._down_since: float | None = None
         self._paused_until = 0.0
         # How many tasks have got answers in this run, and the count at each task's last outage.
@@ -90,7 +91,7 @@ class BatchRun:
         if len(self._items) == len(self._tasks) and states.issubset(GOOD):
             self._batch.relabel(reason=None)
             return 0
-        exit_code, reason = EXIT_CODES["unverified"], next(iter(self._halted.values()), None)
+        exit_code, reason = self._failure_code, next(iter(self._halted.values()), None)
         if self._is_late or ("pending" in states and not stop.reason and self._is_spent()):
             exit_code = LimitError.exit_code
             reason = "The batch's budget ran out. With a larger one, the same command goes on."
@@ -204,7 +205,10 @@ class BatchRun:
                     words, workspace = [task.message], Workspace(root)
                     draft = capture(words, cwd=cwd, workspace=workspace, profile=profile, emit=emit)
                 sender = Sender(target, None, own, emit, caller=caller)
-                return sender.deliver(draft, task.options, SendOptions())[0]
+                # Under a limit of its own, a turn refuses a model whose price is unknown.
+                budget = task.options.budget
+                budget = replace(budget, cost=budget.cost or self._plan.budget.cost)
+                return sender.deliver(draft, replace(task.options, budget=budget), SendOptions())[0]
         except (Cancelled, Exception) as error:
             return TurnResult(session_id, task.options.mode).fail(error).to_json()
 
@@ -230,6 +234,8 @@ class BatchRun:
         self._answered += item.usage != spent_before
         if item.state == "pending" and not cancel.reason:
             if outage := result.get("outage"):
+                if result["exit_code"] == PriceError.exit_code:
+                    self._failure_code = PriceError.exit_code
                 item = self._meet_outage(task, item, is_lasting=outage == "lasting")
             elif not (result["status"] == "limit" and self._is_spent()):
                 # Its own budget ran out, or somebody stopped its session.

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import lru_cache, partial
 
 from kodik_cli.cancel import CancelToken
-from kodik_cli.errors import ContextOverflowError, UsageError
+from kodik_cli.errors import ContextOverflowError, PriceError
 from kodik_cli.events import Emit, Notice
 from kodik_cli.messages import AssistantMessage, Replay, Reply, Request, Usage
 from kodik_cli.profile.blobs import BlobStore
@@ -97,10 +97,10 @@ class HttpModel:
         if self._needs_price and preset.default_model and self.endpoint.provider != "openrouter":
             raise self._unpriced()
 
-    def _unpriced(self) -> UsageError:
+    def _unpriced(self) -> PriceError:
         name = self.endpoint.provider
         note = "" if name else "\nThat provider then takes the place of base_url."
-        return UsageError(
+        return PriceError(
             f"The price of {self.name} is unknown, so --max-cost cannot be held. Use --max-tokens, "
             "or state the dollars for a million tokens:\n"
             f"kodik config set providers.{name or 'NAME'}.price '{{input = 3, output = 15}}'{note}"

@@ -234,6 +234,15 @@ def test_what_cannot_work_is_refused_before_anything_runs(cli, root, server, rep
 
 
 @pytest.mark.slow
+def test_a_batch_does_not_run_on_at_an_unknown_cost(cli, root, server, begun):
+    words = listed(root, "touch a", "touch b")
+    run = cli(*words, "--max-cost", "20", code=2)
+    assert states(run) == {"a": "pending", "b": "pending"} and len(server.requests) == 1
+    assert "price" in run.err and not (root / "a").exists()
+    assert states(cli(*words)) == {"a": "passed", "b": "passed"}
+
+
+@pytest.mark.slow
 def test_doctor_names_a_batch_that_has_tasks_left(cli, root, server, begun):
     def line():
         checks = cli("doctor", "--json").json["checks"]
