@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from subprocess import Popen
 
@@ -144,6 +145,10 @@ def _rules(layout: Layout) -> dict[Path, Access]:
             f"{MAX_MASKS:,}. The user can deny their folders instead."
         )
     rules = layout.rules()
+    # Each mask costs the start of every command, and many of the system's places are empty.
+    for path in filter(_is_empty, layout.closed):
+        if rules.get(path) == "hidden" and access_to(path.parent, rules) == "read":
+            del rules[path]
     # A mount point cannot be renamed, which would take a secret from under its mask.
     above = {parent for path in rules if rules[path] == "hidden" for parent in path.parents}
     above.update(parent for path in layout.read_only for parent in path.parents if parent.is_dir())
@@ -156,6 +161,12 @@ def _rules(layout: Layout) -> dict[Path, Access]:
         rules |= {path: access for path, access in git if access_to(path, rules) != "hidden"}
     rules.update((path, "hidden") for path in layout.denied)
     return rules
+
+
+def _is_empty(folder: Path) -> bool:
+    with suppress(OSError), os.scandir(folder) as entries:
+        return not any(entries)
+    return False
 
 
 def _mount(path: Path, access: Access) -> list[str]:

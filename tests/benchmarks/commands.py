@@ -37,12 +37,12 @@ def open_jobs(backend, root, profile):
 
 
 def echo(jobs):
-    assert jobs.run("echo hi", CancelToken()) == (0, "hi\n")
+    assert jobs.run("echo hi", CancelToken())[:2] == (0, "hi\n")
 
 
 def main():
     with ExitStack() as stack:
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(dir="/var/tmp")))
         root = Path(sys.argv[1]) if sys.argv[1:] else folder / "project"
         root.mkdir(exist_ok=True)
         profile = Profile(folder / "profile", folder / "profile/cache")

@@ -195,7 +195,8 @@ def measure(folder, tree, rows):
         for row in rows * 3:
             os.environ["MARK"] = f"mark-{new_id()}"
             if row[0].startswith("queue"):
-                fill_queue(profile, root, 200 if tree else 1)
+                # Each item that runs is a turn, so `queue_drain` measures their number.
+                fill_queue(profile, root, 10 if "run" in row[0] else 200 if tree else 1)
             for line in row:
                 times[line].append(run(line))
                 server.requests.clear()
