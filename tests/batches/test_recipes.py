@@ -64,9 +64,14 @@ def test_the_workflow_is_valid():
 
 
 @pytest.mark.peers
-def test_the_workflows_step_bundles_what_passed_even_if_a_task_fails(root, tmp_path):
+def test_the_workflows_step_bundles_what_passed_even_if_a_task_fails(cli, server, root, tmp_path):
     steps = yaml.safe_load(recipe("A GitHub Actions matrix", "yaml"))["jobs"]["tasks"]["steps"]
     [step] = [each for each in steps if "name" in each]
     fill(root, {"tasks.txt": "make one\nmake two\nmake two again\nmake bad\n"})
-    assert run(step["run"], SHARD="1", RUNNER_TEMP=str(tmp_path)) == 8
+    # Its --max-cost needs a price.
+    cli("config", "set", "providers.work.base_url", server.url)
+    cli("config", "set", "providers.work.api_key_env", "KODIK_API_KEY")
+    cli("config", "set", "providers.work.price", "{ input = 1, output = 1 }")
+    priced = {"KODIK_MODEL": f"work/{server.model}", "KODIK_BASE_URL": ""}
+    assert run(step["run"], SHARD="1", RUNNER_TEMP=str(tmp_path), **priced) == 8
     assert bundled(root, [tmp_path / "tasks.bundle"]) == {"make-one"}
