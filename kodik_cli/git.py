@@ -148,3 +148,10 @@ def _read_settings(folder: Path, root: Path) -> dict[str, str]:
 def split_names(output: bytes | None) -> list[str]:
     """Split what git prints under `-z`."""
     return [os.fsdecode(name) for name in (output or b"").split(b"\0") if name]
+
+
+def unquote_name(name: str) -> str:
+    """Undo the quoting of a name that git prints without `-z`."""
+    if not name.startswith('"'):
+        return name
+    return os.fsdecode(os.fsencode(name[1:-1]).decode("unicode_escape").encode("latin-1"))

@@ -11,7 +11,7 @@ from kodik_cli.cancel import CancelToken
 from kodik_cli.context.attachments import git_commands
 from kodik_cli.context.excerpts import fetch
 from kodik_cli.encoding import decode_text
-from kodik_cli.git import find_work_tree, split_names
+from kodik_cli.git import find_work_tree, split_names, unquote_name
 from kodik_cli.messages import Attachment
 from kodik_cli.tools.context import Environment
 from kodik_cli.workspace.generated import is_cache
@@ -133,16 +133,10 @@ def _split(diff: str, root: Path) -> Iterator[FileChange]:
 def _path_in(header: str) -> str:
     """Return the file's new name. The user's settings may change or drop `a/` and `b/`."""
     if renamed := re.search(r"(?m)^(?:rename|copy) to (.*)", header):
-        return _unquoted(renamed[1])
+        return unquote_name(renamed[1])
     names = header.partition("\n")[0].rstrip("\r")
-    old, new = map(_unquoted, (names[: len(names) // 2], names[len(names) // 2 + 1 :]))
+    old, new = map(unquote_name, (names[: len(names) // 2], names[len(names) // 2 + 1 :]))
     return new if old == new else new.partition("/")[2]
-
-
-def _unquoted(name: str) -> str:
-    if not name.startswith('"'):
-        return name
-    return os.fsdecode(os.fsencode(name[1:-1]).decode("unicode_escape").encode("latin-1"))
 
 
 def _numbered(path: str, hunks: str) -> FileChange:

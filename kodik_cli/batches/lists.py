@@ -13,6 +13,7 @@ from kodik_cli.codec import load_json
 from kodik_cli.context.mention_syntax import next_at_sign, quote
 from kodik_cli.encoding import MARKS, decode_text
 from kodik_cli.errors import UsageError
+from kodik_cli.git import unquote_name
 from kodik_cli.profile.blobs import digest_of
 from kodik_cli.text import did_you_mean, one_line
 from kodik_cli.workspace.patterns import composed
@@ -125,7 +126,7 @@ def _as_path(line: str) -> str:
     """Return the line so that no program takes a file's name for an option."""
     # git quotes a path that is not ASCII, as in "\321\217.py".
     if re.fullmatch(r'"(?=.*\\)(?:[ !#-\[\]-~]|\\[tn"\\]|\\[1-3][0-7]{2})+"', line):
-        line = os.fsdecode(line[1:-1].encode().decode("unicode_escape").encode("latin-1"))
+        line = unquote_name(line)
     return f"./{line}" if line.startswith("-") and os.path.lexists(line) else line
 
 

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import MISSING, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from inspect import Parameter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -30,6 +30,7 @@ from kodik_cli.workspace.root import Workspace
 if TYPE_CHECKING:
     from kodik_cli.memory.sources import Sources
     from kodik_cli.runtime.handle import SessionHandle
+    from kodik_cli.withholding.withholder import Withholder
 
 Method = TypeVar("Method", bound=Callable[..., int | None])
 # The values of an option that may be given several times.
@@ -178,6 +179,12 @@ class Invocation:
         from kodik_cli.runtime.handle import SessionHandle
 
         return SessionHandle.of(self.profile, self.database, session)
+
+    def withholder_for(self, root: Path) -> "Withholder":
+        from kodik_cli.providers.keys import redactor
+        from kodik_cli.withholding.withholder import Withholder
+
+        return Withholder(Workspace(root), partial(redactor, self.settings))
 
     @contextmanager
     def watching(self, session_id: str) -> Iterator[None]:

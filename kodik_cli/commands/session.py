@@ -5,7 +5,6 @@ import re
 import sys
 from collections.abc import Callable
 from datetime import date, datetime, time, timedelta
-from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -172,12 +171,10 @@ class SessionCommand(Steering):
     )
     def export(self, source: str = SOURCE, format_: Format | None = FORMAT) -> None:
         """Print a session with the snapshots attached to it."""
-        from kodik_cli.providers.keys import redactor
         from kodik_cli.sessions.copying import export_json, export_markdown
-        from kodik_cli.withholding.withholder import Withholder
 
         own = snapshots.find_snapshot(self.database, source) or self.session(source)
-        secrets = Withholder(Workspace(Path(own.workspace)), partial(redactor, self.settings))
+        secrets = self.withholder_for(Path(own.workspace))
         if format_ == "markdown" or not (format_ or self.output.json):
             transcript = self._transcript(source)
             text = secrets.withhold(export_markdown(self.database, transcript))

@@ -52,8 +52,12 @@ def files_run_by(command: str) -> Iterator[Path]:
 
 def scripts_of(command: str, root: Path) -> tuple[Path, ...]:
     """Return a hook's scripts from the root. One in a folder of hooks brings all the code there."""
+    return scripts_among(files_run_by(command), root)
+
+
+def scripts_among(files: Iterable[Path], root: Path) -> tuple[Path, ...]:
     found = []
-    for path in files_run_by(command):
+    for path in files:
         if path.is_relative_to(_ROOT):
             found.append(path.relative_to(_ROOT))
         elif (real := Path(os.path.realpath(path.parent), path.name)).is_relative_to(root):

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from kodik_cli.git import text_of
-from kodik_cli.hooks.files import files_run_by, scripts_of
+from kodik_cli.hooks.files import files_run_by, scripts_among
 from kodik_cli.processes.programs import SYSTEM_FOLDERS, find_program
 from kodik_cli.shell.script import parse_script
 
@@ -44,7 +44,7 @@ class Reach(NamedTuple):
 
 
 def reach_of(command: str, folder: Path) -> Reach:
-    sources, own = [command], dict[Path, None]()
+    sources, own = [command], dict[Path, str]()
     runs_the_project, programs = False, list[Path]()
     for source in sources:
         parts = list(parse_script(source, folder).walk())
@@ -56,18 +56,19 @@ def reach_of(command: str, folder: Path) -> Reach:
         runs_the_project |= bool(re.search(_UNKNOWN_COMMAND, source))
         started = {word.text for part in starters for word in part.words}
         runs_the_project |= any(re.fullmatch(_PROJECT_RUNNER, name) for name in names | started)
+        files = list(files_run_by(source))
         runs_the_project |= any(
-            os.path.lexists(folder / script) for script in scripts_of(source, folder)
+            os.path.lexists(folder / script) for script in scripts_among(files, folder)
         )
         on_path = filter(None, (find_program(name, folder) for name in names))
         installed = (Path(path) for path in on_path if os.path.dirname(path) not in SYSTEM_FOLDERS)
-        for path in (*files_run_by(source), *installed):
+        for path in (*files, *installed):
             is_small = os.path.isfile(path) and os.path.getsize(path) < _LARGEST_SCRIPT
             if is_small and path not in own and len(own) < _MOST_SCRIPTS:
-                own[path] = None
-                sources.append(_commands_in(path))
+                own[path] = text_of(path)
+                sources.append(_commands_in(path, own[path]))
     # uv gives a script that lists its own packages an environment of its own.
-    text = "\n".join([command, *map(text_of, own)])
+    text = "\n".join([command, *own.values()])
     if re.search(_IN_ENVIRONMENT, text) and "# /// script" not in text:
         programs.append(folder / ".venv/bin/python")
     imports = any(re.search(_PYTHON_WITHOUT_SCRIPT, source) for source in sources)
@@ -75,8 +76,7 @@ def reach_of(command: str, folder: Path) -> Reach:
     return Reach(runs_the_project, programs, imports, code)
 
 
-def _commands_in(script: Path) -> str:
-    text = text_of(script)
+def _commands_in(script: Path, text: str) -> str:
     if re.match(r"#!.*sh\b", text) or (not text.startswith("#!") and script.suffix.endswith("sh")):
         return text
     calls = (re.findall(r"""["'`]([^"'`]*)["'`]""", call) for call in re.findall(_CALL, text))

@@ -6,7 +6,6 @@ import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from subprocess import DEVNULL, PIPE, STDOUT, Popen, TimeoutExpired, run
 from typing import Any, Protocol
@@ -32,7 +31,6 @@ from kodik_cli.messages import PIPED, Attachment, Draft
 from kodik_cli.options import EFFORTS
 from kodik_cli.processes.programs import find_program
 from kodik_cli.providers.endpoints import is_embedded, locate
-from kodik_cli.providers.keys import redactor
 from kodik_cli.runtime.handle import Target
 from kodik_cli.runtime.prepare import connect_for
 from kodik_cli.runtime.single_call import dry_run
@@ -46,7 +44,6 @@ from kodik_cli.ui.chat.codes import offer_to_clipboard
 from kodik_cli.ui.chat.prompt import ChatPrompt
 from kodik_cli.ui.chat.renderer import ChatRenderer
 from kodik_cli.ui.renderers import dollars
-from kodik_cli.withholding.withholder import Withholder
 from kodik_cli.workspace.root import Workspace
 
 _SHOWN_LINES = 200
@@ -322,7 +319,7 @@ class Builtins(Sending):
     def _export(self, name: str) -> None:
         own = self.state.session()
         path = Path(name.removeprefix("@") or f"kodik-{own.id}.md").expanduser()
-        secrets = Withholder(Workspace(own.workspace), partial(redactor, self.settings))
+        secrets = self.withholder_for(own.workspace)
         if path.suffix == ".json":
             text = export_json(self.database, self.profile, own, secrets.withhold)
         else:
